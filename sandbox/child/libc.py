@@ -1,0 +1,26 @@
+"""The system calls that Python doesn't wrap."""
+
+import ctypes
+import errno
+import os
+import sys
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+Argument = int | bytes | ctypes.Array[ctypes.c_char] | None
+
+
+def call(function: str, *arguments: Argument) -> int:
+    """Call into libc, passing each integer as a whole register. Raises OSError, with ENOSYS off Linux."""
+    if sys.platform != "linux":
+        raise OSError(errno.ENOSYS, "only Linux has this")
+    registers = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    result: int = getattr(_libc, function)(*registers)
+    if result == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def prctl(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)

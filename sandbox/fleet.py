@@ -1,0 +1,114 @@
+"""What all of a runner's sandboxes share: the launcher, the monitor, and the cap on workers."""
+
+import contextlib
+import os
+import threading
+import weakref
+
+from sandbox import launcher, processes
+from sandbox.launcher import Launcher
+from sandbox.leases import Leases
+from sandbox.monitor import Listener, Monitor
+from sandbox.scratch import Scratch
+from sandbox.worker import Worker
+
+_CLOSING_PATIENCE = 2.0
+
+
+class Fleet:
+    """Starts nothing until a worker is needed. In a fork of the host it starts over, with workers of its own."""
+
+    def __init__(
+        self,
+        scratch_folder: str,
+        listener: Listener,
+        *,
+        imports: tuple[str, ...],
+        heavy_imports: tuple[str, ...] = (),
+        max_workers: int = 128,
+        queue_timeout: float = 300.0,
+    ) -> None:
+        self.listener = listener
+        self.wants_heavy_imports = False
+        self._scratch_folder = scratch_folder
+        self._imports = (imports, heavy_imports)
+        self._capacity = (max_workers, queue_timeout)
+        self._start_over()
+        _fleets.add(self)
+
+    def _start_over(self) -> None:
+        self.leases = Leases(*self._capacity)
+        self.monitor: Monitor | None = None
+        self.launcher_trouble = ""
+        self._launcher: Launcher | None = None
+        self._lock = threading.Lock()
+        self._owner = f"{os.getpid()}-{processes.start_time(os.getpid())}"
+
+    @property
+    def launcher_pid(self) -> int | None:
+        return self._launcher.pid if self._launcher else None
+
+    def new_scratch(self) -> Scratch:
+        return Scratch(os.path.join(self._scratch_folder, f"{self._owner}-{os.urandom(6).hex()}"))
+
+    def open(self, worker: Worker) -> None:
+        """Ask the launcher for the worker's processes. Raises OSError if the machine has run out of something."""
+        with self._lock:
+            if self.leases.closed:
+                raise BrokenPipeError("the runner is closed")
+            if self.monitor is None:
+                self.monitor = Monitor(self.leases, self.listener)
+            running = self._live_launcher()
+            control = worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
+            self.monitor.watch(worker, control)
+
+    def nudge_launcher(self) -> None:
+        """In case someone has stopped it."""
+        with self._lock:
+            if self._launcher:
+                self._launcher.resume()
+
+    def _live_launcher(self) -> Launcher:
+        if self._launcher and (last_words := self._launcher.last_words()) is not None:
+            dead, self._launcher, self.launcher_trouble = self._launcher, None, last_words
+            dead.close()
+        if self._launcher is None:
+            early = launcher.head_start
+            self._launcher = early.pop() if early and early[-1].imports == self._imports else Launcher(*self._imports)
+        return self._launcher
+
+    def workers(self) -> list[Worker]:
+        return self.monitor.workers() if self.monitor else []
+
+    def close(self) -> None:
+        """End every process. Calls in progress fail as cancelled."""
+        with self._lock:
+            self.leases.close()
+            monitor, running, self._launcher = self.monitor, self._launcher, None
+        if running:
+            running.resume()
+        if monitor:
+            monitor.close()
+        if running:
+            running.close(_CLOSING_PATIENCE)
+
+
+def remove_abandoned_scratch(folder: str) -> None:
+    """Clear what was left where a runner and its keepers were all killed."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            pid, started, *_ = f"{name}-".split("-")
+            if pid.isdigit() and str(processes.start_time(int(pid))) != started:
+                Scratch(os.path.join(folder, name)).remove()
+
+
+_fleets: weakref.WeakSet[Fleet] = weakref.WeakSet()
+
+
+def _start_over_in_fork() -> None:
+    for fleet in _fleets:
+        if not fleet.leases.closed:
+            fleet._start_over()
+
+
+os.register_at_fork(after_in_child=_start_over_in_fork)

@@ -1,0 +1,85 @@
+"""The parent's side of the fork server. It imports little, so that a command can start one before anything else."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+
+from sandbox import descriptors, system_paths
+from sandbox.processes import ProcessHandle
+
+SPAWN = b"s"
+SPAWN_AFTER_IMPORTS = b"i"
+
+_BOOTSTRAP = "import sys; sys.path += sys.argv[5:]; from sandbox.child.fork_server import main; main(*sys.argv[1:5])"
+# The tests imitate older kernels with this. It can only lower the version, and every version is enforced.
+_ABI_CEILING = "HERMES_RUNNER_LANDLOCK_ABI"
+
+
+class Launcher:
+    """A clean Python process that forks a keeper on request. It starts with none of this program's variables."""
+
+    def __init__(self, imports: tuple[str, ...], heavy_imports: tuple[str, ...] = ()) -> None:
+        """Workers inherit `imports` ready loaded, and `heavy_imports` too once a spawn has asked for them."""
+        self.imports = (imports, heavy_imports)
+        self._socket, far_end = descriptors.socket_pair()
+        own_root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        settings = [str(os.getpid()), ",".join(imports), ",".join(heavy_imports), os.environ.get(_ABI_CEILING, "")]
+        import_path = dict.fromkeys([own_root, *system_paths.package_folders()])
+        try:
+            self.pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-ISu", "-Xutf8", "-c", _BOOTSTRAP, *settings, *import_path],
+                {"LANG": "C.UTF-8"} | {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, far_end, 0),
+                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+            )
+        except BaseException:
+            descriptors.close(self._socket)
+            raise
+        finally:
+            descriptors.close(far_end)
+        self._process = ProcessHandle(self.pid)
+
+    def spawn(self, fds: tuple[int, ...], with_heavy_imports: bool) -> None:
+        """Hand a new keeper its descriptors. Raises ConnectionError if the launcher has died."""
+        descriptors.send(self._socket, SPAWN_AFTER_IMPORTS if with_heavy_imports else SPAWN, fds)
+
+    def resume(self) -> None:
+        self._process.signal(signal.SIGCONT)
+
+    def last_words(self) -> str | None:
+        """Why it died, as far as it could say. None while it lives."""
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        if not poller.poll(0):
+            return None
+        try:
+            return os.read(self._socket, 1000).decode(errors="replace")
+        except OSError:
+            return ""
+
+    def close(self, patience: float = 0.0) -> None:
+        """End it. Given time, it first reaps its keepers; without, they carry on under init."""
+        descriptors.close(self._socket)
+        self.resume()
+        give_up = time.monotonic() + patience
+        with contextlib.suppress(ChildProcessError):  # the host ignores SIGCHLD, or reaps children itself
+            while not os.waitpid(self.pid, os.WNOHANG)[0]:
+                if time.monotonic() >= give_up:
+                    self._process.signal(signal.SIGKILL)
+                time.sleep(0.0005)
+        self._process.close()
+
+
+# Started early by a command, for the first fleet that wants the same imports.
+head_start: list[Launcher] = []
+os.register_at_fork(after_in_child=head_start.clear)

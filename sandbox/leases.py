@@ -1,0 +1,169 @@
+"""Who gets which worker: one queue for threads and tasks, in order of arrival, under a cap on live workers."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+
+from sandbox.faults import Cause, Fault
+from sandbox.waiting import Bell, Steps
+from sandbox.worker import State, Worker
+
+MAX_WAITING = 10_000  # for each sandbox
+
+
+class Ticket(Bell):
+    def __init__(self, number: int, seconds: float) -> None:
+        super().__init__(seconds)
+        self.number = number
+        self.worker: Worker | None = None
+
+
+class Line:
+    """One sandbox's workers, and the calls that wait for them."""
+
+    def __init__(self, size: int, new_worker: Callable[[], Worker]) -> None:
+        self.size = size
+        self.new_worker = new_worker
+        self.workers: set[Worker] = set()
+        self.idle: list[Worker] = []  # the latest last, as it is the warmest
+        self.waiting: deque[Ticket] = deque()
+        self.draining = False  # keep no idle worker
+
+
+class Leases:
+    def __init__(self, max_workers: int, queue_timeout: float) -> None:
+        self._max_workers = max_workers
+        self._queue_timeout = queue_timeout
+        self._lock = threading.Lock()
+        self._lines: dict[Worker, Line] = {}  # of every live worker
+        self._queued: set[Line] = set()
+        self._numbers = itertools.count()
+        self.closed = False
+
+    def take_idle(self, line: Line) -> Worker | None:
+        """The quick way. A sandbox with an idle worker has no queue to jump."""
+        with self._lock:
+            return line.idle.pop() if line.idle else None
+
+    def wait(self, line: Line) -> Steps[Worker]:
+        """An idle worker, or a new one that the caller must start."""
+        ticket = Ticket(next(self._numbers), self._queue_timeout)
+        deadline = monotonic() + self._queue_timeout
+        try:
+            with self._lock:
+                if len(line.waiting) >= MAX_WAITING:
+                    raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")
+                line.waiting.append(ticket)
+                self._queued.add(line)
+                self._serve_queue()
+            while ticket.worker is None:
+                if self.closed:
+                    raise Fault(Cause.CANCELLED)
+                ticket.seconds = deadline - monotonic()
+                if ticket.seconds <= 0:
+                    raise Fault(Cause.BUSY)
+                yield ticket
+        except BaseException:
+            with self._lock:
+                if ticket in line.waiting:
+                    line.waiting.remove(ticket)
+            if ticket.worker:
+                self.give_back(ticket.worker, reusable=ticket.worker.state is State.IDLE)
+            raise
+        return ticket.worker
+
+    def give_back(self, worker: Worker, reusable: bool) -> None:
+        with self._lock:
+            if (line := self._lines.get(worker)) is None:
+                return
+            if reusable and not (worker.verdict or self.closed or (line.draining and not line.waiting)):
+                worker.state, worker.since = State.IDLE, monotonic()
+                line.idle.append(worker)
+            else:
+                self._remove(worker)
+            if self._queued:
+                self._serve_queue()
+
+    def replace(self, worker: Worker) -> Worker:
+        """Swap a leased worker for a new one, without going back to the queue."""
+        with self._lock:
+            line = self._lines[worker]
+            self._remove(worker)
+            return self._add_worker(line)
+
+    def retire(self, worker: Worker) -> bool:
+        """End a worker if it is idle."""
+        with self._lock:
+            line = self._lines.get(worker)
+            if line is None or worker not in line.idle:
+                return False
+            self._remove(worker)
+            self._serve_queue()
+            return True
+
+    def retire_oldest(self) -> bool:
+        with self._lock:
+            return self._retire_oldest()
+
+    def drain(self, line: Line) -> None:
+        with self._lock:
+            line.draining = True
+            for worker in list(line.idle):
+                self._remove(worker)
+            self._serve_queue()
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            for worker, line in list(self._lines.items()):
+                worker.condemn(Fault(Cause.CANCELLED))
+                if worker in line.idle:
+                    self._remove(worker)
+            self._serve_queue()
+
+    def _remove(self, worker: Worker) -> None:
+        line = self._lines.pop(worker)
+        line.workers.remove(worker)
+        if worker in line.idle:
+            line.idle.remove(worker)
+        worker.discard()
+
+    def _retire_oldest(self) -> bool:
+        idle = [line.idle[0] for line in self._lines.values() if line.idle]
+        if idle:
+            self._remove(min(idle, key=lambda worker: worker.since))
+        return bool(idle)
+
+    def _serve_queue(self) -> None:
+        """Serve the longest-waiting call that can be served, until none can."""
+        if self.closed:
+            for line in self._queued:
+                while line.waiting:
+                    line.waiting.popleft().ring()
+        while True:
+            self._queued = {line for line in self._queued if line.waiting}
+            for line in sorted(self._queued, key=lambda line: line.waiting[0].number):
+                if worker := self._find_worker(line):
+                    ticket = line.waiting.popleft()
+                    ticket.worker = worker
+                    ticket.ring()
+                    break
+            else:
+                return
+
+    def _find_worker(self, line: Line) -> Worker | None:
+        if line.idle:
+            return line.idle.pop()
+        if len(line.workers) >= line.size:
+            return None
+        if len(self._lines) >= self._max_workers and not self._retire_oldest():
+            return None
+        return self._add_worker(line)
+
+    def _add_worker(self, line: Line) -> Worker:
+        worker = line.new_worker()
+        line.workers.add(worker)
+        self._lines[worker] = line
+        return worker

@@ -1,0 +1,200 @@
+"""One sandbox's workers: leasing one, starting it if need be, and deciding whether it lives on after a call."""
+
+import copy
+import errno
+from time import monotonic
+from typing import Any
+
+from sandbox import wire
+from sandbox.control import Confinement
+from sandbox.faults import Action, Cause, Denial, Fault
+from sandbox.fleet import Fleet
+from sandbox.leases import Leases, Line
+from sandbox.policy import Limits, Policy, Program
+from sandbox.usage import DiskMeter
+from sandbox.waiting import Steps, Wait
+from sandbox.worker import State, UndeliveredError, Worker
+
+_ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
+_LONG_ENOUGH_TO_FILL_DISK = 0.0005
+_DISK_SLICE = 0.002
+_SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
+_KILLED_FROM_OUTSIDE = ("SIGKILL", "SIGSTOP")
+
+
+class Pool:
+    def __init__(self, fleet: Fleet, name: str, policy: Policy, program: Program) -> None:
+        self.name = name
+        self.policy = policy
+        self.restarts = 0
+        self.confinement: Confinement | None = None
+        self._fleet = fleet
+        self._program = program
+        self._report = b""
+        self._started = 0
+        self._load_failures = 0
+        self._load_fault: Fault | None = None
+        self._retry_at = 0.0
+        self._join(fleet.leases)
+
+    def _join(self, leases: Leases) -> None:
+        self._leases = leases
+        self._line = Line(self.policy.workers, lambda: Worker(self.name, self.policy, self._fleet.new_scratch()))
+
+    @property
+    def waiting(self) -> int:
+        return len(self._line.waiting)
+
+    def load(self) -> Steps[bytes]:
+        """See that a worker is ready, and return its program's report. Raises Fault."""
+        worker = yield from self._lease()
+        self._leases.give_back(worker, reusable=True)
+        return self._report
+
+    def drain(self) -> None:
+        """Let running and waiting calls finish, and keep no worker after them."""
+        self._leases.drain(self._line)
+
+    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
+        """Returns the result's bytes, or raises Fault."""
+        fleet = self._fleet
+        for _ in range(_ATTEMPTS):
+            worker, reusable = None, False
+            try:
+                worker = self._leases is fleet.leases and self._leases.take_idle(self._line) or (yield from self._lease())
+                exchange = worker.call(name, arguments, context, limits)
+                if fleet.monitor and fleet.monitor.dozing:
+                    fleet.monitor.wake()
+                _, succeeded, body, notes = yield from exchange
+                if notes or not succeeded:
+                    self._read_notes(worker, succeeded, notes)
+                if monotonic() - worker.since > _LONG_ENOUGH_TO_FILL_DISK and not self.policy.fresh:
+                    self._check_disk(worker)
+                    self._pass_on_denials(worker)
+                reusable = not worker.single_use
+                return body
+            except UndeliveredError:
+                continue
+            except Fault as fault:
+                if worker:
+                    self._complete(fault, worker)
+                    reusable = fault.cause in _SURVIVABLE and not worker.single_use
+                    fault.lost_state = fault.cause not in _SURVIVABLE and not self.policy.fresh
+                raise
+            finally:
+                if worker:
+                    self._leases.give_back(worker, reusable)
+        raise Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row")
+
+    def _lease(self) -> Steps[Worker]:
+        """A worker that has loaded the program."""
+        if self._leases is not self._fleet.leases:  # this is a fork of the host
+            self._join(self._fleet.leases)
+        worker = yield from self._leases.wait(self._line)
+        try:
+            attempts_left = _ATTEMPTS
+            while worker.state is State.STARTING:
+                attempts_left -= 1
+                if not (yield from self._start(worker, may_retry=attempts_left > 0)):
+                    worker = self._leases.replace(worker)
+        except BaseException:
+            self._leases.give_back(worker, reusable=False)
+            raise
+        return worker
+
+    def _start(self, worker: Worker, may_retry: bool) -> Steps[bool]:
+        """False if the worker was lost through no fault of the program's."""
+        began = monotonic()
+        if self._load_fault and began < self._retry_at:
+            raise copy.copy(self._load_fault)
+        try:
+            yield from self._open(worker)
+            _, succeeded, report, notes = yield from worker.load(self._program, self._fleet.nudge_launcher)
+            if notes or not succeeded:
+                self._read_notes(worker, succeeded, notes)
+            self._check_disk(worker)
+        except UndeliveredError:
+            if may_retry:
+                return False
+            raise Fault(Cause.NO_START, f"the launcher keeps ending. {self._fleet.launcher_trouble}".strip()) from None
+        except Fault as fault:
+            if may_retry and fault.cause is Cause.CRASHED and fault.label in _KILLED_FROM_OUTSIDE:
+                return False
+            self._complete(fault, worker)
+            if fault.cause not in (Cause.CANCELLED, Cause.NO_START, Cause.UNENFORCEABLE):
+                self._back_off(fault, monotonic() - began)
+            raise
+        self._report, self._load_failures, self._load_fault = report, 0, None
+        self.confinement = worker.control.confinement if worker.control else None
+        self.restarts += self._started >= len(self._line.workers) and not worker.single_use
+        self._started = min(self._started + 1, len(self._line.workers))
+        worker.state = State.IDLE
+        return True
+
+    def _open(self, worker: Worker) -> Steps[None]:
+        for patience in range(20, -1, -1):
+            try:
+                return self._fleet.open(worker)
+            except ConnectionError:
+                raise (Fault(Cause.CANCELLED) if self._leases.closed else UndeliveredError()) from None
+            except OSError as error:
+                # A full queue at the launcher passes, and idle workers have descriptors to give.
+                passing = error.errno in (errno.EAGAIN, errno.ETOOMANYREFS)
+                if not patience or not (passing or (error.errno == errno.EMFILE and self._leases.retire_oldest())):
+                    raise Fault(Cause.NO_START, error.strerror or str(error)) from None
+                self._fleet.nudge_launcher()
+            yield Wait(0.02)
+        return None
+
+    def _back_off(self, fault: Fault, wasted: float) -> None:
+        """A failure is repeated from memory for as long as it took, and for longer each time it recurs."""
+        fault.loading = True
+        self._load_failures += 1
+        pause = _FIRST_BACKOFF * 2 ** min(self._load_failures - 2, 10) if self._load_failures > 1 else 0
+        self._load_fault, self._retry_at = copy.copy(fault), monotonic() + min(max(pause, wasted), _LONGEST_BACKOFF)
+
+    def _read_notes(self, worker: Worker, succeeded: bool, data: bytes) -> None:
+        try:
+            notes = wire.decode_notes(data)
+            if succeeded == (notes.fault is not None):
+                raise wire.ProtocolError("its reply contradicts itself")
+        except wire.ProtocolError as error:
+            raise Fault(Cause.PROTOCOL, str(error)) from None
+        for remark in notes.remarks:
+            self._fleet.listener.remarked(self.name, remark)
+        if notes.fault:
+            notes.fault.denials = notes.denials
+            raise notes.fault
+        for denial in notes.denials:
+            self._fleet.listener.denied(self.name, denial)
+
+    def _check_disk(self, worker: Worker) -> None:
+        """A quick call can end between the monitor's rounds. A walk too long for here is left to the monitor."""
+        if DiskMeter(worker.folders, self.policy.limits.disk).exceeded((), _DISK_SLICE):
+            raise Fault(Cause.DISK)
+
+    def _pass_on_denials(self, worker: Worker) -> None:
+        """Those that the program swallowed, before the next call can be blamed on them."""
+        if worker.control and worker.control.has_denials:
+            for denial in worker.control.take_denials():
+                self._fleet.listener.denied(self.name, denial)
+
+    def _complete(self, fault: Fault, worker: Worker) -> None:
+        """Add what the keeper saw and the worker printed."""
+        if (control := worker.control) is None:
+            return
+        control.absorb()
+        text, seen_by_keeper = control.take_printed(), control.take_denials()
+        fault.output = control.printed
+        if text:
+            self._fleet.listener.printed(self.name, text)
+        if control.crowded and fault.cause in (Cause.RAISED, Cause.CRASHED):
+            fault.cause = Cause.PROCESSES
+        # The one to blame goes last: the worker's if it knows, and otherwise the keeper's.
+        denials = [*seen_by_keeper, *fault.denials] if fault.label == "known" else [*fault.denials, *seen_by_keeper]
+        if fault.cause is Cause.DENIED and fault.label != "known" and not seen_by_keeper:
+            denials.append(Denial(Action.OTHER, "make a system call that sandboxes can't"))
+        fault.denials = list(reversed(dict.fromkeys(reversed(denials))))
+        for denial in fault.denials:
+            self._fleet.listener.denied(self.name, denial)

@@ -1,0 +1,235 @@
+"""The parent's handle on one worker.
+
+    starting ──> idle <──> busy
+        └─────────┴─────────┴──> dead
+
+Whoever holds the lease does the I/O. Anyone may condemn the worker: its keeper kills it, which wakes the holder.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from enum import StrEnum
+from time import monotonic
+from typing import Any
+
+from sandbox import descriptors, processes, wire
+from sandbox.control import Control
+from sandbox.faults import Cause, Fault
+from sandbox.policy import KB, MB, Limits, Policy, Program
+from sandbox.scratch import Scratch
+from sandbox.waiting import Steps, Wait
+
+_SLICE = 0.1  # the longest that a caller sleeps without looking at the verdict
+_PIPE_SIZE = 64 * KB
+_BURIAL_PATIENCE = 0.15
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    IDLE = "idle"
+    BUSY = "busy"
+    DEAD = "dead"
+
+
+class UndeliveredError(Exception):
+    """The worker was lost before it took the request, so another can have it."""
+
+
+class Worker:
+    def __init__(self, sandbox: str, policy: Policy, scratch: Scratch) -> None:
+        self.sandbox = sandbox
+        self.policy = policy
+        self.scratch = scratch
+        self.folders = [scratch.root, *([policy.home] if policy.home else [])]  # what `disk` counts
+        self.state = State.STARTING
+        self.since = monotonic()
+        self.calls = wire.LOAD_CALL  # also the id of the latest
+        self.running = ""  # the name in the current call
+        self.limits = policy.limits  # those of the current call
+        self.verdict: Fault | None = None
+        self.condemned_at: float | None = None
+        self.single_use = False
+        self.control: Control | None = None
+        self._pipes: list[int] = []
+        self._widened = False
+
+    def open(self, spawn: Callable[[tuple[int, ...]], None]) -> Control:
+        """Make the pipes, and pass their far ends to `spawn`."""
+        made: list[int] = []
+        kept: list[int] = []
+        try:
+            for make in (descriptors.socket_pair, descriptors.pipe, descriptors.pipe, descriptors.pipe):
+                made += make()
+            socket, far_socket, far_requests, requests, replies, far_replies, output, far_output = made
+            for fd in (socket, requests, replies, output):
+                os.set_blocking(fd, False)
+            spawn((far_socket, far_requests, far_replies, far_output))
+            # Holding both ends of the request pipe means no SIGPIPE, and shows whether a request was ever read.
+            self._pipes = [requests, far_requests, replies]
+            kept = [*self._pipes, socket, output]
+        finally:
+            descriptors.close(*(fd for fd in made if fd not in kept))
+        self._requests, self._unread_requests, self._replies = self._pipes
+        self._reply_wait = Wait(_SLICE, readable=replies)
+        self.control = Control(socket, output, self.policy.secrets)
+        return self.control
+
+    def load(self, program: Program, nudge_launcher: Callable[[], None]) -> Steps[wire.Reply]:
+        control = self._control()
+        order = wire.frame([self.policy.to_wire(), program.entry, dict(program.setup), self.scratch.root])
+        deadline = monotonic() + max(self.policy.limits.load_timeout, 30)
+        while order or not control.confinement:
+            order = order[control.send(order) :] if order else order
+            if self.verdict or control.ended or control.failure:
+                yield from self._bury()
+                raise control.failure or self.verdict or UndeliveredError()
+            if monotonic() > deadline:
+                raise Fault(Cause.NO_START, "the launcher did not answer")
+            began = monotonic()
+            # The monitor reads this socket too, and may get there first. A reply ends the wait as well.
+            yield Wait(0.02, readable=self._replies, writable=control.socket if order else None)
+            control.absorb()
+            if not control.keeper and monotonic() - began >= 0.02:
+                nudge_launcher()
+        self.since = monotonic()
+        reply = yield from self._exchange(b"", wire.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout, False)
+        if reply[1] and self.policy.fresh:
+            self._become_template(control)
+        return reply
+
+    def _become_template(self, control: Control) -> None:
+        # A fork would inherit locks that the other threads hold. The worker's word on this counts for nothing.
+        self.single_use = processes.threads(control.worker_pid or 0) != 1
+        if not self.single_use:
+            control.send(wire.frame(["template"]))
+        os.write(self._requests, wire.frame(not self.single_use))
+
+    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[wire.Reply]:
+        self.calls += 1
+        request = wire.frame((self.calls, name, arguments, context, limits.output))
+        if self.control:
+            self.control.printed, self.control.crowded = "", False
+        self.running, self.limits, self.since, self.state = name, limits, monotonic(), State.BUSY
+        return self._exchange(request, limits.output, self.since + limits.timeout, True)
+
+    def _exchange(self, request: bytes, max_body: int, deadline: float, wait_first: bool) -> Steps[wire.Reply]:
+        if len(request) > _PIPE_SIZE:
+            self._widen()
+        try:
+            sent = os.write(self._requests, request) if request else 0
+        except BlockingIOError:
+            sent = 0
+        received: bytes | bytearray = b""
+        needed = 0
+        while True:
+            if sent < len(request):
+                yield Wait(min(_SLICE, max(deadline - monotonic(), 0)), self._replies, self._requests)
+                with contextlib.suppress(BlockingIOError):
+                    sent += os.write(self._requests, memoryview(request)[sent:])
+            elif wait_first:
+                left = deadline - monotonic()
+                self._reply_wait.seconds = _SLICE if left > _SLICE else max(left, 0)
+                yield self._reply_wait
+            wait_first = True
+            try:
+                data = os.read(self._replies, max(needed - len(received), _PIPE_SIZE) if needed else _PIPE_SIZE)
+            except BlockingIOError:
+                data = None
+            if data:
+                if not received:
+                    received = data
+                else:
+                    received = received if isinstance(received, bytearray) else bytearray(received)
+                    received += data
+                try:
+                    if reply := wire.decode_reply(received, self.calls, max_body):
+                        if sent < len(request):
+                            raise wire.ProtocolError("it replied before it had the whole request")
+                        return reply
+                    needed = wire.reply_size(received, self.calls, max_body) or 0
+                except wire.ProtocolError as error:
+                    self.condemn(Fault(Cause.PROTOCOL, str(error)))
+                if needed > _PIPE_SIZE:
+                    self._widen()
+            if monotonic() >= deadline and not data:
+                self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
+            if data == b"" or self.verdict or (data is None and self._control().ended):
+                raise (yield from self._failure(sent if request else None))
+
+    def _widen(self) -> None:
+        if not self._widened:
+            self._widened = True
+            descriptors.widen(self._requests, MB)
+            descriptors.widen(self._replies, MB)
+
+    def _failure(self, sent: int | None) -> Steps[Exception]:
+        verdict = self.verdict
+        yield from self._bury()
+        control = self._control()
+        verdict = verdict or self.verdict
+        if verdict and verdict.cause in (Cause.TIMEOUT, Cause.CANCELLED):
+            return verdict
+        if sent is not None and control.ended and descriptors.unread(self._unread_requests) >= sent:
+            return UndeliveredError()
+        return verdict or self.cause_of_death()
+
+    def cause_of_death(self) -> Fault:
+        control = self._control()
+        if control.status == wire.OUT_OF_MEMORY_STATUS:
+            return Fault(Cause.MEMORY)
+        if control.status == -signal.SIGXFSZ:
+            return Fault(Cause.DISK)
+        if control.status == wire.BROKEN_PIPES_STATUS or (control.status is None and not control.keeper_lost):
+            return Fault(Cause.PROTOCOL, "it closed its pipes")
+        status = -signal.SIGKILL if control.status is None else control.status
+        if status >= 0:
+            return Fault(Cause.CRASHED, f"exited with status {status}")
+        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        return Fault(Cause.CRASHED, f"was killed by {name}", label=name)
+
+    def _bury(self) -> Steps[None]:
+        """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
+        control = self._control()
+        self._stop(wait=True, with_stack=False)
+        give_up = monotonic() + _BURIAL_PATIENCE
+        control.absorb()
+        while not control.ended and monotonic() < give_up:
+            yield Wait(0.005, readable=control.socket)
+            control.absorb()
+
+    def condemn(self, verdict: Fault, with_stack: bool = False) -> None:
+        """Have the worker killed. The first verdict stands."""
+        if self.verdict is None:
+            self.verdict = verdict
+        self._stop(wait=with_stack, with_stack=with_stack)
+
+    def _stop(self, wait: bool, with_stack: bool) -> None:
+        if self.control and self.condemned_at is None:
+            self.condemned_at = monotonic()
+            self.control.send(wire.frame(["stop", wait, with_stack]))
+            self.control.signal_keeper(signal.SIGCONT)
+
+    def has_unread_request(self) -> bool:
+        return self._holds_bytes(self._unread_requests)
+
+    def awaits_reply(self) -> bool:
+        return not self._holds_bytes(self._replies)
+
+    def _holds_bytes(self, pipe: int) -> bool:
+        try:
+            return bool(self._pipes) and descriptors.unread(pipe) > 0
+        except OSError:  # the holder closed it meanwhile
+            return False
+
+    def discard(self) -> None:
+        """For the holder, or for anyone once there is none. The monitor sees the keeper out."""
+        self._stop(wait=False, with_stack=False)
+        pipes, self._pipes = self._pipes, []
+        descriptors.close(*pipes)
+        self.state = State.DEAD
+
+    def _control(self) -> Control:
+        assert self.control is not None, "the worker was never opened"
+        return self.control
