@@ -1,0 +1,137 @@
+"""Reads hermes.toml, and reports everything wrong with it at once."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hermes_runner import textfiles
+from hermes_runner.config import values
+from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
+from hermes_runner.errors import ConfigError, did_you_mean
+
+Keys = Mapping[str, Callable[[Any], Any]]
+AnyPath = str | os.PathLike[str]
+
+LIMITS: Keys = {
+    "timeout": values.duration,
+    "cpu": values.duration,
+    "load_timeout": values.duration,
+    "memory": values.memory,
+    "output": values.size,
+    "input": values.size,
+    "disk": values.size,
+    "processes": values.count(1),
+    "open_files": values.count(16),
+}
+SECTIONS: Mapping[str, Keys] = {
+    "limits": LIMITS,
+    "sandbox": {
+        **LIMITS,
+        "read": values.texts,
+        "write": values.texts,
+        "env": values.variables,
+        "network": values.network,
+        "subprocess": values.switch,
+        "workers": values.count(1),
+        "fresh": values.switch,
+        "home": values.text,
+        "cwd": values.text,
+    },
+    "tool": {name: LIMITS[name] for name in ("timeout", "cpu", "output")},
+    "runner": {
+        "confinement": values.one_of("strict", "best-effort"),
+        "max_workers": values.count(1),
+        "queue_timeout": values.duration,
+        "coerce": values.switch,
+        "plugins": values.texts,
+        "tool_dirs": values.texts,
+        "workspace": values.text,
+        "log_arguments": values.switch,
+    },
+    "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text},
+}
+
+
+def find_project(chosen: AnyPath | None) -> Path:
+    project = Path(os.path.realpath(os.path.expanduser(chosen or os.environ.get("HERMES_PROJECT") or ".")))
+    if not project.is_dir():
+        raise ConfigError(f"The project folder {project} doesn't exist. Check --project or HERMES_PROJECT.")
+    return project
+
+
+def load(project: AnyPath | None = None, config: AnyPath | None = None, **overrides: Any) -> Settings:
+    """`overrides` are limits or `confinement`, from flags or keywords. None means not given."""
+    folder = find_project(project)
+    file = Path(os.path.abspath(os.path.expanduser(config))) if config else folder / "hermes.toml"
+    document = _read_toml(file) if config or os.path.lexists(file) else {}
+    return from_document(document, folder, file, overrides)
+
+
+def from_document(document: Mapping[str, Any], project: Path, file: Path, overrides: Mapping[str, Any]) -> Settings:
+    parser = _Parser(f"{file}: ")
+    for name in document:
+        if name not in SECTIONS:
+            parser.complain(f"unknown section or key {name!r}. {_advice(name, SECTIONS)}")
+    sandboxes, tools = (parser.named_sections(kind, document.get(kind, {})) for kind in ("sandbox", "tool"))
+    limits, runner, model = (
+        parser.section(f"[{kind}]", document.get(kind, {}), SECTIONS[kind]) for kind in ("limits", "runner", "model")
+    )
+    for name, section in sandboxes.items():
+        if section.get("fresh") and "home" in section:
+            parser.complain(f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one.")
+    parser.prefix = ""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    chosen = parser.section("the options", given, {**LIMITS, "confinement": SECTIONS["runner"]["confinement"]})
+    if "confinement" in chosen:
+        runner["confinement"] = chosen.pop("confinement")
+    if parser.complaints:
+        raise ConfigError("\n".join(parser.complaints))
+    return Settings(project, file, RunnerSettings(**runner), ModelSettings(**model), limits, sandboxes, tools, chosen)
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(textfiles.read(file))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f'{file} is not valid TOML: {error}. Sizes, times and paths need quotes: "512MB".') from None
+
+
+class _Parser:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.complaints: list[str] = []
+
+    def complain(self, message: str) -> None:
+        self.complaints.append(self.prefix + message.strip())
+
+    def named_sections(self, kind: str, tables: Any) -> dict[str, dict[str, Any]]:
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            self.complain(f"[{kind}] needs the {kind}'s name, as in [{kind}.NAME]. Limits for all go under [limits].")
+            return {}
+        return {name: self.section(f"[{kind}.{name}]", table, SECTIONS[kind]) for name, table in tables.items()}
+
+    def section(self, title: str, table: Any, keys: Keys) -> dict[str, Any]:
+        if not isinstance(table, dict):
+            self.complain(f"{title} must be a section, with its keys on the lines below it.")
+            return {}
+        parsed = {}
+        for key, value in table.items():
+            if key not in keys:
+                self.complain(f"unknown key {key!r} in {title}. {_advice(key, keys)}")
+                continue
+            try:
+                parsed[key] = keys[key](value)
+            except ValueError as error:
+                shown = "" if key == "env" else f" = {value!r}"[:100]  # a secret may have been pasted there
+                self.complain(f"{key}{shown} in {title}: {error}{'' if str(error).endswith('?') else '.'}")
+        return parsed
+
+
+def _advice(key: str, known: Mapping[str, Any]) -> str:
+    titles = {"sandbox": "[sandbox.NAME]", "tool": "[tool.NAME]"}
+    if homes := [titles.get(kind, f"[{kind}]") for kind, keys in SECTIONS.items() if key in keys]:
+        return f"It belongs under {' or '.join(homes)}."
+    return did_you_mean(key, known, otherwise=f"The choices are {', '.join(known)}.")

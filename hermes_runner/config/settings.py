@@ -1,0 +1,95 @@
+"""A project's configuration, parsed."""
+
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hermes_runner import textfiles
+from sandbox.policy import Limits
+
+LIMIT_NAMES = tuple(vars(Limits()))
+
+
+@dataclass(frozen=True)
+class Grants:
+    """One `[sandbox.NAME]` section less its limits, with paths as the operator wrote them."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    network: tuple[str, ...] = ()
+    subprocess: bool = False
+    workers: int = 1
+    fresh: bool = False
+    home: str | None = None
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class RunnerSettings:
+    confinement: str = "strict"
+    max_workers: int = 128
+    queue_timeout: float = 300.0
+    coerce: bool = True
+    plugins: tuple[str, ...] = ()
+    tool_dirs: tuple[str, ...] = ()
+    workspace: str = "workspace"
+    log_arguments: bool = False
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str | None = None
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+
+
+def builtin_grants(workspace: str) -> dict[str, dict[str, Any]]:
+    """What the built-in files get. A key under `[sandbox.NAME]` replaces the one here."""
+    return {
+        "web": {"network": ("public",), "env": ("SEARXNG_URL",)},
+        "terminal": {"write": (workspace,), "cwd": workspace, "subprocess": True},
+        "file": {"write": (workspace,), "cwd": workspace},
+    }
+
+
+@dataclass(frozen=True)
+class Settings:
+    project: Path
+    file: Path  # which need not exist
+    runner: RunnerSettings = RunnerSettings()
+    model: ModelSettings = ModelSettings()
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    sandboxes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
+
+    def limits_for(self, sandbox: str | None = None, tool: str | None = None) -> Limits:
+        section = {key: value for key, value in self.sandboxes.get(sandbox or "", {}).items() if key in LIMIT_NAMES}
+        return Limits(**{**self.limits, **section, **self.tools.get(tool or "", {}), **self.overrides})
+
+    def grants_for(self, sandbox: str, builtin: bool) -> Grants:
+        defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
+        section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
+        return Grants(**{**defaults, **section})
+
+    def path(self, written: str) -> str:
+        """Absolute, with any links still in it."""
+        return os.path.join(self.project, os.path.expanduser(written))
+
+    def variable(self, name: str) -> str | None:
+        """From the runner's environment, or else the project's .env."""
+        return os.environ.get(name) or self._dotenv.get(name) or os.environ.get(name)
+
+    @functools.cached_property
+    def _dotenv(self) -> Mapping[str, str | None]:
+        if not (path := self.project / ".env").is_file():
+            return {}
+        import io
+
+        from dotenv import dotenv_values
+
+        return dotenv_values(stream=io.StringIO(textfiles.read(path)))

@@ -1,0 +1,129 @@
+"""Parsers for single values. Each raises ValueError with the end of a sentence that says what is expected."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hermes_runner.errors import did_you_mean
+from sandbox import hosts
+from sandbox.policy import GB, KB, MB
+
+_QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*([a-z]*)\s*")
+_SECONDS = {
+    spelling: seconds
+    for spellings, seconds in (
+        (("ms",), 0.001),
+        (("", "s", "sec", "secs", "second", "seconds"), 1),
+        (("m", "min", "mins", "minute", "minutes"), 60),
+        (("h", "hr", "hour", "hours"), 3600),
+    )
+    for spelling in spellings
+}
+_BYTES = {"b": 1} | {
+    letter + ending: size
+    for letter, size in (("k", KB), ("m", MB), ("g", GB), ("t", 1024 * GB))
+    for ending in ("", "b", "ib")
+}
+_LONGEST = 20 * 24 * 3600  # poll() counts milliseconds in 31 bits
+_LARGEST = 2**50
+
+
+def duration(value: Any) -> float:
+    seconds: float = 0
+    if type(value) in (int, float):
+        seconds = value
+    elif isinstance(value, str) and (match := _QUANTITY.fullmatch(value.lower())) and match[2] in _SECONDS:
+        seconds = float(match[1]) * _SECONDS[match[2]]
+    if not 0 < seconds <= _LONGEST:
+        raise ValueError('expected a time above zero and up to 480h, such as "500ms", "30s", "2m", or seconds')
+    return float(seconds)
+
+
+def size(value: Any) -> int:
+    match = _QUANTITY.fullmatch(str(value).lower()) if type(value) in (str, int, float) else None
+    if match and not match[2]:
+        raise ValueError(f'it has no unit, so it could be bytes or megabytes. Write "{match[1]}MB", or use KB or GB')
+    amount = int(float(match[1]) * _BYTES[match[2]]) if match and match[2] in _BYTES else 0
+    if not 0 < amount <= _LARGEST:
+        raise ValueError('expected a size above zero, such as "64KB", "512MB" or "1.5GB"')
+    return amount
+
+
+def memory(value: Any) -> int:
+    if (amount := size(value)) < 24 * MB:
+        raise ValueError("Python itself needs most of 24MB, so that is the least")
+    return amount
+
+
+def count(least: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        number = int(value) if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}\s*", value) else value
+        if type(number) is not int or not least <= number <= 1_000_000:
+            raise ValueError(f"expected a whole number from {least} to 1000000")
+        return number
+
+    return parse
+
+
+def switch(value: Any) -> bool:
+    if type(value) is not bool:
+        raise ValueError("expected true or false, without quotes")
+    return value
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("expected some text in quotes")
+    return value
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, str | list):
+        raise ValueError('expected a list such as ["a", "b"], or one string')
+    return tuple(map(text, [value] if isinstance(value, str) else value))
+
+
+def variables(value: Any) -> tuple[str, ...]:
+    names = texts(value)
+    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in names):
+        raise ValueError("expected the names of variables. Their values go in the environment or in .env")
+    return names
+
+
+def network(value: Any) -> tuple[str, ...]:
+    if type(value) is bool:
+        return (hosts.ANY,) if value else ()
+    rules = []
+    for rule in texts(value):
+        if rule.lower() in ("true", "false", hosts.ANY):
+            raise ValueError("for any host write true, and for none write false, without quotes")
+        try:
+            rules.append(hosts.PUBLIC if rule == hosts.PUBLIC else str(hosts.parse_rule(rule)))
+        except ValueError as error:
+            raise ValueError(f'{rule!r} should look like "example.com:443": {error}') from None
+    return tuple(rules)
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            expected = " or ".join(f'"{choice}"' for choice in choices)
+            raise ValueError(f"expected {expected}. {did_you_mean(str(value), choices)}".strip(" ."))
+        return str(value)
+
+    return parse
+
+
+def show_duration(seconds: float) -> str:
+    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+
+
+def show_size(amount: int) -> str:
+    unit, name = next(((unit, name) for unit, name in ((GB, "GB"), (MB, "MB"), (KB, "KB")) if amount >= unit), (1, "B"))
+    return f"{round(amount / unit, 1):g}{name}"
+
+
+def show_limit(name: str, value: float) -> str:
+    if name in ("timeout", "cpu", "load_timeout"):
+        return show_duration(value)
+    return str(value) if name in ("processes", "open_files") else show_size(int(value))

@@ -1,0 +1,34 @@
+"""Errors in setting a runner up. What a tool or a model does wrong is a result, and is never raised."""
+
+from collections.abc import Iterable
+
+
+class RunnerError(Exception):
+    """The runner can't do what was asked. The message says why, and what to change."""
+
+    exit_status = 1
+
+
+class ConfigError(RunnerError):
+    """An argument, hermes.toml or toolsets.py is wrong."""
+
+    exit_status = 2
+
+
+def install_command(extra: str) -> str:
+    return f'pip install ".[{extra}]"'
+
+
+def missing_extra(extra: str, needed_for: str) -> ConfigError:
+    return ConfigError(f"{needed_for} needs the {extra} extra. In hermes-runner's source folder: {install_command(extra)}")
+
+
+def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
+    import difflib
+
+    return difflib.get_close_matches(word[:100], list(choices), count, cutoff=0.6)
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    match = nearest(word, choices)
+    return f"Did you mean {match[0]!r}?" if match else otherwise

@@ -1,0 +1,76 @@
+"""Validation by jsonschema, which has the last word on every verdict and words every error."""
+
+import itertools
+from typing import Any
+
+import jsonschema
+import referencing.exceptions
+import referencing.jsonschema
+from jsonschema.exceptions import SchemaError, ValidationError, best_match
+from jsonschema_specifications import REGISTRY as METASCHEMAS
+
+from hermes_runner.host import coercion
+
+_ERRORS_SHOWN = 5
+_LONGEST_VALUE = 80
+
+
+class FullCheck:
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+        default = jsonschema.Draft202012Validator
+        self._draft = jsonschema.validators.validator_for(schema, default) if named else default
+        self._validator: Any = None
+
+    def flaw(self) -> str:
+        """Why the schema itself can't be used, if it can't."""
+        if not isinstance(self._schema, dict | bool):
+            return "parameters must be a JSON Schema object"
+        try:
+            self._draft.check_schema(self._schema)
+            self._follow_references()
+        except SchemaError as error:
+            error = best_match([error])
+            return f"at parameters{error.json_path.removeprefix('$')}, {_short_message(error)}"
+        except referencing.exceptions.Unresolvable as error:
+            return f"its $ref to {error.ref!r} leads nowhere, and nothing is ever fetched"
+        except RecursionError:
+            return "it nests too deeply"
+        return ""
+
+    def _follow_references(self) -> None:
+        draft = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA) or "")
+        root = draft.create_resource(self._schema)
+        pending = [(root, METASCHEMAS.resolver_with_root(root))]
+        while pending:
+            resource, resolver = pending.pop()
+            if isinstance(resource.contents, dict) and isinstance(target := resource.contents.get("$ref"), str):
+                resolver.lookup(target)
+            pending += ((inner, resolver.in_subresource(inner)) for inner in resource.subresources())
+
+    def judge(self, arguments: dict[str, Any], coerce: bool) -> tuple[dict[str, Any], str]:
+        """Returns the arguments, repaired if need be, and what is still wrong with them."""
+        if self._validator is None:  # given a registry, jsonschema fetches nothing
+            self._validator = self._draft(self._schema, registry=METASCHEMAS)
+        try:
+            if self._validator.is_valid(arguments):
+                return arguments, ""
+            if coerce:
+                arguments = coercion.repair(arguments, self._validator.iter_errors)
+            errors = list(itertools.islice(self._validator.iter_errors(arguments), _ERRORS_SHOWN))
+        except RecursionError:
+            return arguments, "they can't be checked, as the schema refers to itself without end or they nest too deeply"
+        except (referencing.exceptions.Unresolvable, OverflowError) as error:
+            return arguments, f"they can't be checked against the schema ({type(error).__name__})"
+        return arguments, "; ".join(_describe(best_match([error])) for error in errors)
+
+
+def _describe(error: ValidationError) -> str:
+    return f"at {error.json_path}, {_short_message(error)} (rule: {error.validator or 'false'})"
+
+
+def _short_message(error: ValidationError | SchemaError) -> str:
+    """jsonschema opens with the whole value, which can be megabytes."""
+    value = repr(error.instance)
+    return (error.message.replace(value, value[:_LONGEST_VALUE] + "…") if len(value) > _LONGEST_VALUE else error.message)[:400]

@@ -1,0 +1,39 @@
+"""Mistakes found in a project, each with its fix."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    # These stop a run that touches them.
+    UNKNOWN_TOOLSET = "unknown_toolset"
+    CYCLE = "cycle"
+    BAD_TOOLSET = "bad_toolset"
+    # These cost a tool.
+    MISSING_TOOL = "missing_tool"
+    UNLISTED_TOOL = "unlisted_tool"
+    LOAD_FAILED = "load_failed"
+    BAD_SCHEMA = "bad_schema"
+    BAD_NAME = "bad_name"
+    DUPLICATE = "duplicate"
+    # These may be intended, and don't fail `validate`.
+    HIDDEN = "hidden"
+    NOTICE = "notice"
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    message: str
+    fix: str = ""
+
+    @property
+    def stops_run(self) -> bool:
+        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET)
+
+    @property
+    def is_error(self) -> bool:
+        return self.kind not in (Kind.HIDDEN, Kind.NOTICE)
+
+    def __str__(self) -> str:
+        return f"{self.message.rstrip('.')}. {self.fix}".rstrip()

@@ -1,0 +1,200 @@
+"""Tool entries, and the registry that holds them, with Hermes Agent's method names. Standard library only.
+
+A worker's registry has handlers. The parent's has schemas alone, and dispatches through the runner.
+"""
+
+import inspect
+import json
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
+FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
+
+
+@dataclass(frozen=True)
+class ToolEntry:
+    name: str
+    toolset: str
+    schema: dict[str, Any]
+    handler: Callable[..., Any] | None = None
+    check_fn: Callable[[], Any] | None = None
+    requires_env: list[str] = field(default_factory=list)
+    is_async: bool = False
+    description: str = ""
+    emoji: str = ""
+    max_result_size_chars: int | float | None = None
+    dynamic_schema_overrides: Callable[[], Any] | None = None
+    override: bool = False
+
+    def current_schema(self) -> dict[str, Any]:
+        overrides = self.dynamic_schema_overrides() if self.dynamic_schema_overrides else None
+        return {**self.schema, **(overrides if isinstance(overrides, dict) else {}), "name": self.name}
+
+    def why_unavailable(self) -> str | None:
+        if missing := [name for name in self.requires_env if not os.environ.get(name)]:
+            return f"it needs {', '.join(missing)}"
+        try:
+            return None if self.check_fn is None or finish(self.check_fn()) else "its check_fn returned false"
+        except (Exception, SystemExit) as error:
+            return f"its check_fn raised {type(error).__name__}: {error}"
+
+
+class ToolRegistry:
+    def __init__(self, dispatcher: Callable[..., str] | None = None) -> None:
+        self._entries: dict[str, ToolEntry] = {}
+        self._dispatcher = dispatcher
+        # Whoever is loading a tool file hears of each entry, and of any keywords that this release doesn't know.
+        self.on_register: Callable[[ToolEntry, list[str]], None] | None = None
+
+    def register(
+        self,
+        name: str,
+        toolset: str,
+        schema: dict[str, Any],
+        handler: Callable[..., Any],
+        check_fn: Callable[[], Any] | None = None,
+        requires_env: Iterable[str] | None = None,
+        is_async: bool = False,
+        description: str = "",
+        emoji: str = "",
+        max_result_size_chars: int | float | None = None,
+        dynamic_schema_overrides: Callable[[], Any] | None = None,
+        override: bool = False,
+        **unknown: Any,
+    ) -> None:
+        """Declare a tool. `handler(args)` returns its result, and may be async and take the context keywords."""
+        for argument, value, kind in (("name", name, str), ("toolset", toolset, str), ("schema", schema, dict)):
+            if not isinstance(value, kind):
+                raise TypeError(f"register() needs a {kind.__name__} for {argument}, not {type(value).__name__}")
+        if not callable(handler):
+            raise TypeError(f"register() needs a function for handler, not {type(handler).__name__}")
+        if schema.get("type") == "function" and isinstance(schema.get("function"), dict):
+            schema = schema["function"]
+        entry = ToolEntry(
+            name,
+            toolset,
+            schema,
+            handler,
+            check_fn,
+            variable_names(requires_env),
+            bool(is_async),
+            str(description or schema.get("description") or ""),
+            str(emoji or ""),
+            max_result_size_chars,
+            dynamic_schema_overrides,
+            bool(override),
+        )
+        self.add(entry)
+        if self.on_register:
+            self.on_register(entry, list(unknown))
+        elif unknown:
+            import warnings
+
+            warnings.warn(f"register() ignores {', '.join(unknown)} for {name}", stacklevel=2)
+
+    def add(self, entry: ToolEntry) -> None:
+        self._entries[entry.name] = entry
+
+    def replace_all(self, entries: Iterable[ToolEntry]) -> None:
+        self._entries = {entry.name: entry for entry in entries}
+
+    def deregister(self, name: str) -> None:
+        self._entries.pop(name, None)
+
+    def get_entry(self, name: str) -> ToolEntry | None:
+        return self._entries.get(name)
+
+    def get_schema(self, name: str) -> dict[str, Any] | None:
+        return entry.schema if (entry := self.get_entry(name)) else None
+
+    def get_all_tool_names(self) -> list[str]:
+        return sorted(self._entries)
+
+    def get_toolset_for_tool(self, name: str) -> str | None:
+        return entry.toolset if (entry := self.get_entry(name)) else None
+
+    def get_tool_names_for_toolset(self, toolset: str) -> list[str]:
+        return sorted(entry.name for entry in list(self._entries.values()) if entry.toolset == toolset)
+
+    def is_toolset_available(self, toolset: str) -> bool:
+        return bool(self.get_definitions(self.get_tool_names_for_toolset(toolset)))
+
+    def get_definitions(self, names: Iterable[str], quiet: bool = False) -> list[dict[str, Any]]:
+        """OpenAI function definitions, in name order, less the tools that are unknown or unavailable."""
+        entries = filter(None, map(self.get_entry, sorted(set(names))))
+        return [{"type": "function", "function": e.current_schema()} for e in entries if not self._hidden(e)]
+
+    def _hidden(self, entry: ToolEntry) -> bool:
+        if entry.handler is None:  # the parent's copy: a worker has judged it, with the worker's variables
+            return entry.check_fn is not None and not entry.check_fn()
+        return entry.why_unavailable() is not None
+
+    def dispatch(self, name: str, args: dict[str, Any], **context: Any) -> str:
+        """Call a tool and return JSON text. A failure is a result with an `error`."""
+        if self._dispatcher:
+            return self._dispatcher(name, args, **{key: context[key] for key in CONTEXT_KEYWORDS if key in context})
+        entry = self.get_entry(name)
+        if entry is None or entry.handler is None:
+            return tool_error(f"Unknown tool: {name}", error_type="unknown_tool", tool=name)
+        if reason := entry.why_unavailable():
+            return tool_error(f"{name} is unavailable: {reason}", error_type="unavailable", tool=name)
+        offered = dict.fromkeys(CONTEXT_KEYWORDS) | context
+        try:
+            result = finish(entry.handler(args, **{key: offered[key] for key in accepted(entry.handler, offered)}))
+            return result if isinstance(result, str) else tool_result(result)
+        except Exception as error:
+            return tool_error(f"{name} raised {type(error).__name__}: {error}", error_type="exception", tool=name)
+
+
+def variable_names(requires_env: Any) -> list[str]:
+    """Plugins give a name, a list of names, or a list of mappings that have one."""
+    items = [requires_env] if isinstance(requires_env, str) else requires_env or ()
+    names = (item.get("name") if isinstance(item, Mapping) else item for item in items)
+    return [str(name) for name in names if name]
+
+
+def accepted(handler: Callable[..., Any], keywords: Iterable[str]) -> tuple[str, ...]:
+    """Those of `keywords` that the handler can take after its arguments."""
+    try:
+        parameters = list(inspect.signature(handler).parameters.values())
+    except (TypeError, ValueError):
+        return ()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return tuple(keywords)
+    named = {p.name for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return tuple(keyword for keyword in keywords if keyword in named)
+
+
+_loops: dict[int, Any] = {}
+
+
+def finish(result: Any) -> Any:
+    """Await it if need be, whatever `is_async` said. A process keeps one loop, as clients are tied to theirs."""
+    if not isinstance(result, Awaitable):
+        return result
+    import asyncio
+
+    if asyncio._get_running_loop():  # one async tool has dispatched another
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as aside:
+            return aside.submit(asyncio.run, asyncio.wait_for(result, None)).result()
+    loop = _loops.get(os.getpid())
+    if loop is None or loop.is_closed():
+        loop = _loops[os.getpid()] = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop.run_until_complete(result)
+
+
+def tool_error(message: object, **extra: Any) -> str:
+    return json.dumps({"error": str(message), **extra}, ensure_ascii=False)
+
+
+def tool_result(data: Any = None, **fields: Any) -> str:
+    return json.dumps(fields if data is None else data, ensure_ascii=False)
+
+
+registry = ToolRegistry()

@@ -1,0 +1,75 @@
+"""The built-in toolsets, and Hermes Agent's toolset functions bound to them.
+
+A project's own toolsets.py adds to these. Programs should import the functions from `hermes_runner`, since in a
+project's folder `import toolsets` finds the project's file.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from hermes_runner.errors import ConfigError
+from hermes_runner.toolset_graph import ToolsetGraph, custom_toolsets, define
+
+TOOLSETS: dict[str, dict[str, Any]] = {
+    "text_processing": {
+        "description": "Count and clean text, and fetch it from the web",
+        "tools": ["word_count"],
+        "includes": ["web"],
+    },
+    "web": {
+        "description": "Search the web and read pages",
+        "tools": [],
+        "includes": [],
+    },
+}
+
+_HERE = os.path.dirname(__file__)
+
+
+def get_toolset(name: str) -> dict[str, Any] | None:
+    return get_all_toolsets().get(name)
+
+
+def get_all_toolsets() -> dict[str, dict[str, Any]]:
+    return {**custom_toolsets.get(None, {}), **TOOLSETS}
+
+
+def get_toolset_names() -> list[str]:
+    return sorted(get_all_toolsets())
+
+
+def resolve_toolset(name: str) -> list[str]:
+    return resolve_multiple_toolsets([name])
+
+
+def resolve_multiple_toolsets(names: Iterable[str]) -> list[str]:
+    """Every tool, sorted. Raises ConfigError for an unknown name or a cycle."""
+    resolution = ToolsetGraph(get_all_toolsets()).resolve(names)
+    if resolution.problems:
+        raise ConfigError("\n".join(map(str, resolution.problems)))
+    return sorted(resolution.tools)
+
+
+def get_toolset_info(name: str) -> dict[str, Any] | None:
+    return ToolsetGraph(get_all_toolsets()).info(name)
+
+
+def create_custom_toolset(
+    name: str, description: str, tools: Iterable[str] | None = None, includes: Iterable[str] | None = None
+) -> None:
+    """Add a toolset here, and to every `Runner` that this process makes from now on."""
+    TOOLSETS[name] = define(None, name, description, tools, includes)
+
+
+def validate_toolset(name: str) -> bool:
+    """Whether the toolset exists, its includes resolve, and each of its tools loads."""
+    from hermes_runner import toolset_api
+
+    return toolset_api.validate_entries(name, _HERE, get_all_toolsets())
+
+
+def print_toolset_tree(name: str | None = None) -> None:
+    from hermes_runner import toolset_api
+
+    toolset_api.print_tree(ToolsetGraph(get_all_toolsets()), name)
