@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from hermes_runner.errors import ConfigError
 from hermes_runner.toolset_graph import ToolsetGraph, custom_toolsets, define
 
 TOOLSETS: dict[str, dict[str, Any]] = {
@@ -45,10 +44,7 @@ def resolve_toolset(name: str) -> list[str]:
 
 def resolve_multiple_toolsets(names: Iterable[str]) -> list[str]:
     """Every tool, sorted. Raises ConfigError for an unknown name or a cycle."""
-    resolution = ToolsetGraph(get_all_toolsets()).resolve(names)
-    if resolution.problems:
-        raise ConfigError("\n".join(map(str, resolution.problems)))
-    return sorted(resolution.tools)
+    return ToolsetGraph(get_all_toolsets()).tools_of(names)
 
 
 def get_toolset_info(name: str) -> dict[str, Any] | None:

@@ -3,12 +3,15 @@
 import json
 from typing import Any
 
+from hermes_runner.config.values import show_size
+from sandbox.faults import Cause, Fault
+
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _WIRE_INTEGERS = range(-(2**63), 2**63)
 
 
-def pack(arguments: Any) -> tuple[dict[str, Any] | bytes, int]:
-    """Returns what to send and its size. Raises ValueError for what isn't JSON.
+def pack(arguments: Any, limit: int) -> dict[str, Any] | bytes:
+    """Returns what to send. Raises Fault for what isn't JSON, or is over `limit` bytes.
 
     A flat object of text and small integers, which most calls are, goes as a msgpack map and is never escaped. Anything
     else goes as JSON text, because msgpack can't hold 2**64 and would let bytes and NaN through.
@@ -25,14 +28,32 @@ def pack(arguments: Any) -> tuple[dict[str, Any] | bytes, int]:
                 break
             size += len(key) + 6
         else:
-            return arguments, size
-    if isinstance(arguments, bytes):
-        return arguments, len(arguments)
+            if size <= limit:
+                return arguments
+    data = arguments if isinstance(arguments, bytes) else _as_json(arguments).encode(errors="surrogatepass")
+    if len(data) > limit:
+        raise _invalid(
+            f"at {show_size(len(data))} they are over the {show_size(limit)} input limit. Send less at a time"
+        )
+    return data
+
+
+def as_text(arguments: Any) -> str:
+    """For the log."""
     try:
-        text = "{}" if arguments is None else arguments if isinstance(arguments, str) else _encode(arguments)
+        return _as_json(arguments)
+    except Fault:
+        return ""
+
+
+def _as_json(arguments: Any) -> str:
+    try:
+        return "{}" if arguments is None else arguments if isinstance(arguments, str) else _encode(arguments)
     except RecursionError:
-        raise ValueError("they nest too deeply") from None
+        raise _invalid("they nest too deeply") from None
     except (TypeError, ValueError) as error:
-        raise ValueError(f"they are not JSON ({error})") from None
-    data = text.encode(errors="surrogatepass")
-    return data, len(data)
+        raise _invalid(f"they are not JSON ({error})") from None
+
+
+def _invalid(reason: str) -> Fault:
+    return Fault(Cause.REJECTED, reason, label="invalid_arguments")

@@ -46,6 +46,11 @@ class Source:
     def is_package(self) -> bool:
         return not self.is_plugin and self.path.stem != self.name
 
+    @property
+    def code(self) -> Path:
+        """The file, or the folder that holds all of its files."""
+        return self.path.parent if self.is_package else self.path
+
     def shown(self, project: Path) -> str:
         if self.origin is Origin.BUILTIN:
             return f"the built-in tools/{self.path.name}"
@@ -69,7 +74,11 @@ def find_sources(settings: Settings) -> dict[str, Source]:
             complaints.append(
                 f"{rival.shown(settings.project)} and {source.shown(settings.project)} would both be the sandbox "
                 f"{source.name!r}, and so share its grants. Rename one"
-                + (", or copy it into the project's own tools/ to replace the built-in." if rival.name in builtin else ".")
+                + (
+                    ", or copy it into the project's own tools/ to replace the built-in."
+                    if rival.name in builtin
+                    else "."
+                )
             )
         found[source.name] = source
     if complaints:
@@ -101,7 +110,9 @@ def _listing(folder: Path) -> list[Path]:
     return [
         folder / name
         for name, stem in stems
-        if stem not in _RESERVED and _MODULE_NAME.fullmatch(re.sub("[\udc80-\udcff]", "_", stem)) and not _COPY.fullmatch(stem)
+        if stem not in _RESERVED
+        and _MODULE_NAME.fullmatch(re.sub("[\udc80-\udcff]", "_", stem))
+        and not _COPY.fullmatch(stem)
     ]
 
 
@@ -139,7 +150,7 @@ def _installed_plugins(settings: Settings) -> Iterator[Source]:
         top = entry_points[name].module.partition(".")[0]
         # Finding a top-level module runs none of it. The second way finds an editable installation.
         spec = machinery.PathFinder.find_spec(top, search_path) or util.find_spec(top)
-        location = next(iter(spec.submodule_search_locations or [spec.origin]), None) if spec else None
+        location = next(iter(spec.submodule_search_locations or [spec.origin or ""]), None) if spec else None
         if not location:
             raise ConfigError(f"The plugin {name!r} is installed without its module {top}. Install it again.")
         path = Path(location).resolve()

@@ -20,7 +20,9 @@ def install_command(extra: str) -> str:
 
 
 def missing_extra(extra: str, needed_for: str) -> ConfigError:
-    return ConfigError(f"{needed_for} needs the {extra} extra. In hermes-runner's source folder: {install_command(extra)}")
+    return ConfigError(
+        f"{needed_for} needs the {extra} extra. In hermes-runner's source folder: {install_command(extra)}"
+    )
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:

@@ -23,14 +23,14 @@ class Guard:
         self._settings = settings
         project = settings.project
         secret = {project / ".env": "the project's .env"}
-        secret |= dict.fromkeys((own_state.root, state.usual().root), "the runner's state folder")
+        secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), "the runner's state folder")
         code = {project / name: f"the project's {name}" for name in ("hermes.toml", "toolsets.py", ".venv", ".git")}
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
         code |= {s.path: f"the code of {s.name}" for s in sources.values() if s.is_plugin or s.path.is_symlink()}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
-        own = (BUILTIN_PROJECT / name for name in ("hermes_runner", "sandbox", "tools", "toolsets.py"))
+        own = (str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "sandbox", "tools", "toolsets.py"))
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
@@ -56,7 +56,11 @@ class Guard:
             for key, written in (*listed, ("home", granted.home), ("cwd", granted.cwd)):
                 if written is not None and (reason := self._refusal(key, settings.path(written), writable)):
                     by_default = key not in settings.sandboxes.get(name, {})
-                    where = f"workspace = {written!r} in [runner]" if by_default else f"{key} = {written!r} in [sandbox.{name}]"
+                    where = (
+                        f"workspace = {written!r} in [runner]"
+                        if by_default
+                        else f"{key} = {written!r} in [sandbox.{name}]"
+                    )
                     complaints[f"{settings.file}: {where} is refused: {reason}."] = None
         if complaints:
             raise ConfigError("\n".join(complaints))
@@ -64,14 +68,19 @@ class Guard:
     def _refusal(self, key: str, path: str, writable: Mapping[str, str]) -> str | None:
         if key != "cwd" and (exposed := self.objection(os.path.realpath(path), writing=key != "read")):
             harm = "read secrets" if key == "read" else "change what runs, or what it is granted"
-            return f"it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as \"data\""
+            return f'it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as "data"'
         for link in _links_on_the_way(path):
-            if owner := next((name for root, name in writable.items() if is_within(os.path.dirname(link), [root])), None):
+            if owner := next(
+                (name for root, name in writable.items() if is_within(os.path.dirname(link), [root])), None
+            ):
                 return f"it leads through the link {link}, which the sandbox {owner} can change. Name the real path"
         return None
 
     def _always_readable(self) -> Iterator[str]:
-        folders = [*system_paths.readable(), *(os.path.realpath(f) for f in discovery.user_tool_folders(self._settings))]
+        folders = [
+            *system_paths.readable(),
+            *(os.path.realpath(f) for f in discovery.user_tool_folders(self._settings)),
+        ]
         for protected, name in self._unreadable.items():
             if root := next((f for f in folders if is_within(protected, [f]) and os.path.exists(protected)), None):
                 yield f"{protected} is {name}, but every tool can read {root}. Move one out of the other."
@@ -79,7 +88,9 @@ class Guard:
 
 def _with_links(names: Mapping[Path, str]) -> dict[str, str]:
     """Where each really is, and each link on the way there, since replacing a link replaces the file."""
-    return {spot: name for path, name in names.items() for spot in (*_links_on_the_way(str(path)), os.path.realpath(path))}
+    return {
+        spot: name for path, name in names.items() for spot in (*_links_on_the_way(str(path)), os.path.realpath(path))
+    }
 
 
 def _links_on_the_way(path: str) -> Iterator[str]:
@@ -112,11 +123,10 @@ def policy_for(source: Source, granted: Grants, settings: Settings, own_state: s
 
     variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
     lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
-    own_code = source.path.parent if source.is_package else source.path
     packages = package_folders(source, settings, own_state)
     return Policy(
         limits=settings.limits_for(source.name),
-        read=(*base.read, os.path.realpath(own_code), *packages, *map(resolve, granted.read)),
+        read=(*base.read, os.path.realpath(source.code), *packages, *map(resolve, granted.read)),
         write=tuple(map(resolve, granted.write)),
         env={**base.env, **variables},
         secrets=tuple(variables.values()),

@@ -76,7 +76,9 @@ class Advisor:
         if any(_OPERATORS_OWN_KEYS.match(name) or name == self._settings.model.api_key_env for name in ungranted):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
-            return f"A tool sees only the variables listed in env under {table('sandbox', self._sandbox)} in hermes.toml."
+            return (
+                f"A tool sees only the variables listed in env under {table('sandbox', self._sandbox)} in hermes.toml."
+            )
         return "That is granted, but not set in the runner's environment or the project's .env."
 
     def _for_path(self, path: str, writing: bool) -> str:
@@ -93,7 +95,9 @@ class Advisor:
         if folder == project:  # most likely a relative path, which a working folder of its own will catch
             return self._lines(cwd="out", write=list(dict.fromkeys([*self._granted.write, "out"])))
         if self._objection(folder, True) or _may_hold_credentials(folder, project):
-            return self._lines(write=[*self._granted.write, self._as_written(path)]) if os.path.isfile(path) else NO_GRANT
+            return (
+                self._lines(write=[*self._granted.write, self._as_written(path)]) if os.path.isfile(path) else NO_GRANT
+            )
         return self._lines(write=[*self._granted.write, self._as_written(folder)])
 
     def _for_host(self, target: str) -> str:

@@ -9,6 +9,7 @@ class Kind(StrEnum):
     UNKNOWN_TOOLSET = "unknown_toolset"
     CYCLE = "cycle"
     BAD_TOOLSET = "bad_toolset"
+    CONFIGURATION = "configuration"  # hermes.toml is wrong, or toolsets.py doesn't load
     # These cost a tool.
     MISSING_TOOL = "missing_tool"
     UNLISTED_TOOL = "unlisted_tool"
@@ -26,10 +27,11 @@ class Problem:
     kind: Kind
     message: str
     fix: str = ""
+    expected: bool = False  # a built-in tool that lacks its extra: not worth a warning at every start
 
     @property
     def stops_run(self) -> bool:
-        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET)
+        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET, Kind.CONFIGURATION)
 
     @property
     def is_error(self) -> bool:

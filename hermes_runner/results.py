@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, NoReturn
 
 from hermes_runner.nesting import MAX_VALUE_DEPTH, too_deep
+from sandbox.faults import Cause, Fault
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
@@ -65,10 +66,6 @@ class Outcome(NamedTuple):
         return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
 
 
-class TooDeepError(ValueError):
-    pass
-
-
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
@@ -77,7 +74,7 @@ def _refuse_constant(name: str) -> NoReturn:
 _parse = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float).decode
 
 
-def from_handler(body: bytes) -> Outcome:
+def from_handler(body: bytes, limit: int) -> Outcome:
     """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent."""
     try:
         text = encodable = body.decode()
@@ -85,13 +82,15 @@ def from_handler(body: bytes) -> Outcome:
         text = _decode_with_surrogates(body)
         encodable = escape_surrogates(text)
     if len(body) > MAX_VALUE_DEPTH and text.lstrip()[:1] in ("[", "{") and too_deep(body, MAX_VALUE_DEPTH):
-        raise TooDeepError
+        raise Fault(Cause.REJECTED, f"its result nests more than {MAX_VALUE_DEPTH} deep", label="bad_result")
     try:
         value = _parse(text)
     except (ValueError, RecursionError):
-        return Outcome(dumps({"result": text}), None, None)
+        value, encodable = None, dumps({"result": text})
+    if (encodable is not text or len(body) > limit) and (size := len(encodable.encode())) > limit:
+        raise Fault(Cause.OUTPUT, str(size))
     if type(value) is dict and (error := value.get("error")):
-        return Outcome(encodable, None, str(error)[:500])
+        return Outcome(encodable, None, str(error)[:5000])
     return Outcome(encodable, None, None)
 
 

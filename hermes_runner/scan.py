@@ -39,11 +39,17 @@ def scan(path: Path) -> Claims | None:
     if not methods:
         return None
     calls = [node for node in reached if isinstance(node, ast.Call) and node.func in methods]
-    tools, toolsets = ([_literal(call, *argument, constants) for call in calls] for argument in ((0, "name"), (1, "toolset")))
+    tools, toolsets = (
+        [_literal(call, *argument, constants) for call in calls] for argument in ((0, "name"), (1, "toolset"))
+    )
     computed = None in tools or len(calls) < len(methods)
     overrides = any(keyword.arg == "override" for call in calls for keyword in call.keywords)
     return Claims(
-        frozenset(filter(None, tools)), frozenset(filter(None, toolsets)), computed, overrides, words if computed else frozenset()
+        frozenset(filter(None, tools)),
+        frozenset(filter(None, toolsets)),
+        computed,
+        overrides,
+        words if computed else frozenset(),
     )
 
 
@@ -93,7 +99,9 @@ def _run_at_import(module: ast.Module) -> Iterator[ast.AST]:
 
 def _registry_names(module: ast.Module) -> set[str]:
     imports = (node for node in module.body if isinstance(node, ast.ImportFrom))
-    return {"registry"} | {alias.asname for node in imports for alias in node.names if alias.name == "registry" and alias.asname}
+    return {"registry"} | {
+        alias.asname for node in imports for alias in node.names if alias.name == "registry" and alias.asname
+    }
 
 
 def _is_register(node: ast.Attribute, registries: set[str]) -> bool:

@@ -28,6 +28,10 @@ class State:
     def scratch(self) -> Path:
         return self.root / "scratch"
 
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return (self.runners, self.logs, self.scratch, self.root / "homes", self.root / "packages")
+
     def log(self, project: Path) -> Path:
         return self.logs / f"{project_key(project)}.jsonl"
 
@@ -80,7 +84,7 @@ def writable() -> tuple[State, str | None]:
 
 def _prepare(state: State) -> State:
     state.root.mkdir(0o700, parents=True, exist_ok=True)
-    for folder in (state.runners, state.logs, state.scratch, state.root / "homes"):
+    for folder in state.folders:
         folder.mkdir(0o700, exist_ok=True)
     probe = state.scratch / f"{os.getpid()}-probe-{os.urandom(4).hex()}"
     probe.mkdir()

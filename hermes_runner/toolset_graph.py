@@ -1,6 +1,6 @@
 """Toolsets, and what each comes to through its includes. No I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, KeysView, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,11 +88,18 @@ class ToolsetGraph:
             return Problem(Kind.UNKNOWN_TOOLSET, f"There is no toolset {name!r}", fix)
         return Problem(Kind.UNKNOWN_TOOLSET, f"The toolset {includer!r} includes {name!r}, which is no toolset", fix)
 
+    def tools_of(self, chosen: Iterable[str]) -> list[str]:
+        """Sorted. Raises ConfigError for an unknown name or a cycle."""
+        resolution = self.resolve(chosen)
+        if resolution.problems:
+            raise ConfigError("\n".join(map(str, resolution.problems)))
+        return sorted(resolution.tools)
+
     def info(self, name: str) -> dict[str, Any] | None:
         """In Hermes Agent's shape."""
         if name not in self.toolsets:
             return None
-        toolset, tools = self.toolsets[name], sorted(self.resolve([name]).tools)
+        toolset, tools = self.toolsets[name], self.tools_of([name])
         return {
             "name": name,
             "description": toolset.description,
@@ -106,6 +113,7 @@ class ToolsetGraph:
 
 def define(project: str | None, name: str, description: str, tools: Any, includes: Any) -> dict[str, Any]:
     """Add a toolset at run time, and return its entry."""
+    tools, includes = (list(names) if isinstance(names, Iterator | KeysView) else names for names in (tools, includes))
     toolset = Toolset.parse(name, {"description": description, "tools": tools, "includes": includes})
     if toolset.flaw:
         raise ConfigError(f"The toolset {name!r} {toolset.flaw}.")

@@ -33,7 +33,8 @@ _BEST_EFFORT = (
 )
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _RUNNER_FRAME = re.compile(
-    r'^  File "[^"\n]*(/sandbox/child/|/hermes_runner/|<frozen importlib)[^\n]*\n(  File "<string>", line 1 in <module>\n)?',
+    r'^  File "[^"\n]*(/sandbox/child/|/hermes_runner/|<frozen importlib)[^\n]*\n'
+    r'(  File "<string>", line 1 in <module>\n)?',
     re.MULTILINE,
 )
 
@@ -95,7 +96,8 @@ class Judge:
             case Cause.CANCELLED:
                 return ErrorType.CANCELLED, f"{subject} was cancelled, because the runner is closed", ""
             case Cause.UNENFORCEABLE:
-                return ErrorType.UNAVAILABLE, f"{subject} was not run: its sandbox needs {fault.detail}", _BEST_EFFORT
+                failure = unenforceable(f"{subject} was not run", fault)
+                return failure.type, failure.message, failure.hint
             case Cause.NO_START:
                 return ErrorType.UNAVAILABLE, f"{subject} was not run: no worker could start: {fault.detail}", ""
         reason = fault.detail if fault.cause is Cause.PROTOCOL else "it sent a verdict that makes no sense"
@@ -115,7 +117,8 @@ class Judge:
     def _limit_hint(self, key: str, tool: str | None) -> str:
         if key in self.settings.overrides:
             return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides hermes.toml."
-        return f"Set {key} under {hints.table('tool', tool) if tool else hints.table('sandbox', self.sandbox)} in hermes.toml."
+        section = hints.table("tool", tool) if tool else hints.table("sandbox", self.sandbox)
+        return f"Set {key} under {section} in hermes.toml."
 
     def _exception_hint(self, fault: Fault) -> str:
         if re.fullmatch(r"[\w.]+", module := fault.label):
@@ -130,6 +133,10 @@ class Judge:
             if denial.target and denial.action is not Action.OTHER:
                 return f"The sandbox refused it a {denial.action} access. {self.advisor.for_denial(denial)}"
         return ""
+
+
+def unenforceable(consequence: str, fault: Fault) -> Failure:
+    return Failure(ErrorType.UNAVAILABLE, f"{consequence}, because a sandbox needs {fault.detail}", _BEST_EFFORT)
 
 
 def strip_runner_frames(output: str) -> str:

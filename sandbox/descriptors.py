@@ -50,7 +50,9 @@ def send(fd: int, data: bytes, passing: tuple[int, ...] = ()) -> int:
     borrowed = _socket.socket(fileno=fd)
     try:
         borrowed.setblocking(False)
-        return borrowed.sendmsg([data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else [], SEND_FLAGS)
+        return borrowed.sendmsg(
+            [data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else [], SEND_FLAGS
+        )
     finally:
         borrowed.detach()
 

@@ -62,7 +62,9 @@ class Pool:
         for _ in range(_ATTEMPTS):
             worker, reusable = None, False
             try:
-                worker = self._leases is fleet.leases and self._leases.take_idle(self._line) or (yield from self._lease())
+                worker = (self._leases is fleet.leases and self._leases.take_idle(self._line)) or (
+                    yield from self._lease()
+                )
                 exchange = worker.call(name, arguments, context, limits)
                 if fleet.monitor and fleet.monitor.dozing:
                     fleet.monitor.wake()

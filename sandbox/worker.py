@@ -94,7 +94,9 @@ class Worker:
             if not control.keeper and monotonic() - began >= 0.02:
                 nudge_launcher()
         self.since = monotonic()
-        reply = yield from self._exchange(b"", wire.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout, False)
+        reply = yield from self._exchange(
+            b"", wire.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout, False
+        )
         if reply[1] and self.policy.fresh:
             self._become_template(control)
         return reply

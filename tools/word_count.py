@@ -7,7 +7,10 @@ from tools.registry import registry, tool_result
 
 # Chinese and Japanese are written without spaces, so each character counts, their punctuation included. Korean has
 # spaces. The ranges are radicals, punctuation, kana and ideographs, compatibility forms, full-width forms, extensions.
-_UNSPACED = "\u2e80-\u2fdf\u3001-\u312f\u3190-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff01-\uff9f\U0001b000-\U0001b16f\U00020000-\U000323af"
+_UNSPACED = (
+    "\u2e80-\u2fdf\u3001-\u312f\u3190-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff01-\uff9f"
+    "\U0001b000-\U0001b16f\U00020000-\U000323af"
+)
 _MODIFIERS = "\u3099\u309a\ufe00-\ufe0f\U000e0100-\U000e01ef"  # voicing marks and variant selectors join a character
 
 

@@ -79,7 +79,9 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
     )
     for name, section in sandboxes.items():
         if section.get("fresh") and "home" in section:
-            parser.complain(f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one.")
+            parser.complain(
+                f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one."
+            )
     parser.prefix = ""
     given = {name: value for name, value in overrides.items() if value is not None}
     chosen = parser.section("the options", given, {**LIMITS, "confinement": SECTIONS["runner"]["confinement"]})

@@ -1,7 +1,7 @@
 """Parsers for single values. Each raises ValueError with the end of a sentence that says what is expected."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.errors import did_you_mean
@@ -127,3 +127,7 @@ def show_limit(name: str, value: float) -> str:
     if name in ("timeout", "cpu", "load_timeout"):
         return show_duration(value)
     return str(value) if name in ("processes", "open_files") else show_size(int(value))
+
+
+def show_limits(limits: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {show_limit(name, value)}" for name, value in limits.items())

@@ -29,7 +29,9 @@ def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]
         for error in list(find_errors(arguments)):
             options = list(itertools.islice(_options(error), 8))
             if len(options) > 1:  # prefer one that settles it
-                options = [o for o, _ in zip(options, trials, strict=False) if _settles(o, arguments, find_errors)] or options
+                options = [
+                    o for o, _ in zip(options, trials, strict=False) if _settles(o, arguments, find_errors)
+                ] or options
             for path, value in options[0] if options else ():
                 overlaps = any(path[:length] in changed for length in range(len(path) + 1))
                 if not overlaps and not (_wraps(arguments, path, value) and path[:-1] in wrapped):
@@ -60,7 +62,9 @@ def _settles(option: Repair, arguments: Any, find_errors: FindErrors) -> bool:
     except (LookupError, TypeError):  # an earlier repair has changed the shape
         return False
     paths = [tuple(error.absolute_path) for error in find_errors(trial)]
-    return not any(left == path[: len(left)] or path == left[: len(path)] for left in paths if left for path, _ in option)
+    return not any(
+        left == path[: len(left)] or path == left[: len(path)] for left in paths if left for path, _ in option
+    )
 
 
 def _options(error: ValidationError) -> Iterator[Repair]:
@@ -102,9 +106,9 @@ def _conversions(value: Any, wanted: list[str]) -> Iterator[Any]:
     except ValueError:
         return
     # Text that opens like JSON and isn't was cut off, and wrapping it would hide that.
-    if "array" in wanted and value is not None and not isinstance(value, list):
-        if not text.startswith(("[", "{")) and text != "null" and (text or not isinstance(value, str)):
-            yield [value]
+    doubtful = text.startswith(("[", "{")) or text == "null" or (isinstance(value, str) and not text)
+    if "array" in wanted and not (doubtful or value is None or isinstance(value, list)):
+        yield [value]
 
 
 def _exact_float(text: str) -> float:

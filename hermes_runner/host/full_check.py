@@ -20,7 +20,7 @@ class FullCheck:
         self._schema = schema
         named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
         default = jsonschema.Draft202012Validator
-        self._draft = jsonschema.validators.validator_for(schema, default) if named else default
+        self._draft: Any = jsonschema.validators.validator_for(schema, default) if named else default
         self._validator: Any = None
 
     def flaw(self) -> str:
@@ -31,8 +31,8 @@ class FullCheck:
             self._draft.check_schema(self._schema)
             self._follow_references()
         except SchemaError as error:
-            error = best_match([error])
-            return f"at parameters{error.json_path.removeprefix('$')}, {_short_message(error)}"
+            cause = best_match(error.context) if error.context else error
+            return f"at parameters{cause.json_path.removeprefix('$')}, {_short_message(cause)}"
         except referencing.exceptions.Unresolvable as error:
             return f"its $ref to {error.ref!r} leads nowhere, and nothing is ever fetched"
         except RecursionError:
@@ -60,7 +60,10 @@ class FullCheck:
                 arguments = coercion.repair(arguments, self._validator.iter_errors)
             errors = list(itertools.islice(self._validator.iter_errors(arguments), _ERRORS_SHOWN))
         except RecursionError:
-            return arguments, "they can't be checked, as the schema refers to itself without end or they nest too deeply"
+            return (
+                arguments,
+                "they can't be checked, as the schema refers to itself without end or they nest too deeply",
+            )
         except (referencing.exceptions.Unresolvable, OverflowError) as error:
             return arguments, f"they can't be checked against the schema ({type(error).__name__})"
         return arguments, "; ".join(_describe(best_match([error])) for error in errors)
@@ -73,4 +76,6 @@ def _describe(error: ValidationError) -> str:
 def _short_message(error: ValidationError | SchemaError) -> str:
     """jsonschema opens with the whole value, which can be megabytes."""
     value = repr(error.instance)
-    return (error.message.replace(value, value[:_LONGEST_VALUE] + "…") if len(value) > _LONGEST_VALUE else error.message)[:400]
+    return (
+        error.message.replace(value, value[:_LONGEST_VALUE] + "…") if len(value) > _LONGEST_VALUE else error.message
+    )[:400]

@@ -29,7 +29,9 @@ class HostedTool:
         self._flaw = self._prepare_schema()
         self._unavailable = entry.why_unavailable()
         conditional = entry.check_fn is not None or entry.requires_env
-        self._available_until = 0 if self._unavailable else monotonic() + _AVAILABILITY_LASTS if conditional else math.inf
+        self._available_until = (
+            0 if self._unavailable else monotonic() + _AVAILABILITY_LASTS if conditional else math.inf
+        )
 
     @property
     def heavy(self) -> bool:

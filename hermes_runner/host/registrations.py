@@ -40,7 +40,9 @@ class Registrations:
             self._remark(f"passes {', '.join(unknown_keywords)} to register(), which is ignored here")
 
     def _too_late(self, entry: ToolEntry, _: list[str]) -> None:
-        if not any(frame.f_code.co_name == "<module>" and "tools." in frame.f_globals["__name__"] for frame in _callers()):
+        if not any(
+            frame.f_code.co_name == "<module>" and "tools." in frame.f_globals["__name__"] for frame in _callers()
+        ):
             self._remark(f"registered {entry.name} after loading, which is too late for it to be offered")
 
 

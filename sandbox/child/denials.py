@@ -129,7 +129,9 @@ class Observer:
         if sys._getframe(2).f_locals.get("fileno") is not None:  # wraps one that exists, as socketpair does
             return
         if family not in (-1, socket.AF_INET, socket.AF_INET6) or (kind != -1 and kind & 0xF != socket.SOCK_STREAM):
-            self._note(Action.OTHER, "open a Unix socket" if family == socket.AF_UNIX else "open a socket that isn't TCP")
+            self._note(
+                Action.OTHER, "open a Unix socket" if family == socket.AF_UNIX else "open a socket that isn't TCP"
+            )
         elif not self._reach.network and not any(action is Action.NETWORK for action, _ in list(self.suspects)):
             self._note(Action.NETWORK, "")
 

@@ -33,6 +33,11 @@ def explain(error: BaseException, denials: list[Denial], observer: Observer) -> 
     return Fault(Cause.RAISED, summary, label=_missing_module(chain), trace=trace)
 
 
+def raised(error: BaseException) -> Fault:
+    """For where there is no sandbox to blame."""
+    return Fault(Cause.RAISED, summarise(error), label=_missing_module(_chain(error)), trace=_trace(error))
+
+
 def summarise(error: BaseException) -> str:
     name = type(error).__name__
     try:
@@ -46,7 +51,7 @@ def _trace(error: BaseException) -> str:
     """The traceback from the first frame that isn't the runner's."""
     frames = error.__traceback__
     while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(
-        ("sandbox.", "hermes_runner.", "importlib", "_frozen_importlib", "asyncio.")
+        ("sandbox.", "hermes_runner.", "contextlib", "importlib", "_frozen_importlib", "asyncio.")
     ):
         frames = frames.tb_next
     try:

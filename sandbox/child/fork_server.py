@@ -44,7 +44,6 @@ def _clean_slate(keep: int) -> None:
         os.dup2(nothing.fileno(), 0)
     os.chdir("/")
     sys.argv = [""]
-    sys.dont_write_bytecode = True
     site.setquit()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -133,13 +133,13 @@ class Keeper:
                 self._poller.unregister(handshake)
                 listener, referee = self._hear_lockdown(order, handshake)
             if self._status is not None or self._parent in ready:
-                return
+                return None
             if self._control.fileno() in ready:  # before referrals, which may depend on what it says
                 if (messages := self._receive()) is None:
-                    return
+                    return None
                 for kind, *details in messages:
                     if kind == "stop":
-                        return self._last_moments(*details, is_template=bool(referee and referee.worker_is_template))
+                        return self._last_moments(bool(referee and referee.worker_is_template), *details)
                     if referee:
                         referee.worker_is_template = True
             if referee and ready.get(listener, 0) & select.POLLIN:
@@ -169,7 +169,7 @@ class Keeper:
                 if change[0] == self._worker:
                     self._status = os.waitstatus_to_exitcode(change[1])
 
-    def _last_moments(self, wait: bool, with_stack: bool, is_template: bool) -> None:
+    def _last_moments(self, is_template: bool, wait: bool, with_stack: bool) -> None:
         if with_stack:
             for pid in processes.children(self._worker) if is_template else [self._worker]:
                 with contextlib.suppress(OSError):

@@ -107,6 +107,7 @@ def _set_environment(order: Order) -> None:
     )
     os.environ.update(order.policy.env)
     os.environ.update(HOME=order.home, TMPDIR=order.scratch.tmp, RES_OPTIONS="use-vc")
+    sys.dont_write_bytecode = True
     # The launcher may have come from a checkout, which the worker can't list.
     standard_library = sys.path[: next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2) + 1]
     sys.path[:] = [*standard_library, *system_paths.package_folders()]

@@ -1,0 +1,29 @@
+"""The `hermes` command."""
+
+import contextlib
+import sys
+
+
+def main() -> None:
+    try:
+        _start_launcher_early()
+        from hermes_runner.cli.main import main as run_command
+
+        sys.exit(run_command())
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _start_launcher_early() -> None:
+    """It then gets ready while this process is still importing."""
+    words = set(sys.argv[1:])
+    if words & {"run", "serve", "tools", "toolsets"} and not words & {"--help", "-h", "--no-isolate"}:
+        from hermes_runner import preload
+        from sandbox import launcher
+
+        with contextlib.suppress(OSError):  # the runner tries again, and says what is wrong
+            launcher.head_start.append(launcher.Launcher(preload.IMPORTS, preload.HEAVY_IMPORTS))
+
+
+if __name__ == "__main__":
+    main()

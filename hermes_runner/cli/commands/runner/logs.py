@@ -1,0 +1,50 @@
+"""`hermes runner logs`."""
+
+import json
+
+import click
+
+from hermes_runner import journal, state
+from hermes_runner.cli import completion, log_view, options
+from hermes_runner.config import reader
+
+
+@click.command("logs")
+@click.argument("name", required=False, shell_complete=completion.tools)
+@options.project_for_all
+@click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come.")
+@click.option(
+    "--lines", "-n", "count", type=click.IntRange(0), default=200, show_default=True, help="How many records."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the records as they are stored.")
+def command(name: str | None, follow: bool, count: int, as_json: bool) -> None:
+    """Show this project's calls, what tools printed, tracebacks and denials. NAME is a sandbox or a tool.
+
+    \b
+    Example:
+      hermes runner logs word_count --follow
+    """
+    project = reader.find_project(options.given().get("project"))
+    paths = [folder.log(project) for folder in state.readable()]
+    # What a tool prints is recorded under its sandbox.
+    homes = (
+        {call["sandbox"] for call in journal.latest(paths, 1, lambda record: record.get("tool") == name)}
+        if name
+        else ()
+    )
+
+    def wanted(record: journal.Record) -> bool:
+        sandbox, tool = record.get("sandbox"), record.get("tool")
+        return name is None or name in (sandbox, tool) or (tool is None and sandbox in homes)
+
+    def show(record: journal.Record) -> None:
+        click.echo(json.dumps(record) if as_json else log_view.describe(record))
+
+    records = journal.latest(paths, count, wanted)
+    coming = journal.follow(paths[0]) if follow else iter(())
+    for record in records:
+        show(record)
+    if not records and not follow:
+        click.echo(f"Nothing is logged for {name + ' in ' if name else ''}{project}.", err=True)
+    for record in filter(wanted, coming):
+        show(record)

@@ -1,0 +1,114 @@
+"""`hermes runner status`."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from hermes_runner import display, journal, state, status
+from hermes_runner.cli import log_view, options
+from hermes_runner.cli.log_view import elapsed
+from hermes_runner.config.values import show_limits, show_size
+from hermes_runner.display import plain
+from hermes_runner.status import Status
+
+_WATCH_PERIOD = 1.0
+_FAILURES_SHOWN = 5
+
+
+@click.command("status")
+@options.project_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: with --watch, a line each second.")
+@click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
+def command(as_json: bool, watch: bool) -> None:
+    """Show every live runner of this user's, and its workers.
+
+    \b
+    Example:
+      hermes runner status --watch
+    """
+    while True:
+        runners = status.live_runners()
+        if as_json:
+            click.echo(json.dumps({"runners": runners}, indent=None if watch else 2))
+        else:
+            parts = [part for runner in runners for part in _runner(runner)] if runners else list(_none_running())
+            if watch and sys.stdout.isatty():
+                click.clear()
+            display.show(*parts)
+        if not watch:
+            return
+        time.sleep(_WATCH_PERIOD)
+
+
+def _runner(runner: Status) -> Iterator[Text | Table | str]:
+    age = elapsed(max(time.time() - runner["started"], 1))
+    yield plain(
+        f"Runner {runner['pid']}  {runner['project']}  toolsets: {', '.join(runner['toolsets'])}  up {age}", "bold"
+    )
+    if runner["confinement"] == "none":
+        yield plain("Not isolated: tools run inside this process.", "red")
+    elif runner["confinement"] != "strict":
+        missing = sorted({layer for sandbox in runner["sandboxes"] for layer in sandbox["unenforced"]})
+        yield plain(f"Confinement is best-effort. Not enforced: {', '.join(missing) or 'nothing'}.", "yellow")
+    yield from ("", _workers(runner["workers"]) if runner["workers"] else "No live workers.", "")
+    yield from (_sandboxes(runner["sandboxes"]), "")
+    by_limits: dict[str, list[str]] = {}
+    for sandbox in runner["sandboxes"]:
+        by_limits.setdefault(show_limits(sandbox["limits"]), []).append(sandbox["name"])
+        for tool, own in sandbox["tool_limits"].items():
+            by_limits.setdefault(show_limits(own), []).append(f"the tool {tool}")
+    for limits, names in by_limits.items():
+        yield f"Limits{' for ' + ', '.join(names) if len(by_limits) > 1 else ''}: {limits}"
+    for sandbox in runner["sandboxes"]:
+        if last := sandbox["last_error"]:
+            ago = elapsed(max(time.time() - last["time"], 1))
+            yield plain(
+                f"Last error in {sandbox['name']}, {ago} ago: {last['error_type']}: {last['error'][:300]}", "red"
+            )
+            yield from (f"  {line}" for line in last["hint"].splitlines())
+    yield ""
+
+
+def _workers(workers: list[Status]) -> Table:
+    on_nodes = any("node" in worker for worker in workers)
+    table = display.table(*["Node"] * on_nodes, "Sandbox", "Pid", "State", "Tool", "For", "Memory", "CPU")
+    for worker in sorted(workers, key=lambda worker: (worker.get("node", ""), worker["sandbox"], worker["pid"])):
+        memory = f"{show_size(worker['memory'])} / {show_size(worker['memory_limit'])}"
+        cells = (worker["sandbox"], worker["pid"], worker["state"], worker["tool"] or "-", elapsed(worker["seconds"]))
+        table.add_row(
+            *map(plain, (*[worker.get("node", "")] * on_nodes, *cells, memory, f"{worker['cpu_seconds']:.2f}s"))
+        )
+    return table
+
+
+def _sandboxes(sandboxes: list[Status]) -> Table:
+    table = display.table("Sandbox", "Calls", "Errors", "Tool's own errors", "Restarts", "Waiting", "Median", "p99")
+    for sandbox in sandboxes:
+        errors = ", ".join(f"{kind} {count}" for kind, count in sandbox["errors"].items()) or "0"
+        times = ("-" if sandbox[key] is None else elapsed(sandbox[key]) for key in ("median_seconds", "p99_seconds"))
+        counts = (sandbox["calls"], errors, sandbox["tool_errors"], sandbox["restarts"], sandbox["waiting"])
+        table.add_row(*map(plain, (sandbox["name"], *counts, *times)))
+    return table
+
+
+def _none_running() -> Iterator[Text | str]:
+    settings = options.settings()
+    usual = vars(settings.limits_for())
+    yield from (plain("No runner is running.", "bold"), "", f"Limits in {settings.project}: {show_limits(usual)}")
+    for kind, sections in (("sandbox", settings.sandboxes), ("tool", settings.tools)):
+        for name, section in sections.items():
+            if own := {key: value for key, value in section.items() if key in usual}:
+                yield f"  for the {kind} {name}: {show_limits(own)}"
+    paths = [folder.log(settings.project) for folder in state.readable()]
+    failures = journal.latest(paths, _FAILURES_SHOWN, _is_failure)
+    yield from ("", plain("Latest failures", "bold") if failures else "No failures are logged.")
+    yield from (log_view.describe(record, brief=True) for record in failures)
+
+
+def _is_failure(record: journal.Record) -> bool:
+    return record["event"] in ("load_failed", "lost") or record.get("outcome", "ok") != "ok"

@@ -1,0 +1,66 @@
+"""`hermes tools list`."""
+
+import json
+from typing import Any
+
+import click
+
+from hermes_runner import display, inspection
+from hermes_runner.cli import options
+from hermes_runner.display import plain
+from hermes_runner.problems import Kind
+
+
+@click.command("list")
+@options.project_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(as_json: bool) -> None:
+    """List every tool, and why any is hidden.
+
+    \b
+    Example:
+      hermes tools list
+    """
+    findings = inspection.examine(options.settings())
+    rows = _rows(findings)
+    for problem in findings.problems:
+        if problem.kind not in (Kind.HIDDEN, Kind.UNLISTED_TOOL) and not any(
+            problem.message in r["reason"] for r in rows
+        ):
+            options.warn(str(problem))
+    if as_json:
+        click.echo(json.dumps({"tools": rows}, indent=2))
+        return
+    table = display.table("Tool", "Toolsets", "Sandbox", "Description")
+    for row in rows:
+        summary = row["description"].strip().partition("\n")[0].partition(". ")[0][:100]
+        about = plain(summary) if row["available"] else plain(row["reason"], "yellow")
+        table.add_row(
+            plain(row["name"], "bold"), plain(", ".join(row["toolsets"]) or "-"), plain(row["sandbox"] or "-"), about
+        )
+    display.show(table)
+
+
+def _rows(findings: inspection.Findings) -> list[dict[str, Any]]:
+    catalog, rows = findings.catalog, []
+    listings: dict[str, list[str]] = {}
+    for toolset in catalog.graph.toolsets.values():
+        for name in toolset.tools:
+            listings.setdefault(name, []).append(toolset.name)
+    for name in sorted({*catalog.tools, *catalog.absent}):
+        if tool := catalog.tools.get(name):
+            unlisted = (
+                "" if name in listings else f"{name} is hidden: no toolset lists it. Add it to one in toolsets.py."
+            )
+            sandbox, description, reason = (
+                tool.sandbox.name,
+                tool.registration.description,
+                str(tool.hidden or unlisted),
+            )
+        else:
+            failure, retry = catalog.absent[name]
+            sandbox, description = retry.name if retry else "", ""
+            reason = f"{failure.message.rstrip('.')}. {failure.hint}".strip()
+        facts = {"toolsets": listings.get(name, []), "sandbox": sandbox, "description": description}
+        rows.append({"name": name, **facts, "available": not reason, "reason": reason})
+    return rows

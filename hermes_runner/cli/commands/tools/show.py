@@ -1,0 +1,71 @@
+"""`hermes tools show`."""
+
+import json
+from collections.abc import Iterator
+
+import click
+
+from hermes_runner import display, hints, inspection
+from hermes_runner.cli import completion, options
+from hermes_runner.config.values import show_limits
+from hermes_runner.display import plain
+from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
+from hermes_runner.sandboxes import Sandbox
+from sandbox import hosts
+
+
+@click.command("show")
+@click.argument("name", shell_complete=completion.tools)
+@options.project_options
+def command(name: str) -> None:
+    """Show one tool's schema, limits and grants.
+
+    \b
+    Example:
+      hermes tools show word_count
+    """
+    findings = inspection.examine_tool(options.settings(), name)
+    if (tool := findings.catalog.tools.get(name)) is None:
+        raise _why_not(name, findings)
+    sandbox, entry = tool.sandbox, tool.entry()
+    workers = f"up to {sandbox.policy.workers}" + ", a new process for every call" * sandbox.policy.fresh
+    display.show(
+        plain(name, "bold"),
+        entry.description,
+        *(plain(problem, "yellow") for problem in findings.problems if not problem.is_error),
+        "",
+        f"From:     {sandbox.judge.shown}, as {hints.table('sandbox', sandbox.name)}",
+        f"Workers:  {workers}",
+        f"Limits:   {show_limits(vars(tool.limits))}",
+        "",
+        plain("Grants", "bold"),
+        *(f"  {sentence}" for sentence in _grants(sandbox)),
+        "",
+        plain("Parameters", "bold"),
+        json.dumps(entry.schema["parameters"], indent=2, ensure_ascii=False),
+    )
+
+
+def _why_not(name: str, findings: inspection.Findings) -> RunnerError:
+    known = {tool for source in findings.sandboxes.sources.values() for tool in source.claims.tools}
+    known |= {tool.name for sandbox in findings.sandboxes.tried.values() for tool in sandbox.registrations}
+    failure = findings.catalog.blanket or findings.catalog.absent[name].failure
+    if name in known or findings.catalog.blanket:
+        return RunnerError(f"{failure.message.rstrip('.')}. {failure.hint}")
+    return ConfigError(f"There is no tool {name!r}. {did_you_mean(name, known, '`hermes tools list` has the names.')}")
+
+
+def _grants(sandbox: Sandbox) -> Iterator[str]:
+    granted, policy, path = sandbox.granted, sandbox.policy, sandbox.judge.settings.path
+    reads = "".join(f", and {path(folder)}" for folder in granted.read)
+    yield f"It can read Python, system libraries and the tools folders{reads}."
+    home = f"its home ({policy.home})" if policy.home else "a temporary home"
+    writes = "".join(f", and {folder}" for folder in policy.write)
+    yield f"It can read and write its scratch folder and {home}{writes}."
+    yield f"It starts in {policy.cwd or 'its home'}."
+    variables = ", ".join(name + " (not set)" * (name not in policy.env) for name in granted.env)
+    yield f"It sees these variables: {variables}." if variables else "It sees none of the runner's variables."
+    words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
+    reached = ", ".join(words.get(rule, rule) for rule in granted.network)
+    yield f"It can connect to {reached}." if reached else "It has no network."
+    yield "It can start processes, which share its sandbox." if granted.subprocess else "It can't start processes."

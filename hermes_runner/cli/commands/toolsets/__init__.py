@@ -1,0 +1,6 @@
+"""List and check toolsets.
+
+\b
+Example:
+  hermes toolsets validate
+"""

@@ -1,0 +1,19 @@
+"""`hermes toolsets tree`."""
+
+import click
+
+from hermes_runner import inspection, toolset_api
+from hermes_runner.cli import completion, options
+
+
+@click.command("tree")
+@click.argument("name", required=False, shell_complete=completion.toolsets)
+@options.project_options
+def command(name: str | None) -> None:
+    """Draw a toolset with its includes and tools, or every toolset.
+
+    \b
+    Example:
+      hermes toolsets tree text_processing
+    """
+    toolset_api.print_tree(inspection.read_graph(options.settings(), name), name)

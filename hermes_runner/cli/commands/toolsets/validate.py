@@ -1,0 +1,52 @@
+"""`hermes toolsets validate`."""
+
+import json
+
+import click
+
+from hermes_runner import inspection
+from hermes_runner.cli import completion, options
+from hermes_runner.errors import ConfigError
+from hermes_runner.printable import printable
+from hermes_runner.problems import Kind, Problem
+
+
+@click.command("validate")
+@click.argument("name", required=False, shell_complete=completion.toolsets)
+@options.project_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for CI.")
+def command(name: str | None, as_json: bool) -> int:
+    """Load every tool file, and report each mistake with its fix. Exits with 1 if there is one.
+
+    \b
+    Examples:
+      hermes toolsets validate
+      hermes toolsets validate text_processing --json
+    """
+    try:
+        findings = inspection.examine(options.settings(), name)
+        problems, tools, status = findings.problems, sorted(findings.catalog.tools), 0
+    except ConfigError as error:
+        if not as_json:
+            raise
+        problems = [Problem(Kind.CONFIGURATION, line) for line in str(error).splitlines()]
+        tools, status = [], error.exit_status
+    errors = sum(problem.is_error for problem in problems)
+    if as_json:
+        listed = [
+            {"severity": _severity(problem), "kind": problem.kind, "message": problem.message, "fix": problem.fix}
+            for problem in problems
+        ]
+        click.echo(json.dumps({"ok": not errors, "tools": tools, "problems": listed}, indent=2))
+    else:
+        for problem in problems:
+            label = click.style(_severity(problem), fg="red" if problem.is_error else "yellow")
+            click.echo(f"{label}: {printable(str(problem))}")
+        click.echo(
+            f"{errors} error{'s' * (errors > 1)}." if errors else f"OK: {len(tools)} tool{'s' * (len(tools) != 1)}."
+        )
+    return status or int(errors > 0)
+
+
+def _severity(problem: Problem) -> str:
+    return "error" if problem.is_error else "warning"

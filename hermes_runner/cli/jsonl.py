@@ -1,0 +1,110 @@
+"""`--jsonl`: calls in, results out in the same order, in bounded memory however many there are."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TextIO
+
+from hermes_runner.cli import lines
+from hermes_runner.config.values import show_size
+from hermes_runner.errors import ConfigError
+from hermes_runner.results import ErrorType, Failure, dumps
+from hermes_runner.runner import Runner
+from sandbox.policy import KB
+
+_RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one
+_SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "arguments": {"text": "a b"}}.'
+
+
+def stream(runner: Runner, jobs: int | None, out: TextIO) -> None:
+    with _progress(out) as advance:
+        asyncio.run(_stream(runner, jobs or 1, out, advance))
+
+
+async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int], None]) -> None:
+    engine = runner.engine
+    # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
+    longest = 6 * max((tool.limits.input for tool in engine.catalog.tools.values()), default=0) + 64 * KB
+    pending: asyncio.Queue[tuple[asyncio.Task[str], int] | None] = asyncio.Queue(jobs * _RESULTS_HELD)
+    running = asyncio.Semaphore(jobs)
+
+    async def start_calls() -> None:
+        try:
+            async for line in lines.read(sys.stdin.fileno(), longest):
+                await running.acquire()
+                call = asyncio.create_task(_answer(runner, line, longest))
+                call.add_done_callback(lambda _: running.release())
+                await pending.put((call, line.offset))
+        except OSError as error:
+            await pending.put(None)
+            raise ConfigError(f"Standard input can't be read: {error.strerror}.") from None
+        await pending.put(None)
+
+    reader = asyncio.create_task(start_calls())
+    while item := await pending.get():
+        out.write(await item[0])
+        out.flush()
+        advance(item[1])
+    await reader
+
+
+async def _answer(runner: Runner, line: lines.Line, longest: int) -> str:
+    call_id, name = None, ""
+    try:
+        if line.text is None:
+            raise ValueError(f"it is over {show_size(longest)}")
+        request = _parse(line.text)
+        call_id = request.get("id")
+        if not isinstance(name := request.get("name", ""), str) or not name:
+            raise ValueError('it has no "name"')
+        if stray := request.keys() & {"args", "parameters", "input"} if "arguments" not in request else None:
+            raise ValueError(f'it has "{min(stray)}" in place of "arguments"')
+    except ValueError as error:
+        failure = Failure(ErrorType.INVALID_ARGUMENTS, f"Line {line.number} can't be used: {error}", _SHAPE)
+        result = failure.outcome(name if isinstance(name, str) else "").text
+    else:
+        result = await runner.acall(name, request.get("arguments"))
+    # In strict JSON a line break can only be white space.
+    one_line = result.replace("\n", " ").replace("\r", " ")
+    return f'{{"id": {dumps(call_id)}, "result": {one_line}}}\n'
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if lines.UNDECODABLE in text:
+        raise ValueError("it is not UTF-8")
+    try:
+        request = json.loads(text, parse_constant=_refuse, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON ({error.msg} at column {error.colno})") from None
+    if not isinstance(request, dict):
+        raise ValueError("it is not a JSON object")
+    return request
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValueError(f"{text[:30]} is not a number that JSON can carry")
+
+
+def _finite(text: str) -> float:
+    return number if abs(number := float(text)) != float("inf") else _refuse(text)
+
+
+@contextlib.contextmanager
+def _progress(out: TextIO) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with how far into the input each finished call was."""
+    if not sys.stderr.isatty() or out.isatty() or sys.stdin.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+
+    from hermes_runner.display import console
+
+    columns = (progress.BarColumn(), progress.TextColumn("{task.fields[calls]} calls"), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bar:
+        task, calls = bar.add_task("", total=lines.size(sys.stdin.fileno()), calls=0), itertools.count(1)
+        yield lambda offset: bar.update(task, completed=offset, calls=next(calls))

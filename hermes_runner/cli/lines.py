@@ -1,0 +1,66 @@
+"""Reads numbered lines from a descriptor without blocking the event loop, however the file was saved."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import select
+import stat
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from hermes_runner import textfiles
+
+UNDECODABLE = "\udcff"  # stands for bytes that aren't text, so that they cost only their own line
+_CHUNK = 64 * 1024
+_SNIFFED = 4
+
+codecs.register_error("hermes-undecodable", lambda error: (UNDECODABLE, getattr(error, "end", 0)))
+
+
+class Line(NamedTuple):
+    number: int
+    text: str | None  # None: too long to keep
+    offset: int  # bytes read so far
+
+
+def size(fd: int) -> int | None:
+    status = os.fstat(fd)
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+async def read(fd: int, longest: int) -> AsyncIterator[Line]:
+    """Those that aren't blank."""
+    data = b""
+    while len(data) < _SNIFFED and b"\n" not in data and (more := await _chunk(fd)):
+        data += more
+    decoder = codecs.getincrementaldecoder(textfiles.encoding_of(data))("hermes-undecodable")
+    parts: list[str] = []
+    length = number = offset = 0
+    while True:
+        offset += len(data)
+        *ends, rest = (decoder.decode(data, final=not data) + ("" if data else "\n")).split("\n")
+        for end in ends:
+            number += 1
+            if length + len(end) > longest:
+                yield Line(number, None, offset)
+            elif text := "".join([*parts, end]).strip(" \t\r\ufeff"):  # files joined with cat keep their marks
+                yield Line(number, text, offset)
+            parts, length = [], 0
+        length += len(rest)
+        parts = [*parts, rest] if length <= longest else []
+        if not data:
+            return
+        data = await _chunk(fd)
+
+
+async def _chunk(fd: int) -> bytes:
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    if not poller.poll(0):  # a file is always ready, and the loop would refuse to watch one
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        with contextlib.ExitStack() as cleanup:
+            loop.add_reader(fd, ready.set)
+            cleanup.callback(loop.remove_reader, fd)
+            await ready.wait()
+    return os.read(fd, _CHUNK)

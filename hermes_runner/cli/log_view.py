@@ -1,0 +1,28 @@
+"""A log record as text for a person."""
+
+import textwrap
+import time
+
+from hermes_runner.journal import Record
+from hermes_runner.printable import printable
+
+
+def elapsed(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.3g}ms" if seconds < 0.9995 else "1s"
+    return (
+        f"{seconds:.1f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
+    )
+
+
+def describe(record: Record, brief: bool = False) -> str:
+    """One line, and then whatever is longer or is the tool's own, indented so that it can't pass for a record."""
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record["time"]))
+    what = str(record["event"]).replace("_", " ")
+    if record["event"] == "call":
+        verdict = "returned its own error" if record.get("outcome") == "tool_error" else record.get("outcome")
+        what = f"{record.get('tool')} {verdict} in {elapsed(record.get('seconds', 0))}"
+    keys = ("error", "text") if brief else ("arguments", "error", "text", "trace", "hint")
+    details = [textwrap.indent(str(record[key]).rstrip(), "    ") for key in keys if record.get(key)]
+    heading = f"{when} {record.get('sandbox') or '-'}: {what}".replace("\n", " ")
+    return "\n".join([printable(heading), *map(printable, details)])

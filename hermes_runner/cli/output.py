@@ -1,0 +1,27 @@
+"""Writing a call's result for a script, and its traceback for a person."""
+
+import os
+import sys
+from typing import TextIO
+
+import click
+
+from hermes_runner.printable import printable
+from hermes_runner.results import Outcome
+
+
+def reserve_stdout() -> TextIO:
+    """Returns standard output, and sends everyone else's prints to standard error: without isolation, tools' too."""
+    sys.stdout.flush()
+    reserved = open(os.dup(1), "w", encoding="utf-8", newline="")  # noqa: SIM115 - for the life of the process
+    os.dup2(2, 1)
+    return reserved
+
+
+def show_outcome(outcome: Outcome, out: TextIO) -> None:
+    if failure := outcome.failure:
+        for text in filter(None, (failure.output, failure.trace)):
+            click.echo(printable(text).rstrip("\n"), err=True)
+    # JSON may hold C1 controls as they are, and some terminals obey those.
+    out.write((printable(outcome.text.replace("\r\n", "\n")) if out.isatty() else outcome.text) + "\n")
+    out.flush()

@@ -1,0 +1,63 @@
+"""`--no-isolate`: a stand-in for a pool that runs the program in this process, where a debugger can reach it."""
+
+import contextlib
+import importlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sandbox.child import failures
+from sandbox.faults import Cause, Fault
+from sandbox.policy import Limits, Policy, Program
+from sandbox.waiting import Steps
+
+_one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
+
+
+class InProcess:
+    restarts = waiting = 0
+    confinement = None
+
+    def __init__(self, policy: Policy, program: Program, remark: Callable[[str], None]) -> None:
+        self._policy = policy
+        self._program = program
+        self._remark = remark
+        self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
+
+    def load(self) -> Steps[bytes]:
+        yield from ()
+        return self._ready()[0]
+
+    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
+        yield from ()
+        handle = self._ready()[1]
+        with self._running(loading=False):
+            # A handler may change its arguments, and the caller's own object must not show it.
+            return handle(name, dict(arguments) if isinstance(arguments, dict) else arguments, context)
+
+    def drain(self) -> None:
+        """There are no workers to end."""
+
+    def _ready(self) -> tuple[bytes, Callable[[str, Any, Any], bytes]]:
+        with self._running(loading=True):
+            if self._loaded is None:
+                os.environ.update(self._policy.env)
+                module, _, name = self._program.entry.partition(":")
+                self._loaded = getattr(importlib.import_module(module), name)(self._program.setup, self._remark)
+            return self._loaded
+
+    @contextlib.contextmanager
+    def _running(self, loading: bool) -> Iterator[None]:
+        try:
+            for folder in (*self._policy.write, *filter(None, [self._policy.home])):
+                if not os.path.lexists(folder):
+                    os.makedirs(folder, exist_ok=True)
+            with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."):
+                yield
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            fault = error if isinstance(error, Fault) else failures.raised(error)
+            fault.loading = loading and fault.cause is Cause.RAISED
+            raise fault from None

@@ -1,0 +1,79 @@
+"""Mistakes that cost no listed tool, and so would otherwise pass in silence."""
+
+import sys
+from collections.abc import Collection, Iterator
+
+from hermes_runner import discovery, hints
+from hermes_runner.discovery import Origin
+from hermes_runner.errors import did_you_mean
+from hermes_runner.problems import Kind, Problem
+from hermes_runner.sandboxes import Sandboxes
+from hermes_runner.toolset_graph import ToolsetGraph
+
+
+def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], thorough: bool) -> Iterator[Problem]:
+    listed = {tool for toolset in graph.toolsets.values() for tool in toolset.tools}
+    resolution = graph.resolve(chosen)
+    yield from _unlisted_tools(
+        sandboxes, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
+    )
+    yield from _unmatched_sections(sandboxes, listed)
+    yield from _foreign_environment(sandboxes)
+    confinements = (sandbox.workers.confinement for sandbox in sandboxes.tried.values())
+    if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
+        message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
+        yield Problem(Kind.NOTICE, message, "`hermes runner doctor` shows what still holds.")
+
+
+def _unlisted_tools(
+    sandboxes: Sandboxes, graph: ToolsetGraph, listed: set[str], reached: set[str] | None
+) -> Iterator[Problem]:
+    """Those that say they belong to a toolset in `reached`, or all of them."""
+    for source in sandboxes.sources.values():
+        sandbox, claims = sandboxes.tried.get(source.name), source.claims
+        if source.origin is Origin.BUILTIN:
+            continue
+        if sandbox and not sandbox.fault:
+            homes = {tool.name: tool.toolset for tool in sandbox.registrations}
+        else:
+            homes = dict.fromkeys(sorted(claims.tools), min(claims.toolsets)) if len(claims.toolsets) == 1 else {}
+        for name, toolset in homes.items():
+            if name in listed or (reached is not None and toolset not in reached):
+                continue
+            if toolset in graph.toolsets:
+                fix = f"Add {name!r} to the tools of {toolset!r} in toolsets.py."
+            else:
+                fix = f'In toolsets.py, write TOOLSETS["{toolset}"] = {{"description": "…", "tools": ["{name}"]}}.'
+            # Someone else's folder or plugin may well hold more than is wanted.
+            kind = Kind.UNLISTED_TOOL if source.origin is Origin.PROJECT else Kind.NOTICE
+            shown = source.shown(sandboxes.settings.project)
+            yield Problem(kind, f"{shown} registers {name}, but no toolset lists it", fix)
+
+
+def _unmatched_sections(sandboxes: Sandboxes, listed: set[str]) -> Iterator[Problem]:
+    settings, sources = sandboxes.settings, sandboxes.sources
+    owners = {tool: source.name for source in sources.values() for tool in source.claims.tools}
+    owners |= {tool.name: sandbox.name for sandbox in sandboxes.tried.values() for tool in sandbox.registrations}
+    for name in sorted(settings.sandboxes.keys() - sources.keys()):
+        fix = did_you_mean(name, sources, "A sandbox is named after its file in tools/, or its plugin's folder.")
+        if name in owners:
+            fix = f"Grants go by file, so write {hints.table('sandbox', owners[name])}."
+        yield Problem(Kind.NOTICE, f"{settings.file}: {hints.table('sandbox', name)} matches no sandbox", fix)
+    untried = [source for source in sources.values() if source.name not in sandboxes.tried]
+    for name in sorted(settings.tools.keys() - owners.keys() - listed):
+        if not any(name in source.claims.words for source in untried):
+            message = f"{settings.file}: {hints.table('tool', name)} matches no tool"
+            yield Problem(Kind.NOTICE, message, did_you_mean(name, owners))
+
+
+def _foreign_environment(sandboxes: Sandboxes) -> Iterator[Problem]:
+    project = sandboxes.settings.project
+    if discovery.project_packages(project) or project == discovery.BUILTIN_PROJECT:
+        return
+    for folder in sorted(project.glob(".venv/lib/python*"))[:1]:
+        theirs, ours = folder.name.removeprefix("python"), "{}.{}".format(*sys.version_info)
+        yield Problem(
+            Kind.NOTICE,
+            f"Tools can't use the project's .venv: it was made for Python {theirs}, and the runner is on {ours}",
+            f"To reinstall the runner, run this in its source folder: uv tool install --force --python {theirs} .",
+        )
