@@ -106,14 +106,13 @@ def _listing(folder: Path) -> list[Path]:
         return []
     except OSError as error:
         raise ConfigError(f"{folder} can't be listed: {error.strerror}.") from None
-    stems = ((name, name.removesuffix(".py")) for name in names)
-    return [
-        folder / name
-        for name, stem in stems
-        if stem not in _RESERVED
-        and _MODULE_NAME.fullmatch(re.sub("[\udc80-\udcff]", "_", stem))
-        and not _COPY.fullmatch(stem)
-    ]
+    return [folder / name for name in names if is_sandbox_name(name.removesuffix(".py"))]
+
+
+def is_sandbox_name(stem: str) -> bool:
+    """Whether a file or folder with this name is looked at, and not taken for a leftover."""
+    stem = re.sub("[\udc80-\udcff]", "_", stem)  # bytes that the locale can't decode
+    return stem not in _RESERVED and bool(_MODULE_NAME.fullmatch(stem)) and not _COPY.fullmatch(stem)
 
 
 def _tool_files(folder: Path, origin: Origin) -> Iterator[Source]:

@@ -24,9 +24,13 @@ def encoding_of(start: bytes) -> str:
     return "utf-8-sig"
 
 
+def with_plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def decode(data: bytes, what: str) -> str:
     try:
-        return data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n")
+        return with_plain_newlines(data.decode(encoding_of(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{what}, line {line}: this is not UTF-8. Save it as UTF-8.") from None

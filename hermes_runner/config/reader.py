@@ -53,9 +53,13 @@ SECTIONS: Mapping[str, Keys] = {
 }
 
 
+def locate_project(chosen: AnyPath | None) -> Path:
+    """Where it is, or would be."""
+    return Path(os.path.realpath(os.path.expanduser(chosen or os.environ.get("HERMES_PROJECT") or ".")))
+
+
 def find_project(chosen: AnyPath | None) -> Path:
-    project = Path(os.path.realpath(os.path.expanduser(chosen or os.environ.get("HERMES_PROJECT") or ".")))
-    if not project.is_dir():
+    if not (project := locate_project(chosen)).is_dir():
         raise ConfigError(f"The project folder {project} doesn't exist. Check --project or HERMES_PROJECT.")
     return project
 

@@ -1,0 +1,1 @@
+"""What `hermes init`, `hermes tools new` and `hermes tools sync` do. A run imports none of it."""

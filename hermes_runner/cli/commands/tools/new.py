@@ -1,0 +1,32 @@
+"""`hermes tools new`."""
+
+import click
+
+from hermes_runner.cli import completion, next_steps, options
+
+
+@click.command("new")
+@click.argument("name")
+@click.option(
+    "--toolset",
+    "-t",
+    metavar="NAME",
+    shell_complete=completion.toolsets,
+    help="The toolset that lists it, made if need be. Default: my_tools.",
+)
+@options.project_options
+def command(name: str, toolset: str | None) -> None:
+    """Write a tool and its test, and list it in toolsets.py.
+
+    \b
+    Example:
+      hermes tools new ticket_search --toolset support
+    """
+    from hermes_runner.authoring import scaffold
+
+    settings, toolset = options.settings(), scaffold.DEFAULT_TOOLSET if toolset is None else toolset
+    made = scaffold.new_tool(settings, name, toolset)
+    next_steps.show_changes(made.changes)
+    if made.replaces_builtin:
+        click.echo(f"\nIn this project, tools/{name}.py replaces the built-in {name}, and has none of its grants.")
+    next_steps.show_commands(settings.project, next_steps.call(toolset, name, text="hello"), "pytest")

@@ -1,0 +1,43 @@
+"""`hermes tools sync`."""
+
+import click
+
+from hermes_runner import state
+from hermes_runner.cli import options
+from hermes_runner.printable import printable
+
+
+@click.command("sync")
+@options.project_options
+@click.option("--upgrade", is_flag=True, help="Take the newest versions allowed, even where no header has changed.")
+def command(upgrade: bool) -> int:
+    """Install the packages in each tool file's PEP 723 header, for its sandbox alone.
+
+    Only wheels are installed. uv's own variables, such as UV_DEFAULT_INDEX and UV_FIND_LINKS, say from where.
+
+    \b
+    Example:
+      hermes tools sync
+    """
+    from hermes_runner.authoring import packages
+
+    settings, (own_state, trouble) = options.settings(), state.writable()
+    if trouble:
+        options.warn(trouble)
+    results = []
+    for synced in packages.sync(settings, own_state, upgrade, _say):
+        results.append(synced.result)
+        if synced.result is packages.Result.FAILED:
+            stop = "" if synced.detail.endswith("?") else "."
+            _say(f"error: {synced.detail}{stop} The sandbox keeps the packages that it had.")
+        else:
+            click.echo(printable(f"{synced.sandbox}: {synced.result} ({synced.detail})"))
+    if not results:
+        click.echo(
+            'No tool file declares packages. A header that does:\n\n# /// script\n# dependencies = ["requests"]\n# ///'
+        )
+    return int(packages.Result.FAILED in results)
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line), err=True)
