@@ -1,27 +1,52 @@
-"""`hermes run`: one call, a stream of calls, or a console."""
+"""`hermes run`: a conversation, one call, a stream of calls, or a console."""
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from hermes_runner import textfiles
 from hermes_runner.cli import completion, options, output
+from hermes_runner.errors import ConfigError
+
+if TYPE_CHECKING:
+    from hermes_runner.runner import Runner
+
+_MAX_TURNS = 25
 
 
 @click.command("run")
+@click.argument("prompt", required=False)
 @options.runner_options
+@click.option("--model", metavar="NAME", help="Default: name under [model] in hermes.toml, else $OPENAI_MODEL.")
+@click.option("--base-url", metavar="URL", help="Its server. Default: base_url under [model], else $OPENAI_BASE_URL.")
+@click.option(
+    "--max-turns", type=click.IntRange(1), metavar="N", help=f"Model replies for each prompt. Default: {_MAX_TURNS}."
+)
 @click.option(
     "--call", "tool", metavar="NAME", shell_complete=completion.tools, help="Make one call, and print only its result."
 )
 @click.option("--args", "arguments", metavar="JSON", help="Its arguments: JSON, @FILE, or - for standard input.")
 @click.option("--jsonl", is_flag=True, help='Read {"id", "name", "arguments"} lines; write {"id", "result"} lines.')
 @click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="With --jsonl: calls under way at once.")
-def command(tool: str | None, arguments: str | None, jsonl: bool, jobs: int | None) -> int:
-    """Call tools: once, from a stream, or by hand in a console.
+def command(
+    prompt: str | None,
+    model: str | None,
+    base_url: str | None,
+    max_turns: int | None,
+    tool: str | None,
+    arguments: str | None,
+    jsonl: bool,
+    jobs: int | None,
+) -> int:
+    """Have a model answer PROMPT with the tools, or call them yourself.
+
+    Without PROMPT the conversation is interactive. With no model set up, it is a console that calls tools by hand.
 
     \b
     Examples:
+      hermes run --toolset text_processing --isolate "Count the words in: the quick brown fox"
       hermes run --toolset text_processing --isolate --call word_count --args '{"text": "a b"}'
       hermes run --toolset text_processing --jsonl --jobs 4 < calls.jsonl
     """
@@ -31,6 +56,13 @@ def command(tool: str | None, arguments: str | None, jsonl: bool, jobs: int | No
         raise click.UsageError("--args needs --call NAME, to say which tool they are for.")
     if jobs and not jsonl:
         raise click.UsageError("--jobs needs --jsonl.")
+    if (tool is not None or jsonl) and (prompt is not None or model or base_url or max_turns):
+        raise click.UsageError(
+            "--call and --jsonl use no model, so they take no prompt, --model, --base-url or --max-turns. "
+            "A call's arguments go in --args."
+        )
+    if prompt is not None and not prompt.strip():
+        raise click.UsageError("The prompt is empty. Leave it out for an interactive conversation.")
     text = _read_arguments(arguments)
     out = output.reserve_stdout()
     runner = options.open_runner()
@@ -43,10 +75,29 @@ def command(tool: str | None, arguments: str | None, jsonl: bool, jobs: int | No
 
         stream(runner, jobs, out)
     else:
+        _talk(runner, out, prompt, model, base_url, max_turns)
+    return 0
+
+
+def _talk(
+    runner: "Runner", out: TextIO, prompt: str | None, model: str | None, base_url: str | None, max_turns: int | None
+) -> None:
+    from hermes_runner.agent import endpoint
+
+    if found := endpoint.find(runner.engine.settings, model, base_url):
+        from hermes_runner.cli.chat import Chat
+
+        with Chat(runner, found, max_turns or _MAX_TURNS, out) as chat:
+            if prompt:
+                chat.answer(prompt)
+            else:
+                chat.converse()
+    elif prompt or max_turns:
+        raise ConfigError(f"No model is set up. {endpoint.HOW_TO_SET_UP}")
+    else:
         from hermes_runner.cli.console import Console
 
         Console(runner, out).run()
-    return 0
 
 
 def _read_arguments(given: str | None) -> str | None:

@@ -1,0 +1,123 @@
+"""The loop: ask the model, run its calls, give it the results, until it answers."""
+
+import asyncio
+import uuid
+from time import monotonic
+from typing import Any, Protocol
+
+from hermes_runner import presentation
+from hermes_runner.agent import replies
+from hermes_runner.agent.client import Client, ModelError
+from hermes_runner.agent.replies import Call, Reply
+from hermes_runner.results import ErrorType, Failure, Outcome
+from hermes_runner.runner import Runner
+
+RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
+_TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`
+
+
+class Observer(Protocol):
+    def said(self, text: str) -> None:
+        """What the model wrote alongside its calls."""
+
+    def started(self, call: Call) -> None: ...
+
+    def finished(self, call: Call, outcome: Outcome, seconds: float) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+
+class Conversation:
+    """However `ask` ends, the history is one that a server accepts, and it shows every call that was made."""
+
+    def __init__(self, runner: Runner, client: Client, observer: Observer, max_turns: int) -> None:
+        self._runner = runner
+        self._client = client
+        self._observer = observer
+        self._max_turns = max_turns
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._id = uuid.uuid4().hex
+        self._messages: list[dict[str, Any]] = []
+        self._call_ids: set[str] = set()
+
+    async def ask(self, prompt: str) -> str:
+        """Returns the answer, or raises ModelError. Cancelling it ends the workers of its running calls."""
+        self._messages.append({"role": "user", "content": prompt})
+        try:
+            return await self._take_turns(prompt)
+        except BaseException:
+            # Many chat templates insist that the user and the assistant speak in turn.
+            if self._messages[-1]["role"] == "user":
+                self._messages.pop()
+            else:
+                self._messages.append({"role": "assistant", "content": "[Stopped before answering.]"})
+            raise
+
+    async def _take_turns(self, prompt: str) -> str:
+        for turn in range(1, self._max_turns + 1):
+            choice = await self._client.complete(self._messages, self._tools())
+            reply = replies.read(choice, self._call_ids)
+            if not reply.calls:
+                if not reply.text:
+                    raise ModelError(f"The model's answer is empty. Its finish_reason is {choice.finish_reason!r}.")
+                if reply.cut_short:
+                    self._observer.warn("The answer is cut short: the model ran out of context or of output tokens.")
+                self._messages.append(reply.message)
+                return reply.text
+            if reply.text:
+                self._observer.said(reply.text)
+            if turn < self._max_turns:  # or else the model would never see the results
+                await self._run_calls(reply, prompt)
+        raise ModelError(
+            f"The model had no answer within --max-turns {self._max_turns}, and its last calls were not run. "
+            "Raise --max-turns, or ask for less at a time."
+        )
+
+    def _tools(self) -> list[dict[str, Any]]:
+        schemas = (definition["function"] for definition in self._runner.definitions())
+        return [
+            {"type": "function", "function": {**schema, "parameters": presentation.object_schema(schema["parameters"])}}
+            for schema in schemas
+        ]
+
+    async def _run_calls(self, reply: Reply, prompt: str) -> None:
+        outcomes = {call: _cancelled(call) for call in reply.calls}
+        context = {"task_id": self._id, "session_id": self._id, "user_task": prompt[:_TASK_ROOM]}
+
+        async def run(call: Call) -> None:
+            began = monotonic()
+            self._observer.started(call)
+            try:
+                outcomes[call] = await self._runner.aoutcome(call.name, call.arguments, **context)
+            finally:
+                self._observer.finished(call, outcomes[call], monotonic() - began)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for call in reply.calls:
+                    group.create_task(run(call))
+        finally:
+            self._messages.append(reply.message)
+            for call, outcome in outcomes.items():
+                self._messages.append({"role": "tool", "tool_call_id": call.id, "content": self._fit(call, outcome)})
+
+    def _fit(self, call: Call, outcome: Outcome) -> str:
+        if outcome.failure:  # which is short, and of no use in part
+            return outcome.text
+        text = "\n".join(
+            part if isinstance(part, str) else f"[an image ({part.media_type}), which can't be shown here]"
+            for part in presentation.parts(outcome.text)
+        )
+        entry = self._runner.registry.get_entry(call.name)
+        room = int((entry and entry.max_result_size_chars) or RESULT_ROOM)
+        if len(text) <= room:
+            return text
+        self._observer.warn(f"The result of {call.name} is cut from {len(text):,} characters to {room:,}.")
+        return f"{text[:room]}\n[The result is cut: these are the first {room:,} of its {len(text):,} characters.]"
+
+
+def _cancelled(call: Call) -> Outcome:
+    message = f"{call.name} was cancelled by the user. It may have done part of its work."
+    return Failure(ErrorType.CANCELLED, message).outcome(call.name)

@@ -1,0 +1,66 @@
+"""Shows a conversation's calls on standard error as they happen, with a spinner on a terminal."""
+
+import contextlib
+from collections.abc import Iterator
+
+from rich.live import Live
+from rich.spinner import Spinner
+
+from hermes_runner.agent.replies import Call
+from hermes_runner.display import console, plain
+from hermes_runner.results import Outcome
+
+_NAME_ROOM, _ARGUMENTS_ROOM, _ERROR_ROOM = 64, 120, 300
+
+
+class Activity:
+    def __init__(self, spin: bool) -> None:
+        self._console = console(stderr=True)
+        self._spin = spin and self._console.is_terminal
+        self._spinner = Spinner("dots")
+        self._running: list[Call] = []
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._update_spinner()
+        live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=10)
+        with live if self._spin else contextlib.nullcontext():
+            yield
+
+    def said(self, text: str) -> None:
+        self._show(text, "dim")
+
+    def started(self, call: Call) -> None:
+        self._running.append(call)
+        self._update_spinner()
+        self._show(f"→ {_line(call.name, _NAME_ROOM)} {_line(call.arguments, _ARGUMENTS_ROOM)}", "dim")
+
+    def finished(self, call: Call, outcome: Outcome, seconds: float) -> None:
+        self._running.remove(call)
+        self._update_spinner()
+        took = f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
+        summary = f"{_line(call.name, _NAME_ROOM)} {outcome.label} in {took}"
+        if not outcome.failed:
+            self._show(f"✓ {summary}", "green")
+            return
+        failure = outcome.failure
+        self._show(f"✗ {summary}: {_line(failure.message if failure else str(outcome.own_error), _ERROR_ROOM)}", "red")
+        for line in failure.hint.splitlines() if failure else ():
+            self._show(f"  {line}", "dim")
+
+    def warn(self, message: str) -> None:
+        self._show(f"warning: {message}", "yellow")
+
+    def error(self, message: str) -> None:
+        self._show(f"error: {message}", "red")
+
+    def _update_spinner(self) -> None:
+        names = ", ".join(dict.fromkeys(call.name for call in self._running))
+        self._spinner.update(text=plain(f"Waiting for {_line(names, _NAME_ROOM) or 'the model'}", "dim"))
+
+    def _show(self, text: str, style: str) -> None:
+        self._console.print(plain(text, style), soft_wrap=True)
+
+
+def _line(text: str, room: int) -> str:
+    return " ".join(text[:room].split()) + "…" * (len(text) > room)

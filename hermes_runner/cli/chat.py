@@ -1,0 +1,70 @@
+"""A conversation at the command line: one prompt, or one to a line from standard input."""
+
+import asyncio
+import contextlib
+import io
+import sys
+from typing import Self, TextIO
+
+from hermes_runner.agent.client import Client, ContextFull, ModelError
+from hermes_runner.agent.conversation import Conversation
+from hermes_runner.agent.endpoint import Endpoint
+from hermes_runner.cli.activity import Activity
+from hermes_runner.printable import printable
+from hermes_runner.runner import Runner
+
+_USAGE = "Ctrl-C stops an answer, /new starts over, and exit or Ctrl-D leaves."
+
+
+class Chat:
+    def __init__(self, runner: Runner, endpoint: Endpoint, max_turns: int, out: TextIO) -> None:
+        self._runner = runner
+        self._endpoint = endpoint
+        self._out = out
+        self._activity = Activity(spin=runner.engine.isolated)  # a spinner would draw over a debugger
+        self._client = Client(endpoint, self._activity.warn)
+        self._conversation = Conversation(runner, self._client, self._activity, max_turns)
+        self._loop = asyncio.Runner()  # on Ctrl-C it cancels what it runs, then raises KeyboardInterrupt
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._loop:
+            self._loop.run(self._client.close())
+
+    def answer(self, prompt: str) -> None:
+        with self._activity.waiting():
+            answer = self._loop.run(self._conversation.ask(prompt))
+        print(printable(answer.replace("\r\n", "\n")), file=self._out, flush=True)
+
+    def converse(self) -> None:
+        """A person can go on after a failure. Prompts from a pipe stop at the first, as the rest may build on it."""
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(errors="replace")
+        if interactive := sys.stdin.isatty():
+            self._greet()
+        with contextlib.suppress(EOFError):
+            while (line := input("you> " if interactive else "").lstrip("\ufeff").strip()) not in ("exit", "quit"):
+                if line == "/new":
+                    self._conversation.start_over()
+                elif line:
+                    (self._answer_or_explain if interactive else self.answer)(line)
+
+    def _greet(self) -> None:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 - importing it gives `input` line editing
+
+        tools = ", ".join(definition["function"]["name"] for definition in self._runner.definitions())
+        model = self._endpoint.model or "the model"
+        self._activity.said(f"Talking to {model} at {self._endpoint}. {_USAGE}\nTools: {tools or 'none'}")
+
+    def _answer_or_explain(self, prompt: str) -> None:
+        try:
+            self.answer(prompt)
+        except KeyboardInterrupt:
+            self._activity.said("Cancelled.")
+        except ContextFull as error:
+            self._activity.error(f"{error} /new starts over.")
+        except ModelError as error:
+            self._activity.error(str(error))
