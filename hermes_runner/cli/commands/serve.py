@@ -1,0 +1,74 @@
+"""`hermes serve`: an MCP server."""
+
+import importlib.metadata
+from typing import TextIO
+
+import click
+
+from hermes_runner.cli import options, output
+from hermes_runner.config.settings import Settings
+from hermes_runner.errors import missing_extra
+from hermes_runner.mcp import address, client_config
+from hermes_runner.mcp.client_config import Client
+
+
+@click.command("serve")
+@options.runner_options
+@click.option(
+    "--http",
+    "port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"Serve Streamable HTTP on loopback, in place of stdio. The bearer token is ${address.TOKEN_VARIABLE}, "
+    "or else a new one.",
+)
+@click.option("--soft-errors", is_flag=True, help="Never set isError, for clients that block a server over errors.")
+@click.option(
+    "--print-config",
+    "client",
+    type=click.Choice([client.value for client in Client]),
+    help="Print what adds this server to that client, and exit.",
+)
+def command(port: int | None, soft_errors: bool, client: str | None) -> None:
+    """Offer the tools to an MCP client.
+
+    \b
+    Examples:
+      hermes serve --toolset text_processing --print-config claude
+      hermes serve --toolset text_processing --http 8765
+    """
+    if client and port == 0:
+        raise click.UsageError("--print-config needs a port that stays the same, so not --http 0.")
+    _require_sdk()
+    out = output.reserve_stdout()
+    runner = options.open_runner()  # for a snippet too, as a client would hide a mistake in it
+    if client:
+        _print_config(Client(client), runner.engine.settings, port, soft_errors, out)
+        return
+    from hermes_runner.cli import serving
+
+    if port is None:
+        serving.over_stdio(runner, soft_errors, out)
+    else:
+        serving.over_http(runner, soft_errors, port)
+
+
+def _require_sdk() -> None:
+    try:
+        is_usable = int(importlib.metadata.version("mcp").partition(".")[0]) >= 2
+    except importlib.metadata.PackageNotFoundError:
+        is_usable = False
+    if not is_usable:
+        raise missing_extra("mcp", "hermes serve")
+
+
+def _print_config(client: Client, settings: Settings, port: int | None, soft_errors: bool, out: TextIO) -> None:
+    if port:
+        snippet = client_config.for_http(client, port)
+        note = f"Start the server yourself, and give it and the client the same {address.TOKEN_VARIABLE}."
+        note += " Start it with --soft-errors." if client is Client.HERMES_AGENT else ""
+    else:
+        snippet = client_config.for_stdio(client, settings, options.given(), soft_errors)
+        note = "A client passes on few variables, so put those that tools are granted in the project's .env."
+    print(snippet, file=out, flush=True)
+    click.echo(f"Add this to {client_config.FILES[client]}.\n{note}", err=True)

@@ -1,0 +1,69 @@
+"""Runs the MCP server until its client goes, or a signal ends it."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+from collections.abc import Coroutine
+from typing import Any, TextIO
+
+import click
+
+from hermes_runner.cli import options
+from hermes_runner.mcp import address, http, stdio
+from hermes_runner.mcp.server import ToolServer
+from hermes_runner.runner import Runner
+from sandbox.policy import MB
+
+_LAST_WORDS = 0.2  # seconds for the calls that a signal cancelled to say so
+
+
+def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
+    if os.isatty(0):
+        click.echo("Waiting for an MCP client on standard input. --print-config shows how to add one.", err=True)
+    _run(runner, stdio.serve(ToolServer(runner, soft_errors), out))
+
+
+def over_http(runner: Runner, soft_errors: bool, port: int) -> None:
+    engine = runner.engine
+    chosen = address.chosen_token(engine.settings)
+    token = chosen or secrets.token_urlsafe(32)
+    # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
+    limits = (engine.settings.limits_for(), *(tool.limits for tool in engine.catalog.tools.values()))
+    largest_request = 6 * max(limit.input for limit in limits) + MB
+    with http.listen(port) as listener:
+        click.echo(f"Serving MCP at {address.url(listener.getsockname()[1])}", err=True)
+        shown = f"the value of {address.TOKEN_VARIABLE}" if chosen else f"{token} (or set {address.TOKEN_VARIABLE})"
+        click.echo(f"Bearer token: {shown}", err=True)
+        _run(runner, http.serve(ToolServer(runner, soft_errors), listener, token, largest_request))
+
+
+def _run(runner: Runner, serving: Coroutine[Any, Any, None]) -> None:
+    def stop(number: signal.Signals) -> None:
+        runner.close()
+        asyncio.get_running_loop().call_later(_LAST_WORDS, _exit, number)
+
+    async def serve() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        await serving
+
+    logging.basicConfig(handlers=[_Warnings()], format="%(message)s")
+    asyncio.run(serve())
+
+
+def _exit(number: signal.Signals) -> None:
+    """Without unwinding: the SDK reads standard input on a thread that nothing can interrupt."""
+    if number is not signal.SIGINT:  # a supervisor takes death by its own signal for a clean stop
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+    os._exit(128 + number)
+
+
+class _Warnings(logging.Handler):
+    """The SDK's log quotes what clients send, so it is made printable."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        options.warn(self.format(record))

@@ -1,0 +1,73 @@
+"""The snippet that adds this server to a client's configuration."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from hermes_runner import state
+from hermes_runner.config.settings import Settings
+from hermes_runner.mcp import address
+
+_NAME = "hermes-runner"
+
+
+class Client(StrEnum):
+    HERMES_AGENT = "hermes-agent"
+    CLAUDE = "claude"
+    CURSOR = "cursor"
+
+
+FILES = {
+    Client.HERMES_AGENT: "config.yaml in $HERMES_HOME, usually ~/.hermes",
+    Client.CLAUDE: ".mcp.json for Claude Code, or claude_desktop_config.json",
+    Client.CURSOR: ".cursor/mcp.json, in a project or in your home folder",
+}
+
+
+def for_stdio(client: Client, settings: Settings, options: Mapping[str, Any], soft_errors: bool) -> str:
+    """`options` are `Runner`'s keywords. A client starts the server in any folder, with few variables."""
+    command, *arguments = _this_command()
+    arguments += ["serve", "--project", str(settings.project)]
+    for name, value in options.items():
+        match name:
+            case "project":
+                pass
+            case "config":
+                arguments += ["--config", str(settings.file)]
+            case "toolsets":
+                arguments += ["--toolset", ",".join(value)]
+            case _ if isinstance(value, bool):
+                arguments.append(f"--{name}" if value else f"--no-{name}")
+            case _:
+                arguments += [f"--{name}", value]
+    if soft_errors or client is Client.HERMES_AGENT:  # which blocks a whole server after three errors in a row
+        arguments.append("--soft-errors")
+    entry: dict[str, Any] = {"command": command, "args": arguments}
+    if os.environ.get("HERMES_RUNNER_HOME") or os.environ.get("XDG_STATE_HOME"):  # so that `status` finds it
+        entry["env"] = {"HERMES_RUNNER_HOME": str(state.usual().root)}
+    return _render(client, entry)
+
+
+def for_http(client: Client, port: int) -> str:
+    """The client reads the token from its own environment, so the snippet is safe to commit."""
+    variable = f"env:{address.TOKEN_VARIABLE}" if client is Client.CURSOR else address.TOKEN_VARIABLE
+    kind = {"type": "http"} if client is Client.CLAUDE else {}
+    return _render(client, {**kind, "url": address.url(port), "headers": {"Authorization": f"Bearer ${{{variable}}}"}})
+
+
+def _this_command() -> list[str]:
+    """Links stay as they are, since a virtual environment's Python is one."""
+    script = Path(sys.argv[0]).absolute().with_name(_NAME)
+    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "hermes_runner"]
+
+
+def _render(client: Client, entry: dict[str, Any]) -> str:
+    if client is Client.HERMES_AGENT:
+        import yaml
+
+        return yaml.safe_dump({"mcp_servers": {_NAME: entry}}, sort_keys=False, allow_unicode=True).rstrip()
+    return json.dumps({"mcpServers": {_NAME: entry}}, indent=2, ensure_ascii=False)

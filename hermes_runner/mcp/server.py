@@ -1,0 +1,90 @@
+"""The protocol's handlers, the same on every transport and in both revisions."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+from hermes_runner import __version__, presentation
+from hermes_runner.runner import Runner
+
+Context = ServerRequestContext[None]
+
+
+class ToolServer(Server[None]):
+    def __init__(self, runner: Runner, soft_errors: bool) -> None:
+        self._runner = runner
+        self._soft_errors = soft_errors
+        self._changes = InMemorySubscriptionBus()
+        super().__init__(
+            "hermes-runner",
+            version=__version__,
+            lifespan=lambda _: self._watching_tools(),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_subscriptions_listen=ListenHandler(self._changes),
+        )
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._relay_changes)
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """The HTTP transport calls this itself, with no way to pass options."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+    async def _list_tools(self, _: Context, __: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=self._tools())
+
+    async def _call_tool(self, _: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        outcome = await self._runner.aoutcome(params.name, params.arguments)
+        content: list[types.ContentBlock] = [
+            types.TextContent(text=part)
+            if isinstance(part, str)
+            else types.ImageContent(data=part.base64, mime_type=part.media_type)
+            for part in presentation.parts(outcome.text)
+        ]
+        return types.CallToolResult(content=content, is_error=outcome.failed and not self._soft_errors)
+
+    def _tools(self) -> list[types.Tool]:
+        return [_tool(definition["function"]) for definition in self._runner.definitions()]
+
+    @contextlib.asynccontextmanager
+    async def _watching_tools(self) -> AsyncIterator[None]:
+        loop, announced = asyncio.get_running_loop(), self._runner.definitions()
+
+        def announce() -> None:
+            nonlocal announced
+            previous, announced = announced, self._runner.definitions()
+            if announced != previous:  # a new list costs a client its prompt cache
+                asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
+
+        self._runner.engine.on_change.append(announce)
+        try:
+            yield
+        finally:
+            self._runner.engine.on_change.remove(announce)
+
+    async def _relay_changes(self, context: Context, _: types.NotificationParams) -> None:
+        """A client that shook hands is told without subscribing. The end of its connection cancels this."""
+        changed = asyncio.Event()
+        unsubscribe = self._changes.subscribe(lambda _: changed.set())
+        try:
+            while await changed.wait():
+                changed.clear()
+                await context.session.send_tool_list_changed()
+        finally:
+            unsubscribe()
+
+
+def _tool(schema: dict[str, Any]) -> types.Tool:
+    schema = json.loads(presentation.well_formed(json.dumps(schema, ensure_ascii=False)))
+    return types.Tool(
+        name=schema["name"],
+        description=schema.get("description"),
+        input_schema=presentation.object_schema(schema["parameters"]),
+    )
