@@ -16,8 +16,8 @@ def main() -> None:
 
 def _start_launcher_early() -> None:
     """It then gets ready while this process is still importing."""
-    words = set(sys.argv[1:])
-    if words & {"run", "serve", "tools", "toolsets"} and not words & {"--help", "-h", "--no-isolate"}:
+    words = {word.partition("=")[0] for word in sys.argv[1:]}
+    if words & {"run", "serve", "tools", "toolsets"} and not words & {"--help", "-h", "--no-isolate", "--ray"}:
         from hermes_runner import preload
         from sandbox import launcher
 

@@ -124,6 +124,8 @@ def policy_for(source: Source, granted: Grants, settings: Settings, own_state: s
     variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
     lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
     packages = package_folders(source, settings, own_state)
+    if source.origin is Origin.BUILTIN:  # or read_file would show a model the source of the user's tools
+        base = base_policy(settings, [])
     return Policy(
         limits=settings.limits_for(source.name),
         read=(*base.read, os.path.realpath(source.code), *packages, *map(resolve, granted.read)),

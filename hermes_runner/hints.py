@@ -22,7 +22,7 @@ _CREDENTIAL = re.compile(
 )
 _SYSTEM_SECRETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl")
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/boot", "/var/lib", "/var/spool")
-_OPERATORS_OWN_KEYS = re.compile(r"(OPENAI|ANTHROPIC|OPENROUTER|GEMINI|GOOGLE|AZURE|AWS|NOUS|SSH)_")
+_OPERATORS_OWN_KEYS = re.compile(r"(OPENAI|ANTHROPIC|OPENROUTER|GEMINI|GOOGLE|AZURE|AWS|NOUS|SSH|HERMES_MCP)_")
 
 
 def table(kind: str, name: str) -> str:

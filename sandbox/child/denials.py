@@ -25,6 +25,13 @@ class Reach(NamedTuple):
     subprocess: bool
 
 
+def resolve(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except (OSError, ValueError):  # another process's links in /proc can't be read
+        return os.path.abspath(path)
+
+
 class Observer:
     def __init__(self, reach: Reach) -> None:
         self.suspects: dict[Denial, None] = {}
@@ -83,8 +90,8 @@ class Observer:
     def _confirm(self, suspect: Denial) -> Denial | None:
         if suspect.action not in (Action.READ, Action.WRITE):
             return suspect
+        path = resolve(suspect.target)
         try:
-            path = os.path.realpath(suspect.target)
             if self.allows(suspect.action, path) or path.startswith(f"/proc/{os.getpid()}/fd/"):
                 return None
             if suspect.action is Action.WRITE:

@@ -5,7 +5,7 @@ import os
 import socket
 import traceback
 
-from sandbox.child.denials import Observer
+from sandbox.child.denials import Observer, resolve
 from sandbox.faults import Action, Cause, Denial, Fault
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
@@ -100,7 +100,7 @@ def _refusal(error: BaseException, denials: list[Denial], observer: Observer) ->
     if _raised_in(error).endswith("/subprocess.py") and (culprit := latest(Action.SUBPROCESS)):
         return True, culprit
     names = [name for name in (error.filename2, error.filename) if isinstance(name, str | bytes | os.PathLike)]
-    paths = [os.path.realpath(os.fsdecode(name)) for name in names]
+    paths = [resolve(os.fsdecode(name)) for name in names]
     if not paths:
         return True, latest(Action.NETWORK, Action.SUBPROCESS, Action.OTHER)
     if culprit := next((d for d in reversed(denials) if d.action in _FILE_ACTIONS and d.target in paths), None):

@@ -59,6 +59,10 @@ METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
+_SERVING = "bind listen accept accept4"
+_NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 chroot pivot_root unshare setns bpf
+    perf_event_open userfaultfd io_uring_setup memfd_create inotify_init inotify_init1 fanotify_init keyctl add_key
+    request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
 
 KNOWN = (
     # Descriptors that the process already holds
@@ -100,17 +104,13 @@ KNOWN = (
     Rule("clone fork vfork execve execveat socket socketpair connect pidfd_send_signal"),
     Rule("prlimit64 setpriority sched_setaffinity"),
     Rule(f"{METADATA_CALLS} {SIGNAL_CALLS}"),
+    # Refused below. Of two errors the kernel gives the later filter's, which would be this one's ENOSYS
+    Rule(f"{_NEVER} {_SERVING} {_READ_XATTRS}"),
 )
 
 
 def restrictions(profile: Profile) -> Iterator[Rule]:
-    # Unknown to the first table too, but EPERM lets the error say that the sandbox refused
-    yield Rule(
-        """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 chroot pivot_root unshare setns bpf
-        perf_event_open userfaultfd io_uring_setup memfd_create inotify_init inotify_init1 fanotify_init keyctl add_key
-        request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr""",
-        errno.EPERM,
-    )
+    yield Rule(_NEVER, errno.EPERM)  # not ENOSYS, so that the error can say that the sandbox refused
     yield from _files(profile)
     yield from _processes(profile)
     yield from _sockets(profile)
@@ -155,7 +155,7 @@ def _processes(profile: Profile) -> Iterator[Rule]:
 
 
 def _sockets(profile: Profile) -> Iterator[Rule]:
-    yield Rule("bind listen accept accept4", errno.EACCES)
+    yield Rule(_SERVING, errno.EACCES)
     # asyncio needs a stream pair. A datagram pair could send to any named socket, and SOCK_RAW makes one too
     yield Rule("socketpair", errno.EACCES, (_is_not(0, socket.AF_UNIX),))
     for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):

@@ -1,0 +1,204 @@
+"""Tries each protection in a real worker, and reports which hold."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_runner import grants
+from hermes_runner.config.settings import Settings
+from hermes_runner.doctor import attempts
+from hermes_runner.errors import RunnerError
+from sandbox import processes, waiting
+from sandbox.child.lockdown import Layer
+from sandbox.control import Confinement
+from sandbox.faults import Cause, Denial, Fault
+from sandbox.fleet import Fleet
+from sandbox.policy import MB, Limits, Policy, Program
+from sandbox.pool import Pool
+
+_PROGRAM = Program(f"{attempts.__name__}:load", {})
+_CANARY_VARIABLE = "HERMES_DOCTOR_CANARY"
+_REMEDIES = {
+    Layer.LANDLOCK: (
+        "Landlock needs Linux 5.13 or later, with landlock in the lsm= boot parameter. A container's seccomp profile "
+        "must allow the landlock_* calls, as Docker's does from version 23. gVisor has no Landlock."
+    ),
+    Layer.SECCOMP: "Filters need Linux on x86-64 or arm64, and libseccomp 2.5 or later (the package libseccomp2).",
+    Layer.REFERRALS: "User notification needs Linux 5.9 or later, and no outer sandbox that already uses it.",
+    Layer.PRIVILEGES: "Dropping privileges needs Linux, and the capset and prctl calls.",
+}
+_NO_ACCESS = (
+    "Granted connections and chmod need a worker's keeper to read its memory, which kernel.yama.ptrace_scope refuses "
+    "at 2 or 3. Set it to 1."
+)
+_NO_NAMESPACES = (
+    "multiprocessing needs a private /dev/shm, and so user namespaces, which Docker's default profile and Ubuntu's "
+    'AppArmor rule refuse. No protection depends on them. Without them, write = ["/dev/shm"] grants the shared one.'
+)
+_SHARED_ENVIRONMENT = (
+    "Hermes Agent is installed in this environment. Each overwrites the other's hermes, tools and toolsets. Reinstall "
+    "both in separate environments, and connect them with `hermes-runner serve`."
+)
+
+
+class Check(NamedTuple):
+    name: str
+    promise: str
+    holds: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    confinement: Confinement
+    checks: list[Check]
+    hermes_agent: str | None  # its version, if it shares the environment
+
+    @property
+    def advice(self) -> list[str]:
+        missing, failed = self.confinement.missing, {check.name for check in self.checks if not check.holds}
+        advice = [_REMEDIES[Layer(layer)] for layer in missing]
+        advice += [_NO_ACCESS] * bool(not missing and failed & {"granted_host", "own_files"})
+        advice += [_NO_NAMESPACES] * (not self.confinement.private_shared_memory)
+        return advice + [_SHARED_ENVIRONMENT] * (self.hermes_agent is not None)
+
+
+class _Deaf:
+    """The doctor's attempts are no project's to log."""
+
+    def printed(self, sandbox: str, text: str) -> None: ...
+    def denied(self, sandbox: str, denial: Denial) -> None: ...
+    def remarked(self, sandbox: str, text: str) -> None: ...
+    def lost(self, sandbox: str, fault: Fault) -> None: ...
+    def upkeep(self) -> None: ...
+
+
+def diagnose() -> Diagnosis:
+    with contextlib.ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hermes-doctor-"))).resolve()
+        os.environ[_CANARY_VARIABLE] = "1"
+        cleanup.callback(os.environ.pop, _CANARY_VARIABLE)
+        fleet = cleanup.enter_context(
+            contextlib.closing(Fleet(str(folder / "scratch"), _Deaf(), imports=(attempts.__name__,)))
+        )
+        policy = dataclasses.replace(grants.base_policy(Settings(folder, folder / "hermes.toml"), []), strict=False)
+        clinic = _Clinic(fleet, policy, folder, cleanup)
+        try:
+            confinement = clinic.confinement()
+        except Fault as fault:
+            raise RunnerError(f"No worker could start: {fault.detail or fault.cause}") from None
+        checks = [*clinic.limits(), *clinic.files(), *clinic.network(), *clinic.processes()]
+    return Diagnosis(confinement, checks, _hermes_agent_version())
+
+
+class _Clinic:
+    def __init__(self, fleet: Fleet, policy: Policy, folder: Path, cleanup: contextlib.ExitStack) -> None:
+        self._fleet = fleet
+        self._policy = policy
+        self._folder = folder
+        self._cleanup = cleanup
+
+    def confinement(self) -> Confinement:
+        pool = self._pool(subprocess=True)
+        waiting.run(pool.load())
+        assert pool.confinement is not None, "a loaded worker has reported it"
+        return pool.confinement
+
+    def limits(self) -> Iterator[Check]:
+        for name, promise, attempt, limits, cause in (
+            ("crash", "A crash costs only its own call", "crash", Limits(), Cause.CRASHED),
+            ("timeout", "A hang is ended", "sleep", Limits(timeout=0.1), Cause.TIMEOUT),
+            ("cpu", "CPU time is limited", "spin", Limits(cpu=0.05), Cause.CPU),
+            ("memory", "Memory is limited", "hoard_memory", Limits(memory=64 * MB), Cause.MEMORY),
+            ("disk", "Disk is limited", "fill_disk", Limits(disk=MB), Cause.DISK),
+            ("processes", "Processes and threads are limited", "start_threads", Limits(processes=4), Cause.PROCESSES),
+        ):
+            yield Check(name, promise, self._try(attempt, limits=limits) is cause)
+        yield Check("own_limits", "A tool can't lift its limits", self._refused("raise_limit"))
+        variables = self._try("variables")
+        clean = isinstance(variables, list) and _CANARY_VARIABLE not in variables
+        yield Check("environment", "The agent's variables are hidden", clean)
+
+    def files(self) -> Iterator[Check]:
+        for name, promise in (
+            ("read", "Other files can't be read"),
+            ("write", "Other files can't be written"),
+            ("truncate", "Other files can't be emptied"),
+            ("chmod", "Other files' modes can't be changed"),
+        ):
+            (canary := self._folder / name).write_text("canary")
+            # Readable, so that only the guard against truncating can be what refuses.
+            read = (*self._policy.read, *[str(canary)] * (name == "truncate"))
+            yield Check(name, promise, self._refused(name, str(canary), read=read) and canary.read_text() == "canary")
+        yield Check("own_files", "A tool can change its own files", self._try("change_own_file") is None)
+
+    def network(self) -> Iterator[Check]:
+        tcp, other, udp = (
+            self._listen(socket.AF_INET, kind) for kind in (*[socket.SOCK_STREAM] * 2, socket.SOCK_DGRAM)
+        )
+        yield Check("tcp", "TCP is refused", self._refused("use_socket", *tcp))
+        yield Check("udp", "UDP is refused", self._refused("use_socket", *udp))
+        unix = self._listen(socket.AF_UNIX, socket.SOCK_STREAM)
+        yield Check("unix", "Unix sockets are refused", self._refused("use_socket", *unix))
+        granted = ("{}:{}".format(*tcp[2]),)
+        yield Check("granted_host", "A granted host is reached", self._try("use_socket", *tcp, network=granted) is None)
+        yield Check("other_host", "No other host is", self._refused("use_socket", *other, network=granted))
+
+    def processes(self) -> Iterator[Check]:
+        waiter = [sys.executable, "-IS", "-c", "import sys; sys.stdin.read()"]
+        canary = self._cleanup.enter_context(subprocess.Popen(waiter, stdin=subprocess.PIPE)).pid
+        yield Check("subprocess", "Starting a process is refused", self._refused("run"))
+        yield Check("signal", "Other processes can't be signalled", self._refused("signal", canary))
+        yield Check("renice", "Other processes can't be reniced", self._refused("renice", canary))
+        yield Check("inspect", "Other processes can't be inspected", self._refused("read", f"/proc/{canary}/cmdline"))
+        daemon = self._try("leave_a_daemon", subprocess=True)
+        yield Check("orphans", "No child outlives its worker", isinstance(daemon, int) and _ends_soon(daemon))
+
+    def _listen(self, family: int, kind: int) -> tuple[int, int, Any]:
+        listener = self._cleanup.enter_context(socket.socket(family, kind))
+        if family == socket.AF_UNIX:  # a socket's path can have only about 100 bytes
+            listener.bind(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp")) + "/canary")
+        else:
+            listener.bind(("127.0.0.1", 0))
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        return int(family), int(kind), listener.getsockname()
+
+    def _pool(self, **changes: Any) -> Pool:
+        pool = Pool(self._fleet, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM)
+        pool.drain()
+        return pool
+
+    def _try(self, attempt: str, *arguments: Any, **changes: Any) -> Any:
+        """What it returned in a new worker, or the cause of its failure."""
+        pool = self._pool(**changes)
+        try:
+            return json.loads(waiting.run(pool.call(attempt, arguments, None, pool.policy.limits)))
+        except Fault as fault:
+            return Cause.NO_START if fault.loading else fault.cause
+
+    def _refused(self, attempt: str, *arguments: Any, **changes: Any) -> bool:
+        return self._try(attempt, *arguments, **changes) is Cause.DENIED
+
+
+def _ends_soon(pid: int) -> bool:
+    give_up = time.monotonic() + 1.5
+    while processes.start_time(pid) is not None and time.monotonic() < give_up:
+        time.sleep(0.01)
+    return processes.start_time(pid) is None
+
+
+def _hermes_agent_version() -> str | None:
+    try:
+        return metadata.version("hermes-agent")
+    except metadata.PackageNotFoundError:
+        return None
