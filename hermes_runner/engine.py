@@ -1,11 +1,13 @@
 """What a `Runner` runs on: one project's catalog and workers on this machine, and the path of a call through them."""
 
 import atexit
+import contextlib
 import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -28,7 +30,12 @@ from sandbox.waiting import Steps
 
 class Engine:
     def __init__(
-        self, settings: Settings, chosen: Collection[str], warn: Callable[[str], None], isolated: bool = True
+        self,
+        settings: Settings,
+        chosen: Collection[str],
+        warn: Callable[[str], None],
+        isolated: bool = True,
+        recorder: Recorder | None = None,
     ) -> None:
         """Loads nothing until `survey`."""
         self.settings = settings
@@ -43,7 +50,7 @@ class Engine:
             warn(trouble)
         status.clear_dead(self.state.runners)
         remove_abandoned_scratch(str(self.state.scratch))
-        self.recorder = Recorder(self.state.log(settings.project), warn, self._publish)
+        self.recorder = recorder or Recorder(self.state.log(settings.project), warn, self._publish)
         self.fleet = Fleet(
             str(self.state.scratch),
             self.recorder,
@@ -57,8 +64,8 @@ class Engine:
         self._closing = threading.Lock()
         _engines.add(self)
 
-    def find_sandboxes(self, settings: Settings) -> Sandboxes:
-        return Sandboxes(settings, self.state, self._new_workers, self.isolated, self.recorder)
+    def find_sandboxes(self, settings: Settings, code: Path | None = None) -> Sandboxes:
+        return Sandboxes(settings, self.state, self._new_workers, self.isolated, self.recorder, code)
 
     def survey(self, sandboxes: Sandboxes, thorough: bool = False, entries: Mapping[str, Any] | None = None) -> Catalog:
         """Load what the chosen toolsets need, or with `thorough` every file. Mistakes are reported, and not raised."""
@@ -93,6 +100,14 @@ class Engine:
         """Which queue a call to this tool joins, and how many of its calls can usefully be under way."""
         tool = self.catalog.tools.get(name) if isinstance(name, str) else None
         return (tool.sandbox.name, tool.sandbox.policy.workers) if tool else ("", 1)
+
+    def usual_jobs(self) -> int:
+        """How many calls of a stream to have under way, where the user hasn't said."""
+        return 1
+
+    def batch(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds calls that are made as many at a time as `lane` or `usual_jobs` says."""
+        return contextlib.nullcontext()
 
     def call(self, name: str, arguments: Any, context: dict[str, str] | None) -> Steps[Outcome]:
         """Raises for nothing that a tool or a model did."""

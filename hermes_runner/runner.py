@@ -22,6 +22,7 @@ class Runner:
     """Runs a project's tools in confined workers. Safe to share between threads and tasks.
 
     `toolsets` defaults to all of them. Limits, such as `timeout="5s"` or `memory="1GB"`, override hermes.toml.
+    `ray` is the address of a Ray cluster to put the workers on; RunnerError says why it can't be used.
     Warnings go to `on_warning`, or else to the `hermes_runner` logger. Raises ConfigError for a mistake in
     hermes.toml or in the chosen toolsets.
     """
@@ -35,6 +36,7 @@ class Runner:
         confinement: str | None = None,
         isolate: bool = True,
         reload: bool = False,
+        ray: str | None = None,
         on_warning: Callable[[str], None] | None = None,
         **limits: float | str | None,
     ) -> None:
@@ -43,7 +45,7 @@ class Runner:
 
         # Fixed now, as the host may change its working folder before a reload.
         folder, config_file = reader.find_project(project), config and os.path.abspath(os.path.expanduser(config))
-        engine = self.engine = Engine(read_settings(), _names(toolsets), on_warning or log_warning, isolate)
+        engine = self.engine = _engine(read_settings(), _names(toolsets), on_warning or log_warning, isolate, ray)
         self.registry = ToolRegistry(dispatcher=self.call)
         self._stops: list[Callable[[], None]] = [engine.close]
         # The collector can run on a thread that holds one of the engine's locks, so closing gets a thread of its own.
@@ -116,7 +118,8 @@ class Runner:
                 results[index] = (yield from self.engine.call(*calls[index], None)).text
 
         shared = ((iter(queue), min(width, len(queue))) for (_, width), queue in queues.items())
-        waiting.run_together([lane(queue) for queue, width in shared for _ in range(width)])
+        with self.engine.batch():
+            waiting.run_together([lane(queue) for queue, width in shared for _ in range(width)])
         return results
 
     def outcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
@@ -149,6 +152,21 @@ def log_warning(message: str) -> None:
     import logging
 
     logging.getLogger("hermes_runner").warning("%s", printable(message))
+
+
+def _engine(
+    settings: Settings, chosen: list[str], warn: Callable[[str], None], isolate: bool, ray: str | None
+) -> Engine:
+    if ray is None:
+        return Engine(settings, chosen, warn, isolate)
+    if not isolate:
+        raise ConfigError("--no-isolate runs tools in this process, and --ray runs them on a cluster. Choose one.")
+    from hermes_runner.cluster import address
+
+    address.check(ray)  # before Ray's import, which is slow and may not be there
+    from hermes_runner.cluster.driver import ClusterEngine
+
+    return ClusterEngine(settings, chosen, warn, ray)
 
 
 def _stop(stops: list[Callable[[], None]]) -> None:

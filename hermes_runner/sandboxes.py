@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Protocol
 
 from hermes_runner import discovery, grants, reports
@@ -56,26 +57,34 @@ class Sandbox:
 
 class Sandboxes:
     def __init__(
-        self, settings: Settings, state: State, new_workers: NewWorkers, isolated: bool, recorder: Recorder
+        self,
+        settings: Settings,
+        state: State,
+        new_workers: NewWorkers,
+        isolated: bool,
+        recorder: Recorder,
+        code: Path | None = None,
     ) -> None:
+        """`code` is a copy of the project to take tool files from. Grants and homes still go by the project itself."""
         self.settings = settings
-        self.sources = discovery.find_sources(settings)
+        self._code = dataclasses.replace(settings, project=code) if code else settings
+        self.sources = discovery.find_sources(self._code)
         self.tried: dict[str, Sandbox] = {}  # those that have loaded, or failed to
         self._state = state
         self._new_workers = new_workers
         self._isolated = isolated
         self._recorder = recorder
-        self._granted = {
+        self.granted = {
             name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in self.sources.items()
         }
         self._guard = grants.Guard(settings, state, self.sources)
-        self._guard.check(self._granted)
-        self._user_folders = discovery.user_tool_folders(settings)
+        self._guard.check(self.granted)
+        self._user_folders = discovery.user_tool_folders(self._code)
         self._base = grants.base_policy(settings, self._user_folders)
 
     def build(self, source: Source) -> Sandbox:
         """Starts nothing."""
-        settings, granted = self.settings, self._granted[source.name]
+        settings, granted = self.settings, self.granted[source.name]
         policy = grants.policy_for(source, granted, settings, self._state, self._base)
         program = Program(
             "hermes_runner.host.entries:load_tools",
@@ -97,12 +106,8 @@ class Sandboxes:
 
     def load(self, sandbox: Sandbox) -> Steps[None]:
         """Learn its tools, or why it has none."""
-        workers, self._recorder.judges[sandbox.name] = sandbox.workers, sandbox.judge
-        if sandbox.source.origin is Origin.BUILTIN and not all(map(os.path.exists, sandbox.policy.write)):
-            # Merely offering the terminal shouldn't leave a workspace folder behind.
-            bare = dataclasses.replace(sandbox.policy, write=(), cwd=None)
-            workers = self._new_workers(sandbox.name, bare, sandbox.program)
-            workers.drain()
+        self._recorder.judges[sandbox.name] = sandbox.judge
+        workers = self.loader(sandbox)
         try:
             sandbox.registrations, sandbox.needs_jsonschema = reports.read_tools((yield from workers.load()))
             sandbox.fault = None
@@ -112,6 +117,16 @@ class Sandboxes:
             sandbox.fault = fault
         self.tried[sandbox.name] = sandbox
 
+    def loader(self, sandbox: Sandbox) -> Workers:
+        """The workers to ask what it registers."""
+        if sandbox.source.origin is not Origin.BUILTIN or all(map(os.path.exists, sandbox.policy.write)):
+            return sandbox.workers
+        # Merely offering the terminal shouldn't leave a workspace folder behind.
+        bare = dataclasses.replace(sandbox.policy, write=(), cwd=None)
+        workers = self._new_workers(sandbox.name, bare, sandbox.program)
+        workers.drain()
+        return workers
+
     def carry_over(self, old: Sandbox) -> bool:
         """Keep a sandbox's workers across a reload, if its grants and limits are as they were."""
         new = self.build(self.sources[old.name]) if old.name in self.sources and not old.fault else None
@@ -120,11 +135,11 @@ class Sandboxes:
         self.tried[old.name] = dataclasses.replace(old, source=new.source, judge=new.judge)
         return True
 
-    def toolsets_loader(self) -> tuple[Workers, Judge]:
+    def toolsets_loader(self, builtin_only: bool = False) -> tuple[Workers, Judge]:
         """Reads the built-in toolsets.py and then the project's, in a worker with no grants that then ends."""
         project = self.settings.project
-        builtin, own = BUILTIN_PROJECT / "toolsets.py", project / "toolsets.py"
-        has_own = project != BUILTIN_PROJECT and os.path.lexists(own)
+        builtin, own = BUILTIN_PROJECT / "toolsets.py", self._code.project / "toolsets.py"
+        has_own = not builtin_only and self._code.project != BUILTIN_PROJECT and os.path.lexists(own)
         packages = list(filter(None, [discovery.project_packages(project)]))
         policy = grants.base_policy(self.settings, [builtin, *[own] * has_own, *self._user_folders, *packages])
         setup = {

@@ -126,12 +126,12 @@ def live_runners() -> list[Status]:
     for path in (path for folder in state.readable() for path in clear_dead(folder.runners)):
         with contextlib.suppress(OSError, ValueError):
             runner = json.loads(path.read_text())
-            runner["workers"] = [worker for worker in runner["workers"] if _measure(worker)]
+            runner["workers"] = [worker for worker in runner["workers"] if measure(worker)]
             runners.append(runner)
     return sorted(runners, key=lambda runner: runner["started"])
 
 
-def _measure(worker: Status) -> bool:
+def measure(worker: Status) -> bool:
     """False if the worker has ended since the file was written."""
     from sandbox import usage
 

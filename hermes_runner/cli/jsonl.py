@@ -20,8 +20,8 @@ _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "argu
 
 
 def stream(runner: Runner, jobs: int | None, out: TextIO) -> None:
-    with _progress(out) as advance:
-        asyncio.run(_stream(runner, jobs or 1, out, advance))
+    with _progress(out) as advance, contextlib.nullcontext() if jobs else runner.engine.batch():
+        asyncio.run(_stream(runner, jobs or runner.engine.usual_jobs(), out, advance))
 
 
 async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int], None]) -> None:

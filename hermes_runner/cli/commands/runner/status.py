@@ -55,6 +55,8 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
     elif runner["confinement"] != "strict":
         missing = sorted({layer for sandbox in runner["sandboxes"] for layer in sandbox["unenforced"]})
         yield plain(f"Confinement is best-effort. Not enforced: {', '.join(missing) or 'nothing'}.", "yellow")
+    if "cluster" in runner:
+        yield from _cluster(runner["cluster"])
     yield from ("", _workers(runner["workers"]) if runner["workers"] else "No live workers.", "")
     yield from (_sandboxes(runner["sandboxes"]), "")
     by_limits: dict[str, list[str]] = {}
@@ -72,6 +74,14 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
             )
             yield from (f"  {line}" for line in last["hint"].splitlines())
     yield ""
+
+
+def _cluster(cluster: Status) -> Iterator[Text]:
+    ready = sum(node["state"] == "ready" for node in cluster["nodes"])
+    yield plain(f"On the Ray cluster at {cluster['address']}. Nodes in use: {ready} of {len(cluster['nodes'])}.")
+    for node in cluster["nodes"]:
+        if node["reason"]:
+            yield plain(f"The node {node['name']} is {node['state']}: {node['reason']}", "yellow")
 
 
 def _workers(workers: list[Status]) -> Table:

@@ -1,0 +1,45 @@
+"""What passes between the driver and a node during a call. It is msgpack, which Ray carries without unpickling."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from sandbox.faults import Action, Cause, Denial, Fault
+
+PlainFault = dict[str, Any]
+
+
+class Request(NamedTuple):
+    seat: int
+    number: int  # a seat's calls run in this order, whatever order they arrive in
+    patience: float  # how long it may wait for those before it
+    tool: str | None  # None asks what the sandbox registers
+    arguments: Any
+    context: dict[str, str] | None
+    limits: tuple[Any, ...]
+    opening: tuple[str, dict[str, str]] | None  # until the seat has answered: its sandbox, and the granted variables
+
+
+class Reply(NamedTuple):
+    result: bytes | PlainFault | None = None  # None: its turn didn't come, so it never reached a worker
+    seconds: float = 0.0
+    restarts: int = 0
+
+
+def encode(message: object) -> bytes:
+    data: bytes = msgpack.packb(message, unicode_errors="surrogatepass")
+    return data
+
+
+def decode(data: bytes) -> Any:
+    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+
+
+def to_fault(plain: PlainFault) -> Fault:
+    fault = Fault(Cause(plain["cause"]))
+    vars(fault).update(plain, cause=fault.cause, denials=[to_denial(*denial) for denial in plain["denials"]])
+    return fault
+
+
+def to_denial(action: str, target: str) -> Denial:
+    return Denial(Action(action), target)
