@@ -13,12 +13,22 @@ from hermes_runner.toolset_graph import ToolsetGraph, custom_toolsets, define
 TOOLSETS: dict[str, dict[str, Any]] = {
     "text_processing": {
         "description": "Count and clean text, and fetch it from the web",
-        "tools": ["word_count"],
+        "tools": ["word_count", "clean_text"],
         "includes": ["web"],
     },
     "web": {
         "description": "Search the web and read pages",
-        "tools": [],
+        "tools": ["web_search", "web_extract"],
+        "includes": [],
+    },
+    "terminal": {
+        "description": "Run shell commands in the workspace",
+        "tools": ["terminal"],
+        "includes": [],
+    },
+    "file": {
+        "description": "Read, write, edit and search files in the workspace",
+        "tools": ["read_file", "write_file", "patch", "search_files"],
         "includes": [],
     },
 }

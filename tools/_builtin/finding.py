@@ -1,0 +1,79 @@
+"""`search_files`."""
+
+import contextlib
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+from tools._builtin import workspace
+from tools._builtin.workspace import FileError
+
+_SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
+_SHOWN = 300  # characters of a matching line
+_ROOM = 120_000  # characters of paths and lines in one result
+_PATIENCE = 45  # seconds, which leaves time to answer within the sandbox's 60
+
+Match = dict[str, Any]
+
+
+def search(pattern: str, target: str, path: str, file_glob: str, limit: int, offset: int) -> dict[str, Any]:
+    deadline = monotonic() + _PATIENCE
+    files = itertools.takewhile(lambda _: monotonic() < deadline, _files(path))
+    files_wanted = (
+        file for file, within in files if _fits(within, file_glob) and (target == "content" or _fits(within, pattern))
+    )
+    found = _lines(files_wanted, _compile(pattern)) if target == "content" else ({"path": f} for f in files_wanted)
+    matches: list[Match] = []
+    room = _ROOM
+    for match in itertools.islice(found, offset, None):
+        room -= len(match["path"]) + len(match.get("text", ""))
+        if len(matches) == limit or room < 0:
+            return {"matches": matches, "next_offset": offset + len(matches)}
+        matches.append(match)
+    if monotonic() >= deadline:
+        return {"matches": matches, "error": f"The search stopped after {_PATIENCE}s. Narrow path or file_glob."}
+    return {"matches": matches}
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        advice = 'Put \\ before special characters, or to match file names set target to "files".'
+        raise FileError(f"pattern is not a regular expression: {error}. {advice}") from None
+
+
+def _files(path: str) -> Iterator[tuple[str, str]]:
+    """Each as `read_file` takes it, and as it is below `path`. In a steady order, so that pages follow on."""
+    root = workspace.resolve(path)
+    shown = os.path.relpath(root) if workspace.holds(root) else root
+    if not os.path.isdir(root):
+        workspace.open_text(path).close()  # a file that was asked for by name isn't passed over in silence
+        yield shown, os.path.basename(root)
+        return
+    os.scandir(root).close()  # nor is a folder, as `walk` would
+    for folder, folders, names in os.walk(root):
+        folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
+        for name in sorted(names):
+            within = os.path.relpath(os.path.join(folder, name), root)
+            yield os.path.normpath(os.path.join(shown, within)), within
+
+
+def _fits(within: str, glob: str) -> bool:
+    """A glob with no slash is for the name alone. `**/` may stand for no folder at all."""
+    subject = within if "/" in glob else os.path.basename(within)
+    return any(fnmatch.fnmatchcase(subject, form) for form in (glob, glob.removeprefix("./").replace("**/", "")))
+
+
+def _lines(files: Iterator[str], pattern: re.Pattern[str]) -> Iterator[Match]:
+    for path in files:
+        matched_line = 0
+        with contextlib.suppress(FileError, OSError):  # binary, or a link that leads out or nowhere
+            for piece in workspace.pieces(workspace.open_text(path)):
+                if piece.line != matched_line and (hit := pattern.search(text := piece.text.rstrip("\r\n"))):
+                    matched_line, start = piece.line, max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
+                    yield {"path": path, "line": piece.line, "text": text[start : start + _SHOWN]}

@@ -1,0 +1,81 @@
+"""`web_extract`: fetches pages side by side, and then makes each readable."""
+
+import asyncio
+import json
+from time import monotonic
+from typing import Any
+
+from tools._builtin import charsets, fetching, markup
+from tools._builtin.fetching import DeniedError, Reply, WebError
+
+_ROOM = 800_000  # bytes of JSON for all the pages' text, within the sandbox's 1MB
+_LONGEST_URL = 2000
+_LONGEST_TITLE = 300
+_HURRY_AFTER = 35  # seconds. Pages that are left then get their plain text, to answer within the sandbox's 60
+_HTML = ("text/html", "application/xhtml+xml")
+_UNTYPED = ("", "application/octet-stream")
+_TEXT_ENDINGS = ("json", "xml", "javascript", "yaml", "toml", "x-sh")
+
+
+async def extract(urls: list[str], char_limit: int) -> dict[str, Any]:
+    began = monotonic()
+    replies = await asyncio.gather(*map(_fetch, urls))
+    results = []
+    for url, reply in zip(urls, replies, strict=True):
+        try:
+            if isinstance(reply, WebError):
+                raise reply
+            page = _page(reply, char_limit, _ROOM // len(urls), hurried=monotonic() - began > _HURRY_AFTER)
+        except DeniedError as error:
+            page = {"error": str(error), "error_type": "denied"}
+        except WebError as error:
+            page = {"error": str(error)[:500]}
+        results.append({"url": url[:_LONGEST_URL], **page})
+    if any("error" not in result for result in results):
+        return {"results": results}
+    summary = {key: value for key, value in results[0].items() if key != "url"}
+    return {**(summary if len(results) == 1 else {"error": "None of the pages could be read."}), "results": results}
+
+
+async def _fetch(url: str) -> Reply | WebError:
+    try:
+        return await fetching.fetch(url.strip())
+    except WebError as error:
+        return error
+
+
+def _page(reply: Reply, char_limit: int, room: int, hurried: bool) -> dict[str, Any]:
+    if not 200 <= reply.status < 300:
+        raise WebError(f"The server answered with HTTP status {reply.status}.")
+    if not _is_text(reply):
+        raise WebError(f"It is {reply.media_type[:100] or 'binary data'}, and only HTML and text can be read.")
+    text = charsets.decode(reply.body, reply.charset)
+    sniffed = reply.media_type in _UNTYPED and text.lstrip()[:14].lower().startswith(("<!doctype html", "<html"))
+    readable = (
+        markup.read(text, reply.url, hurried)
+        if reply.media_type in _HTML or sniffed
+        else markup.Readable("", text, False)
+    )
+    if not readable.text.strip():
+        raise WebError("The page has no text. It may need JavaScript, which is not run.")
+    content = _fit(readable.text[:char_limit], room)
+    return {
+        "final_url": reply.url[:_LONGEST_URL],
+        "title": readable.title[:_LONGEST_TITLE],
+        "content": content,
+        "truncated": reply.truncated or readable.truncated or len(content) < len(readable.text),
+    }
+
+
+def _is_text(reply: Reply) -> bool:
+    kind, head = reply.media_type, reply.body[:1024]
+    wide = charsets.has_byte_order_mark(head) or (reply.charset or "").lower().startswith("utf-16")
+    if head.startswith(b"%PDF-") or (b"\0" in head and not wide):
+        return False
+    return kind in _UNTYPED or kind.startswith("text/") or kind.endswith(_TEXT_ENDINGS)
+
+
+def _fit(text: str, room: int) -> str:
+    while (size := len(json.dumps(text, ensure_ascii=False).encode())) > room:
+        text = text[: len(text) * room // size - 1]
+    return text
