@@ -1,82 +1,114 @@
 """Repairs a model's arguments: only where the schema refuses them, and only in ways that lose nothing."""
 
 import copy
+import functools
 import itertools
 import json
+import operator
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema.exceptions import ValidationError
 
+from hermes_runner.nesting import MAX_VALUE_DEPTH, too_deep
+
 Path = tuple[str | int, ...]
-Repair = list[tuple[Path, Any]]
 FindErrors = Callable[[Any], Iterator[ValidationError]]
 
 _ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a list
-_TRIALS = 200
+_ATTEMPTS = 8
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?([eE][+-]?[0-9]{1,3})?")
-_JSON_TYPES = {bool: "boolean", int: "number", float: "number", type(None): "null"}
+_JSON_TYPES = {bool: "boolean", int: "number", float: "number", type(None): "null", list: "array", dict: "object"}
+
+
+class Change(NamedTuple):
+    path: Path
+    value: Any
+    wraps: bool = False  # it puts the value in a list, which is the last resort
+
+
+Option = list[Change]  # one way to mend one error
 
 
 def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]:
-    """As repaired as they can be. The caller validates the outcome."""
-    trials = iter(range(_TRIALS))
-    wrapped: set[Path] = set()
-    for _ in range(_ROUNDS):
-        changed: set[Path] = set()
-        for error in list(find_errors(arguments)):
-            options = list(itertools.islice(_options(error), 8))
-            if len(options) > 1:  # prefer one that settles it
-                options = [
-                    o for o, _ in zip(options, trials, strict=False) if _settles(o, arguments, find_errors)
-                ] or options
-            for path, value in options[0] if options else ():
-                overlaps = any(path[:length] in changed for length in range(len(path) + 1))
-                if not overlaps and not (_wraps(arguments, path, value) and path[:-1] in wrapped):
-                    wrapped |= {path} if _wraps(arguments, path, value) else set()
-                    _parent(arguments, path)[path[-1]] = value
-                    changed.add(path)
-        if not changed:
+    """A copy that passes, or else one that shows what can't be mended. The caller validates the outcome."""
+    picks: Counter[Path] = Counter()  # where there are several options, which to take
+    likeliest = None
+    for _ in range(_ATTEMPTS):
+        candidate = copy.deepcopy(arguments)
+        errors, open_choices = _mend(candidate, find_errors, picks)
+        if not errors:
+            return candidate
+        likeliest = likeliest or candidate
+        # The innermost choice above each error that is left.
+        blamed = {next((path for path in _upwards(_path(e)) if path in open_choices), None) for e in errors}
+        if None in blamed:
             break
-    return arguments
+        picks.update(path for path in blamed if path is not None)
+    return likeliest or arguments
 
 
-def _parent(root: Any, path: Path) -> Any:
-    for key in path[:-1]:
-        root = root[key]
-    return root
+def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[list[ValidationError], set[Path]]:
+    """Changes `root`. Returns the errors that are left, and the places that have an untried option."""
+    errors, open_choices = list(find_errors(root)), set()
+    for _ in range(_ROUNDS):
+        chosen = []
+        for error in errors:
+            if options := _options(error, root):
+                chosen += options[min(pick := picks[_path(error)], len(options) - 1)]
+                open_choices.update([_path(error)] if pick + 1 < len(options) else [])
+        if not chosen:
+            break
+        changed: set[Path] = set()
+        for path, value, _wraps in chosen:
+            if changed.isdisjoint(_upwards(path)):
+                _at(root, path[:-1])[path[-1]] = value
+                changed.add(path)
+        errors = list(find_errors(root))
+    return errors, open_choices
 
 
-def _wraps(root: Any, path: Path, value: Any) -> bool:
-    """Wrapping twice over would be a guess at structure."""
-    return isinstance(value, list) and len(value) == 1 and value[0] is _parent(root, path)[path[-1]]
+def _path(error: ValidationError) -> Path:
+    return tuple(error.absolute_path)
 
 
-def _settles(option: Repair, arguments: Any, find_errors: FindErrors) -> bool:
-    trial = copy.deepcopy(arguments)
-    try:
-        for path, value in option:
-            _parent(trial, path)[path[-1]] = value
-    except (LookupError, TypeError):  # an earlier repair has changed the shape
-        return False
-    paths = [tuple(error.absolute_path) for error in find_errors(trial)]
-    return not any(
-        left == path[: len(left)] or path == left[: len(path)] for left in paths if left for path, _ in option
-    )
+def _upwards(path: Path) -> Iterator[Path]:
+    return (path[:length] for length in range(len(path), -1, -1))
 
 
-def _options(error: ValidationError) -> Iterator[Repair]:
-    """The ways to mend one error, likeliest first."""
+def _at(root: Any, path: Path) -> Any:
+    return functools.reduce(operator.getitem, path, root)
+
+
+def _options(error: ValidationError, root: Any) -> list[Option]:
+    """Likeliest first."""
     if error.validator in ("anyOf", "oneOf"):
-        branches = itertools.groupby(error.context or (), key=lambda inner: inner.relative_schema_path[0])
-        mended = ([next(_options(inner), None) for inner in errors] for _, errors in branches)
-        whole = [[change for option in options if option for change in option] for options in mended if any(options)]
-        # "null" should become null before it becomes ["null"].
-        yield from sorted(whole, key=lambda option: any(value == [error.instance] for _, value in option))
-    elif (path := tuple(error.absolute_path)) and "propertyNames" not in error.absolute_schema_path:
-        yield from ([(path, value)] for value in _conversions(error.instance, _wanted_types(error)))
+        refusals = (inner for inner in error.context or () if inner.relative_schema_path)  # a `false` branch has none
+        branches = itertools.groupby(refusals, key=lambda inner: inner.relative_schema_path[0])
+        ranked = [found for _, errors in branches for found in _branch_options(errors, root)]
+        return [option for _, option in sorted(ranked, key=lambda found: found[0])]
+    path = _path(error)
+    if not path or _at(root, path) is not error.instance:  # under propertyNames, the instance is a key
+        return []
+    wanted = _wanted_types(error)
+    options = [[Change(path, value)] for value in _readings(error.instance, wanted)]
+    # Whether [1, 2] means [[1], [2]] or [[1, 2]] would be a guess, so a list's items are never wrapped.
+    if "array" in wanted and isinstance(path[-1], str) and _may_wrap(error.instance):
+        options.append([Change(path, [error.instance], wraps=True)])
+    return options
+
+
+def _branch_options(errors: Iterable[ValidationError], root: Any) -> Iterator[tuple[tuple[int, ...], Option]]:
+    """Each with its rank. A branch that has errors beyond repair, such as another kind's `const`, comes last."""
+    mendings = [(error, _options(error, root)) for error in errors]
+    for pick in range(max(len(options) for _, options in mendings)):
+        option = [change for _, options in mendings if options for change in options[min(pick, len(options) - 1)]]
+        paths = {change.path for change in option}
+        beyond_repair = sum(not options and paths.isdisjoint(_upwards(_path(error))) for error, options in mendings)
+        yield (beyond_repair, sum(change.wraps for change in option), len(paths)), option
 
 
 def _wanted_types(error: ValidationError) -> list[str]:
@@ -84,11 +116,17 @@ def _wanted_types(error: ValidationError) -> list[str]:
     if error.validator == "type":
         return [name for name in (wanted if isinstance(wanted, list) else [wanted]) if isinstance(name, str)]
     if error.validator in ("enum", "const"):
-        return [_JSON_TYPES.get(type(choice), "") for choice in (wanted if error.validator == "enum" else [wanted])]
+        choices = wanted if error.validator == "enum" else [wanted]
+        return [_JSON_TYPES.get(type(choice), "") for choice in choices if _could_become(error.instance, choice)]
     return []
 
 
-def _conversions(value: Any, wanted: list[str]) -> Iterator[Any]:
+def _could_become(value: Any, choice: Any) -> bool:
+    return choice in _readings(value, [_JSON_TYPES.get(type(choice), "")])
+
+
+def _readings(value: Any, wanted: list[str]) -> Iterator[Any]:
+    """What a text spells, if that is of a wanted type."""
     text = value.strip() if isinstance(value, str) else ""
     if text == "null" and "null" in wanted:
         yield None
@@ -103,12 +141,15 @@ def _conversions(value: Any, wanted: list[str]) -> Iterator[Any]:
                 yield _exact_float(text)
         if (text.startswith("[") and "array" in wanted) or (text.startswith("{") and "object" in wanted):
             yield _exact_json(text)
-    except ValueError:
+    except (ValueError, ArithmeticError):
         return
+
+
+def _may_wrap(value: Any) -> bool:
+    if not isinstance(value, str):
+        return value is not None and not isinstance(value, list)
     # Text that opens like JSON and isn't was cut off, and wrapping it would hide that.
-    doubtful = text.startswith(("[", "{")) or text == "null" or (isinstance(value, str) and not text)
-    if "array" in wanted and not (doubtful or value is None or isinstance(value, list)):
-        yield [value]
+    return value.strip() not in ("", "null") and not value.lstrip().startswith(("[", "{"))
 
 
 def _exact_float(text: str) -> float:
@@ -123,4 +164,6 @@ def _exact_json(text: str) -> Any:
             raise ValueError("a repeated key would lose a value")
         return mapping
 
+    if too_deep(text.encode(errors="surrogatepass"), MAX_VALUE_DEPTH):
+        raise ValueError("it nests deeper than arguments may")
     return json.loads(text, parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=without_repeats)
