@@ -3,12 +3,15 @@
 A worker's registry has handlers. The parent's has schemas alone, and dispatches through the runner.
 """
 
+import _thread
 import inspect
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from hermes_runner.errors import RunnerError
 
 CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
 FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
@@ -30,7 +33,11 @@ class ToolEntry:
     override: bool = False
 
     def current_schema(self) -> dict[str, Any]:
-        overrides = self.dynamic_schema_overrides() if self.dynamic_schema_overrides else None
+        try:
+            overrides = self.dynamic_schema_overrides() if self.dynamic_schema_overrides else None
+        except Exception as error:  # Hermes Agent goes on offering the tool too
+            overrides = None
+            _warn(f"dynamic_schema_overrides of {self.name} raised {error!r}, so its schema is used as registered")
         return {**self.schema, **(overrides if isinstance(overrides, dict) else {}), "name": self.name}
 
     def why_unavailable(self) -> str | None:
@@ -38,6 +45,8 @@ class ToolEntry:
             return f"it needs {', '.join(missing)}"
         try:
             return None if self.check_fn is None or finish(self.check_fn()) else "its check_fn returned false"
+        except RunnerError as error:  # worded for the operator already
+            return str(error)
         except (Exception, SystemExit) as error:
             return f"its check_fn raised {type(error).__name__}: {error}"
 
@@ -46,7 +55,7 @@ class ToolRegistry:
     def __init__(self, dispatcher: Callable[..., str] | None = None) -> None:
         self._entries: dict[str, ToolEntry] = {}
         self._dispatcher = dispatcher
-        # Whoever is loading a tool file hears of each entry, and of any keywords that this release doesn't know.
+        # Whoever is loading a tool file hears of each entry before it is added, and of any unknown keywords.
         self.on_register: Callable[[ToolEntry, list[str]], None] | None = None
 
     def register(
@@ -87,13 +96,11 @@ class ToolRegistry:
             dynamic_schema_overrides,
             bool(override),
         )
-        self.add(entry)
         if self.on_register:
             self.on_register(entry, list(unknown))
         elif unknown:
-            import warnings
-
-            warnings.warn(f"register() ignores {', '.join(unknown)} for {name}", stacklevel=2)
+            _warn(f"register() ignores {', '.join(unknown)} for {name}")
+        self.add(entry)
 
     def add(self, entry: ToolEntry) -> None:
         self._entries[entry.name] = entry
@@ -133,7 +140,7 @@ class ToolRegistry:
         return entry.why_unavailable() is not None
 
     def dispatch(self, name: str, args: dict[str, Any], **context: Any) -> str:
-        """Call a tool and return JSON text. A failure is a result with an `error`."""
+        """Call a tool and return its result as text. A failure is a JSON result with an `error`."""
         if self._dispatcher:
             return self._dispatcher(name, args, **{key: context[key] for key in CONTEXT_KEYWORDS if key in context})
         entry = self.get_entry(name)
@@ -144,31 +151,53 @@ class ToolRegistry:
         offered = dict.fromkeys(CONTEXT_KEYWORDS) | context
         try:
             result = finish(entry.handler(args, **{key: offered[key] for key in accepted(entry.handler, offered)}))
-            return result if isinstance(result, str) else tool_result(result)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return tool_error(f"{name} raised {type(error).__name__}: {error}", error_type="exception", tool=name)
+        return result if isinstance(result, str) else _as_json(name, result)
+
+
+def _as_json(name: str, result: Any) -> str:
+    try:
+        if result is None:
+            raise TypeError("it is None")
+        return json.dumps(result, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        return tool_error(f"{name} ran, but its result can't be used: {error}", error_type="bad_result", tool=name)
+
+
+def _warn(message: str) -> None:
+    import warnings
+
+    warnings.warn(message, stacklevel=3)
 
 
 def variable_names(requires_env: Any) -> list[str]:
-    """Plugins give a name, a list of names, or a list of mappings that have one."""
-    items = [requires_env] if isinstance(requires_env, str) else requires_env or ()
-    names = (item.get("name") if isinstance(item, Mapping) else item for item in items)
-    return [str(name) for name in names if name]
+    """Plugins give a name or a mapping that has one, alone or in a list. A mapping may say that it is optional."""
+    alone = isinstance(requires_env, str) or (isinstance(requires_env, Mapping) and "name" in requires_env)
+    items = [requires_env] if alone else requires_env or ()
+    if not isinstance(items, Iterable):
+        raise TypeError(f"requires_env must be a list of names, not {type(items).__name__}")
+    described = (item if isinstance(item, Mapping) else {"name": item} for item in items)
+    needed = (item.get("name") for item in described if item.get("required", not item.get("optional")))
+    return list(dict.fromkeys(str(name) for name in needed if name))
 
 
 def accepted(handler: Callable[..., Any], keywords: Iterable[str]) -> tuple[str, ...]:
     """Those of `keywords` that the handler can take after its arguments."""
-    try:
-        parameters = list(inspect.signature(handler).parameters.values())
-    except (TypeError, ValueError):
-        return ()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return tuple(keywords)
-    named = {p.name for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    return tuple(keyword for keyword in keywords if keyword in named)
+    named: set[str] = set()
+    for unwrapped in (False, True):  # a decorator's own parameters count, and its **keywords lead to what it wraps
+        try:
+            parameters = list(inspect.signature(handler, follow_wrapped=unwrapped).parameters.values())
+        except (TypeError, ValueError):
+            parameters = []
+        named |= {p.name for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return tuple(keyword for keyword in keywords if keyword in named)
+    return tuple(keywords)
 
 
-_loops: dict[int, Any] = {}
+_loops: dict[int, Any] = {}  # by pid, since a fork can't share its parent's
+_loop_in_use = _thread.allocate_lock()
 
 
 def finish(result: Any) -> Any:
@@ -177,16 +206,19 @@ def finish(result: Any) -> Any:
         return result
     import asyncio
 
-    if asyncio._get_running_loop():  # one async tool has dispatched another
+    if asyncio._get_running_loop() or not _loop_in_use.acquire(blocking=False):  # one tool has dispatched another
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as aside:
             return aside.submit(asyncio.run, asyncio.wait_for(result, None)).result()
-    loop = _loops.get(os.getpid())
-    if loop is None or loop.is_closed():
-        loop = _loops[os.getpid()] = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    return loop.run_until_complete(result)
+    try:
+        loop = _loops.get(os.getpid())
+        if loop is None or loop.is_closed():
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        return loop.run_until_complete(result)
+    finally:
+        _loop_in_use.release()
 
 
 def tool_error(message: object, **extra: Any) -> str:

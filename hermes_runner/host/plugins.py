@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from hermes_runner.host import importing
-from hermes_runner.registry import registry, variable_names
+from hermes_runner.registry import finish, registry, variable_names
 
 
 class PluginContext:
@@ -34,10 +34,16 @@ class PluginContext:
         override: bool = False,
         **more: Any,
     ) -> None:
-        needed = dict.fromkeys([*variable_names(requires_env), *self.manifest.requires_env])
+        # A manifest lists what to ask for at set-up, which can be more than a tool that speaks for itself needs.
+        needed = requires_env or self.manifest.requires_env
         registry.register(
             name, toolset, schema, handler, check_fn, needed, is_async, description, emoji, override=override, **more
         )
+
+    def dispatch_tool(self, tool_name: str, args: dict[str, Any], **context: Any) -> str:
+        if registry.get_entry(tool_name) is None:
+            self._remark(f"uses ctx.dispatch_tool to call {tool_name}, but a sandbox can call only its own tools")
+        return registry.dispatch(tool_name, args, **context)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("register_"):
@@ -47,27 +53,29 @@ class PluginContext:
         raise AttributeError(f"ctx.{name} is not provided under hermes-runner")
 
     def _accept(self, method: str, /, *arguments: Any, **keywords: Any) -> None:
-        first = next(iter((*arguments, *keywords.values())), None)
-        what = method.removeprefix("register_").replace("_", " ") + (f" {first}" if isinstance(first, str) else "")
+        given = (*arguments[:1], keywords.get("name"), *keywords.values())
+        name = next((f" {value}" for value in given if isinstance(value, str)), "")
+        what = method.removeprefix("register_").replace("_", " ") + name
         self._remark(f"registers the {what}, which is not run here")
 
 
 def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
     name, path = setup["name"], setup["path"]
-    if setup["isolated"] and not setup["fresh"]:  # plugins take ~/.hermes and $HERMES_HOME for one folder
+    if setup["isolated"]:  # plugins take ~/.hermes and $HERMES_HOME for one folder
         with contextlib.suppress(FileExistsError):
             os.symlink(".", os.path.expanduser("~/.hermes"))
-    manifest = _manifest(name, path)
     if entry_point := setup["entry_point"]:
         module, _, attributes = entry_point.partition("[")[0].replace(" ", "").partition(":")
         (importing.import_package if os.path.isdir(path) else importing.import_file)(module.partition(".")[0], path)
-        found = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+        package = importlib.import_module(module)
+        found = functools.reduce(getattr, filter(None, attributes.split(".")), package)
+        path = next(iter(getattr(package, "__path__", ())), path)  # the manifest is beside the entry point
     else:
         found = importing.import_package("hermes_plugin_" + re.sub(r"\W", "_", name), path)
     register: Any = getattr(found, "register", found)
     if not callable(register):
         raise AttributeError("a plugin needs a function register(ctx) in its __init__.py")
-    register(PluginContext(manifest, remark))
+    finish(register(PluginContext(_manifest(name, path), remark)))
 
 
 def _manifest(name: str, folder: str) -> SimpleNamespace:
@@ -79,9 +87,11 @@ def _manifest(name: str, folder: str) -> SimpleNamespace:
             fields = yaml.safe_load(file) or {}
         if not isinstance(fields, dict):
             raise ValueError(f"{os.path.basename(path)} must be a mapping, with keys such as name and version")
-    required = fields.get("requires_env") or []
-    if isinstance(required, list):
-        required = [item for item in required if not (isinstance(item, dict) and item.get("optional"))]
-    defaults = {"name": name, "version": "", "description": "", "provides_tools": [], "path": folder}
-    given = {str(key): value for key, value in fields.items()}
-    return SimpleNamespace(**{**defaults, **given, "requires_env": variable_names(required)})
+    given = {str(key): value for key, value in fields.items() if value is not None}
+    texts = {"name": name, "key": name, "version": "", "description": "", "author": "", "kind": "standalone"}
+    return SimpleNamespace(
+        **{"provides_tools": [], "provides_hooks": []}
+        | given
+        | {key: str(given.get(key, default)) for key, default in texts.items()}
+        | {"path": folder, "requires_env": variable_names(given.get("requires_env"))}
+    )
