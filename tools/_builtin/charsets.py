@@ -22,7 +22,8 @@ _WIDER = {
 _ALIASES = {"x-gbk": "gbk", "x-sjis": "cp932", "windows-31j": "cp932", "windows-874": "cp874"}
 _SERVERS_DEFAULT = "cp1252"  # declared by many a server whatever it serves, and almost any bytes decode in it
 _MULTI_BYTE = ("gb18030", "big5hkscs", "cp932", "euc_jp", "cp949")
-_SINGLE_BYTE = ("cp1252", "cp1250", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874")
+# Of the Latin sets only one, since detection often takes it for the others, and it is by far the commonest.
+_SINGLE_BYTE = ("cp1252", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874")
 _KNOWN = ("utf-8", "utf-16", "gb", "big5", "cp", "euc_", "iso8859", "iso2022", "koi8", "mac-", "tis-")
 
 

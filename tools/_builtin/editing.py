@@ -26,7 +26,9 @@ def read_page(path: str, offset: int, limit: int, column: int) -> dict[str, Any]
             room -= len(text)
     if offset > max(last_line, 1):
         raise FileError(f"{path} ends at line {last_line}, before the offset of {offset}.")
-    return {"content": "".join(page), **onward}
+    content = "".join(page)
+    note = {"note": "Bytes that are not UTF-8 are shown as \ufffd."} if "\ufffd" in content else {}
+    return {"content": content, **onward, **note}
 
 
 def write(path: str, content: str) -> dict[str, Any]:

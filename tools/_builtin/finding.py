@@ -22,7 +22,7 @@ Match = dict[str, Any]
 
 def search(pattern: str, target: str, path: str, file_glob: str, limit: int, offset: int) -> dict[str, Any]:
     deadline = monotonic() + _PATIENCE
-    files = itertools.takewhile(lambda _: monotonic() < deadline, _files(path))
+    files = itertools.takewhile(lambda _: monotonic() < deadline, _files(path, as_text=target == "content"))
     files_wanted = (
         file for file, within in files if _fits(within, file_glob) and (target == "content" or _fits(within, pattern))
     )
@@ -47,12 +47,13 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise FileError(f"pattern is not a regular expression: {error}. {advice}") from None
 
 
-def _files(path: str) -> Iterator[tuple[str, str]]:
+def _files(path: str, as_text: bool) -> Iterator[tuple[str, str]]:
     """Each as `read_file` takes it, and as it is below `path`. In a steady order, so that pages follow on."""
     root = workspace.resolve(path)
     shown = os.path.relpath(root) if workspace.holds(root) else root
     if not os.path.isdir(root):
-        workspace.open_text(path).close()  # a file that was asked for by name isn't passed over in silence
+        # A file that was asked for by name isn't passed over in silence.
+        (workspace.open_text if as_text else workspace.open_bytes)(path).close()
         yield shown, os.path.basename(root)
         return
     os.scandir(root).close()  # nor is a folder, as `walk` would

@@ -48,7 +48,7 @@ def _page(reply: Reply, char_limit: int, room: int, hurried: bool) -> dict[str, 
     if not 200 <= reply.status < 300:
         raise WebError(f"The server answered with HTTP status {reply.status}.")
     if not _is_text(reply):
-        raise WebError(f"It is {reply.media_type[:100] or 'binary data'}, and only HTML and text can be read.")
+        raise WebError(f"It is binary ({reply.media_type[:100] or 'of no type'}), and only HTML and text can be read.")
     text = charsets.decode(reply.body, reply.charset)
     sniffed = reply.media_type in _UNTYPED and text.lstrip()[:14].lower().startswith(("<!doctype html", "<html"))
     readable = (

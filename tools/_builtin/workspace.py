@@ -50,11 +50,15 @@ def holds(real: str) -> bool:
     return is_within(real, [os.getcwd()])
 
 
-def open_text(path: str) -> BinaryIO:
-    """As bytes, having checked that it is an ordinary file and looks like text."""
+def open_bytes(path: str) -> io.BufferedReader:
     real = resolve(path)
     _require_ordinary(path, os.stat(real))  # opening a named pipe would wait for ever
-    file = open(real, "rb")  # noqa: SIM115 - the caller closes it
+    return open(real, "rb")
+
+
+def open_text(path: str) -> BinaryIO:
+    """Still as bytes, having checked that it looks like text."""
+    file = open_bytes(path)
     if b"\0" in file.peek(_SNIFFED)[:_SNIFFED]:
         file.close()
         raise FileError(f"{path} is not UTF-8 text: it is binary, or UTF-16.")

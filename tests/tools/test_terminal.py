@@ -1,0 +1,128 @@
+"""Every command here ends by itself, and is aimed only at what the test made."""
+
+import shutil
+import sys
+
+import pytest
+
+from support import call, eventually, is_running
+
+
+@pytest.fixture
+def run(project):
+    runner = project.runner("terminal")
+    return lambda command, **more: call(runner, "terminal", {"command": command, **more})
+
+
+def test_exit_code_and_both_streams_come_back_in_order(run):
+    assert run("echo 一; echo two >&2; echo three; exit 3") == {
+        "exit_code": 3,
+        "output": "一\ntwo\nthree\n",
+        "truncated": False,
+    }
+    assert run("no-such-program")["exit_code"] == 127
+    assert run("kill -9 $$")["exit_code"] == 137
+    assert run(r"printf 'a\377b'")["output"] == "a\ufffdb"
+    assert run("cat; echo no input")["output"] == "no input\n"
+
+
+def test_workspace_is_made_and_its_files_last(project, run):
+    run("mkdir sub && cd sub && echo kept > note")
+
+    assert run("cat sub/note")["output"] == (project.path / "workspace/sub/note").read_text() == "kept\n"
+
+
+def test_file_tools_share_the_workspace(project):
+    project.configure("[runner]\nworkspace = 'desk'")
+    runner = project.runner("terminal,file")
+
+    call(runner, "write_file", {"path": "in", "content": "b\na\n"})
+    call(runner, "terminal", {"command": "sort in > out"})
+
+    assert call(runner, "read_file", {"path": "out"}) == {"content": "a\nb\n"}
+    assert (project.path / "desk" / "out").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git", path="/usr/local/bin:/usr/bin:/bin"), reason="git is not installed")
+def test_git_works(run):
+    result = run(
+        "git init -q && touch a && git add a && git -c user.name=t -c user.email=t@t commit -qm a && git ls-files"
+    )
+
+    assert (result["exit_code"], result["output"][-2:]) == (0, "a\n")
+
+
+def test_flood_keeps_its_start_and_end(run):
+    result = run("echo first; head -c 50000000 /dev/zero; echo last")
+
+    assert (result["exit_code"], result["truncated"]) == (0, True)
+    assert result["output"].startswith("first\n")
+    assert result["output"].endswith("last\n")
+    assert "bytes left out]" in result["output"]
+
+
+def test_background_child_that_holds_the_pipe_does_not_hang_the_call_and_ends_with_the_runner(project):
+    runner = project.runner("terminal")
+
+    pid = int(call(runner, "terminal", {"command": "sleep 100 & echo $!"})["output"])
+
+    assert is_running(pid)
+    runner.close()
+    eventually(lambda: not is_running(pid))
+
+
+def test_background_child_that_floods_the_pipe_does_not_hang_the_call(run):
+    assert run("timeout 100 yes & exit 4")["exit_code"] == 4
+
+
+def test_background_job_goes_on_between_calls(project, run):
+    run("(for _ in $(seq 400); do [ -e go ] && echo done && break; sleep 0.05; done) > job.log 2>&1 &")
+    run("touch go")
+
+    eventually(lambda: run("cat job.log")["output"] == "done\n")
+
+
+@pytest.mark.parametrize("then", ["wait", "exec >&- 2>&-; wait"])
+def test_timeout_kills_the_command_and_its_children_and_keeps_the_output(run, then):
+    result = run(f"trap '' TERM; sleep 30 > /dev/null 2>&1 & echo $!; {then}", timeout=3)
+
+    assert (result["error_type"], result["exit_code"]) == ("timeout", 137)
+    eventually(lambda: not is_running(int(result["output"])), seconds=15)
+    assert run("echo next")["output"] == "next\n"
+
+
+def test_sandboxs_timeout_is_the_ceiling(project):
+    runner = project.runner("terminal", timeout=1)
+
+    assert call(runner, "terminal", {"command": "sleep 20", "timeout": 600})["error_type"] == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("command", "said"), [("a\0b", "null"), (": " + "x" * 3_000_000, "too long")], ids=["nul", "long"]
+)
+def test_command_that_cannot_be_run_says_why(run, command, said):
+    assert said in run(command)["error"]
+
+
+def test_command_stays_in_the_workspace_and_sees_no_secrets(project, monkeypatch):
+    monkeypatch.setenv("CANARY_VARIABLE", "canary-value")
+    canary = project.write("canary", "canary-text")
+    command = "env; cat ../canary; ln -s ../canary link; cat link; echo x > link; rm -f ../canary; touch ../new"
+
+    output = call(project.runner("terminal"), "terminal", {"command": command})["output"]
+
+    assert "Permission denied" in output
+    assert "canary-text" not in output
+    assert "canary-value" not in output
+    assert canary.read_text() == "canary-text"
+    assert not (project.path / "new").exists()
+
+
+def test_command_has_no_network_until_it_is_granted(project, site):
+    fetch = f"import urllib.request as u; print(u.urlopen('{site.serve('/', 'reached')}').read())"
+    arguments = {"command": f'{sys.executable} -c "{fetch}"'}
+
+    assert "Permission denied" in call(project.runner("terminal"), "terminal", arguments)["output"]
+    assert site.requests == []
+    project.configure(f"[sandbox.terminal]\nnetwork = ['{site.address}']")
+    assert "reached" in call(project.runner("terminal"), "terminal", arguments)["output"]
