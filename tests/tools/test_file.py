@@ -235,7 +235,13 @@ def test_kernel_keeps_every_tool_in_the_workspace(project, use, workspace, way):
     assert not (project.path / "new").exists()
 
 
-def test_code_that_every_sandbox_may_read_is_outside_too(project, use):
+def test_projects_tools_are_outside_too(project):
+    project.tool("private")
+
+    assert call(project.runner("file"), "read_file", {"path": "../tools/private.py"})["error_type"] == "denied"
+
+
+def test_code_that_every_sandbox_may_read_is_outside_too(use):
     assert use("read_file", path=os.__file__)["error_type"] == "denied"
     assert use("search_files", path=os.path.dirname(os.__file__), pattern="import")["error_type"] == "denied"
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from hermes_runner.errors import install_command
-from support import call
+from support import call, eventually
 from tools import web
 
 HITS = [
@@ -94,18 +94,29 @@ ddgs.engines.ENGINES["text"] = dict(wikipedia=Local)
 """
 
 
-def test_ddgs_is_used_otherwise_and_its_client_works_in_a_sandbox(project, site):
+def local_ddgs(project, site, granted_host):
     """The real ddgs, with its engines swapped for one on loopback."""
-    address = f"localhost:{site.server_port}"
-    top = ONLY_LOCAL_ENGINE.format(url=f"http://{address}/")
+    top = ONLY_LOCAL_ENGINE.format(url=f"http://localhost:{site.server_port}/")
     project.tool("local_search", "return await web_search(args)", top=top, is_async=True)
-    project.configure(f"[sandbox.local_search]\nnetwork = ['{address}']")
-    runner = project.runner()
+    project.configure(f"[sandbox.local_search]\nnetwork = ['{granted_host}:{site.server_port}']")
+    return project.runner()
+
+
+def test_ddgs_is_used_otherwise_and_its_client_works_in_a_sandbox(project, site):
+    runner = local_ddgs(project, site, "localhost")
 
     site.serve("/", "".join("<li><a href='{url}'>{title}</a><p>{content}</p></li>".format(**hit) for hit in HITS))
     assert call(runner, "local_search", {"query": "about", "limit": 2}) == {"results": EXPECTED[:2]}
     site.serve("/", status=429)
     assert "gave nothing" in call(runner, "local_search", {"query": "about"})["error"]
+
+
+def test_ddgs_asks_the_keeper_for_addresses(project, site):
+    """Its own resolver needs UDP, so it would find no real host. It would answer for localhost without asking."""
+    call(local_ddgs(project, site, "127.0.0.1"), "local_search", {"query": "about"})
+
+    assert site.requests == []
+    eventually(lambda: any(record.get("text") == "tried to connect to localhost" for record in project.log()))
 
 
 def test_without_the_extra_the_reason_is_one_line_with_the_command(monkeypatch):

@@ -1,7 +1,10 @@
 """`web_search`, through a SearXNG instance or ddgs."""
 
+import contextlib
+import functools
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -38,16 +41,30 @@ async def through_searxng(instance: str, query: str, limit: int) -> list[Hit]:
 
 
 def through_ddgs(query: str, limit: int) -> list[Hit]:
-    os.environ.setdefault("TOKIO_WORKER_THREADS", "2")  # its HTTP client would start one for each core
     from ddgs import DDGS
     from ddgs.exceptions import DDGSException
 
     try:
-        found = DDGS().text(query, max_results=limit)
+        with _client_for_a_sandbox():
+            found = DDGS().text(query, max_results=limit)
     except DDGSException as error:
         # It says the same when every engine has turned it away, so this can't be given as an empty list.
         raise WebError(f"The search gave nothing: {str(error)[:500]}") from None
     return [_hit(item.get("title"), item.get("href"), item.get("body")) for item in found[:limit]]
+
+
+@contextlib.contextmanager
+def _client_for_a_sandbox() -> Iterator[None]:
+    """ddgs has no settings for its HTTP client, which would look names up over UDP and start a thread for each core."""
+    import primp
+
+    os.environ.setdefault("TOKIO_WORKER_THREADS", "2")
+    usual = primp.Client
+    vars(primp)["Client"] = functools.partial(usual, dns_resolver="system")
+    try:
+        yield
+    finally:
+        vars(primp)["Client"] = usual
 
 
 def _hit(title: Any, url: Any, description: Any) -> Hit:
