@@ -1,4 +1,8 @@
-"""Who gets which worker: one queue for threads and tasks, in order of arrival, under a cap on live workers."""
+"""Who gets which worker: one queue for threads and tasks, in order of arrival, under a cap on live workers.
+
+KeyboardInterrupt can strike between any two steps here. So each lease is marked with its holder, and the steps come in
+an order from which `reclaim` can always put things right.
+"""
 
 import itertools
 import threading
@@ -14,9 +18,10 @@ MAX_WAITING = 10_000  # for each sandbox
 
 
 class Ticket(Bell):
-    def __init__(self, number: int, seconds: float) -> None:
+    def __init__(self, number: int, holder: object, seconds: float) -> None:
         super().__init__(seconds)
         self.number = number
+        self.holder = holder
         self.worker: Worker | None = None
 
 
@@ -42,56 +47,59 @@ class Leases:
         self._numbers = itertools.count()
         self.closed = False
 
-    def take_idle(self, line: Line) -> Worker | None:
+    def take_idle(self, line: Line, holder: object) -> Worker | None:
         """The quick way. A sandbox with an idle worker has no queue to jump."""
         with self._lock:
-            return line.idle.pop() if line.idle else None
+            if not line.idle:
+                return None
+            line.idle[-1].holder = holder
+            return line.idle.pop()
 
-    def wait(self, line: Line) -> Steps[Worker]:
-        """An idle worker, or a new one that the caller must start."""
-        ticket = Ticket(next(self._numbers), self._queue_timeout)
+    def wait(self, line: Line, holder: object) -> Steps[Worker]:
+        """An idle worker, or a new one that the caller must start. After any exception, call `reclaim`."""
+        ticket = Ticket(next(self._numbers), holder, self._queue_timeout)
         deadline = monotonic() + self._queue_timeout
-        try:
-            with self._lock:
-                if len(line.waiting) >= MAX_WAITING:
-                    raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")
-                line.waiting.append(ticket)
-                self._queued.add(line)
-                self._serve_queue()
-            while ticket.worker is None:
-                if self.closed:
-                    raise Fault(Cause.CANCELLED)
-                ticket.seconds = deadline - monotonic()
-                if ticket.seconds <= 0:
-                    raise Fault(Cause.BUSY)
-                yield ticket
-        except BaseException:
-            with self._lock:
-                if ticket in line.waiting:
-                    line.waiting.remove(ticket)
-            if ticket.worker:
-                self.give_back(ticket.worker, reusable=ticket.worker.state is State.IDLE)
-            raise
+        with self._lock:
+            if len(line.waiting) >= MAX_WAITING:
+                raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")
+            self._queued.add(line)
+            line.waiting.append(ticket)
+            self._serve_queue()
+        while ticket.worker is None:
+            if self.closed:
+                raise Fault(Cause.CANCELLED)
+            ticket.seconds = deadline - monotonic()
+            if ticket.seconds <= 0:
+                raise Fault(Cause.BUSY)
+            yield ticket
         return ticket.worker
 
     def give_back(self, worker: Worker, reusable: bool) -> None:
         with self._lock:
-            if (line := self._lines.get(worker)) is None:
-                return
-            if reusable and not (worker.verdict or self.closed or (line.draining and not line.waiting)):
-                worker.state, worker.since = State.IDLE, monotonic()
-                line.idle.append(worker)
-            else:
-                self._remove(worker)
+            if line := self._lines.get(worker):
+                self._release(worker, line, reusable)
             if self._queued:
                 self._serve_queue()
+
+    def reclaim(self, line: Line, holder: object) -> None:
+        """Undo whatever a call that ended abruptly still has: its place in the queue, or its worker."""
+        with self._lock:
+            for ticket in [ticket for ticket in line.waiting if ticket.holder is holder]:
+                line.waiting.remove(ticket)
+            for worker, own_line in list(self._lines.items()):
+                idle = worker.holder is None and worker in own_line.idle
+                if worker.holder is holder or (worker.holder is None and not idle):
+                    self._release(worker, own_line, reusable=worker.state is State.IDLE)
+            self._serve_queue()
 
     def replace(self, worker: Worker) -> Worker:
         """Swap a leased worker for a new one, without going back to the queue."""
         with self._lock:
-            line = self._lines[worker]
+            line, holder = self._lines[worker], worker.holder
             self._remove(worker)
-            return self._add_worker(line)
+            successor = self._add_worker(line)
+            successor.holder = holder
+            return successor
 
     def retire(self, worker: Worker) -> bool:
         """End a worker if it is idle."""
@@ -123,12 +131,22 @@ class Leases:
                     self._remove(worker)
             self._serve_queue()
 
+    def _release(self, worker: Worker, line: Line, reusable: bool) -> None:
+        if reusable and not (worker.verdict or self.closed or (line.draining and not line.waiting)):
+            worker.state, worker.since, worker.holder = State.IDLE, monotonic(), None
+            if worker not in line.idle:
+                line.idle.append(worker)
+        else:
+            self._remove(worker)
+
     def _remove(self, worker: Worker) -> None:
-        line = self._lines.pop(worker)
-        line.workers.remove(worker)
+        line = self._lines[worker]
+        worker.state, worker.holder = State.DEAD, None
         if worker in line.idle:
             line.idle.remove(worker)
         worker.discard()
+        line.workers.discard(worker)
+        del self._lines[worker]
 
     def _retire_oldest(self) -> bool:
         idle = [line.idle[0] for line in self._lines.values() if line.idle]
@@ -138,17 +156,15 @@ class Leases:
 
     def _serve_queue(self) -> None:
         """Serve the longest-waiting call that can be served, until none can."""
-        if self.closed:
-            for line in self._queued:
-                while line.waiting:
-                    line.waiting.popleft().ring()
         while True:
             self._queued = {line for line in self._queued if line.waiting}
             for line in sorted(self._queued, key=lambda line: line.waiting[0].number):
-                if worker := self._find_worker(line):
-                    ticket = line.waiting.popleft()
-                    ticket.worker = worker
+                ticket = line.waiting[0]
+                if not (ticket.worker or self.closed) and (worker := self._find_worker(line)):
+                    worker.holder, ticket.worker = ticket.holder, worker
+                if ticket.worker or self.closed:
                     ticket.ring()
+                    line.waiting.popleft()
                     break
             else:
                 return
@@ -164,6 +180,6 @@ class Leases:
 
     def _add_worker(self, line: Line) -> Worker:
         worker = line.new_worker()
-        line.workers.add(worker)
         self._lines[worker] = line
+        line.workers.add(worker)
         return worker

@@ -1,5 +1,6 @@
 """One sandbox's workers: leasing one, starting it if need be, and deciding whether it lives on after a call."""
 
+import contextlib
 import copy
 import errno
 from time import monotonic
@@ -48,8 +49,13 @@ class Pool:
 
     def load(self) -> Steps[bytes]:
         """See that a worker is ready, and return its program's report. Raises Fault."""
-        worker = yield from self._lease()
-        self._leases.give_back(worker, reusable=True)
+        holder = object()
+        try:
+            worker = yield from self._lease(holder)
+            self._leases.give_back(worker, reusable=True)
+        except BaseException:
+            self._leases.reclaim(self._line, holder)
+            raise
         return self._report
 
     def drain(self) -> None:
@@ -58,51 +64,46 @@ class Pool:
 
     def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
         """Returns the result's bytes, or raises Fault."""
-        fleet = self._fleet
-        for _ in range(_ATTEMPTS):
-            worker, reusable = None, False
-            try:
-                worker = (self._leases is fleet.leases and self._leases.take_idle(self._line)) or (
-                    yield from self._lease()
-                )
-                exchange = worker.call(name, arguments, context, limits)
-                if fleet.monitor and fleet.monitor.dozing:
-                    fleet.monitor.wake()
-                _, succeeded, body, notes = yield from exchange
-                if notes or not succeeded:
-                    self._read_notes(worker, succeeded, notes)
-                if monotonic() - worker.since > _LONG_ENOUGH_TO_FILL_DISK and not self.policy.fresh:
-                    self._check_disk(worker)
-                    self._pass_on_denials(worker)
-                reusable = not worker.single_use
-                return body
-            except UndeliveredError:
-                continue
-            except Fault as fault:
-                if worker:
+        fleet, holder = self._fleet, object()
+        try:
+            for _ in range(_ATTEMPTS):
+                idle = self._leases is fleet.leases and self._leases.take_idle(self._line, holder)
+                worker = idle or (yield from self._lease(holder))
+                try:
+                    exchange = worker.call(name, arguments, context, limits)
+                    if fleet.monitor and fleet.monitor.dozing:
+                        fleet.monitor.wake()
+                    _, succeeded, body, notes = yield from exchange
+                    if notes or not succeeded:
+                        self._read_notes(worker, succeeded, notes)
+                    if monotonic() - worker.since > _LONG_ENOUGH_TO_FILL_DISK and not self.policy.fresh:
+                        self._check_disk(worker)
+                        self._pass_on_denials(worker)
+                except UndeliveredError:
+                    self._leases.give_back(worker, reusable=False)
+                    continue
+                except Fault as fault:
                     self._complete(fault, worker)
-                    reusable = fault.cause in _SURVIVABLE and not worker.single_use
                     fault.lost_state = fault.cause not in _SURVIVABLE and not self.policy.fresh
-                raise
-            finally:
-                if worker:
-                    self._leases.give_back(worker, reusable)
+                    self._leases.give_back(worker, fault.cause in _SURVIVABLE and not worker.single_use)
+                    raise
+                self._leases.give_back(worker, not worker.single_use)
+                return body
+        except BaseException:
+            self._leases.reclaim(self._line, holder)
+            raise
         raise Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row")
 
-    def _lease(self) -> Steps[Worker]:
+    def _lease(self, holder: object) -> Steps[Worker]:
         """A worker that has loaded the program."""
         if self._leases is not self._fleet.leases:  # this is a fork of the host
             self._join(self._fleet.leases)
-        worker = yield from self._leases.wait(self._line)
-        try:
-            attempts_left = _ATTEMPTS
-            while worker.state is State.STARTING:
-                attempts_left -= 1
-                if not (yield from self._start(worker, may_retry=attempts_left > 0)):
-                    worker = self._leases.replace(worker)
-        except BaseException:
-            self._leases.give_back(worker, reusable=False)
-            raise
+        worker = yield from self._leases.wait(self._line, holder)
+        attempts_left = _ATTEMPTS
+        while worker.state is State.STARTING:
+            attempts_left -= 1
+            if not (yield from self._start(worker, may_retry=attempts_left > 0)):
+                worker = self._leases.replace(worker)
         return worker
 
     def _start(self, worker: Worker, may_retry: bool) -> Steps[bool]:
@@ -173,8 +174,9 @@ class Pool:
 
     def _check_disk(self, worker: Worker) -> None:
         """A quick call can end between the monitor's rounds. A walk too long for here is left to the monitor."""
-        if DiskMeter(worker.folders, self.policy.limits.disk).exceeded((), _DISK_SLICE):
-            raise Fault(Cause.DISK)
+        with contextlib.closing(DiskMeter(worker.folders, self.policy.limits.disk)) as meter:
+            if meter.exceeded((), _DISK_SLICE):
+                raise Fault(Cause.DISK)
 
     def _pass_on_denials(self, worker: Worker) -> None:
         """Those that the program swallowed, before the next call can be blamed on them."""

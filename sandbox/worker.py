@@ -51,6 +51,7 @@ class Worker:
         self.verdict: Fault | None = None
         self.condemned_at: float | None = None
         self.single_use = False
+        self.holder: object = None  # stands for the call that has the lease
         self.control: Control | None = None
         self._pipes: list[int] = []
         self._widened = False

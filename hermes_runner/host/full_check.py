@@ -39,9 +39,12 @@ class FullCheck:
             return "it nests too deeply"
         return ""
 
-    def _follow_references(self) -> None:
+    def _root(self) -> referencing.Resource[Any]:
         draft = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA) or "")
-        root = draft.create_resource(self._schema)
+        return draft.create_resource(self._schema)
+
+    def _follow_references(self) -> None:
+        root = self._root()
         pending = [(root, METASCHEMAS.resolver_with_root(root))]
         while pending:
             resource, resolver = pending.pop()
@@ -52,7 +55,10 @@ class FullCheck:
     def judge(self, arguments: dict[str, Any], coerce: bool) -> tuple[dict[str, Any], str]:
         """Returns the arguments, repaired if need be, and what is still wrong with them."""
         if self._validator is None:  # given a registry, jsonschema fetches nothing
-            self._validator = self._draft(self._schema, registry=METASCHEMAS)
+            # Crawled first, or a $dynamicRef can't find its way back out through a nested $id.
+            root = self._root()
+            known = METASCHEMAS.with_resource(root.id() or "", root).crawl()
+            self._validator = self._draft(self._schema, registry=known)
         try:
             if self._validator.is_valid(arguments):
                 return arguments, ""
@@ -64,7 +70,7 @@ class FullCheck:
                 arguments,
                 "they can't be checked, as the schema refers to itself without end or they nest too deeply",
             )
-        except (referencing.exceptions.Unresolvable, OverflowError) as error:
+        except (referencing.exceptions.Unresolvable, referencing.exceptions.NoSuchResource, OverflowError) as error:
             return arguments, f"they can't be checked against the schema ({type(error).__name__})"
         return arguments, "; ".join(_describe(best_match([error])) for error in errors)
 

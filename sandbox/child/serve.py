@@ -12,6 +12,7 @@ from sandbox import wire
 from sandbox.child import failures, template
 from sandbox.child.denials import Observer, Reach
 from sandbox.child.order import Order, Pipes
+from sandbox.child.randomness import Generators
 from sandbox.faults import Cause, Fault
 from sandbox.policy import MB
 
@@ -30,10 +31,13 @@ def run(order: Order, pipes: Pipes, reach: Reach) -> NoReturn:
     gc.enable()
     server = Server(pipes, reach)
     try:
+        generators = Generators() if order.policy.fresh else None
         server.answer(wire.LOAD_CALL, wire.MAX_LOAD_REPORT, server.load, order.program.entry, order.program.setup)
+        if generators:
+            generators.stop_watching()
         # The parent says whether this process is fit to be forked. A call may follow at once, so read no further.
-        if order.policy.fresh and server.receive(first_read=wire.HEADER_SIZE):
-            template.fork_for_each_call(order, server.observer, server.serve_call)
+        if generators and server.receive(first_read=wire.HEADER_SIZE):
+            template.fork_for_each_call(order, server.observer, generators, server.serve_call)
         while True:
             server.serve_call()
     except MemoryError:

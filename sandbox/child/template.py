@@ -10,16 +10,18 @@ import mmap
 import os
 import shutil
 import signal
-import sys
 from collections.abc import Callable
 from typing import NoReturn
 
 from sandbox import scratch
 from sandbox.child.denials import Observer
 from sandbox.child.order import Order
+from sandbox.child.randomness import Generators
 
 
-def fork_for_each_call(order: Order, observer: Observer, serve_call: Callable[[], None]) -> NoReturn:
+def fork_for_each_call(
+    order: Order, observer: Observer, generators: Generators, serve_call: Callable[[], None]
+) -> NoReturn:
     observer.pauses += 1  # these forks are not the tool's
     folders = _Folders(order)
     replied = mmap.mmap(-1, 1)  # shared with the fork, whose exit status is the tool's to choose
@@ -29,8 +31,7 @@ def fork_for_each_call(order: Order, observer: Observer, serve_call: Callable[[]
         replied[0] = False
         if (pid := os.fork()) == 0:
             folders.restore()
-            if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself after a fork
-                numpy_random.seed()
+            generators.reseed()
             observer.pauses -= 1
             serve_call()
             replied[0] = True

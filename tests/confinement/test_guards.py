@@ -73,7 +73,8 @@ NEED_SECCOMP = {
     "other_limits": ("resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))", UNCONFINED),
     "own_limits": ("resource.setrlimit(resource.RLIMIT_NOFILE, (300, max(300, resource.getrlimit(7)[1])))", UNCONFINED),
     "trace": (  # PTRACE_SEIZE, which doesn't stop it, and ends with the thread
-        "from concurrent.futures import ThreadPoolExecutor as P\nwith P() as p: p.submit(libc, 'ptrace', 0x4206, pid, 0, 0).result()",
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "with ThreadPoolExecutor() as aside: aside.submit(libc, 'ptrace', 0x4206, pid, 0, 0).result()",
         UNCONFINED,
     ),
     "memfd": ("os.close(os.memfd_create('canary'))", UNCONFINED),
@@ -95,7 +96,10 @@ ORDINARY_CODE = {
         "a = tempfile.mkstemp()[1]; os.chmod(a, 0o640); os.utime(a, (42, 42));"
         "value = os.stat(shutil.copy2(a, Path.home() / 'copy')).st_mtime"
     ),
-    "move": "a = Path(tempfile.mkstemp()[1]); a.write_text('42'); value = int(Path(shutil.move(a, Path.home() / 'moved')).read_text())",
+    "move": (
+        "a = Path(tempfile.mkstemp()[1]); a.write_text('42');"
+        "value = int(Path(shutil.move(a, Path.home() / 'moved')).read_text())"
+    ),
     "signal_itself": "signal.signal(signal.SIGUSR1, signal.SIG_IGN); os.kill(os.getpid(), signal.SIGUSR1); value = 42",
     "uuid": "import uuid, platform, locale; platform.system(); value = len(str(uuid.uuid4())) + 6",
 }

@@ -96,7 +96,8 @@ def test_granted_host_is_reached_over_tls_and_no_other_is(site, client):
 
 
 def test_raw_socket_keeps_its_options(site):
-    code = "s = socket.socket(); s.settimeout(5); s.connect(('localhost', port)); value = [s.gettimeout(), s.getpeername()]"
+    code = "s = socket.socket(); s.settimeout(5); s.connect(('localhost', port))\n"
+    code += "value = [s.gettimeout(), s.getpeername()]"
     port = site.granted.server_port
 
     assert site.call("client", code=code, port=port) == {"value": [5, ["127.0.0.1", port]]}

@@ -1,0 +1,44 @@
+"""`make fuzz`: `fuzz.py frames|replies [libFuzzer's options]`."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["sandbox", "hermes_runner", "hostile"]):
+    import hostile
+
+    from hermes_runner.host.hosted_tool import HostedTool
+    from hermes_runner.registry import ToolEntry
+    from sandbox import wire
+    from sandbox.faults import Action, Cause, Denial, Fault
+
+
+def frames(data):
+    step = data[0] + 1 if data else 1
+    hostile.decode_in_pieces(data[start : start + step] for start in range(1, len(data), step))
+
+
+def replies(data):
+    (hostile.check_body, hostile.check_notes, hostile.check_report)[data[0] % 3 if data else 0](data[1:])
+
+
+def seeds():
+    """Well-formed inputs to start from, since chance alone seldom gets past the first check."""
+    yield b"\x03" + wire.frame((hostile.CALL_ID, True, b'{"a": 1}', b""))
+    yield b'\x00{"error": ["\\ud800", 1e5, null]}'
+    tool = HostedTool(ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict), 1, False, True)
+    yield b"\x02" + json.dumps({"tools": [tool.describe()], "heavy": False}).encode()
+    for cause in Cause:
+        for action, target in zip(Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "x"), strict=True):
+            fault = Fault(cause, "123", label="invalid_arguments", trace='File "/a.py", line 3')
+            yield b"\x01" + wire.encode_notes([Denial(action, target)], ["remark"], fault)
+
+
+with tempfile.TemporaryDirectory() as corpus:
+    for number, seed in enumerate(seeds()):
+        Path(corpus, str(number)).write_bytes(seed)
+    atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], {"frames": frames, "replies": replies}[sys.argv[1]])
+    atheris.Fuzz()

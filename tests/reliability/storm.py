@@ -1,0 +1,207 @@
+"""A fault storm: `storm.py CALLS [SEED]`. It prints its figures as JSON, and exits with 1 if a promise was broken.
+
+Threads and tasks call tools that crash, hang and overrun. Callers cancel, and workers, keepers and the launcher are
+killed or stopped. Only this process's own descendants are signalled, and every misdeed is bounded by itself.
+"""
+
+import array
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from hermes_runner import Runner
+
+TIMEOUT = 1.0
+PATIENCE = 30.0  # for the queue, and for a replacement worker to load
+THREADS, TASKS = 4, 8
+SANDBOXES = {"single": "", "pooled": "workers = 3", "fresh": "fresh = true\nworkers = 2"}
+
+TOOL = """
+import ctypes, mmap, os, time
+from tools.registry import registry
+
+ledger = os.open("ledger/runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+def handle(args):
+    os.write(ledger, args["id"].to_bytes(4, "little"))
+    exec(args["do"])
+    return {"id": args["id"]}
+
+registry.register(NAME, "storm", {"name": NAME, "parameters": {"required": ["id", "do"]}}, handle)
+"""
+# What it does: how many in 100,000 calls, and the errors that it may rightly give.
+MISDEEDS = {
+    "raise ValueError": (300, {"exception"}),
+    "raise SystemExit": (100, {"exception"}),
+    "print('x' * 100_000)": (100, {None}),
+    "open('hermes.toml')": (100, {"denied"}),
+    "ctypes.string_at(0)": (60, {"crashed"}),
+    "os._exit(0)": (60, {"crashed"}),
+    "args['id'] = 'x' * (2 << 20)": (30, {"output_limit"}),
+    "b'x' * (400 << 20)": (30, {"memory_limit"}),
+    "os.closerange(3, 64)": (30, {"protocol"}),
+    "time.sleep(0.02)": (100, {None}),
+    "time.sleep(20)": (5, {"timeout"}),
+    "sum(range(10**9))": (2, {"timeout"}),
+}
+DEEDS = ["pass", *MISDEEDS]
+WEIGHTS = list(
+    itertools.accumulate([100_000 - sum(n for n, _ in MISDEEDS.values()), *(n for n, _ in MISDEEDS.values())])
+)
+
+
+class Storm:
+    def __init__(self, runner, calls, seed):
+        self.runner, self.calls, self.seed = runner, calls, seed
+        self.ids = itertools.count()
+        self.started = 0
+        self.answered = bytearray(calls)
+        self.outcomes, self.signals, self.broken = Counter(), Counter(), Counter()
+        self.slowest = 0.0
+        self.memory = []
+        self.lock = threading.Lock()
+        self.over = threading.Event()
+
+    def plan(self, caller):
+        chance = random.Random(f"{self.seed} {caller}")
+        while (number := next(self.ids)) < self.calls:
+            self.started = number
+            [name], [deed] = chance.choices([*SANDBOXES], (45, 50, 5)), chance.choices(DEEDS, cum_weights=WEIGHTS)
+            yield name, {"id": number, "do": deed}, chance
+
+    def judge(self, arguments, text, began):
+        result, seconds = json.loads(text), time.monotonic() - began
+        kind, rightly = result.get("error_type"), MISDEEDS.get(arguments["do"], (0, {None}))[1]
+        # A call that was running when its worker was killed or stopped fails with it.
+        struck = (kind == "crashed" and "SIGKILL" in result["error"]) or kind == "timeout"
+        with self.lock:
+            self.slowest = max(self.slowest, seconds)
+            self.outcomes["struck by a signal" if struck and kind not in rightly else kind or "ok"] += 1
+            self.answered[arguments["id"]] = kind is None
+            if kind is None and result != {"id": arguments["id"]}:
+                self.broken["got another call's answer"] += 1
+            if kind not in rightly and not struck:
+                self.broken[f"{arguments['do']} gave {result.get('error')}"] += 1
+
+    def from_a_thread(self, caller):
+        for name, arguments, _ in self.plan(caller):
+            began = time.monotonic()
+            self.judge(arguments, self.runner.call(name, arguments), began)
+
+    async def from_a_task(self, caller):
+        for name, arguments, chance in self.plan(caller):
+            began = time.monotonic()
+            try:
+                async with asyncio.timeout(chance.uniform(0, 0.002) if chance.random() < 0.004 else None):
+                    self.judge(arguments, await self.runner.acall(name, arguments), began)
+            except TimeoutError:
+                with self.lock:
+                    self.outcomes["cancelled by the caller"] += 1
+
+    async def from_tasks(self):
+        await asyncio.gather(*(self.from_a_task(f"task {number}") for number in range(TASKS)))
+
+    def sabotage(self):
+        chance, me = random.Random(self.seed), psutil.Process()
+        while not self.over.wait(chance.uniform(0.05, 0.4)):
+            self.memory.append((self.started, me.memory_info().rss))
+            with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+                victim = chance.choice([p for p in me.children(recursive=True) if p.status() != psutil.STATUS_ZOMBIE])
+                depth = [process.pid for process in victim.parents()].index(me.pid) if me in victim.parents() else None
+                if depth is not None:
+                    victim.send_signal(number := chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP]))
+                    self.signals[f"{number.name} to a {('launcher', 'keeper', 'worker', 'worker')[depth]}"] += 1
+
+    def blow(self):
+        callers = [threading.Thread(target=self.from_a_thread, args=[number]) for number in range(THREADS)]
+        saboteur = threading.Thread(target=self.sabotage)
+        for thread in (saboteur, *callers):
+            thread.start()
+        asyncio.run(self.from_tasks())
+        for thread in callers:
+            thread.join()
+        self.over.set()
+        saboteur.join()
+
+
+def write_project(folder):
+    (folder / "tools").mkdir()
+    sections = [f"[limits]\ntimeout = {TIMEOUT}\nmemory = '128MB'\n[runner]\nqueue_timeout = {PATIENCE}"]
+    for name, more in SANDBOXES.items():
+        (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\n{TOOL}")
+        sections.append(f"[sandbox.{name}]\nwrite = ['ledger']\n{more}")
+    (folder / "hermes.toml").write_text("\n".join(sections))
+    (folder / "toolsets.py").write_text(f"TOOLSETS['storm'] = {{'tools': {[*SANDBOXES]}}}")
+
+
+def leftovers(folder, descriptors):
+    """Processes are found by their working folder or their parent, since an orphan is no longer a descendant."""
+    me, processes = psutil.Process(), []
+    for process in psutil.process_iter(["cwd", "ppid"]):
+        if process.info["ppid"] == me.pid or (process.info["cwd"] or "").startswith(str(folder)):
+            processes.append(process.pid)
+    found = {
+        "processes": len(processes),
+        "descriptors": me.num_fds() - descriptors,
+        "threads": me.num_threads() - 1,
+        "scratch folders and status files": len([*folder.glob("state/scratch/*"), *folder.glob("state/runners/*")]),
+    }
+    return {f"{name} were left": count for name, count in found.items() if count}
+
+
+def main(calls, seed=0):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        os.environ["HERMES_RUNNER_HOME"] = str(folder / "state")
+        write_project(folder)
+        descriptors, began = psutil.Process().num_fds(), time.monotonic()
+        with Runner(folder, ["storm"]) as runner:
+            storm = Storm(runner, calls, seed)
+            storm.blow()
+        seconds, broken = time.monotonic() - began, storm.broken
+        give_up = time.monotonic() + 5
+        while (left := leftovers(folder, descriptors)) and time.monotonic() < give_up:
+            time.sleep(0.05)
+        broken.update(left)
+        runs = Counter(array.array("I", (folder / "ledger/runs").read_bytes()))
+        logged = [json.loads(line) for file in folder.glob("state/logs/*") for line in file.read_text().splitlines()]
+    broken["ran twice"] = sum(count > 1 for count in runs.values())
+    broken["answered without running"] = sum(done and number not in runs for number, done in enumerate(storm.answered))
+    broken["never returned"] = calls - storm.outcomes.total()
+    broken["outlasted its deadline"] = int(storm.slowest > TIMEOUT + PATIENCE)
+    # A signal fails at most the call that it strikes, though one to the launcher or a template may strike none.
+    broken["more calls were struck than signals sent"] = int(
+        storm.outcomes["struck by a signal"] > storm.signals.total()
+    )
+    settled = [size / 2**20 for started, size in storm.memory if started >= 100_000]
+    fifth = len(settled) // 5
+    early, late = (sorted(part)[fifth // 2] if fifth else None for part in (settled[:fifth], settled[-fifth:]))
+    broken["memory grew"] = int(bool(fifth) and late > early + 4)
+    figures = {
+        "calls": calls,
+        "seconds": round(seconds),
+        "outcomes": storm.outcomes,
+        "signals": storm.signals,
+        "slowest call, with its wait in the queue": round(storm.slowest, 2),
+        "log records kept": len(logged),
+        "median MB in the first and last fifth after 100,000 calls": [early, late],
+        "broken": +broken,
+    }
+    print(json.dumps(figures, indent=2))
+    return bool(+broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,228 @@
+"""Seeded property tests, and schemas and frames that mean harm."""
+
+import contextlib
+import json
+import select
+import socket
+import tracemalloc
+from pathlib import Path
+
+import jsonschema
+import msgpack
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from hermes_runner import ConfigError
+from hermes_runner.config import reader
+from hermes_runner.host import quick_check
+from hermes_runner.toolset_graph import ToolsetGraph
+from reliability import hostile
+from sandbox import wire
+from sandbox.faults import Action, Cause, Denial, Fault
+from support import call
+
+seeded = settings(
+    derandomize=True, deadline=None, max_examples=300, database=None, suppress_health_check=list(HealthCheck)
+)
+
+# With lone surrogates. Two that make a pair are one character in JSON, so a high one is never followed by a low one.
+texts = st.lists(st.text() | st.sampled_from(["\ud800 ", " \udfff", "\0", "\u2028"]), max_size=3).map("".join)
+scalars = (
+    st.none() | st.booleans() | texts | st.integers(-(2**80), 2**80) | st.floats(allow_nan=False, allow_infinity=False)
+)
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(texts, inner, max_size=4), max_leaves=12
+)
+
+
+def test_any_json_crosses_the_wire_unchanged(project):
+    project.tool("echo", "return [args]")
+    runner = project.runner()
+
+    @seeded
+    @given(st.dictionaries(texts, values, max_size=4), st.booleans())
+    def check(arguments, as_text):
+        result = runner.call("echo", json.dumps(arguments) if as_text else arguments)
+        assert repr(json.loads(result.encode())) == repr([arguments])  # repr tells 1 from 1.0 and True
+
+    check()
+    for edge in (2**63 - 1, 2**63, 2**64, -(2**63), -(2**63) - 1, "x" * 900_000):
+        assert call(runner, "echo", {"v": edge}) == [{"v": edge}]
+
+
+@seeded
+@given(st.binary(max_size=200), st.binary(max_size=200), st.integers(1, 50))
+def test_a_reply_decodes_the_same_in_any_pieces(body, notes, step):
+    data = wire.frame((hostile.CALL_ID, True, body, notes))
+
+    pieces = (data[start : start + step] for start in range(0, len(data), step))
+
+    assert hostile.decode_in_pieces(pieces) == (hostile.CALL_ID, True, body, notes)
+
+
+@seeded
+@given(st.lists(st.binary(max_size=20) | st.sampled_from([b"\0\0\0\x07", b"\x94\x07", b"\xc3", b"\xc4\0"]), max_size=8))
+def test_any_bytes_give_a_reply_or_one_protocol_error(pieces):
+    assert isinstance(hostile.decode_in_pieces(pieces), tuple | wire.ProtocolError | None)
+
+
+@pytest.mark.parametrize("bomb", [[{}] * 200_000, [[[[]] * 4] * 4] * 4, "x" * 200_000, msgpack.ExtType(1, b"x")])
+def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb):
+    data = wire.frame((hostile.CALL_ID, True, bomb, b""))
+    tracemalloc.start()
+    try:
+        assert isinstance(hostile.decode_in_pieces([data]), wire.ProtocolError)
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(data) + 10_000
+    finally:
+        tracemalloc.stop()
+
+
+@seeded
+@given(st.binary() | values.map(lambda value: json.dumps(value).encode()))
+def test_any_body_or_report_is_taken_or_refused(data):
+    hostile.check_body(data)
+    hostile.check_report(data)
+    hostile.check_notes(data)
+
+
+@seeded
+@given(
+    st.builds(Fault, st.sampled_from(Cause), texts, label=texts | st.just("bad_result"), trace=texts),
+    st.lists(st.builds(Denial, st.sampled_from(Action), texts | texts.map("/".__add__)), max_size=3),
+)
+def test_any_verdict_from_a_worker_becomes_a_small_json_error(fault, denials):
+    hostile.check_notes(wire.encode_notes(denials, [], fault))
+
+
+names = st.sampled_from("abcdef")
+
+
+@seeded
+@given(
+    st.dictionaries(names, st.fixed_dictionaries({"tools": st.lists(names), "includes": st.lists(names, max_size=2)}))
+)
+def test_any_toolset_graph_resolves_or_is_refused(entries):
+    def expand(name, path=()):  # the plain recursive definition
+        if name in path:
+            raise LookupError
+        included = (expand(other, (*path, name)) for other in entries[name]["includes"])
+        return set(entries[name]["tools"]).union(*included)
+
+    try:
+        expected = sorted(expand("a"))
+    except LookupError:
+        with pytest.raises(ConfigError):
+            ToolsetGraph(entries).tools_of(["a"])
+    else:
+        assert ToolsetGraph(entries).tools_of(["a"]) == expected
+
+
+@seeded
+@given(st.dictionaries(names, values | st.dictionaries(st.sampled_from(["tools", "includes", "description"]), values)))
+def test_any_toolsets_value_resolves_or_is_refused(entries):
+    with contextlib.suppress(ConfigError):
+        assert all(isinstance(tool, str) for tool in ToolsetGraph(entries).tools_of(["all"]))
+
+
+def test_a_chain_of_includes_can_be_longer_than_pythons_stack():
+    entries = {str(n): {"includes": [str(n + 1)] * 2} for n in range(5000)} | {"5000": {"tools": ["end"]}}
+
+    assert ToolsetGraph(entries).tools_of(["0"]) == ["end"]
+
+
+@settings(seeded, max_examples=1500)
+@given(
+    st.sampled_from([(kind, key) for kind, keys in reader.SECTIONS.items() for key in keys]),
+    values | st.floats() | st.from_regex(r"-?[0-9.e]{1,30} ?(ms|s|m|MB|GiB)?", fullmatch=True) | st.dates(),
+)
+def test_any_configuration_value_parses_or_is_refused_by_name(place, value):
+    kind, key = place
+    document = {kind: {"x": {key: value}} if kind in ("sandbox", "tool") else {key: value}}
+    try:
+        parsed = reader.from_document(document, Path("/nowhere"), Path("hermes.toml"), {})
+    except ConfigError as error:
+        assert f"hermes.toml: {key}" in str(error)
+    else:
+        assert all(0 < limit < 2**60 for limit in vars(parsed.limits_for("x", "x")).values())
+
+
+small = st.recursive(
+    st.none() | st.booleans() | names | st.integers(-1, 3) | st.sampled_from([0.0, 1.0, 1.5, ""]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=3),
+    max_leaves=5,
+)
+types = st.sampled_from(["string", "integer", "number", "boolean", "null", "array", "object"])
+schemas = st.recursive(
+    st.booleans() | st.just({}),
+    lambda inner: st.lists(
+        st.one_of(
+            st.tuples(st.just("type"), types | st.lists(types, max_size=3)),
+            st.tuples(st.sampled_from(["items", "additionalProperties"]), inner),
+            st.tuples(st.just("properties"), st.dictionaries(names, inner, max_size=3)),
+            st.tuples(st.just("anyOf"), st.lists(inner, max_size=2)),
+            st.tuples(
+                st.sampled_from(["enum", "required", "minimum", "maximum", "minLength", "maxItems", "title"]), small
+            ),
+        ),
+        max_size=3,
+    ).map(dict),
+    max_leaves=6,
+)
+
+
+@settings(seeded, max_examples=1500)
+@given(schemas, st.lists(small, min_size=5, max_size=10))
+def test_quick_check_accepts_only_what_jsonschema_accepts(schema, instances):
+    if check := quick_check.compile_check(schema):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        assert all(map(jsonschema.Draft202012Validator(schema).is_valid, filter(check, instances)))
+
+
+@pytest.mark.parametrize(
+    ("making", "said"),
+    [
+        ("parameters = {'enum': list(range(200_000))}", "over 512KB"),
+        ("parameters = {}\nfor _ in range(5000): parameters = {'not': parameters}", "deep"),
+        ("parameters = {}\nparameters['not'] = parameters", "not JSON"),
+        ("parameters = {'$ref': '#/$defs/missing'}", "leads nowhere"),
+        ("parameters = {'$ref': 'URL'}", "nothing is ever fetched"),
+        ("parameters = {'properties': {'a': {'pattern': '('}}}", "regex"),
+    ],
+)
+def test_unusable_schema_is_refused_and_fetches_nothing(project, making, said):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        making = making.replace("URL", f"http://127.0.0.1:{listener.getsockname()[1]}/schema")
+        registering = "registry.register('subject', 'test', {'name': 'subject', 'parameters': parameters}, dict)"
+        project.write("tools/subject.py", f"from tools.registry import registry\n{making}\n{registering}")
+        project.list("subject")
+        project.configure(f"[sandbox.subject]\nnetwork = '127.0.0.1:{listener.getsockname()[1]}'")
+
+        result = call(project.runner(), "subject")
+
+        assert result["error_type"] == "load_failed"
+        assert said in result["error"]
+        assert select.select([listener], [], [], 0)[0] == []
+
+
+def test_explosive_pattern_and_endless_reference_stall_nothing(project):
+    project.tool("explosive", parameters={"properties": {"text": {"pattern": "^(a+)+$"}}})
+    project.tool("endless", parameters={"$ref": "#"})
+    project.tool("tree", parameters={"type": "object", "properties": {"child": {"$ref": "#"}}})
+    project.configure("[tool.explosive]\ntimeout = 1")
+    runner = project.runner()
+
+    assert call(runner, "explosive", {"text": "a" * 30 + "!"})["error_type"] == "timeout"
+    assert call(runner, "endless")["error_type"] == "invalid_arguments"
+    assert call(runner, "tree", {"child": {"child": {}}}) == {"child": {"child": {}}}
+    assert call(runner, "tree", '{"child": ' * 100_000 + "{}" + "}" * 100_000)["error_type"] == "invalid_arguments"
+
+
+def test_schema_that_names_draft_7_is_judged_by_it(project):
+    rules = {"dependencies": {"a": ["b"]}}  # a keyword that later drafts dropped
+    project.tool("old", parameters={"$schema": "http://json-schema.org/draft-07/schema#", **rules})
+    project.tool("new", parameters=rules)
+    runner = project.runner()
+
+    assert call(runner, "old", {"a": 1})["error_type"] == "invalid_arguments"
+    assert call(runner, "new", {"a": 1}) == {"a": 1}
