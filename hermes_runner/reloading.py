@@ -2,18 +2,23 @@
 
 import contextlib
 import os
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from hermes_runner import discovery
 from hermes_runner.config.settings import Settings
+from hermes_runner.discovery import Origin, Source
 from hermes_runner.engine import Engine
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.sandboxes import Sandbox, Sandboxes
+from hermes_runner.sandboxes import Sandboxes
 
 _PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
 _WATCHED = (".py", ".yaml", ".yml")
+_UNWATCHED_FOLDERS = (".", "__pycache__", "node_modules")
+# `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
+_IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
 
 Stamps = dict[Path, tuple[int, int, int]]
 
@@ -22,7 +27,7 @@ class Reloader:
     def __init__(self, engine: Engine, read_settings: Callable[[], Settings]) -> None:
         self._engine = engine
         self._read_settings = read_settings
-        self._applied = _stamps(engine.settings)
+        self._applied = self._stamps()
         self._stopping = threading.Event()
 
     def start(self) -> Callable[[], None]:
@@ -33,67 +38,106 @@ class Reloader:
     def _watch(self) -> None:
         seen = tried = self._applied
         while not self._stopping.wait(_PERIOD):
-            previous, seen = seen, _stamps(self._engine.settings)
+            previous, seen = seen, self._stamps()
             if seen == tried or seen != previous:  # an editor may be half-way through saving
                 continue
             tried = seen
             try:
                 self._reload({path for path, _ in seen.items() ^ self._applied.items()})
                 self._applied = seen
-            except RunnerError as error:
+            except (RunnerError, OSError) as error:
                 self._warn(f"Not reloaded, so the tools stay as they were. {error}")
 
     def _reload(self, changed: set[Path]) -> None:
         engine, old = self._engine, self._engine.sandboxes
         new = engine.find_sandboxes(self._read_settings())
-        kept = [sandbox for sandbox in list(old.tried.values()) if _untouched(sandbox, new, changed)] if old else []
-        kept_names = {sandbox.name for sandbox in kept if new.carry_over(sandbox)}
+        kept = self._carry_over(old, new, changed) if old else set()
         try:
             catalog = engine.survey(new)
             if fatal := [str(problem) for problem in catalog.problems if problem.stops_run]:
                 raise ConfigError(" ".join(fatal))
-        except RunnerError:
-            for name in new.tried.keys() - kept_names:
+        except (RunnerError, OSError):
+            for name in new.tried.keys() - kept:
                 new.tried[name].workers.drain()
             raise
         known = engine.catalog.problems
         engine.adopt(new, catalog)
-        self._warn(f"Reloaded after a change to {', '.join(sorted(path.name for path in changed)[:5])}.")
+        self._warn(f"Reloaded after a change to {', '.join(sorted({self._shown(path) for path in changed})[:5])}.")
         for problem in catalog.problems:
             if problem.is_error or problem not in known:
                 self._warn(str(problem))
+
+    def _carry_over(self, old: Sandboxes, new: Sandboxes, changed: set[Path]) -> set[str]:
+        """Keep the workers, and so the state, of the sandboxes that the change can't have touched."""
+        synced = {path for path in changed if self._is_synced(path)}
+        code = changed - synced - set(_settings_files(new.settings))
+        stale = _touched_by(code, [*new.sources.values(), *old.sources.values()], list(_code_files(new.settings)))
+        stale |= {path.parent.name for path in synced}
+        return {name for name, sandbox in list(old.tried.items()) if name not in stale and new.carry_over(sandbox)}
+
+    def _stamps(self) -> Stamps:
+        settings, stamps = self._engine.settings, {}
+        pattern = self._engine.state.packages(settings.project, "*")
+        synced = pattern.parent.parent.glob(f"*/{pattern.name}")
+        venv = filter(None, [discovery.project_packages(settings.project)])
+        for path in (*_settings_files(settings), *_code_files(settings), *synced, *venv):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)  # `cp -p` keeps mtime
+        return stamps
+
+    def _is_synced(self, path: Path) -> bool:
+        return path == self._engine.state.packages(self._engine.settings.project, path.parent.name)
+
+    def _shown(self, path: Path) -> str:
+        return f"the packages of {path.parent.name}" if self._is_synced(path) else path.name
 
     def _warn(self, message: str) -> None:
         if not self._stopping.is_set():
             self._engine.warn(message)
 
 
-def _untouched(sandbox: Sandbox, new: Sandboxes, changed: set[Path]) -> bool:
-    """Whether its workers, and so its state, can stay. Any library may be one that it imports."""
-    if sandbox.source.origin is discovery.Origin.BUILTIN:
-        return True
-    for path in changed - {new.settings.file, new.settings.project / "toolsets.py", new.settings.project / ".env"}:
-        owner = next((source for source in new.sources.values() if path.is_relative_to(source.code)), None)
-        if owner is None or owner.name == sandbox.name or _mentions(sandbox.source.path, owner.name):
-            return False
-    return True
+def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:
+    """The sandboxes that own one of these files, or import one that does. Any of them may import any library."""
+    own = [source for source in sources if source.origin is not Origin.BUILTIN]
+    imports = {file: _imported_names(file) for file in files} if changed else {}
+    stale: set[str] = set()
+    while changed:
+        owners = {_owner(path, own) for path in changed}
+        if None in owners:
+            return {source.name for source in own}
+        newly = set(filter(None, owners)) - stale
+        stale |= newly
+        changed = {file for file, names in imports.items() if names & newly}
+    return stale
 
 
-def _mentions(file: Path, name: str) -> bool:
-    with contextlib.suppress(OSError):
-        return any(b"import" in line and os.fsencode(name) in line for line in file.read_bytes().splitlines())
-    return False
+def _owner(path: Path, sources: Collection[Source]) -> str | None:
+    return next((source.name for source in sources if path.is_relative_to(source.code)), None)
 
 
-def _stamps(settings: Settings) -> Stamps:
-    paths = [settings.file, settings.project / "toolsets.py", settings.project / ".env"]
+def _imported_names(file: Path) -> set[str]:
+    """May have too many, which costs only a restart."""
+    try:
+        found = _IMPORTED.findall(file.read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        return set()
+    return {name for groups in found for name in re.findall(r"[\w-]+", " ".join(groups))}
+
+
+def _settings_files(settings: Settings) -> list[Path]:
+    return [settings.file, settings.project / "toolsets.py", settings.project / ".env"]
+
+
+def _code_files(settings: Settings) -> Iterator[Path]:
     for top in (*discovery.user_tool_folders(settings), settings.project / "plugins"):
-        for folder, subfolders, names in os.walk(top):
-            subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
-            paths += (Path(folder, name) for name in names if name.endswith(_WATCHED) and not name.startswith("."))
-    stamps = {}
-    for path in paths:
         with contextlib.suppress(OSError):
-            status = path.stat()
-            stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
-    return stamps
+            for entry in top.iterdir():
+                if discovery.is_sandbox_name(entry.name.removesuffix(".py")):
+                    yield from [entry] if entry.suffix == ".py" else _files_below(entry)
+
+
+def _files_below(top: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if not name.startswith(_UNWATCHED_FOLDERS)]
+        yield from (Path(folder, name) for name in names if name.endswith(_WATCHED) and not name.startswith("."))
