@@ -3,8 +3,10 @@
 import contextlib
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 from sandbox.child import failures
@@ -13,6 +15,7 @@ from sandbox.policy import Limits, Policy, Program
 from sandbox.waiting import Steps
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
+_PER_SANDBOX = ("tools.", "hermes_plugin_")  # the packages that each worker builds for itself
 
 
 class InProcess:
@@ -24,6 +27,7 @@ class InProcess:
         self._program = program
         self._remark = remark
         self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
+        self._modules: dict[str, ModuleType] = {}
 
     def load(self) -> Steps[bytes]:
         yield from ()
@@ -42,6 +46,7 @@ class InProcess:
     def _ready(self) -> tuple[bytes, Callable[[str, Any, Any], bytes]]:
         with self._running(loading=True):
             if self._loaded is None:
+                _take_modules()  # what a failed attempt left may have been edited since
                 os.environ.update(self._policy.env)
                 module, _, name = self._program.entry.partition(":")
                 self._loaded = getattr(importlib.import_module(module), name)(self._program.setup, self._remark)
@@ -53,7 +58,7 @@ class InProcess:
             for folder in (*self._policy.write, *filter(None, [self._policy.home])):
                 if not os.path.lexists(folder):
                     os.makedirs(folder, exist_ok=True)
-            with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."):
+            with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."), self._own_modules():
                 yield
         except KeyboardInterrupt:
             raise
@@ -61,3 +66,20 @@ class InProcess:
             fault = error if isinstance(error, Fault) else failures.raised(error)
             fault.loading = loading and fault.cause is Cause.RAISED
             raise fault from None
+
+    @contextlib.contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        """Each sandbox has its own `tools` package and libraries, as in a worker, and the host program keeps its."""
+        others, host_setting = _take_modules(), sys.dont_write_bytecode
+        sys.modules.update(self._modules)
+        sys.dont_write_bytecode = True  # it is matched by size and second, so it can hide a quick edit
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = host_setting
+            self._modules = _take_modules()
+            sys.modules.update(others)
+
+
+def _take_modules() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if f"{name}.".startswith(_PER_SANDBOX)}

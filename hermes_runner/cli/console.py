@@ -1,7 +1,9 @@
 """Calling tools by hand. Its history lasts only as long as it does, since arguments are never stored."""
 
 import contextlib
+import io
 import json
+import re
 import shlex
 import sys
 from typing import Any, TextIO
@@ -23,12 +25,21 @@ class Console:
 
     def run(self) -> None:
         interactive = sys.stdin.isatty()
+        if isinstance(sys.stdin, io.TextIOWrapper):  # bytes that aren't text then cost only their own line
+            sys.stdin.reconfigure(errors="surrogateescape")
         if interactive:
             self._set_up_completion()
             self._say(f"{_USAGE} Tab completes.\nTools: {', '.join(self._schemas()) or 'none'}")
         with contextlib.suppress(EOFError):
-            while self._obey(input("hermes> " if interactive else "").lstrip("\ufeff")):
-                pass
+            while True:
+                line = input("hermes> " if interactive else "").lstrip("\ufeff")
+                try:
+                    if not self._obey(line):
+                        return
+                except KeyboardInterrupt:  # a person means the call, and at the prompt the console
+                    if not interactive:
+                        raise
+                    self._say("\nCancelled.")
 
     def _obey(self, line: str) -> bool:
         """False to leave."""
@@ -48,6 +59,8 @@ class Console:
         return True
 
     def _arguments(self, tool: str, text: str) -> dict[str, Any] | str:
+        if re.search("[\udc80-\udcff]", text):
+            raise ValueError("it is not UTF-8")
         if text.startswith("{"):
             return text
         arguments: dict[str, Any] = {}

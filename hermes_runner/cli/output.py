@@ -1,5 +1,6 @@
 """Writing a call's result for a script, and its traceback for a person."""
 
+import io
 import os
 import sys
 from typing import TextIO
@@ -15,6 +16,8 @@ def reserve_stdout() -> TextIO:
     sys.stdout.flush()
     reserved = open(os.dup(1), "w", encoding="utf-8", newline="")  # noqa: SIM115 - for the life of the process
     os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # so that a print comes before the traceback that follows it
+        sys.stdout.reconfigure(line_buffering=True)
     return reserved
 
 

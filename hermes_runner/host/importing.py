@@ -6,7 +6,7 @@ import site
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import decode_source, module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -21,12 +21,31 @@ _runner_modules: dict[str, ModuleType] = {}
 class _FromSource(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # Cached bytecode is matched by size and second, so it can miss a quick edit.
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        try:
+            return self.source_to_code(source, self.path)
+        except (SyntaxError, ValueError) as error:
+            raise _misencoded(source, self.path) or error from None
+
+
+def _misencoded(source: bytes, path: str) -> SyntaxError | None:
+    """Python's own words for this are about null bytes and codecs."""
+    if b"\0" in source[:4]:
+        return SyntaxError("the file is saved as UTF-16, which Python can't read. Save it as UTF-8", (path, 1, 0, ""))
+    try:
+        decode_source(source)
+    except (SyntaxError, UnicodeError):
+        for number, line in enumerate(source.splitlines(), 1):
+            if line.decode(errors="ignore").encode() != line:
+                advice = "this is not UTF-8. Save the file as UTF-8, or name its encoding in a coding line"
+                return SyntaxError(advice, (path, number, 0, ""))
+    return None
 
 
 def prepare(setup: Mapping[str, Any]) -> None:
     if setup["isolated"]:
         os.environ["HERMES_HOME"] = os.environ["HOME"]
+        sys.breakpointhook = _no_debugger
     _add_packages(setup["packages"], setup["isolated"])
     tools = sys.modules["tools"] = _package("tools", list(setup["tool_folders"]))
     door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)
@@ -34,6 +53,10 @@ def prepare(setup: Mapping[str, Any]) -> None:
     vars(tools)["registry"] = door
     constants = sys.modules["hermes_constants"] = ModuleType("hermes_constants")
     vars(constants).update(get_hermes_home=_hermes_home, display_hermes_home=lambda: str(_hermes_home()))
+
+
+def _no_debugger(*_: object, **__: object) -> None:
+    raise RuntimeError("breakpoint() needs a terminal, and a worker has none. Run it with --no-isolate")
 
 
 def _hermes_home() -> Any:
