@@ -15,10 +15,14 @@ from hermes_runner.scan import Claims, scan, scan_plugin
 BUILTIN_PROJECT = Path(__file__).resolve().parent.parent
 BUILTIN_TOOLS = BUILTIN_PROJECT / "tools"
 ENTRY_POINT_GROUP = "hermes_agent.plugins"
+PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in sys.abiflags)  # as a .venv's folders have it
 
 # Not `.#x.py`, `x.py~`, `x.orig.py`, `x copy.py` or `x (1).py`, as editors and file managers leave them.
 _MODULE_NAME = re.compile(r"[\w-][\w -]*")
-_COPY = re.compile(r".* (- )?(copy( \d+)?|副本)|.*_(BACKUP|BASE|LOCAL|REMOTE)_\d+", re.IGNORECASE)
+_COPY = re.compile(
+    r"(?i:.* (- )?copy( \d+)?|copy of .*)|.*副本( \d+)?"  # file managers
+    r"|.*_(BACKUP|BASE|LOCAL|REMOTE)_\d+|flycheck_.*|.*_flymake"  # git mergetool, Emacs
+)
 _RESERVED = ("registry", "__init__", "__pycache__")
 
 
@@ -126,9 +130,8 @@ def _tool_files(folder: Path, origin: Origin) -> Iterator[Source]:
 
 def project_packages(project: Path) -> Path | None:
     """The site-packages of the project's .venv, if that was made for this Python."""
-    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    folder = project / ".venv" / "lib" / version / "site-packages"
-    return folder.resolve() if folder.is_dir() else None
+    folder = project / ".venv" / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
+    return folder.resolve() if os.path.isdir(folder) else None
 
 
 def _installed_plugins(settings: Settings) -> Iterator[Source]:

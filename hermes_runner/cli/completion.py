@@ -1,12 +1,12 @@
 """Shell completion of names. It prints no error, since the shell would take that for a name."""
 
 import contextlib
+import re
 
 import click
 
 from hermes_runner.config import reader
 from hermes_runner.errors import RunnerError
-from hermes_runner.printable import printable
 from hermes_runner.toolset_graph import ToolsetGraph
 
 GIVEN = "hermes_runner.options"  # where in a context's `meta` the shared options are kept
@@ -18,19 +18,20 @@ def toolsets(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
 
 
 def tools(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-    chosen = [name for item in ctx.meta.get(GIVEN, {}).get("toolsets", ["all"]) for name in item.split(",")]
+    chosen = [name.strip() for item in ctx.meta.get(GIVEN, {}).get("toolsets", ["all"]) for name in item.split(",")]
     return _matching(list(_graph(ctx).resolve(chosen).tools), start)
 
 
 def _matching(names: list[str], start: str) -> list[str]:
-    return sorted(name for name in names if name.startswith(start) and name == printable(name) and "\n" not in name)
+    """bash puts a name on the command line unquoted, and a plugin may have chosen it."""
+    return sorted(name for name in names if name.startswith(start) and re.fullmatch(r"[\w.,+@-]+", name))
 
 
 def _graph(ctx: click.Context) -> ToolsetGraph:
     from hermes_runner import inspection
 
     given = ctx.meta.get(GIVEN, {})
-    with contextlib.suppress(RunnerError):
+    with contextlib.suppress(RunnerError, OSError):
         settings = reader.load(given.get("project"), given.get("config"), confinement=given.get("confinement"))
         return inspection.read_graph(settings)
     return ToolsetGraph({})

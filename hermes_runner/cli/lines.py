@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import io
 import os
 import select
 import stat
@@ -34,7 +35,8 @@ async def read(fd: int, longest: int) -> AsyncIterator[Line]:
     data = b""
     while len(data) < _SNIFFED and b"\n" not in data and (more := await _chunk(fd)):
         data += more
-    decoder = codecs.getincrementaldecoder(textfiles.encoding_of(data))("hermes-undecodable")
+    characters = codecs.getincrementaldecoder(textfiles.encoding_of(data))("hermes-undecodable")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     parts: list[str] = []
     length = number = offset = 0
     while True:
@@ -44,7 +46,7 @@ async def read(fd: int, longest: int) -> AsyncIterator[Line]:
             number += 1
             if length + len(end) > longest:
                 yield Line(number, None, offset)
-            elif text := "".join([*parts, end]).strip(" \t\r\ufeff"):  # files joined with cat keep their marks
+            elif text := "".join([*parts, end]).strip(" \t\ufeff"):  # files joined with cat keep their marks
                 yield Line(number, text, offset)
             parts, length = [], 0
         length += len(rest)

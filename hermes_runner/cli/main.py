@@ -36,10 +36,34 @@ class FolderGroup(click.Group):
 def root() -> click.Command:
     group = FolderGroup(commands)
     group.context_settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    group.epilog = _completion_help("hermes-runner" if sys.argv[0].endswith("hermes-runner") else "hermes")
     return click.version_option(__version__, message="hermes-runner %(version)s")(options.project_for_all(group))
 
 
+def _completion_help(name: str) -> str:
+    variable = f"_{name.upper().replace('-', '_')}_COMPLETE"
+    return (
+        "\b\nFor completion, put one of these in the shell's start-up file:\n"
+        f'  eval "$({variable}=bash_source {name})"\n'
+        f'  eval "$({variable}=zsh_source {name})"\n'
+        f"  {variable}=fish_source {name} | source"
+    )
+
+
+def _restart_in_utf8() -> None:
+    """Workers and hermes.toml spell paths in UTF-8, so this process must too. Python settles that as it starts."""
+    typed = [os.fsencode(word) for word in sys.orig_argv[1:]]
+    if all(word.decode(errors="ignore").encode() == word for word in typed):  # or the terminal really isn't UTF-8
+        from sandbox import launcher
+
+        while launcher.head_start:
+            launcher.head_start.pop().close()
+        os.execv(sys.executable, [sys.executable, "-Xutf8", *sys.orig_argv[1:]])
+
+
 def main() -> int:
+    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+        _restart_in_utf8()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # JSON is UTF-8 whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

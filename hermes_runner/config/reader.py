@@ -8,6 +8,7 @@ from typing import Any
 from hermes_runner import textfiles
 from hermes_runner.config import values
 from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
+from hermes_runner.config.toml_advice import toml_advice
 from hermes_runner.errors import ConfigError, did_you_mean
 
 Keys = Mapping[str, Callable[[Any], Any]]
@@ -99,10 +100,11 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
 def _read_toml(file: Path) -> dict[str, Any]:
     import tomllib
 
+    text = textfiles.read(file)
     try:
-        return tomllib.loads(textfiles.read(file))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f'{file} is not valid TOML: {error}. Sizes, times and paths need quotes: "512MB".') from None
+        raise ConfigError(f"{file} is not valid TOML: {error}. {toml_advice(text, str(error))}".strip()) from None
 
 
 class _Parser:

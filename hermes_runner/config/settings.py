@@ -2,12 +2,14 @@
 
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hermes_runner import textfiles
+from hermes_runner.errors import ConfigError
 from sandbox.policy import Limits
 
 LIMIT_NAMES = tuple(vars(Limits()))
@@ -67,6 +69,9 @@ class Settings:
     tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
 
+    def __post_init__(self) -> None:
+        _check_spelling(str(self.project))
+
     def limits_for(self, sandbox: str | None = None, tool: str | None = None) -> Limits:
         section = {key: value for key, value in self.sandboxes.get(sandbox or "", {}).items() if key in LIMIT_NAMES}
         return Limits(**{**self.limits, **section, **self.tools.get(tool or "", {}), **self.overrides})
@@ -78,7 +83,9 @@ class Settings:
 
     def path(self, written: str) -> str:
         """Absolute, with any links still in it."""
-        return os.path.join(self.project, os.path.expanduser(written))
+        path = os.path.join(self.project, os.path.expanduser(written))
+        _check_spelling(path)
+        return path
 
     def variable(self, name: str) -> str | None:
         """From the runner's environment, or else the project's .env."""
@@ -93,3 +100,9 @@ class Settings:
         from dotenv import dotenv_values
 
         return dotenv_values(stream=io.StringIO(textfiles.read(path)))
+
+
+def _check_spelling(path: str) -> None:
+    """Workers spell paths in UTF-8, so in any other encoding this one would name something else."""
+    if not path.isascii() and (encoding := sys.getfilesystemencoding()) != "utf-8":
+        raise ConfigError(f"The path {path} needs UTF-8, and Python is using {encoding}. Set PYTHONUTF8=1.")

@@ -106,10 +106,10 @@ def network(value: Any) -> tuple[str, ...]:
 
 def one_of(*choices: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
-        if value not in choices:
+        if (word := str(value).strip().lower()) not in choices:
             expected = " or ".join(f'"{choice}"' for choice in choices)
-            raise ValueError(f"expected {expected}. {did_you_mean(str(value), choices)}".strip(" ."))
-        return str(value)
+            raise ValueError(f"expected {expected}. {did_you_mean(word, choices)}".strip(" ."))
+        return word
 
     return parse
 

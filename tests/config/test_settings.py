@@ -1,0 +1,128 @@
+"""Which setting wins, and what is said of a misplaced one."""
+
+import json
+
+import pytest
+
+from hermes_runner import ConfigError
+from hermes_runner.config import reader
+from sandbox.policy import GB, KB, MB, Limits
+
+LAYERS = "[limits]\ntimeout = 0.4\n", "[sandbox.slow]\ntimeout = 0.3\n", "[tool.slow]\ntimeout = 0.2\n"
+
+
+def test_defaults_are_the_documented_ones(project):
+    assert reader.load(project.path).limits_for("any", "any") == Limits(60, 60, 20, 512 * MB, MB, 16 * MB, GB, 64, 256)
+
+
+@pytest.mark.parametrize(
+    ("layers", "flags", "winner"),
+    [(1, [], "400ms"), (2, [], "300ms"), (3, [], "200ms"), (3, ["--timeout", "500ms"], "500ms")],
+)
+def test_flag_beats_tool_beats_sandbox_beats_limits(project, layers, flags, winner):
+    project.tool("slow", "import time; time.sleep(20)")
+    project.configure("".join(reversed(LAYERS[:layers])))
+
+    done = project.hermes("run", "-t", "test", *flags, "--call", "slow")
+
+    assert f"its {winner} timeout" in json.loads(done.stdout)["error"]
+
+
+def test_section_changes_only_its_own_keys_for_its_own_sandbox(project):
+    project.configure("[limits]\ncpu = 5\n[sandbox.a]\nmemory = '1GB'\n[tool.one]\noutput = '1KB'")
+
+    settings = reader.load(project.path)
+
+    assert settings.limits_for("a", "one") == Limits(cpu=5, memory=GB, output=KB)
+    assert settings.limits_for("b", "two") == Limits(cpu=5)
+
+
+def test_confinement_flag_beats_the_file(project):
+    project.configure("[runner]\nconfinement = 'best-effort'")
+
+    assert reader.load(project.path, confinement="strict").runner.confinement == "strict"
+
+
+def test_config_replaces_the_projects_file_and_its_paths_are_the_projects(project):
+    project.configure("[limits]\ncpu = 5")
+    other = project.write("deploy/other.toml", "[limits]\ntimeout = 7")
+
+    settings = reader.load(project.path, other)
+
+    assert settings.limits_for() == Limits(timeout=7)
+    assert settings.path("data") == str(project.path / "data")
+
+
+def test_project_is_the_flag_then_the_variable_then_the_current_folder(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.write("here/file", "").parent)
+    assert reader.load().project == project.path / "here"
+    monkeypatch.setenv("HERMES_PROJECT", str(tmp_path))
+    assert reader.load().project == tmp_path
+    assert reader.load(project.path).project == project.path
+
+
+def test_environment_beats_dotenv_unless_it_is_empty(project, monkeypatch):
+    project.write(".env", "BOTH=file\nexport EMPTY='a b'  # note\nONLY = pa$word#1\n")
+    monkeypatch.setenv("BOTH", "environment")
+    monkeypatch.setenv("EMPTY", "")
+
+    values = map(reader.load(project.path).variable, ["BOTH", "EMPTY", "ONLY", "NEITHER"])
+
+    assert list(values) == ["environment", "a b", "pa$word#1", None]
+
+
+def test_builtins_grants_can_be_replaced_and_are_not_inherited(project):
+    project.configure("[sandbox.terminal]\nsubprocess = false")
+    settings = reader.load(project.path)
+
+    assert settings.grants_for("terminal", builtin=True).write == ("workspace",)
+    assert not settings.grants_for("terminal", builtin=True).subprocess
+    assert settings.grants_for("web", builtin=False).network == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[limits]\ntimout = 1", "Did you mean 'timeout'?"),
+        ("[limit]", "Did you mean 'limits'?"),
+        ("[tools.x]", "Did you mean 'tool'?"),
+        ("[runner]\nconfinement = 'best_effort'", "Did you mean 'best-effort'?"),
+        ("timeout = 1", "It belongs under [limits]"),
+        ("[tool.x]\nnetwork = true", "It belongs under [sandbox.NAME]"),
+        ("[sandbox]\nread = 'data'", "needs the sandbox's name"),
+        ("[[sandbox.x]]", "needs the sandbox's name"),
+        ("limits = 3", "must be a section"),
+        ("[sandbox.x]\nfresh = true\nhome = 'h'", "both fresh and home"),
+    ],
+)
+def test_misplaced_or_misspelt_key_gets_the_fix(project, text, said):
+    project.configure(text)
+
+    with pytest.raises(ConfigError) as raised:
+        reader.load(project.path)
+
+    assert said in str(raised.value)
+
+
+def test_all_mistakes_stop_the_run_together(project):
+    project.configure("[limits]\nmemory = 512\ntimout = 1")
+
+    done = project.hermes("run", "-t", "all", "--cpu", "fast", "--call", "word_count")
+
+    assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (2, "", 3)
+
+
+@pytest.mark.parametrize("flag", ["--config", "--project"])
+def test_missing_file_or_folder_is_an_error(project, flag):
+    done = project.hermes("toolsets", "list", flag, "missing")
+
+    assert done.returncode == 2
+    assert str(project.path / "missing") in done.stderr
+
+
+def test_section_that_matches_nothing_is_a_warning(project):
+    project.tool("tickets")
+    project.configure("[sandbox.ticket]\n[tool.tikets]")
+
+    assert project.runner().call("tickets") == "{}"
+    assert [warning.endswith("Did you mean 'tickets'?") for warning in project.warnings] == [True, True]
