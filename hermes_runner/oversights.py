@@ -1,14 +1,18 @@
 """Mistakes that cost no listed tool, and so would otherwise pass in silence."""
 
-import sys
+import os
+import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
-from hermes_runner import discovery, hints
+from hermes_runner import discovery, hints, requirements
 from hermes_runner.discovery import Origin
 from hermes_runner.errors import did_you_mean
 from hermes_runner.problems import Kind, Problem
 from hermes_runner.sandboxes import Sandboxes
 from hermes_runner.toolset_graph import ToolsetGraph
+
+_OLDEST_PYTHON = (3, 11)
 
 
 def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], thorough: bool) -> Iterator[Problem]:
@@ -18,7 +22,8 @@ def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], tho
         sandboxes, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
     )
     yield from _unmatched_sections(sandboxes, listed)
-    yield from _foreign_environment(sandboxes)
+    yield from _foreign_environment(sandboxes.settings.project)
+    yield from _unsynced_packages(sandboxes)
     confinements = (sandbox.workers.confinement for sandbox in sandboxes.tried.values())
     if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
         message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
@@ -66,14 +71,31 @@ def _unmatched_sections(sandboxes: Sandboxes, listed: set[str]) -> Iterator[Prob
             yield Problem(Kind.NOTICE, message, did_you_mean(name, owners))
 
 
-def _foreign_environment(sandboxes: Sandboxes) -> Iterator[Problem]:
-    project = sandboxes.settings.project
+def _foreign_environment(project: Path) -> Iterator[Problem]:
     if discovery.project_packages(project) or project == discovery.BUILTIN_PROJECT:
         return
-    for folder in sorted(project.glob(".venv/lib/python*"))[:1]:
-        theirs, ours = folder.name.removeprefix("python"), "{}.{}".format(*sys.version_info)
-        yield Problem(
-            Kind.NOTICE,
-            f"Tools can't use the project's .venv: it was made for Python {theirs}, and the runner is on {ours}",
-            f"To reinstall the runner, run this in its source folder: uv tool install --force --python {theirs} .",
-        )
+    folders = (os.path.realpath(folder) for folder in project.glob(".venv/lib/python*"))  # conda links 3.1 to 3.12
+    if not (made_for := next(filter(None, (re.search(r"python(\d+)\.(\d+)t?$", path) for path in folders)), None)):
+        return
+    from hermes_runner import installation
+
+    theirs, ours = made_for[0].removeprefix("python"), discovery.PYTHON_VERSION
+    if tuple(map(int, made_for.groups())) >= _OLDEST_PYTHON:
+        fix = f"To reinstall the runner on {theirs}, run: {installation.reinstall_command(theirs)}"
+    else:
+        fix = f"The runner can't run on {theirs}, so make the .venv again: uv venv --clear --python {ours}"
+    message = f"Tools can't use the project's .venv: it was made for Python {theirs}, and the runner is on {ours}"
+    yield Problem(Kind.NOTICE, message, fix)
+
+
+def _unsynced_packages(sandboxes: Sandboxes) -> Iterator[Problem]:
+    """Such a file may well load, with whatever versions the .venv or the runner happens to have."""
+    for sandbox in sandboxes.tried.values():
+        shown = sandbox.judge.shown
+        try:
+            declared = requirements.declared(sandbox.source).dependencies
+        except requirements.HeaderError as error:
+            yield Problem(Kind.NOTICE, f"The PEP 723 header of {shown} {error}")
+            continue
+        if declared not in ((), *(requirements.synced(Path(folder)) for folder in sandbox.program.setup["packages"])):
+            yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", "Run `hermes tools sync`.")

@@ -2,7 +2,6 @@
 
 import ast
 import codecs
-import io
 import re
 import tokenize
 import warnings
@@ -16,9 +15,9 @@ class PythonSource:
         self._data = data
         self._mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
         self._lines = data.removeprefix(self._mark).splitlines(keepends=True)
-        self._encoding, _ = tokenize.detect_encoding(
-            io.BytesIO(b"\n".join(map(bytes.rstrip, self._lines[:2]))).readline
-        )
+        # Unlike the compiler, `tokenize` takes only UTF-8 on the lines where it looks for the encoding.
+        opening = (line.decode("ascii", "ignore").encode() for line in self._lines)
+        self._encoding, _ = tokenize.detect_encoding(opening.__next__)
         self._newline = ending[0].decode() if (ending := re.search(rb"\r\n|\r|\n", data)) else "\n"
 
     def with_statement(self, statement: str) -> bytes:

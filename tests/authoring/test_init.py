@@ -1,0 +1,81 @@
+"""`hermes init` leaves a project that works, and touches nothing that was there."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from hermes_runner.config import reader
+from sandbox.policy import Limits
+
+FILES = ["hermes.toml", "toolsets.py", "tools/greet.py", "tests/test_greet.py", ".gitignore"]
+
+
+def test_new_project_validates_and_passes_its_test_with_no_warning(project, run_pytest):
+    made = project.hermes("init")
+
+    assert (made.returncode, made.stderr) == (0, "")
+    assert "hermes-runner in pytest's environment" in made.stdout
+    validated = project.hermes("toolsets", "validate")
+    assert (validated.returncode, validated.stderr) == (0, "")
+    assert re.fullmatch(r"OK: \d+ tools\.\n", validated.stdout)
+    tested = run_pytest()
+    assert re.search(r"= 1 passed in ", tested.stdout), tested.stdout
+
+
+def test_commands_that_it_suggests_work(project):
+    suggested = re.findall(r"^  hermes (.*)", project.hermes("init").stdout, re.MULTILINE)
+
+    called, added = (project.hermes(*shlex.split(command)) for command in suggested)
+
+    assert (json.loads(called.stdout), called.stderr) == ({"greeting": "Hello, world!"}, "")
+    assert added.returncode == 0
+
+
+def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(project):
+    project.hermes("init")
+    text = (project.path / "hermes.toml").read_text()
+
+    project.configure(re.sub(r"^# (?=\[|\w+ = )", "", text, flags=re.MULTILINE))
+
+    settings = reader.load(project.path)
+    assert settings.limits == vars(Limits())
+    assert settings.grants_for("greet", builtin=False).subprocess
+
+
+@pytest.mark.parametrize("path", FILES)
+def test_existing_file_is_kept_and_the_project_still_validates(project, path):
+    file = project.write(path, b"# mine\r\n")
+
+    made = project.hermes("init")
+
+    assert made.returncode == 0
+    assert re.search(rf"kept +{path}", made.stdout)
+    assert file.read_bytes() == b"# mine\r\n"
+    assert project.hermes("toolsets", "validate").returncode == 0
+
+
+def test_link_that_leads_nowhere_is_not_written_through(project, tmp_path):
+    (project.path / "hermes.toml").symlink_to(tmp_path / "elsewhere")
+
+    assert project.hermes("init").returncode == 0
+    assert not (tmp_path / "elsewhere").exists()
+
+
+@pytest.mark.parametrize("before", [["init"], ["init", "--project"]])
+def test_folder_is_made_if_need_be(project, before):
+    made = project.hermes(*before, "我的 项目/tools one")
+
+    assert "cd '我的 项目/tools one'" in made.stdout
+    assert all((project.path / "我的 项目/tools one" / path).is_file() for path in FILES)
+
+
+def test_failure_names_the_file_and_leaves_nothing(project):
+    project.write("tests", "a file, not a folder")
+
+    made = project.hermes("init")
+
+    assert made.returncode == 2
+    assert "tests/test_greet.py can't be written" in made.stderr
+    assert [path.name for path in project.path.iterdir()] == ["tests"]
