@@ -13,6 +13,7 @@ Arguments = dict[str, Any]
 _PATH = {"type": "string", "minLength": 1, "description": "Relative to the workspace."}
 _DEFAULT_LINES = 500
 _DEFAULT_MATCHES = 50
+_WHOLE_PAGE = 1_000_000  # an agent that cut a page short would lose its next_offset
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -85,6 +86,7 @@ registry.register(
         },
     },
     handler=read_file,
+    max_result_size_chars=_WHOLE_PAGE,
 )
 
 registry.register(
@@ -149,4 +151,5 @@ registry.register(
         },
     },
     handler=search_files,
+    max_result_size_chars=_WHOLE_PAGE,
 )
