@@ -16,18 +16,22 @@ class ConfigError(RunnerError):
 
 
 def install_command(extra: str) -> str:
-    return f'pip install ".[{extra}]"'
+    from hermes_runner import installation
+
+    return installation.managed_command(extra) or f'pip install ".[{extra}]"'
 
 
 def missing_extra(extra: str, needed_for: str) -> ConfigError:
-    return ConfigError(
-        f"{needed_for} needs the {extra} extra. In hermes-runner's source folder: {install_command(extra)}"
-    )
+    command = install_command(extra)
+    where = "In hermes-runner's source folder" if command.startswith("pip ") else "To add it"
+    return ConfigError(f"{needed_for} needs the {extra} extra. {where}: {command}")
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
-    import difflib
-
+    try:
+        import difflib
+    except (ImportError, OSError):  # out of descriptors, which mustn't turn a result into an exception
+        return []
     return difflib.get_close_matches(word[:100], list(choices), count, cutoff=0.6)
 
 

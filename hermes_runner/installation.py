@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 _DISTRIBUTION = "hermes-runner"
 _EXTRAS = {"mcp": "mcp", "web": "trafilatura", "ray": "ray"}  # each with a module that shows it is there
+_PIPX_MARK, _UV_TOOL_MARK = "pipx_metadata.json", "uv-receipt.toml"
 
 
 def source() -> str:
@@ -25,10 +26,27 @@ def source() -> str:
 
 
 def reinstall_command(python: str) -> str:
-    """It keeps the extras."""
-    if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
+    if _environment_has(_PIPX_MARK):
         return f"pipx reinstall --python python{python} {_DISTRIBUTION}"
-    extras = ",".join(extra for extra, module in _EXTRAS.items() if util.find_spec(module))
+    return f"uv tool install --force --python {python} {_requirement()}"
+
+
+def managed_command(extra: str) -> str | None:
+    """How to add an extra where pipx or uv owns the environment, and pip would put it in another."""
+    if _environment_has(_PIPX_MARK):
+        return f"pipx install --force {_requirement(extra)}"
+    if _environment_has(_UV_TOOL_MARK):
+        return f"uv tool install --force --python {sys.version_info[0]}.{sys.version_info[1]} {_requirement(extra)}"
+    return None
+
+
+def _environment_has(file: str) -> bool:
+    environment = os.path.dirname(os.path.dirname(sys.executable))  # a worker skips `site`, which sets sys.prefix
+    return os.path.exists(os.path.join(environment, file))
+
+
+def _requirement(*added: str) -> str:
+    """Quoted for a shell, with the extras that are here now."""
+    extras = ",".join(extra for extra, module in _EXTRAS.items() if extra in added or util.find_spec(module))
     place, chosen = source(), f"[{extras}]" * bool(extras)
-    requirement = place + chosen if os.path.isabs(place) else f"{_DISTRIBUTION}{chosen} @ {place}"
-    return f"uv tool install --force --python {python} {shlex.quote(requirement)}"
+    return shlex.quote(place + chosen if os.path.isabs(place) else f"{_DISTRIBUTION}{chosen} @ {place}")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from authoring.wheelhouse import version_tool
-from hermes_runner import installation
+from hermes_runner import errors, installation
 from support import call
 
 OURS = "{}.{}".format(*sys.version_info)
@@ -98,11 +98,21 @@ def test_one_for_another_python_gets_the_command_that_reinstalls_the_runner(proj
     assert requirement.startswith(f"{installation.source()}[mcp")
 
 
-def test_runner_that_pipx_installed_gets_a_pipx_command(tmp_path, monkeypatch):
-    (tmp_path / "pipx_metadata.json").touch()
-    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+@pytest.mark.parametrize(
+    ("mark", "reinstall", "add_extra"),
+    [
+        ("pipx_metadata.json", "pipx reinstall --python python3.13 hermes-runner", "it: pipx install --force '/"),
+        ("uv-receipt.toml", "uv tool install --force --python 3.13", f"it: uv tool install --force --python {OURS} '/"),
+        ("pyvenv.cfg", "uv tool install --force --python 3.13", 'source folder: pip install ".[ray]"'),
+    ],
+)
+def test_commands_suit_whatever_installed_the_runner(tmp_path, monkeypatch, mark, reinstall, add_extra):
+    (tmp_path / mark).touch()
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python"))
 
-    assert installation.reinstall_command("3.13") == "pipx reinstall --python python3.13 hermes-runner"
+    assert installation.reinstall_command("3.13").startswith(reinstall)
+    assert add_extra in (message := str(errors.missing_extra("ray", "--ray")))
+    assert "ray]" in message
 
 
 def test_one_too_old_for_the_runner_is_to_be_made_again(project):

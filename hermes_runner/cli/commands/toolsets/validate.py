@@ -25,7 +25,9 @@ def command(name: str | None, as_json: bool) -> int:
     """
     try:
         findings = inspection.examine(options.settings(), name)
-        problems, tools, status = findings.problems, sorted(findings.catalog.tools), 0
+        # A built-in tool that lacks its extra is no fault of the project, and matters only to a toolset that has it.
+        problems = [problem for problem in findings.problems if name or not problem.expected]
+        tools, status = sorted(findings.catalog.tools), 0
     except ConfigError as error:
         if not as_json:
             raise
