@@ -92,7 +92,7 @@ class Advisor:
         if not writing:
             return self._lines(read=[*self._granted.read, self._as_written(path)])
         folder = path if os.path.isdir(path) else os.path.dirname(path)
-        if folder == project:  # most likely a relative path, which a working folder of its own will catch
+        if folder == project and not self._granted.cwd:  # most likely a relative path, which a cwd will catch
             return self._lines(cwd="out", write=list(dict.fromkeys([*self._granted.write, "out"])))
         if self._objection(folder, True) or _may_hold_credentials(folder, project):
             return (

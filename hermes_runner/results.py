@@ -55,6 +55,7 @@ class Outcome(NamedTuple):
     text: str
     failure: Failure | None
     own_error: str | None  # the handler's result has an `error`, which is its word and no verdict of the runner's
+    printed: str = ""  # beside an own error, where someone is there to read it
 
     @property
     def failed(self) -> bool:

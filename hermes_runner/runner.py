@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -49,7 +50,8 @@ class Runner:
         self.registry = ToolRegistry(dispatcher=self.call)
         self._stops: list[Callable[[], None]] = [engine.close]
         # The collector can run on a thread that holds one of the engine's locks, so closing gets a thread of its own.
-        self._finalizer = weakref.finalize(self, _thread.start_new_thread, _stop, (self._stops,))
+        closer = threading.Thread(target=_stop, args=[self._stops], name="hermes-runner closer", daemon=True)
+        self._finalizer = weakref.finalize(self, _thread.start_new_thread, closer.start, ())
         self._finalizer.atexit = False
         try:
             self._start(read_settings if reload else None)
@@ -124,7 +126,10 @@ class Runner:
 
     def outcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
         """As `call`, with the verdict and the tool's traceback. For the commands: not part of the public API."""
-        return waiting.run(self.engine.call(name, arguments, _context(**context)))
+        outcome = waiting.run(self.engine.call(name, arguments, _context(**context)))
+        if outcome.own_error is None:
+            return outcome
+        return outcome._replace(printed=self.engine.fleet.printed(self.engine.lane(name)[0]))
 
     async def aoutcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
         """As `outcome`, on the running event loop."""

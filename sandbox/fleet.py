@@ -80,6 +80,15 @@ class Fleet:
     def workers(self) -> list[Worker]:
         return self.monitor.workers() if self.monitor else []
 
+    def printed(self, sandbox: str) -> str:
+        """What the sandbox's workers printed in their latest calls."""
+        controls = [worker.control for worker in self.workers() if worker.sandbox == sandbox and worker.control]
+        for control in controls:
+            control.absorb()
+            if text := control.take_printed():
+                self.listener.printed(sandbox, text)
+        return "".join(control.printed for control in controls)
+
     def close(self) -> None:
         """End every process. Calls in progress fail as cancelled."""
         with self._lock:

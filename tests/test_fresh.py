@@ -15,7 +15,9 @@ own_random, own_generator = random.Random(), numpy.random.default_rng()
 BODY = """
 home, scratch = pathlib.Path.home(), pathlib.Path(tempfile.gettempdir())
 found = {
-    "same": [seen.copy(), os.environ.get("LEFT"), sorted(os.listdir(home)), os.listdir(scratch), (home / "from_import").read_text()],
+    "same": [
+        seen.copy(), os.environ.get("LEFT"), os.listdir(home), os.listdir(scratch), (home / "from_import").read_text()
+    ],
     "different": [os.getpid(), random.random(), numpy.random.random(), own_random.random(), own_generator.random()],
     "imported_by": imported_by,
 }

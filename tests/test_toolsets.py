@@ -123,7 +123,8 @@ def test_tree_shows_includes_and_survives_a_cycle(project, capsys):
 
 def registering(name, schema=None, more=""):
     schema = schema or {"name": name}
-    return f"from tools.registry import registry\nregistry.register({name!r}, 'test', {schema!r}, lambda a: [__name__]{more})"
+    arguments = f"{name!r}, 'test', {schema!r}, lambda a: [__name__]{more}"
+    return f"from tools.registry import registry\nregistry.register({arguments})"
 
 
 @pytest.fixture

@@ -30,5 +30,5 @@ def test_installed_wheel_runs_the_main_job_in_a_users_folder(project, tmp_path):
     project.tool("word_count", "return [args['text'], hermes_runner.__file__]", top=top, toolset="text_processing")
     own = ["a b c d", str(packages / "hermes_runner/__init__.py")]
     assert run(environment / "bin/hermes", *job) == run(environment / "bin/hermes-runner", *job) == own
-    script = "from hermes_runner import Runner; print(Runner('.', ['text_processing']).call('word_count', {'text': 'a b c d'}))"
+    script = "import hermes_runner; print(hermes_runner.Runner('.').call('word_count', {'text': 'a b c d'}))"
     assert run(python, "-c", script) == own

@@ -22,9 +22,9 @@ def reserve_stdout() -> TextIO:
 
 
 def show_outcome(outcome: Outcome, out: TextIO) -> None:
-    if failure := outcome.failure:
-        for text in filter(None, (failure.output, failure.trace)):
-            click.echo(printable(text).rstrip("\n"), err=True)
+    failure = outcome.failure
+    for text in filter(None, (failure.output, failure.trace) if failure else [outcome.printed]):
+        click.echo(printable(text).rstrip("\n"), err=True)
     # JSON may hold C1 controls as they are, and some terminals obey those.
     out.write((printable(outcome.text.replace("\r\n", "\n")) if out.isatty() else outcome.text) + "\n")
     out.flush()

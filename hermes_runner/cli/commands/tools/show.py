@@ -8,6 +8,7 @@ import click
 from hermes_runner import display, hints, inspection
 from hermes_runner.cli import completion, options
 from hermes_runner.config.values import show_limits
+from hermes_runner.discovery import Origin
 from hermes_runner.display import plain
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
 from hermes_runner.sandboxes import Sandbox
@@ -57,8 +58,9 @@ def _why_not(name: str, findings: inspection.Findings) -> RunnerError:
 
 def _grants(sandbox: Sandbox) -> Iterator[str]:
     granted, policy, path = sandbox.granted, sandbox.policy, sandbox.judge.settings.path
+    code = "its own code" if sandbox.source.origin is Origin.BUILTIN else "the tools folders"
     reads = "".join(f", and {path(folder)}" for folder in granted.read)
-    yield f"It can read Python, system libraries and the tools folders{reads}."
+    yield f"It can read Python, system libraries and {code}{reads}."
     home = f"its home ({policy.home})" if policy.home else "a temporary home"
     writes = "".join(f", and {folder}" for folder in policy.write)
     yield f"It can read and write its scratch folder and {home}{writes}."

@@ -1,0 +1,6 @@
+TOOLSETS = {
+    "broken": {
+        "description": "Tools that would each end an agent, or worse, if they ran inside it",
+        "tools": ["quit", "segfault", "hang", "hoard", "snoop", "hello"],
+    },
+}
