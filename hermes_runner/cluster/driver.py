@@ -18,6 +18,7 @@ from hermes_runner.cluster.pool import ClusterPool, in_batch
 from hermes_runner.cluster.seats import DEEPEST
 from hermes_runner.config.settings import Settings
 from hermes_runner.engine import Engine
+from hermes_runner.errors import RunnerError
 from hermes_runner.results import Failure
 from hermes_runner.sandboxes import Sandboxes, Workers
 from sandbox import hosts
@@ -46,6 +47,8 @@ class ClusterEngine(Engine):
         packed = bundle.pack(settings, sandboxes.sources.values())
         if first := self._nodes.bundle is None:
             self._address = connection.join(self, self._address)
+        elif self._closed or not ray.is_initialized():  # a reload, and Ray would start a cluster of its own for it
+            raise RunnerError("This process has left the cluster.")
         stored = self._nodes.bundle = ray.put(packed)
         if first:
             self._nodes.start()
@@ -92,12 +95,8 @@ class ClusterEngine(Engine):
         }
 
     def _publish(self) -> None:
-        seen = [
-            (node.id, node.state, [(w["pid"], w["state"], w["memory"], w["cpu_seconds"]) for w in node.workers])
-            for node in self._nodes.all.values()
-        ]
         with self.recorder.lock:
-            self._status.update((id(self.catalog), self.recorder.calls, seen))
+            self._status.update((id(self.catalog), self.recorder.calls, self._nodes.changes))
 
     def close(self) -> None:
         self._closed = True

@@ -128,6 +128,8 @@ class Host:
     def _note_fault(self, seat: _Seat, fault: Fault) -> None:
         if fault.cause is Cause.DISK and seat.opened:
             fault.detail = f"{seat.opened[1].policy.home} on the node {self._name}"
+        if fault.trace:  # for the log, as the trouble may be this node's alone
+            fault.trace = f"On the node {self._name}:\n{fault.trace}"
         if fault.label == "invalid_arguments":  # a worker had to import jsonschema, and the next needn't
             self._engine.fleet.wants_heavy_imports = True
 

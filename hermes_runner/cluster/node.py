@@ -8,6 +8,8 @@ A node that is lost and then found alive gets a new handle and a new actor.
 """
 
 import contextlib
+import operator
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from enum import StrEnum
@@ -23,6 +25,7 @@ from sandbox.control import Confinement
 from sandbox.waiting import Bell
 
 _MOST_THREADS = 2048
+_SHOWN = operator.itemgetter("pid", "state", "tool", "memory", "cpu_seconds")
 
 _ACTOR_OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
@@ -86,6 +89,12 @@ class Node:
         if actor is not None and ray.is_initialized():
             with contextlib.suppress(Exception):
                 ray.kill(actor)
+
+    def note_workers(self, reported: list[Status]) -> bool:
+        """Returns whether they have changed."""
+        before, now = self.workers, time.time()  # the node's clock may differ
+        self.workers = [{**worker, "node": self.name, "since": now - worker["seconds"]} for worker in reported]
+        return list(map(_SHOWN, before)) != list(map(_SHOWN, reported))
 
     def describe(self) -> Status:
         return {"name": self.name, "id": self.id, "address": self.address, "state": self.state, "reason": self.reason}

@@ -3,7 +3,6 @@
 import functools
 import signal
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -40,6 +39,7 @@ class Nodes:
         self.ready: list[Node] = []
         self.tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
         self.bundle: ray.ObjectRef[Bundle] | None = None  # what a node joins with
+        self.changes = 0  # to the nodes or their workers
         self.closed = False
         self.max_workers = max_workers  # on each
         self.recorder = recorder
@@ -88,6 +88,7 @@ class Nodes:
         self._news.append(functools.partial(self.recorder.lost, sandbox, fault))
 
     def _changed(self) -> None:
+        self.changes += 1
         self.ready = [node for node in self.all.values() if node.state is State.READY]
         self._settled.notify_all()
         for tenant in list(self.tenants):
@@ -169,8 +170,7 @@ class Nodes:
             if error:
                 self.give_up_on(node, State.LOST, explain(error))
             elif node.state is State.READY:
-                now = time.time()  # the node's clock may differ
-                node.workers = [{**w, "node": node.name, "since": now - w["seconds"]} for w in report["workers"]]
+                self.changes += node.note_workers(report["workers"])
                 self._news += (functools.partial(self._record, node, *event) for event in report["events"])
 
     def _record(self, node: Node, event: str, sandbox: str, details: Any) -> None:

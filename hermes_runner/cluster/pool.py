@@ -36,7 +36,7 @@ class ClusterPool:
         self._opening = (name, dict(policy.env))
         self._alone = policy.workers == 1
         self._queue_timeout = queue_timeout
-        self._seats = Seats(nodes, name, policy.workers)
+        self._seats = Seats(nodes, name, policy)
 
     @property
     def restarts(self) -> int:

@@ -14,6 +14,7 @@ from hermes_runner.cluster.node import Node, State
 from hermes_runner.cluster.nodes import Nodes
 from sandbox.faults import Cause, Fault
 from sandbox.leases import MAX_WAITING
+from sandbox.policy import Policy
 from sandbox.waiting import Bell, Steps
 
 DEEPEST = 4  # calls in flight for one worker
@@ -40,11 +41,12 @@ class Ticket(Bell):
 
 
 class Seats:
-    def __init__(self, nodes: Nodes, sandbox: str, size: int) -> None:
+    def __init__(self, nodes: Nodes, sandbox: str, policy: Policy) -> None:
         self.waiting: deque[Ticket] = deque()
         self._nodes = nodes
         self._sandbox = sandbox
-        self._size = size
+        self._size = policy.workers
+        self._affinity = min(policy.write, default=sandbox)  # as `terminal` must see what `file` wrote
         # Dicts serve as ordered sets.
         self._all: dict[Seat, None] = {}
         self._idle: dict[Seat, None] = {}  # the latest last, as it is the warmest
@@ -146,7 +148,7 @@ class Seats:
         """Evenly. Ties go the same way in every run, so that a tool comes back to the home that it had."""
 
         def rank(node: Node) -> list[bytes]:
-            keys = (f"{self._sandbox} {part}" for part in (node.address, node.id))
+            keys = (f"{self._affinity} {part}" for part in (node.address, node.id))
             return [hashlib.sha256(key.encode(errors="surrogatepass")).digest() for key in keys]
 
         fewest = min(self._on_node[node] for node in self._nodes.ready)

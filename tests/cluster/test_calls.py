@@ -26,6 +26,16 @@ def test_workers_are_a_total_spread_over_the_nodes(project, cluster, gate):
     assert sorted(dict(map(gate.place, results)).values()) == ["alpha", "alpha", "beta", "beta"]
 
 
+def test_sandboxes_that_write_to_one_folder_share_a_node(project, cluster, gate):
+    names = [f"writer{index}" for index in range(8)]
+    for name in names:
+        project.tool(name, "return {'pid': os.getpid(), 'home': os.environ['HOME']}", top="import os")
+    project.configure("\n".join(f'[sandbox.{name}]\nwrite = ["out"]' for name in names))
+    runner = project.runner(ray=cluster.address)
+
+    assert len({gate.place(call(runner, name))[1] for name in names}) == 1
+
+
 def test_one_worker_has_one_state_and_takes_a_batch_in_order(project, cluster):
     project.tool("count", "return next(numbers)", top=COUNTER)
     runner = project.runner(ray=cluster.address)

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
-from support import call, eventually
+from support import HERMES, call, eventually
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 BODIES = {
@@ -49,7 +50,8 @@ def test_results_errors_and_hints_are_the_same_to_the_byte(project, cluster):
         *("exception", "crashed", "bad_result", "timeout", "memory_limit", "output_limit", "denied"),
         *("load_failed", "unavailable", "unknown_tool", "invalid_arguments"),
     }
-    assert f'File "{project.path}/tools/raises.py"' in remote.outcome("raises", {}).failure.trace
+    trace = remote.outcome("raises", {}).failure.trace
+    assert trace.startswith("On the node ") and f'File "{project.path}/tools/raises.py"' in trace
 
 
 def test_every_kind_of_source_travels(project, cluster, tmp_path):
@@ -140,3 +142,16 @@ def test_a_home_lasts_between_runs_and_a_full_one_is_named(project, cluster):
     full = call(runner, "visits", {"bytes": 1, "files": 4})
     assert full["error_type"] == "disk_limit"
     assert f"{first['home']} on the node " in full["hint"]
+
+
+def test_serve_runs_its_tools_on_the_cluster(project, cluster):
+    from mcp import Client, StdioServerParameters
+
+    project.tool("home", "return {'home': os.environ['HOME']}", top="import os")
+    arguments = ["serve", "--project", str(project.path), "--toolset", "test", "--ray", cluster.address]
+
+    async def ask():
+        async with Client(StdioServerParameters(command=HERMES[0], args=arguments, env=dict(os.environ))) as client:
+            return await client.call_tool("home", {})
+
+    assert Path(json.loads(asyncio.run(ask()).content[0].text)["home"]).is_relative_to(cluster.folder)
