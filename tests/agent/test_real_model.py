@@ -1,7 +1,7 @@
 """A real model, when HERMES_TEST_MODEL_URL names its endpoint. HERMES_TEST_MODEL is its name, if it needs one."""
 
 import os
-import secrets
+import re
 
 import pytest
 
@@ -26,22 +26,24 @@ def converse(project):
     return run
 
 
-def replace_word_count(project, body):
+def add_tool(project, name, description, argument, result):
+    parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    schema = {"name": name, "description": description, "parameters": parameters}
     project.write(
-        "tools/word_count.py",
+        f"tools/{name}.py",
         f"""
         import ctypes
         from tools.registry import registry
 
-        def count(args):
-            {body}
-
-        text = {{"type": "string", "description": "The text to count."}}
-        parameters = {{"type": "object", "properties": {{"text": text}}, "required": ["text"]}}
-        schema = {{"name": "word_count", "description": "Count the words in a text.", "parameters": parameters}}
-        registry.register(name="word_count", toolset="text_processing", schema=schema, handler=count)
+        registry.register(name={name!r}, toolset="text_processing", schema={schema!r}, handler=lambda args: {result})
         """,
     )
+    project.list("word_count", name, toolset="text_processing")
+
+
+def miscount(project):
+    """Replaces the built-in tool with one whose answer no model could work out."""
+    add_tool(project, "word_count", "Count the words in a text.", "text", {"words": 731})
 
 
 def test_the_model_counts_words_with_the_built_in_tool(converse):
@@ -51,16 +53,15 @@ def test_the_model_counts_words_with_the_built_in_tool(converse):
 
 
 def test_the_answer_comes_from_the_tool(project, converse):
-    unguessable = 100 + secrets.randbelow(900)
-    replace_word_count(project, f"return {{'words': {unguessable}}}")
+    miscount(project)
     done = converse(PROMPT)
-    assert str(unguessable) in done.stdout, done.stderr
+    assert "731" in done.stdout, done.stderr
 
 
 def test_the_conversation_goes_on_after_a_segfault(project, converse):
-    replace_word_count(project, "return ctypes.string_at(0) if 'fox' in args['text'] else {'words': 731}")
-    done = converse(input=f"{PROMPT}\nUse word_count to count the words in: a lazy dog sleeps\n")
+    miscount(project)
+    add_tool(project, "get_weather", "Get the weather in a city.", "city", "ctypes.string_at(0)")
+    done = converse(input=f"What is the weather in Paris?\n{PROMPT}\n")
     assert done.returncode == 0, done.stderr
-    crash, success = done.stderr.find("✗ word_count crashed"), done.stderr.rfind("✓ word_count ok")
-    assert 0 <= crash < success and "SIGSEGV" in done.stderr, done.stderr
+    assert re.search("✗ get_weather crashed.*SIGSEGV.*✓ word_count ok", done.stderr, re.DOTALL), done.stderr
     assert "731" in done.stdout

@@ -58,6 +58,18 @@ def test_a_session_id_is_no_substitute_for_the_token(project, http):
     assert [http.request(verb, url, headers=session).status_code for verb in ("GET", "POST", "DELETE")] == [401] * 3
 
 
+def test_ending_a_session_kills_the_worker_of_its_call(project, http):
+    sample_tools.add_sleeper(project)
+    _, url = start_http(project)
+    headers = {**BEARER, "Mcp-Session-Id": http.post(url, json=INITIALIZE, headers=BEARER).headers["Mcp-Session-Id"]}
+    http.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "sleeper"}}
+    with http.stream("POST", url, json=call, headers=headers):
+        worker = sample_tools.busy_worker(project)
+        assert http.delete(url, headers=headers).is_success
+        eventually(lambda: not is_running(worker))
+
+
 def test_it_listens_on_loopback_alone_and_keeps_a_chosen_token_to_itself(project):
     project.tool("echo")
     process, _ = start_http(project)
