@@ -1,6 +1,7 @@
 # Each target sets up what it needs in a local environment.
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 600
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
@@ -18,6 +19,16 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/local.py $(PARTS)
+
+soak: $(VENV)/.runner
+	$(BIN)/python tests/reliability/storm.py 1000000
+
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python tests/reliability/fuzz.py frames -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python tests/reliability/fuzz.py replies -max_total_time=$(FUZZ_SECONDS)
+
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
@@ -32,4 +43,8 @@ $(VENV)/.tests: pyproject.toml | $(BIN)/uv
 
 $(VENV)/.lint: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable '.[all]' --group test --group lint
+	@touch $@
+
+$(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[web]' --group $*
 	@touch $@

@@ -234,11 +234,11 @@ def idle(folder):
 
 
 STARTING = """
-import resource, sys, time
+import psutil, sys, time
 from hermes_runner import Runner
 began = time.perf_counter()
 with Runner(sys.argv[1], ["bench"]) as runner:
-    print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, len(runner.definitions()))
+    print(time.perf_counter() - began, psutil.Process().memory_info().rss / 2**20, len(runner.definitions()))
 """
 
 

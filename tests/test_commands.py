@@ -11,7 +11,10 @@ import hermes_runner
 from support import eventually, is_running
 
 COUNT = ("run", "--toolset", "text_processing", "--isolate", "--call", "word_count", "--args")
-SLEEPER = "import subprocess, time; subprocess.Popen(['sleep', '30'], start_new_session=True); print('asleep'); time.sleep(30)"
+SLEEPER = (
+    "import subprocess, time; subprocess.Popen(['sleep', '30'], start_new_session=True); "
+    "print('asleep'); time.sleep(30)"
+)
 
 
 def status(project):
@@ -141,7 +144,8 @@ def test_status_with_no_runner_shows_limits_and_latest_failures(project):
 
 
 def test_log_holds_no_arguments_and_no_granted_values(project, state_folder):
-    body = "token = os.environ['CANARY_TOKEN']; print(token)\nif args['n']: raise ValueError(token)\nreturn {'error': token}"
+    body = "token = os.environ['CANARY_TOKEN']; print(token)\n"
+    body += "if args['n']: raise ValueError(token)\nreturn {'error': token}"
     project.tool("subject", body, top="import os", parameters={"properties": {"n": {"type": "integer"}}})
     project.write(".env", "CANARY_TOKEN=canary-value")
     project.configure("[sandbox.subject]\nenv = ['CANARY_TOKEN']")
