@@ -20,7 +20,7 @@ def test_example_gives_what_it_shows(project):
     project.write("toolsets.py", toolsets)
 
     def python(*arguments):
-        return subprocess.run([sys.executable, *arguments], cwd=project.folder, capture_output=True, text=True)
+        return subprocess.run([sys.executable, *arguments], cwd=project.path, capture_output=True, text=True)
 
     called = python("-m", "hermes_runner", *shlex.split(command))
     assert (called.stdout, called.stderr) == (shown, "")
