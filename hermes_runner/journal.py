@@ -27,9 +27,10 @@ def line(event: str, sandbox: str, **details: Any) -> str:
 
 
 def success_format(sandbox: str, tool: str) -> str:
-    """What `line` gives for a call that went well, with holes for its time, pid and length: six times as quick."""
+    """What `line` gives for a call that went well, with holes for its time and length: six times as quick."""
     names = json.dumps({"sandbox": sandbox, "tool": tool})[1:-1].replace("%", "%%")
-    return f'{{"v": {VERSION}, "time": %.3f, "pid": %d, "event": "call", {names}, "outcome": "ok", "seconds": %.6f}}\n'
+    head = f'"v": {VERSION}, "time": %.3f, "pid": {os.getpid()}, "event": "call"'
+    return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f}}\n'
 
 
 def append(path: Path, text: str) -> None:

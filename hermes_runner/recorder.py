@@ -1,6 +1,5 @@
 """Hears of every call and event, and keeps the log and the figures. Writing waits for the monitor's next round."""
 
-import os
 import re
 import threading
 import time
@@ -40,7 +39,6 @@ class Recorder:
         self._log = log
         self._warn = warn
         self._after_upkeep = after_upkeep
-        self._formats: dict[tuple[str, str], str] = {}
         self._log_is_failing = False
         self.start_over()
 
@@ -48,6 +46,7 @@ class Recorder:
         """A fork of the host mustn't log or count what its parent did."""
         self.figures: dict[str, Figures] = {}
         self.calls = 0
+        self._formats: dict[tuple[str, str], str] = {}
         self.lock = threading.Lock()  # held to write, and to read or change `figures`
         self._pending: deque[tuple[str, str, float, float] | Mapping[str, Any] | str] = deque()
 
@@ -119,7 +118,7 @@ class Recorder:
             self._count(sandbox, seconds)
             if (template := self._formats.get(item[:2])) is None:
                 template = self._formats[sandbox, tool] = journal.success_format(sandbox, tool)
-            return template % (when, os.getpid(), seconds)
+            return template % (when, seconds)
         if isinstance(item, str):
             return item
         figures = self._count(item["sandbox"], item["seconds"])

@@ -72,7 +72,8 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 # Only the syntax matters here, and `int` refuses very long numbers.
-_parse = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float).decode
+_parse_start = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float).raw_decode
+_JSON_SPACE = " \t\n\r"
 
 
 def from_handler(body: bytes, limit: int) -> Outcome:
@@ -82,11 +83,14 @@ def from_handler(body: bytes, limit: int) -> Outcome:
     except UnicodeDecodeError:
         text = _decode_with_surrogates(body)
         encodable = escape_surrogates(text)
-    if len(body) > MAX_VALUE_DEPTH and text.lstrip()[:1] in ("[", "{") and too_deep(body, MAX_VALUE_DEPTH):
+    bare = text.strip(_JSON_SPACE)
+    if len(body) > MAX_VALUE_DEPTH and bare[:1] in ("[", "{") and too_deep(body, MAX_VALUE_DEPTH):
         raise Fault(Cause.REJECTED, f"its result nests more than {MAX_VALUE_DEPTH} deep", label="bad_result")
     try:
-        value = _parse(text)
+        value, end = _parse_start(bare)
     except (ValueError, RecursionError):
+        end = -1
+    if end != len(bare):
         value, encodable = None, dumps({"result": text})
     if (encodable is not text or len(body) > limit) and (size := len(encodable.encode())) > limit:
         raise Fault(Cause.OUTPUT, str(size))

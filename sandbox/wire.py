@@ -22,6 +22,7 @@ BROKEN_PIPES_STATUS = 113  # a worker's exit status once the tool has taken its 
 OUT_OF_MEMORY_STATUS = 114  # and once it has too little memory left even to say so
 
 _ENVELOPE_SIZE = 32
+_KEPT_BUFFER = 64 * KB  # a packer never shrinks its own
 _ARRAY_OF_FOUR = b"\x94"
 _WORKER_CAUSES = frozenset(
     {Cause.MEMORY, Cause.DISK, Cause.PROCESSES, Cause.OUTPUT, Cause.OPEN_FILES}
@@ -43,10 +44,25 @@ class Notes(NamedTuple):
     fault: Fault | None
 
 
+class Framer:
+    """Makes frames for one thread at a time. Setting up a packer costs more than packing a small call."""
+
+    def __init__(self) -> None:
+        self._renew()
+
+    def _renew(self) -> None:
+        # File names and variables can hold surrogates.
+        self._pack = msgpack.Packer(unicode_errors="surrogatepass").pack
+
+    def frame(self, message: object) -> bytes:
+        body: bytes = self._pack(message)
+        if (size := len(body)) > _KEPT_BUFFER:
+            self._renew()
+        return size.to_bytes(HEADER_SIZE) + body
+
+
 def frame(message: object) -> bytes:
-    # File names and variables can hold surrogates.
-    body: bytes = msgpack.packb(message, unicode_errors="surrogatepass")
-    return len(body).to_bytes(HEADER_SIZE) + body
+    return Framer().frame(message)
 
 
 def unpack_trusted(body: bytes | bytearray | memoryview) -> Any:
@@ -62,7 +78,7 @@ def take_trusted(buffer: bytearray) -> list[Any]:
     return messages
 
 
-def reply_size(start: bytes | bytearray, call_id: int, max_body: int) -> int | None:
+def reply_size(start: bytes | memoryview, call_id: int, max_body: int) -> int | None:
     """The size of the reply that opens with `start`, or None if too little has come to tell.
 
     The opening is checked too, so that junk with a likely length fails now and not at the deadline.
@@ -78,7 +94,7 @@ def reply_size(start: bytes | bytearray, call_id: int, max_body: int) -> int | N
     return HEADER_SIZE + size
 
 
-def decode_reply(data: bytes | bytearray, call_id: int, max_body: int) -> Reply | None:
+def decode_reply(data: bytes | memoryview, call_id: int, max_body: int) -> Reply | None:
     """Decode `data`, all that has arrived since the request. None means that more is due."""
     size = HEADER_SIZE + int.from_bytes(data[:HEADER_SIZE])
     if len(data) < size:

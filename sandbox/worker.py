@@ -55,6 +55,7 @@ class Worker:
         self.control: Control | None = None
         self._pipes: list[int] = []
         self._widened = False
+        self._frame = wire.Framer().frame
 
     def open(self, spawn: Callable[[tuple[int, ...]], None]) -> Control:
         """Make the pipes, and pass their far ends to `spawn`."""
@@ -111,7 +112,7 @@ class Worker:
 
     def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[wire.Reply]:
         self.calls += 1
-        request = wire.frame((self.calls, name, arguments, context, limits.output))
+        request = self._frame((self.calls, name, arguments, context, limits.output))
         if self.control:
             self.control.printed, self.control.crowded = "", False
         self.running, self.limits, self.since, self.state = name, limits, monotonic(), State.BUSY
@@ -124,8 +125,8 @@ class Worker:
             sent = os.write(self._requests, request) if request else 0
         except BlockingIOError:
             sent = 0
-        received: bytes | bytearray = b""
-        needed = 0
+        received: bytes | memoryview = b""
+        whole: memoryview | None = None  # room for a reply that comes in pieces, once its size is known
         while True:
             if sent < len(request):
                 yield Wait(min(_SLICE, max(deadline - monotonic(), 0)), self._replies, self._requests)
@@ -137,29 +138,36 @@ class Worker:
                 yield self._reply_wait
             wait_first = True
             try:
-                data = os.read(self._replies, max(needed - len(received), _PIPE_SIZE) if needed else _PIPE_SIZE)
-            except BlockingIOError:
-                data = None
-            if data:
-                if not received:
-                    received = data
+                if whole is None:
+                    count = len(data := os.read(self._replies, _PIPE_SIZE))
+                    received = bytes(received) + data if received else data
                 else:
-                    received = received if isinstance(received, bytearray) else bytearray(received)
-                    received += data
+                    count = os.readv(self._replies, [whole[len(received) :]])
+                    received = whole[: len(received) + count]
+            except BlockingIOError:
+                count = None
+            if count:
                 try:
                     if reply := wire.decode_reply(received, self.calls, max_body):
                         if sent < len(request):
                             raise wire.ProtocolError("it replied before it had the whole request")
                         return reply
-                    needed = wire.reply_size(received, self.calls, max_body) or 0
+                    whole = whole or self._make_room(received, max_body)
                 except wire.ProtocolError as error:
                     self.condemn(Fault(Cause.PROTOCOL, str(error)))
-                if needed > _PIPE_SIZE:
-                    self._widen()
-            if monotonic() >= deadline and not data:
+            if not count and monotonic() >= deadline:
                 self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
-            if data == b"" or self.verdict or (data is None and self._control().ended):
+            if count == 0 or self.verdict or (count is None and self._control().ended):
                 raise (yield from self._failure(sent if request else None))
+
+    def _make_room(self, start: bytes | memoryview, max_body: int) -> memoryview | None:
+        if (size := wire.reply_size(start, self.calls, max_body)) is None:
+            return None
+        if size > _PIPE_SIZE:
+            self._widen()
+        room = memoryview(bytearray(size + 1))  # so that a byte too many shows
+        room[: len(start)] = start
+        return room
 
     def _widen(self) -> None:
         if not self._widened:
