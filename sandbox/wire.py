@@ -22,13 +22,14 @@ BROKEN_PIPES_STATUS = 113  # a worker's exit status once the tool has taken its 
 OUT_OF_MEMORY_STATUS = 114  # and once it has too little memory left even to say so
 
 _ENVELOPE_SIZE = 32
-_KEPT_BUFFER = 64 * KB  # a packer never shrinks its own
+_SMALL_FRAME = 64 * KB
 _ARRAY_OF_FOUR = b"\x94"
 _WORKER_CAUSES = frozenset(
     {Cause.MEMORY, Cause.DISK, Cause.PROCESSES, Cause.OUTPUT, Cause.OPEN_FILES}
     | {Cause.RAISED, Cause.DENIED, Cause.REJECTED}
 )
 
+Pieces = list[bytes | memoryview]
 Reply = tuple[int, bool, bytes, bytes]
 
 
@@ -48,21 +49,25 @@ class Framer:
     """Makes frames for one thread at a time. Setting up a packer costs more than packing a small call."""
 
     def __init__(self) -> None:
-        self._renew()
+        self._spare: msgpack.Packer | None = None
 
-    def _renew(self) -> None:
+    def pieces(self, message: object) -> Pieces:
+        """A small frame comes whole. A large one is not copied, and takes its packer's grown buffer with it."""
         # File names and variables can hold surrogates.
-        self._pack = msgpack.Packer(unicode_errors="surrogatepass").pack
-
-    def frame(self, message: object) -> bytes:
-        body: bytes = self._pack(message)
-        if (size := len(body)) > _KEPT_BUFFER:
-            self._renew()
-        return size.to_bytes(HEADER_SIZE) + body
+        packer, self._spare = self._spare or msgpack.Packer(autoreset=False, unicode_errors="surrogatepass"), None
+        packer.pack(message)
+        body = packer.getbuffer()
+        if (size := len(body)) > _SMALL_FRAME:
+            return [size.to_bytes(HEADER_SIZE), body]
+        whole = size.to_bytes(HEADER_SIZE) + body
+        del body
+        packer.reset()
+        self._spare = packer
+        return [whole]
 
 
 def frame(message: object) -> bytes:
-    return Framer().frame(message)
+    return b"".join(Framer().pieces(message))
 
 
 def unpack_trusted(body: bytes | bytearray | memoryview) -> Any:

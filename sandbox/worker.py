@@ -6,7 +6,6 @@
 Whoever holds the lease does the I/O. Anyone may condemn the worker: its keeper kills it, which wakes the holder.
 """
 
-import contextlib
 import os
 import signal
 from collections.abc import Callable
@@ -55,7 +54,7 @@ class Worker:
         self.control: Control | None = None
         self._pipes: list[int] = []
         self._widened = False
-        self._frame = wire.Framer().frame
+        self._framer = wire.Framer()
 
     def open(self, spawn: Callable[[tuple[int, ...]], None]) -> Control:
         """Make the pipes, and pass their far ends to `spawn`."""
@@ -96,9 +95,7 @@ class Worker:
             if not control.keeper and monotonic() - began >= 0.02:
                 nudge_launcher()
         self.since = monotonic()
-        reply = yield from self._exchange(
-            b"", wire.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout, False
-        )
+        reply = yield from self._exchange([], wire.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout)
         if reply[1] and self.policy.fresh:
             self._become_template(control)
         return reply
@@ -112,26 +109,23 @@ class Worker:
 
     def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[wire.Reply]:
         self.calls += 1
-        request = self._frame((self.calls, name, arguments, context, limits.output))
+        request = self._framer.pieces((self.calls, name, arguments, context, limits.output))
         if self.control:
             self.control.printed, self.control.crowded = "", False
         self.running, self.limits, self.since, self.state = name, limits, monotonic(), State.BUSY
-        return self._exchange(request, limits.output, self.since + limits.timeout, True)
+        return self._exchange(request, limits.output, self.since + limits.timeout)
 
-    def _exchange(self, request: bytes, max_body: int, deadline: float, wait_first: bool) -> Steps[wire.Reply]:
-        if len(request) > _PIPE_SIZE:
+    def _exchange(self, unsent: wire.Pieces, max_body: int, deadline: float) -> Steps[wire.Reply]:
+        wait_first = is_call = bool(unsent)  # a load's report may be there already
+        if len(unsent) > 1:
             self._widen()
-        try:
-            sent = os.write(self._requests, request) if request else 0
-        except BlockingIOError:
-            sent = 0
+        sent = self._send(unsent)
         received: bytes | memoryview = b""
         whole: memoryview | None = None  # room for a reply that comes in pieces, once its size is known
         while True:
-            if sent < len(request):
+            if unsent:
                 yield Wait(min(_SLICE, max(deadline - monotonic(), 0)), self._replies, self._requests)
-                with contextlib.suppress(BlockingIOError):
-                    sent += os.write(self._requests, memoryview(request)[sent:])
+                sent += self._send(unsent)
             elif wait_first:
                 left = deadline - monotonic()
                 self._reply_wait.seconds = _SLICE if left > _SLICE else max(left, 0)
@@ -149,7 +143,7 @@ class Worker:
             if count:
                 try:
                     if reply := wire.decode_reply(received, self.calls, max_body):
-                        if sent < len(request):
+                        if unsent:
                             raise wire.ProtocolError("it replied before it had the whole request")
                         return reply
                     whole = whole or self._make_room(received, max_body)
@@ -158,7 +152,21 @@ class Worker:
             if not count and monotonic() >= deadline:
                 self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
             if count == 0 or self.verdict or (count is None and self._control().ended):
-                raise (yield from self._failure(sent if request else None))
+                raise (yield from self._failure(sent if is_call else None))
+
+    def _send(self, unsent: wire.Pieces) -> int:
+        """Move what the pipe has room for out of `unsent`, and return how many bytes that was."""
+        sent = 0
+        try:
+            while unsent:
+                sent += (count := os.write(self._requests, unsent[0]))
+                if count < len(unsent[0]):
+                    unsent[0] = memoryview(unsent[0])[count:]
+                    break
+                del unsent[0]
+        except BlockingIOError:
+            pass
+        return sent
 
     def _make_room(self, start: bytes | memoryview, max_body: int) -> memoryview | None:
         if (size := wire.reply_size(start, self.calls, max_body)) is None:

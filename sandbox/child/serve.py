@@ -51,7 +51,7 @@ def run(order: Order, pipes: Pipes, reach: Reach) -> NoReturn:
 class Server:
     def __init__(self, pipes: Pipes, reach: Reach) -> None:
         self._pipes = pipes
-        self._frame = wire.Framer().frame
+        self._framer = wire.Framer()
         self._remarks: list[str] = []
         self._handler: Handler = lambda *_: b""
         self._reserve = bytes(2 * MB)  # never touched; given back so that running out of memory can be reported
@@ -99,9 +99,9 @@ class Server:
             _exit(int(not succeeded))
         if succeeded and (self.observer.suspects or self._remarks):
             notes = self._notes(None)
-        unsent: bytes | memoryview = self._frame((call_id, succeeded, body, notes))
-        while (sent := write(self._pipes.replies, unsent)) < len(unsent):
-            unsent = memoryview(unsent)[sent:]
+        for unsent in self._framer.pieces((call_id, succeeded, body, notes)):
+            while (sent := write(self._pipes.replies, unsent)) < len(unsent):
+                unsent = memoryview(unsent)[sent:]
 
     def _notes(self, error: BaseException | None) -> bytes:
         denials, remarks = self.observer.take(), self._remarks.copy()
