@@ -127,6 +127,9 @@ class _Parser:
             return {}
         parsed = {}
         for key, value in table.items():
+            if key == "py" and isinstance(value, dict):
+                self.complain(f"{title[:-1]}.py] should be {title}, without the .py.")
+                continue
             if key not in keys:
                 self.complain(f"unknown key {key!r} in {title}. {_advice(key, keys)}")
                 continue

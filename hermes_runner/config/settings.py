@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hermes_runner import textfiles
+from hermes_runner.config import env_file
 from hermes_runner.errors import ConfigError
 from sandbox.policy import Limits
 
@@ -92,14 +92,8 @@ class Settings:
         return os.environ.get(name) or self._dotenv.get(name) or os.environ.get(name)
 
     @functools.cached_property
-    def _dotenv(self) -> Mapping[str, str | None]:
-        if not (path := self.project / ".env").is_file():
-            return {}
-        import io
-
-        from dotenv import dotenv_values
-
-        return dotenv_values(stream=io.StringIO(textfiles.read(path)))
+    def _dotenv(self) -> env_file.EnvFile:
+        return env_file.read(self.project / ".env")
 
 
 def _check_spelling(path: str) -> None:

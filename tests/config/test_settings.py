@@ -71,6 +71,40 @@ def test_environment_beats_dotenv_unless_it_is_empty(project, monkeypatch):
     assert list(values) == ["environment", "a b", "pa$word#1", None]
 
 
+def test_dotenv_expands_variables_except_in_single_quotes(project):
+    project.write(".env", "FIRST=a\nBARE=${FIRST}b\nDOUBLE=\"${FIRST}c\"\n\nexport SINGLE = 'p${FIRST}${w}d'")
+
+    values = map(reader.load(project.path).variable, ["BARE", "DOUBLE", "SINGLE"])
+
+    assert list(values) == ["ab", "ac", "p${FIRST}${w}d"]
+
+
+@pytest.mark.parametrize("line", ["WANTED: s3cret", 'WANTED="s3cret', "set WANTED=s3cret", '$env:WANTED = "s3cret"'])
+def test_unreadable_dotenv_line_is_named_only_when_its_variable_is_wanted(project, caplog, line):
+    project.write(".env", f"BEFORE=1\n\n{line}\nAFTER=2\n")
+    settings = reader.load(project.path)
+
+    assert list(map(settings.variable, ["BEFORE", "AFTER", "WANT"])) == ["1", "2", None]
+    assert not caplog.records
+    with pytest.raises(ConfigError, match=r"\.env, line 3: WANTED can't be read") as raised:
+        settings.variable("WANTED")
+    assert "s3cret" not in str(raised.value)
+
+
+def test_utf16_appended_to_dotenv_is_named_as_the_cause(project):
+    project.write(".env", b"BEFORE=1\n" + "WANTED=x\r\n".encode("utf-16-le"))
+
+    with pytest.raises(ConfigError, match=r"\.env, line 2: .* PowerShell"):
+        reader.load(project.path).variable("WANTED")
+
+
+def test_section_named_with_the_files_ending_is_told_to_drop_it(project):
+    project.configure("[sandbox.tickets.py]\nenv = 'TOKEN'")
+
+    with pytest.raises(ConfigError, match=r"\[sandbox\.tickets\.py\] should be \[sandbox\.tickets\],"):
+        reader.load(project.path)
+
+
 def test_builtins_grants_can_be_replaced_and_are_not_inherited(project):
     project.configure("[sandbox.terminal]\nsubprocess = false")
     settings = reader.load(project.path)
