@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -31,6 +33,15 @@ def test_commands_that_it_suggests_work(project):
 
     assert (json.loads(called.stdout), called.stderr) == ({"greeting": "Hello, world!"}, "")
     assert added.returncode == 0
+
+
+def test_pytest_commands_name_the_runners_python_when_it_is_not_on_the_path(project, tmp_path):
+    shown = project.hermes("init", env={"PATH": str(tmp_path)}).stdout
+
+    run, install = map(shlex.split, re.findall(r"^  (.*pytest)$", shown, re.MULTILINE))
+
+    assert run[0] == install[0] == sys.executable
+    assert "1 passed" in subprocess.check_output(run, cwd=project.path, text=True, timeout=100)
 
 
 def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(project):

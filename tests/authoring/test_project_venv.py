@@ -94,7 +94,7 @@ def test_one_for_another_python_gets_the_command_that_reinstalls_the_runner(proj
     assert json.loads(done.stdout)["error_type"] == "load_failed"
     [warning] = [line for line in done.stderr.splitlines() if f"Python 3.99, and the runner is on {OURS}" in line]
     *command, requirement = shlex.split(warning.partition("run: ")[2])
-    assert command == ["uv", "tool", "install", "--force", "--python", "3.99"]
+    assert command == ["uv", "tool", "install", "--python", "3.99"]
     assert requirement.startswith(f"{installation.source()}[mcp")
 
 
@@ -103,7 +103,7 @@ def test_one_for_another_python_gets_the_command_that_reinstalls_the_runner(proj
     [
         ("pipx_metadata.json", "pipx reinstall --python python3.13 hermes-runner", "it: pipx install --force '/"),
         ("uv-receipt.toml", "uv tool install --force --python 3.13", f"it: uv tool install --force --python {OURS} '/"),
-        ("pyvenv.cfg", "uv tool install --force --python 3.13", 'source folder: pip install ".[ray]"'),
+        ("pyvenv.cfg", "uv tool install --python 3.13", "/bin/python -m "),
     ],
 )
 def test_commands_suit_whatever_installed_the_runner(tmp_path, monkeypatch, mark, reinstall, add_extra):
@@ -113,6 +113,18 @@ def test_commands_suit_whatever_installed_the_runner(tmp_path, monkeypatch, mark
     assert installation.reinstall_command("3.13").startswith(reinstall)
     assert add_extra in (message := str(errors.missing_extra("ray", "--ray")))
     assert "ray]" in message
+
+
+@pytest.mark.parametrize(("clone", "is_remade"), [("clone", True), (".local/share/hermes-runner", False)])
+def test_side_by_side_environment_is_remade_unless_it_holds_the_source(tmp_path, monkeypatch, clone, is_remade):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / ".local/share/hermes-runner/bin/python3"))
+    monkeypatch.setattr(installation, "source", lambda: str(tmp_path / clone))
+
+    command = installation.reinstall_command("3.13")
+
+    assert command.startswith("python3.13 -m venv --clear ~/.local/share/hermes-runner && ") == is_remade
+    assert "--force" not in command
 
 
 def test_one_too_old_for_the_runner_is_to_be_made_again(project):

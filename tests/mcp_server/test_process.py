@@ -88,4 +88,4 @@ def test_an_sdk_that_is_too_old_gets_the_install_command(project, tmp_path):
     program = f"import sys; sys.path.insert(0, {str(tmp_path / 'old')!r}); import hermes_runner.__main__ as m; m.main()"
     process = project.start("serve", "-t", "text_processing", command=[sys.executable, "-c", program])
     [line] = process.communicate(timeout=60)[1].splitlines()
-    assert process.returncode == 2 and 'pip install ".[mcp]"' in line
+    assert process.returncode == 2 and f"{sys.executable} -m " in line and "[mcp" in line

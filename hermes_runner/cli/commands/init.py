@@ -1,7 +1,5 @@
 """`hermes init`."""
 
-import shlex
-
 import click
 
 from hermes_runner.cli import next_steps, options
@@ -31,6 +29,6 @@ def command(folder: str | None) -> None:
     commands = [next_steps.hermes("tools", "new", "my_tool")]
     if changes.get(f"tools/{scaffold.EXAMPLE_TOOL}.py") is scaffold.Change.CREATED:
         commands.insert(0, next_steps.call(scaffold.DEFAULT_TOOLSET, scaffold.EXAMPLE_TOOL, name="world"))
-    next_steps.show_commands(project, *commands, "pytest")
-    click.echo("\nThe tests need hermes-runner in pytest's environment:")
-    click.echo(printable(f"  pip install pytest {shlex.quote(installation.source())}"))
+    next_steps.show_commands(project, *commands, installation.pytest_command())
+    click.echo("\nThe tests need hermes-runner in pytest's environment. To add pytest to the runner's:")
+    click.echo(printable(f"  {installation.install_pytest_command()}"))

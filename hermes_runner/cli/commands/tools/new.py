@@ -22,6 +22,7 @@ def command(name: str, toolset: str | None) -> None:
     Example:
       hermes tools new ticket_search --toolset support
     """
+    from hermes_runner import installation
     from hermes_runner.authoring import scaffold
 
     settings, toolset = options.settings(), scaffold.DEFAULT_TOOLSET if toolset is None else toolset
@@ -29,4 +30,6 @@ def command(name: str, toolset: str | None) -> None:
     next_steps.show_changes(made.changes)
     if made.replaces_builtin:
         click.echo(f"\nIn this project, tools/{name}.py replaces the built-in {name}, and has none of its grants.")
-    next_steps.show_commands(settings.project, next_steps.call(toolset, name, text="hello"), "pytest")
+    next_steps.show_commands(
+        settings.project, next_steps.call(toolset, name, text="hello"), installation.pytest_command()
+    )
