@@ -1,5 +1,6 @@
 """Finds the command, and turns whatever ends it into an exit status."""
 
+import errno
 import importlib
 import io
 import os
@@ -10,7 +11,7 @@ import click
 
 from hermes_runner import __version__
 from hermes_runner.cli import commands, options
-from hermes_runner.errors import RunnerError
+from hermes_runner.errors import RunnerError, did_you_mean
 from hermes_runner.printable import printable
 
 
@@ -31,6 +32,15 @@ class FolderGroup(click.Group):
         module = importlib.import_module(f"{self._package.__name__}.{cmd_name}")
         found: click.Command = FolderGroup(module) if hasattr(module, "__path__") else module.command
         return found
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """click suggests only among commands that are already imported."""
+        names = self.list_commands(ctx)
+        if args[0] not in names and not ctx.resilient_parsing and (advice := did_you_mean(args[0], names)):
+            ctx.fail(f"No such command {args[0]!r}. {advice}")
+        return super().resolve_command(ctx, args)
 
 
 def root() -> click.Command:
@@ -64,6 +74,8 @@ def _restart_in_utf8() -> None:
 def main() -> int:
     if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
         _restart_in_utf8()
+    if sys.stdin is None:  # it was closed, so descriptor 0 is by now something of our own
+        sys.stdin = open(os.devnull)  # noqa: SIM115 - for the life of the process
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # JSON is UTF-8 whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -78,3 +90,9 @@ def main() -> int:
         return error.exit_status
     except click.Abort:
         return 130
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        click.echo(f"error: {error.filename or 'The output'} can't be written: {error.strerror}.", err=True)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would flush it again as it exits
+        return 1

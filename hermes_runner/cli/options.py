@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hermes_runner.cli import completion
+from hermes_runner.cli import completion, next_steps
 from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.printable import printable
@@ -77,7 +77,8 @@ def open_runner() -> "Runner":
     from hermes_runner.runner import Runner
 
     if not any(name.strip(", ") for name in given().get("toolsets", ())):
-        raise click.UsageError("Choose the tools to offer with --toolset NAME. `hermes toolsets list` has the names.")
+        listing = next_steps.hermes("toolsets", "list")
+        raise click.UsageError(f"Choose the tools to offer with --toolset NAME. `{listing}` has the names.")
     if given().get("isolate") is False:
         warn("--no-isolate runs tools inside this process, with no sandbox and no limits.")
     return click.get_current_context().with_resource(Runner(**given(), on_warning=warn))

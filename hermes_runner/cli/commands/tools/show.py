@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from hermes_runner import display, hints, inspection
-from hermes_runner.cli import completion, options
+from hermes_runner.cli import completion, next_steps, options
 from hermes_runner.config.values import show_limits
 from hermes_runner.discovery import Origin
 from hermes_runner.display import plain
@@ -53,7 +53,8 @@ def _why_not(name: str, findings: inspection.Findings) -> RunnerError:
     failure = findings.catalog.blanket or findings.catalog.absent[name].failure
     if name in known or findings.catalog.blanket:
         return RunnerError(f"{failure.message.rstrip('.')}. {failure.hint}")
-    return ConfigError(f"There is no tool {name!r}. {did_you_mean(name, known, '`hermes tools list` has the names.')}")
+    advice = did_you_mean(name, known, f"`{next_steps.hermes('tools', 'list')}` has the names.")
+    return ConfigError(f"There is no tool {name!r}. {advice}")
 
 
 def _grants(sandbox: Sandbox) -> Iterator[str]:
