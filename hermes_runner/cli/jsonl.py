@@ -6,7 +6,7 @@ import itertools
 import json
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TextIO
+from typing import Any, TextIO
 
 from hermes_runner.cli import lines
 from hermes_runner.config.values import show_size
@@ -76,22 +76,18 @@ def _parse(text: str) -> dict[str, Any]:
     if lines.UNDECODABLE in text:
         raise ValueError("it is not UTF-8")
     try:
-        request = json.loads(text, parse_constant=_refuse, parse_float=_finite)
+        request = json.loads(text)
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON ({error.msg} at column {error.colno})") from None
     if not isinstance(request, dict):
         raise ValueError("it is not a JSON object")
+    try:  # NaN in the arguments is the runner's to refuse, so that its result still has the id
+        json.dumps(request.get("id"), allow_nan=False)
+    except (ValueError, RecursionError):
+        raise ValueError('its "id" is not a value that JSON can carry') from None
     return request
-
-
-def _refuse(text: str) -> NoReturn:
-    raise ValueError(f"{text[:30]} is not a number that JSON can carry")
-
-
-def _finite(text: str) -> float:
-    return number if abs(number := float(text)) != float("inf") else _refuse(text)
 
 
 @contextlib.contextmanager

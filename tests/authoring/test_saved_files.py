@@ -140,6 +140,15 @@ def test_bad_line_gets_its_own_result_and_the_rest_go_on(project):
     ]
 
 
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_line_with_a_number_that_json_lacks_keeps_its_id(project, number):
+    line = f'{{"id": 7, "name": "greet", "arguments": {{"name": {number}}}}}'
+
+    answer = json.loads(project.hermes("run", "-t", "工具", "--jsonl", input=line).stdout)
+
+    assert (answer["id"], answer["result"]["error_type"]) == (7, "invalid_arguments")
+
+
 def test_editors_leftovers_are_ignored(project):
     original = project.tool("subject", "return ['real']")
     leftovers = [
