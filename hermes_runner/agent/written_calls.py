@@ -7,8 +7,8 @@ from typing import Any
 _CLOSE = "</tool_call>"
 # A call that the model only thinks about, or shows as code, is not one that it makes.
 _LANDMARK = re.compile(
-    r"<think>.*?(?:</think>|\Z)|```.*?```|`[^`\n]*`|(?P<call><tool_call>\s*(?=\{))",
-    re.DOTALL,
+    r"<think>.*?(?:</think>|\Z)|```.*?```|`[^`\n]*`|(?P<call><tool_call>\s*(?=\{))|(?P<thought>^</think>)",
+    re.DOTALL | re.MULTILINE,
 )
 _END = re.compile(rf"\s*(?:{_CLOSE}|\Z|(?=<tool_call>))")  # the closing tag is often the server's stop word
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
@@ -24,6 +24,8 @@ def extract(text: str) -> tuple[str, list[dict[str, Any]]]:
             kept.append(text[position : found.start()])
             call, position = _read_call(text, found.end())
             calls.append(call)
+        elif found["thought"] and "<think>" not in text[: found.start()]:  # some templates put that in the prompt
+            kept, calls, position = [text[: found.end()]], [], found.end()
         else:
             kept.append(text[position : found.end()])
             position = found.end()

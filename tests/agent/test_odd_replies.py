@@ -83,6 +83,7 @@ WRITTEN = {
     "tags_in_an_argument": (written(a="</tool_call> ``` <think>"), [{"a": "</tool_call> ``` <think>"}]),
     "arguments_as_text": ('<tool_call>{"name": "echo", "arguments": "{\\"a\\": 1}"}</tool_call>', [{"a": 1}]),
     "after_thinking_of_another": (f"<think>{written(a=1)}</think>{written(a=2)}", [{"a": 2}]),
+    "after_thinking_that_the_template_opened": (f"Or {written(a=1)}?\n</think>\n\n{written(a=2)}", [{"a": 2}]),
     "cut_off": ('<tool_call>{"name": "echo", "arguments": {"a": "b', [None]),
     "broken_then_whole": (f"<tool_call>{{'name': 'echo'}}</tool_call>{written(a=1)}", [None, {"a": 1}]),
 }
