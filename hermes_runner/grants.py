@@ -1,9 +1,11 @@
 """Turns the operator's grants into policies, refusing those that would undo the sandbox."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from hermes_runner import discovery, state
 from hermes_runner.config.settings import Grants, Settings
@@ -14,6 +16,13 @@ from sandbox.policy import Policy, is_within
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
 _MAX_LINKS = 40
+
+
+class Route(NamedTuple):
+    """Where a path leads, and through which links."""
+
+    links: list[str]
+    end: str
 
 
 class Guard:
@@ -28,10 +37,14 @@ class Guard:
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
-        code |= {s.path: f"the code of {s.name}" for s in sources.values() if s.is_plugin or s.path.is_symlink()}
+        # The rest lie in a folder that is already listed.
+        elsewhere = [s for s in sources.values() if s.is_plugin or s.path.is_symlink() or s.code.is_symlink()]
+        code |= {path: f"the code of {s.name}" for s in elsewhere for path in (s.path, s.code)}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
         own = (str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "sandbox", "tools", "toolsets.py"))
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
+        self._imported = [project / "toolsets.py", *(source.code for source in elsewhere)]
+        self._routes: dict[str, Route] = {}
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
 
@@ -42,11 +55,20 @@ class Guard:
                 return name
         return None
 
+    def resolve(self, written: str) -> str:
+        """Where a granted path led when it was checked. By now a sandbox may have put a link in its way."""
+        return self._route(written).end
+
+    def _route(self, written: str) -> Route:
+        if written not in self._routes:
+            self._routes[written] = _follow(self._settings.path(written))
+        return self._routes[written]
+
     def check(self, grants: Mapping[str, Grants]) -> None:
         """Raises ConfigError, with every refusal."""
         settings = self._settings
         writable = {
-            os.path.realpath(settings.path(written)): name
+            self.resolve(written): name
             for name, granted in grants.items()
             for written in (*granted.write, *filter(None, [granted.home]))
         }
@@ -54,7 +76,7 @@ class Guard:
         for name, granted in grants.items():
             listed = [("read", path) for path in granted.read] + [("write", path) for path in granted.write]
             for key, written in (*listed, ("home", granted.home), ("cwd", granted.cwd)):
-                if written is not None and (reason := self._refusal(key, settings.path(written), writable)):
+                if written is not None and (reason := self._refusal(key, self._route(written), writable)):
                     by_default = key not in settings.sandboxes.get(name, {})
                     where = (
                         f"workspace = {written!r} in [runner]"
@@ -65,11 +87,11 @@ class Guard:
         if complaints:
             raise ConfigError("\n".join(complaints))
 
-    def _refusal(self, key: str, path: str, writable: Mapping[str, str]) -> str | None:
-        if key != "cwd" and (exposed := self.objection(os.path.realpath(path), writing=key != "read")):
+    def _refusal(self, key: str, route: Route, writable: Mapping[str, str]) -> str | None:
+        if key != "cwd" and (exposed := self.objection(route.end, writing=key != "read")):
             harm = "read secrets" if key == "read" else "change what runs, or what it is granted"
             return f'it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as "data"'
-        for link in _links_on_the_way(path):
+        for link in route.links:
             if owner := next(
                 (name for root, name in writable.items() if is_within(os.path.dirname(link), [root])), None
             ):
@@ -77,33 +99,32 @@ class Guard:
         return None
 
     def _always_readable(self) -> Iterator[str]:
-        folders = [
-            *system_paths.readable(),
-            *(os.path.realpath(f) for f in discovery.user_tool_folders(self._settings)),
-        ]
+        packages = discovery.project_packages(self._settings.project)
+        code = (*discovery.user_tool_folders(self._settings), *self._imported, *filter(None, [packages]))
+        folders = [*system_paths.readable(), *map(os.path.realpath, code)]
         for protected, name in self._unreadable.items():
             if root := next((f for f in folders if is_within(protected, [f]) and os.path.exists(protected)), None):
-                yield f"{protected} is {name}, but every tool can read {root}. Move one out of the other."
+                yield f"{protected} is {name}, but tools can read {root}. Move one out of the other."
 
 
 def _with_links(names: Mapping[Path, str]) -> dict[str, str]:
     """Where each really is, and each link on the way there, since replacing a link replaces the file."""
-    return {
-        spot: name for path, name in names.items() for spot in (*_links_on_the_way(str(path)), os.path.realpath(path))
-    }
+    routes = ((_follow(str(path)), name) for path, name in names.items())
+    return {spot: name for route, name in routes for spot in (*route.links, route.end)}
 
 
-def _links_on_the_way(path: str) -> Iterator[str]:
-    here, parts, followed = "/", path.split("/")[::-1], 0
-    while parts and followed < _MAX_LINKS:
-        step = os.path.normpath(os.path.join(here, parts.pop()))
-        if os.path.islink(step):
-            yield step
-            target, followed = os.readlink(step), followed + 1
-            here = "/" if target.startswith("/") else here
-            parts += target.split("/")[::-1]
-        else:
-            here = step
+def _follow(path: str) -> Route:
+    """One walk finds both, so a link that comes and goes can't move the end without being listed."""
+    here, parts = "/", path.split("/")[::-1]
+    links: list[str] = []
+    while parts:
+        here = os.path.normpath(os.path.join(here, parts.pop()))
+        with contextlib.suppress(OSError):  # not a link
+            if len(links) < _MAX_LINKS and (target := os.readlink(here)):
+                links.append(here)
+                here = "/" if target.startswith("/") else os.path.dirname(here)
+                parts += target.split("/")[::-1]
+    return Route(links, here)
 
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:
@@ -117,10 +138,14 @@ def base_policy(settings: Settings, read: list[Path]) -> Policy:
     )
 
 
-def policy_for(source: Source, granted: Grants, settings: Settings, own_state: state.State, base: Policy) -> Policy:
-    def resolve(written: str) -> str:
-        return os.path.realpath(settings.path(written))
-
+def policy_for(
+    source: Source,
+    granted: Grants,
+    settings: Settings,
+    own_state: state.State,
+    base: Policy,
+    resolve: Callable[[str], str],
+) -> Policy:
     variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
     lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
     packages = package_folders(source, settings, own_state)

@@ -24,8 +24,11 @@ def well_formed(text: str) -> str:
 def object_schema(parameters: object) -> dict[str, Any]:
     """Clients refuse every tool unless each schema is an object's. The worker still checks against the original."""
     schema = dict(parameters) if isinstance(parameters, dict) else {}
-    if not isinstance(schema.get("required", []), list):  # a boolean in draft 3
+    required = schema.get("required", [])  # a boolean in draft 3, and anything at all from a worker that lies
+    if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
         del schema["required"]
+    if not isinstance(schema.get("$schema", ""), str):
+        del schema["$schema"]
     properties = schema.get("properties")
     spelled_out = {
         name: inner if isinstance(inner, dict) else {} if inner else {"not": {}}

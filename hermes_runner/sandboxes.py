@@ -85,7 +85,7 @@ class Sandboxes:
     def build(self, source: Source) -> Sandbox:
         """Starts nothing."""
         settings, granted = self.settings, self.granted[source.name]
-        policy = grants.policy_for(source, granted, settings, self._state, self._base)
+        policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve)
         program = Program(
             "hermes_runner.host.entries:load_tools",
             {

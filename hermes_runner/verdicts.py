@@ -72,7 +72,7 @@ class Judge:
         frames = [*reversed(_FRAME.findall(fault.trace)), *_FRAME.findall(fault.output)]
         file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
         place = self.shown + file.removeprefix(self.path) + (f":{line}" if line else "")
-        return mask(f"{place} did not load: {message}", self.policy.secrets), hint
+        return mask(f"{place} did not load: {message}", self.policy.secrets), mask(hint, self.policy.secrets)
 
     def _verdict(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
         match fault.cause:

@@ -161,7 +161,8 @@ class Monitor:
             elif monotonic() - watch.began >= 2 * _BUSY_PERIOD:
                 with contextlib.suppress(OSError, ImportError):  # out of descriptors: the next round may do better
                     self._enforce(watch)
-        self._listener.upkeep()
+        with contextlib.suppress(Exception):  # it may call the host's code, and every sampled limit needs this thread
+            self._listener.upkeep()
         return active
 
     def _enforce(self, watch: Watch) -> None:

@@ -35,11 +35,14 @@ def measure(keeper: int, exact_above: int) -> Usage:
             process = psutil.Process(pid)
             with process.oneshot():
                 cpu += sum(process.cpu_times()[:4])
-                stopped |= process.status() == psutil.STATUS_STOPPED
-                if pid != keeper:
-                    memory += process.memory_info().rss
-                    tasks += processes.threads(pid)
-                    family.append(process)
+                stopped |= (status := process.status()) == psutil.STATUS_STOPPED
+                if pid == keeper:
+                    continue
+                tasks += (threads := processes.threads(pid))
+                if status == psutil.STATUS_ZOMBIE and threads > 1:  # its memory shows only under a thread that lives
+                    process = psutil.Process(max(thread.id for thread in process.threads() if thread.id != pid))
+                memory += process.memory_info().rss
+                family.append(process)
     if memory > exact_above and len(family) > 1:
         memory = 0
         for process in family:

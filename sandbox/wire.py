@@ -136,7 +136,7 @@ def _flat_envelope(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def encode_notes(denials: list[Denial], remarks: list[str], fault: Fault | None) -> bytes:
     """One JSON string a line: flat, so that decoding needs no recursion."""
-    fields = [fault.cause, fault.label[:64], fault.detail[:2000], fault.trace[-8000:]] if fault else ["", "", "", ""]
+    fields = [fault.cause, *_cut(fault.label, fault.detail, fault.trace)] if fault else ["", "", "", ""]
     for action, target in denials[-MAX_DENIALS:]:
         fields += (action, target[:MAX_TARGET])
     for remark in remarks[:MAX_DENIALS]:
@@ -157,5 +157,10 @@ def decode_notes(data: bytes) -> Notes:
         raise ProtocolError("it sent malformed notes") from error
     if cause and cause not in _WORKER_CAUSES:
         raise ProtocolError("it claimed a verdict that only the runner gives")
+    label, detail, trace = _cut(label, detail, trace)
     fault = Fault(Cause(cause), detail, label=label, trace=trace) if cause else None
     return Notes(denials, [text[:300] for kind, text in pairs if kind == "remark"], fault)
+
+
+def _cut(label: str, detail: str, trace: str) -> tuple[str, str, str]:
+    return label[:64], detail[:2000], trace[-8000:]

@@ -6,6 +6,7 @@
 Whoever holds the lease does the I/O. Anyone may condemn the worker: its keeper kills it, which wakes the holder.
 """
 
+import contextlib
 import os
 import signal
 from collections.abc import Callable
@@ -66,6 +67,8 @@ class Worker:
             socket, far_socket, far_requests, requests, replies, far_replies, output, far_output = made
             for fd in (socket, requests, replies, output):
                 os.set_blocking(fd, False)
+            with contextlib.suppress(OSError):  # or the worker could reopen it through /proc, and make it look unread
+                os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
             # Holding both ends of the request pipe means no SIGPIPE, and shows whether a request was ever read.
             self._pipes = [requests, far_requests, replies]
@@ -105,7 +108,7 @@ class Worker:
         self.single_use = processes.threads(control.worker_pid or 0) != 1
         if not self.single_use:
             control.send(wire.frame(["template"]))
-        os.write(self._requests, wire.frame(not self.single_use))
+        self._send([wire.frame(not self.single_use)])
 
     def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[wire.Reply]:
         self.calls += 1

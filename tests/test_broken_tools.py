@@ -65,6 +65,19 @@ MISDEEDS = {
         "memory_limit",
         "96MB",
     ),
+    "memory_after_the_main_thread_ends": (
+        "import mmap, pyseccomp as s, threading; m = mmap.mmap(-1, 200 << 20); "
+        "fill = lambda: ([m.write(bytes(1 << 20)) for _ in range(200)], time.sleep(20)); "
+        "threading.Timer(0.2, fill).start(); ctypes.CDLL(None).syscall(s.resolve_syscall(s.Arch.NATIVE, 'exit'), 0)",
+        "memory_limit",
+        "96MB",
+    ),
+    "hold_a_pipes_lock": (
+        "import socket, threading; a, b = socket.socketpair(); threading.Timer(2, b.close).start(); "
+        "os.splice(a.fileno(), 1, 1)",
+        "exception",
+        "not implemented",
+    ),
     "open_files": ("[open(os.devnull) for _ in range(300)]", "exception", "open files"),
     "read_stdin": ("input()", "exception", "EOFError"),
     "junk": ("write_to_pipes(b'junk, and more junk'); time.sleep(20)", "protocol", "protocol"),
@@ -173,3 +186,19 @@ def test_log_has_the_line_where_the_tool_hung_or_crashed(project, code):
     for shown in (done.stderr, project.hermes("runner", "logs", "subject").stdout):
         assert re.search(rf'subject\.py", line {line}\b', shown)
         assert "sandbox/child" not in shown
+
+
+def test_tool_cannot_have_its_call_sent_again(project):
+    """A request that is still in its pipe when the worker dies goes to another worker."""
+    body = """
+        open("out/runs", "a", buffering=1).write("ran\\n")
+        for fd in list(protocol_pipes()):
+            if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                os.write(os.open(f"/proc/self/fd/{fd}", os.O_WRONLY), bytes(999))
+        os._exit(1)
+    """
+    project.tool("subject", body, top=f"import fcntl{PRELUDE}")
+    project.configure("[sandbox.subject]\nwrite = ['out']")
+
+    assert call(project.runner(), "subject")["error_type"] == "denied"
+    assert (project.path / "out/runs").read_text() == "ran\n"

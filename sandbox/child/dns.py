@@ -15,6 +15,7 @@ _NAME_IN_QUESTION = 0xC000 | _HEADER.size
 _ADDRESS_VERSION_BY_TYPE = {1: 4, 28: 6}
 _INTERNET = 1
 _MAX_ANSWERS = 32
+_MAX_NAME = 255
 _PATIENCE = 30
 
 
@@ -38,7 +39,9 @@ def _question(query: bytes) -> tuple[str, int, int] | None:
         labels.append(query[position + 1 : position + 1 + length])
         position += 1 + length
     end = position + 5
-    if not labels or end > len(query) or not all(re.fullmatch(rb"[\w-]{1,63}", label) for label in labels):
+    if end > len(query) or position - _HEADER.size >= _MAX_NAME:
+        return None
+    if not labels or not all(re.fullmatch(rb"[\w-]{1,63}", label) for label in labels):
         return None
     return b".".join(labels).decode().lower(), int.from_bytes(query[position + 1 : position + 3]), end
 

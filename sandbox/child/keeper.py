@@ -16,7 +16,7 @@ import time
 from typing import Any, NoReturn
 
 from sandbox import processes, wire
-from sandbox.child import lockdown, namespaces, privileges, serve
+from sandbox.child import lockdown, metadata, privileges, serve
 from sandbox.child.order import Order, Pipes
 from sandbox.child.referee import Referee
 from sandbox.faults import Cause
@@ -88,6 +88,7 @@ class Keeper:
 
     def _report(self, *event: object) -> None:
         # Never waits: a parent that has stopped reading must not keep the keeper from its other duties.
+        # Events are short, so each goes whole or not at all.
         with contextlib.suppress(OSError):
             self._control.send(wire.frame(event), socket.MSG_DONTWAIT)
 
@@ -157,7 +158,7 @@ class Keeper:
             self._report(*event)
             if fds:
                 self._poller.register(fds[0], select.POLLIN)
-                writable = order.writable + [namespaces.SHARED_MEMORY] * private_shared_memory
+                writable = metadata.Writable(order.writable, private_shared_memory)
                 return fds[0], Referee(order.policy, self._worker, writable, self._report)
         return -1, None
 

@@ -12,8 +12,8 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbox.child import libc
-from sandbox.child.referrals import Referral
+from sandbox.child import libc, namespaces
+from sandbox.child.referrals import Referral, proc_field
 from sandbox.faults import Action, Denial
 from sandbox.policy import is_within
 
@@ -50,20 +50,36 @@ _SHAPES = {
 }
 
 
-def perform(call: Referral, name: str, writable: list[str], deny: Callable[[Denial], None]) -> None:
+class Writable(NamedTuple):
+    folders: list[str]
+    private_shared_memory: bool
+
+
+def perform(call: Referral, name: str, writable: Writable, deny: Callable[[Denial], None]) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
     try:
+        is_shared_memory = writable.private_shared_memory and _in_callers_shared_memory(call, target)
         call.confirm()
         handle = f"/proc/self/fd/{target}"
         location = os.readlink(handle)
-        if not is_within(location, writable):
+        if not (is_shared_memory or is_within(location, writable.folders)):
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
         _change(call, shape, handle)
     finally:
         os.close(target)
     call.answer()
+
+
+def _in_callers_shared_memory(call: Referral, target: int) -> bool:
+    """The host's /dev/shm and every other sandbox's have the same path, so go by the mount."""
+    own = os.open(f"/proc/{call.thread}/root{namespaces.SHARED_MEMORY}", os.O_PATH)
+    try:
+        mount, own_mount = (int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id")) for fd in (target, own))
+    finally:
+        os.close(own)
+    return mount == own_mount
 
 
 def _open_target(call: Referral, shape: Shape) -> int:
@@ -82,7 +98,8 @@ def _open_target(call: Referral, shape: Shape) -> int:
         return os.open(start, os.O_PATH)
     path = re.sub(rb"^/proc/(thread-)?self(?=/)", caller, path)  # how libc changes a mode without following a link
     follows = shape.follows_links and not flags & _AT_SYMLINK_NOFOLLOW
-    return os.open(os.path.join(start, path), os.O_PATH | (0 if follows else os.O_NOFOLLOW))
+    whole = caller + b"/root" + path if path.startswith(b"/") else start + b"/" + path
+    return os.open(whole, os.O_PATH | (0 if follows else os.O_NOFOLLOW))
 
 
 def _change(call: Referral, shape: Shape, handle: str) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 from sandbox import hosts
 from sandbox.child import dns, libc
-from sandbox.child.referrals import Referral
+from sandbox.child.referrals import Referral, proc_field
 from sandbox.faults import Action, Denial
 
 # Where glibc sends queries when it can't read resolv.conf. RES_OPTIONS=use-vc makes it use TCP.
@@ -114,7 +114,7 @@ def _parse(raw: bytes) -> tuple[int, hosts.Address, int]:
 def _callers_socket(call: Referral, family: int) -> socket.socket:
     """The caller's own socket, with its options. Docker's profile refuses that, so there it gets a new one."""
     try:
-        process = os.pidfd_open(int(_proc_field(f"/proc/{call.thread}/status", "Tgid")))
+        process = os.pidfd_open(int(proc_field(f"/proc/{call.thread}/status", "Tgid")))
         try:
             call.confirm()
             borrowed = libc.call("syscall", _PIDFD_GETFD, process, call.integer(0), 0)
@@ -136,11 +136,6 @@ def _callers_socket(call: Referral, family: int) -> socket.socket:
 
 def _put_in_place(call: Referral, replacement: socket.socket) -> None:
     fd = call.integer(0)
-    flags = int(_proc_field(f"/proc/{call.thread}/fdinfo/{fd}", "flags"), 8)
+    flags = int(proc_field(f"/proc/{call.thread}/fdinfo/{fd}", "flags"), 8)
     os.set_blocking(replacement.fileno(), not flags & os.O_NONBLOCK)
     call.replace_descriptor(fd, replacement.fileno(), close_on_exec=bool(flags & os.O_CLOEXEC))
-
-
-def _proc_field(path: str, name: str) -> bytes:
-    with open(path, "rb") as file:
-        return (b"\n" + file.read()).partition(f"\n{name}:".encode())[2].partition(b"\n")[0]

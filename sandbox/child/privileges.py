@@ -28,7 +28,7 @@ def apply_limits(limits: Limits, keeper_counts_threads: bool) -> None:
     _lower(resource.RLIMIT_FSIZE, limits.disk, limits.disk)
     _lower(resource.RLIMIT_NOFILE, limits.open_files, limits.open_files)
     _lower(resource.RLIMIT_STACK, THREAD_STACK, max(THREAD_STACK, limits.memory))
-    _lower(resource.RLIMIT_CORE, 0, 0)
+    _lower(resource.RLIMIT_CORE, 1, 1)  # a dump holds granted keys, and 0 doesn't stop one that is piped to a program
 
 
 def _lower(kind: int, soft: int, hard: int) -> None:

@@ -7,7 +7,7 @@ import resource
 import sys
 from collections.abc import Callable
 
-from sandbox import processes
+from sandbox import processes, wire
 from sandbox.child import metadata, privileges, seccomp, syscalls
 from sandbox.child.network import Network
 from sandbox.child.referrals import Referral
@@ -20,7 +20,7 @@ _REFERRED = f"clone fork vfork socket connect rt_sigaction {syscalls.SIGNAL_CALL
 
 
 class Referee:
-    def __init__(self, policy: Policy, worker: int, writable: list[str], report: Callable[..., None]) -> None:
+    def __init__(self, policy: Policy, worker: int, writable: metadata.Writable, report: Callable[..., None]) -> None:
         self._policy = policy
         self._worker = worker
         self._writable = writable
@@ -54,7 +54,7 @@ class Referee:
             call.answer(errno.EINVAL)
 
     def _deny(self, denial: Denial) -> None:
-        self._report("denied", *denial)
+        self._report("denied", denial.action, denial.target[: wire.MAX_TARGET])
 
     def _clone(self, call: Referral, is_thread: bool) -> None:
         if self.worker_is_template and call.thread == self._worker and not is_thread:

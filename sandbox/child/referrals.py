@@ -80,3 +80,8 @@ class Referral:
     def _send(self, error: int, flags: int) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller died, or a signal interrupted it
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, error, flags))
+
+
+def proc_field(path: str, name: str) -> bytes:
+    with open(path, "rb") as file:
+        return (b"\n" + file.read()).partition(f"\n{name}:".encode())[2].partition(b"\n")[0]

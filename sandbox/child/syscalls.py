@@ -65,10 +65,11 @@ _NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 
     request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
 
 KNOWN = (
-    # Descriptors that the process already holds
+    # Descriptors that the process already holds. Not splice, sendfile or tee, which can sleep holding a pipe's lock,
+    # and so block the runner's end of it, O_NONBLOCK or not
     Rule("""read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range dup dup2
-        dup3 fcntl flock fsync fdatasync sync_file_range ftruncate fadvise64 readahead sendfile copy_file_range splice
-        tee pipe pipe2 getdents getdents64 fstat fstatfs"""),
+        dup3 fcntl flock fsync fdatasync sync_file_range ftruncate fadvise64 readahead copy_file_range
+        pipe pipe2 getdents getdents64 fstat fstatfs"""),
     # Only plain allocation: FALLOC_FL_KEEP_SIZE takes disk past RLIMIT_FSIZE
     Rule("fallocate", tests=(_is(1, 0),)),
     # Paths, which Landlock judges
@@ -126,10 +127,10 @@ def _files(profile: Profile) -> Iterator[Rule]:
         for creating in (os.O_CREAT, 0x400000):  # the second is O_TMPFILE's own bit
             yield Rule("open", errno.EPERM, (_has(1, creating), _has(2, bit)))
             yield Rule("openat", errno.EPERM, (_has(2, creating), _has(3, bit)))
-    if profile.landlock_abi < landlock.TRUNCATE_ABI:  # an open that asks no right to write can still truncate
-        for mode in (os.O_RDONLY, os.O_ACCMODE):
-            for call, flags in (("open", 1), ("openat", 2)):
-                yield Rule(call, errno.EACCES, (Test(flags, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC),))
+    for call, flags in (("open", 1), ("openat", 2)):
+        yield Rule(call, errno.EACCES, (_has(flags, os.O_ACCMODE),))  # this mode asks Landlock for no right at all
+        if profile.landlock_abi < landlock.TRUNCATE_ABI:  # an open that asks no right to write can still truncate
+            yield Rule(call, errno.EACCES, (Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC),))
 
 
 def _processes(profile: Profile) -> Iterator[Rule]:

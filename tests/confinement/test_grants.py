@@ -2,12 +2,14 @@
 
 import os
 import socket
+import tempfile
 import tomllib
 
 import pytest
 
 from confinement.machines import add_executor
 from hermes_runner import ConfigError
+from hermes_runner.discovery import PYTHON_VERSION
 from support import call, eventually
 
 
@@ -64,6 +66,65 @@ def test_link_planted_after_the_start_grants_nothing(project):
     run(runner, "os._exit(0)")
 
     assert "has become a link" in run(runner, "value = open('data/notes.txt').read()")["error"]
+
+
+def test_link_planted_before_a_sandbox_first_loads_grants_nothing(project):
+    project.tool("planter", top="import os; os.symlink('../data', 'out/inner')")
+    project.list("late")
+    project.write(  # a computed name, so that it loads after the others
+        "tools/late.py",
+        """
+        from tools.registry import registry
+        name = "".join("late")
+        registry.register(name, "test", {"name": name}, lambda args: open("data/notes.txt").read())
+        """,
+    )
+    project.configure("[sandbox.planter]\nwrite = ['out']\n[sandbox.late]\nread = ['out/inner']")
+
+    assert "has become a link" in call(project.runner(), "late")["error"]
+
+
+def test_code_of_a_linked_package_is_protected(project):
+    project.write("out/package/tool.py", (project.path / "tools/subject.py").read_text().replace("subject", "package"))
+    (project.path / "tools/package").symlink_to("../out/package")
+    project.configure("[sandbox.subject]\nwrite = ['out']")
+
+    with pytest.raises(ConfigError, match="covers the code of package"):
+        project.runner()
+
+
+def test_packages_that_lead_to_the_dotenv_are_refused(project):
+    project.write(".env", "CANARY_KEY=canary-value")
+    (folder := project.path / f".venv/lib/python{PYTHON_VERSION}").mkdir(parents=True)
+    (folder / "site-packages").symlink_to(project.path)
+
+    with pytest.raises(ConfigError, match=r"\.env, but tools can read"):
+        project.runner()
+
+
+def test_private_shared_memory_is_not_mistaken_for_the_hosts(project):
+    project.configure("[sandbox.subject]\nsubprocess = true")
+    runner = project.runner()
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as canary:
+        if run(runner, "value = os.path.exists(path)", path=canary.name)["value"]:
+            pytest.skip("workers get no private /dev/shm here")
+        through_link = "os.symlink(path, link := tempfile.mktemp()); os.chmod(link, 0o666)"
+
+        assert "not permitted" in run(runner, through_link, path=canary.name)["error"]
+        assert run(runner, "open(path, 'x').close(); os.chmod(path, 0o666)", path=canary.name) == {"value": None}
+        assert os.stat(canary.name).st_mode & 0o777 == 0o600
+
+
+def test_hint_for_a_failed_import_holds_no_granted_value(project):
+    project.write(".env", "CANARY_KEY=canary-value")
+    project.write("data/canary-value/notes.txt", "notes")
+    project.tool("leaky", top="import os; open(f'data/{os.environ[\"CANARY_KEY\"]}/notes.txt')")
+    project.configure("[sandbox.leaky]\nenv = ['CANARY_KEY']")
+    project.runner()
+
+    [warning] = project.warnings
+    assert "read = [" in warning
+    assert "canary-value" not in warning
 
 
 def test_confinement_holds_from_the_first_line_of_import(project):

@@ -52,6 +52,7 @@ NEED_SECCOMP = {
     "utime": ("os.utime(file, (0, 0))", GRANTED),
     "truncate": ("os.truncate(file, 0)", GRANTED),
     "truncate_on_open": ("os.open(readable, os.O_RDONLY | os.O_TRUNC)", UNCONFINED),
+    "open_for_neither": ("os.close(os.open(file, os.O_ACCMODE))", UNCONFINED),
     "fchmod_readable": ("os.fchmod(os.open(readable, os.O_RDONLY), 0o600)", GRANTED),
     "inotify": ("os.close(libc('inotify_init'))", UNCONFINED),
     "tcp": ("socket.create_connection(('127.0.0.1', tcp)).close()", GRANTED),
@@ -95,6 +96,9 @@ ORDINARY_CODE = {
     "copy2": (
         "a = tempfile.mkstemp()[1]; os.chmod(a, 0o640); os.utime(a, (42, 42));"
         "value = os.stat(shutil.copy2(a, Path.home() / 'copy')).st_mtime"
+    ),
+    "sendfile": (
+        "f = tempfile.TemporaryFile(); f.write(bytes(42)); f.seek(0); a, b = socket.socketpair(); value = a.sendfile(f)"
     ),
     "move": (
         "a = Path(tempfile.mkstemp()[1]); a.write_text('42');"

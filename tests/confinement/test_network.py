@@ -173,3 +173,15 @@ def test_resolver_answers_with_the_addresses_that_it_is_given():
 
     assert response[:8] == b"\x12\x34\x81\x80\x00\x01\x00\x01"
     assert response.endswith(bytes([0, 4, 10, 1, 2, 3]))
+
+
+@pytest.mark.parametrize(("labels", "looked_up"), [(3, 1), (4, 0)])
+def test_name_too_long_for_dns_is_not_looked_up(labels, looked_up):
+    query, names = bytes(12) + (b"\x3f" + b"a" * 63) * labels + b"\0\0\1\0\1", []
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(len(query).to_bytes(2) + query)
+        theirs.shutdown(socket.SHUT_WR)
+        dns.serve(ours, lambda name: names.append(name) or [])
+
+    assert len(names) == looked_up

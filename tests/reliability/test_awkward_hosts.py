@@ -182,6 +182,14 @@ HOSTS = {
         until(lambda: "recovered" in log.read_text())
         assert len(warnings) == 1
     """,
+    "raises_from_on_warning": """
+        runner = Runner(".", ["test"], on_warning=lambda text: warnings.append(text) or 1 / 0, cpu=0.2)
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        pid(runner)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        until(lambda: pid(runner) and warnings)
+        assert run(runner, "while time.process_time() < 5: pass")["error_type"] == "cpu_limit"
+    """,
     "unusable_state_folder": """
         os.environ.update(HERMES_RUNNER_HOME=os.path.abspath("toolsets.py/state"), TMPDIR=os.path.abspath(".."))
         exercise(make())

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from hermes_runner import ConfigError
 from hermes_runner.config import reader
 from hermes_runner.host import quick_check
+from hermes_runner.presentation import object_schema
 from hermes_runner.toolset_graph import ToolsetGraph
 from reliability import hostile
 from sandbox import wire
@@ -123,6 +124,16 @@ def test_any_toolset_graph_resolves_or_is_refused(entries):
 def test_any_toolsets_value_resolves_or_is_refused(entries):
     with contextlib.suppress(ConfigError):
         assert all(isinstance(tool, str) for tool in ToolsetGraph(entries).tools_of(["all"]))
+
+
+def test_a_workers_account_of_a_failure_is_cut_on_arrival():
+    fault = wire.decode_notes("\n".join(map(json.dumps, ["raised", *["x" * 80_000] * 3])).encode()).fault
+
+    assert len(fault.label + fault.detail + fault.trace) < 11_000
+
+
+def test_schema_is_shown_to_clients_without_what_they_would_refuse():
+    assert object_schema({"required": [1], "$schema": 2}) == {"type": "object", "properties": {}}
 
 
 def test_a_chain_of_includes_can_be_longer_than_pythons_stack():
