@@ -161,9 +161,11 @@ def large(folder):
         times = race(
             {"512 KB": repeated(runner.call, 30, "echo", half), "5 MB": repeated(runner.call, 5, "echo", five)}
             | {name: repeated(pool, 30, work.echo, half) for name, pool in pools.items()}
+            | {f"{name} at 5 MB": repeated(pool, 3, work.echo, five) for name, pool in pools.items()}
         )
     faster("512 KB in and out", times, min(pools, key=times.get), 1, ours="512 KB")
     within("5 MB in and out", times, "512 KB", 12, ours="5 MB")
+    faster("5 MB in and out", times, min((f"{name} at 5 MB" for name in pools), key=times.get), 1, ours="5 MB")
 
 
 def after_a_crash(folder):

@@ -15,16 +15,10 @@ class ConfigError(RunnerError):
     exit_status = 2
 
 
-def install_command(extra: str) -> str:
-    from hermes_runner import installation
-
-    return installation.managed_command(extra) or f'pip install ".[{extra}]"'
-
-
 def missing_extra(extra: str, needed_for: str) -> ConfigError:
-    command = install_command(extra)
-    where = "In hermes-runner's source folder" if command.startswith("pip ") else "To add it"
-    return ConfigError(f"{needed_for} needs the {extra} extra. {where}: {command}")
+    from hermes_runner.installation import install_command
+
+    return ConfigError(f"{needed_for} needs the {extra} extra. To add it: {install_command(extra)}")
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:

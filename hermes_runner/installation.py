@@ -38,7 +38,7 @@ def reinstall_command(python: str) -> str:
     return f"uv tool install --python {python} {_requirement()}"  # --force would overwrite Hermes Agent's `hermes`
 
 
-def managed_command(extra: str) -> str:
+def install_command(extra: str) -> str:
     """How to add an extra, with whatever manages the runner's environment."""
     if _environment_has(_PIPX_MARK):
         return f"pipx install --force {_requirement(extra)}"

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 from sandbox import hosts
@@ -59,7 +60,7 @@ class Observer:
             "socket.__new__": self._socket,
             "socket.getaddrinfo": self._host,
             "socket.gethostbyname": self._host,
-            "socket.bind": lambda *_: self._note(Action.OTHER, "listen for connections"),
+            "socket.bind": self._bind,
             "os.kill": self._signal,
         }
         if not self._reach.subprocess:
@@ -133,7 +134,9 @@ class Observer:
             self._path(Action.WRITE, path)
 
     def _socket(self, _: object, family: int, kind: int, __: int) -> None:
-        if sys._getframe(2).f_locals.get("fileno") is not None:  # wraps one that exists, as socketpair does
+        constructor = sys._getframe(2)
+        # With a `fileno` it wraps a socket that exists, as socketpair does.
+        if constructor.f_locals.get("fileno") is not None or _is_probe(constructor.f_back):
             return
         if family not in (-1, socket.AF_INET, socket.AF_INET6) or (kind != -1 and kind & 0xF != socket.SOCK_STREAM):
             self._note(
@@ -141,6 +144,10 @@ class Observer:
             )
         elif not self._reach.network and not any(action is Action.NETWORK for action, _ in list(self.suspects)):
             self._note(Action.NETWORK, "")
+
+    def _bind(self, *_: object) -> None:
+        if not _is_probe(sys._getframe(2)):
+            self._note(Action.OTHER, "listen for connections")
 
     def _host(self, host: Any, port: Any = None, *_: int) -> None:
         if not host:
@@ -164,3 +171,8 @@ class Observer:
     def _program(self, program: Any = "", *_: object) -> None:
         # A shell command's first word only: the rest is often the call's arguments.
         self._note(Action.SUBPROCESS, os.fsdecode(program or "").partition(" ")[0])
+
+
+def _is_probe(frame: FrameType | None) -> bool:
+    """urllib3 tries IPv6 as it is imported, which would put a false alarm in the log of every tool that uses it."""
+    return frame is not None and frame.f_code.co_name == "_has_ipv6"

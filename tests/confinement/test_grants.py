@@ -193,6 +193,7 @@ def test_hint_never_offers_credentials(project, monkeypatch, name):
 def test_swallowed_denials_are_logged(project):
     runner = project.runner()
 
+    assert run(runner, "import requests") == {"value": None}  # its probe for IPv6 is no news
     assert run(runner, "try: open('data/notes.txt')\nexcept OSError: pass") == {"value": None}
     assert run(runner, "try: os.chmod('data', 0o755)\nexcept OSError: pass") == {"value": None}
 

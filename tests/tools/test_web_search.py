@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from hermes_runner.errors import install_command
+from hermes_runner.installation import install_command
 from support import call, eventually
 from tools import web
 
