@@ -9,7 +9,8 @@ from typing import Any
 from hermes_runner.agent import written_calls
 from hermes_runner.agent.responses import Choice
 
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some templates put the opening tag in the prompt.
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>|```).)*?\n</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)

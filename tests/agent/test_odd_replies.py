@@ -115,6 +115,7 @@ def test_a_call_that_is_both_listed_and_written_runs_once(model, ask):
 ANSWERS = {
     "in_parts": reply([{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": "No."}]),
     "after_thinking": reply("<think>\nHmm.\n</think>\n\nNo."),
+    "after_thinking_that_the_template_opened": reply("Hmm.\n</think>\n\nNo."),
     "as_a_refusal": reply(None, refusal="No."),
 }
 
