@@ -253,3 +253,31 @@ def test_read_grant_opens_a_folder_for_reading_only(project):
 
     assert call(runner, "read_file", {"path": "../data/facts"}) == {"content": "granted"}
     assert call(runner, "write_file", {"path": "../data/facts", "content": ""})["error_type"] == "denied"
+
+
+def test_denied_write_names_the_file_that_was_asked_for(project, use):
+    folder = project.write("outside/canary", "canary").parent
+
+    result = use("write_file", path="../outside/new", content="new")
+
+    assert f"tried to write {folder}/new," in result["error"]
+    assert result["hint"].endswith('write = ["workspace", "outside"]')
+
+
+def test_hint_that_grants_one_file_lets_it_be_written(project, use):
+    notes = project.write("notes.md", "an old text")
+    hint = use("write_file", path="../notes.md", content="new")["hint"]
+    assert hint.endswith('write = ["workspace", "notes.md"]')
+
+    project.configure(hint.partition("\n")[2])
+    runner = project.runner("file")
+
+    assert call(runner, "write_file", {"path": "../notes.md", "content": "new"})["bytes_written"] == 3
+    assert call(runner, "patch", {"path": "../notes.md", "old_string": "w", "new_string": "xt"})["replacements"] == 1
+    assert notes.read_text() == "next"
+
+
+def test_tilde_is_not_taken_for_a_folders_name(use, workspace):
+    assert "not expanded" in use("write_file", path="~/notes", content="")["error"]
+    assert "bytes_written" in use("write_file", path="~draft", content="")
+    assert [file.name for file in workspace.iterdir()] == ["~draft"]

@@ -36,6 +36,8 @@ class Piece(NamedTuple):
 
 def resolve(path: str) -> str:
     """Without links. Every sandbox can read the code that it runs on, and that is no part of the workspace."""
+    if path.partition("/")[0] == "~" and not os.path.lexists("~"):  # a folder of that name invites `rm -r ~`
+        raise FileError(f"{path[:200]} starts with ~, which is not expanded. Give a path from the workspace.")
     try:
         real = os.path.realpath(path)
     except ValueError:
@@ -85,7 +87,17 @@ def replace(path: str, data: bytes) -> None:
         os.close(os.open(real, os.O_WRONLY))  # renaming alone would replace a read-only file
     folder, name = os.path.split(real)
     os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
+    try:
+        _rename_into_place(os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp"), real, data, mode)
+    except PermissionError:
+        if holds(real):
+            raise
+        # A grant of one file allows no draft beside it. With no grant, this denial names the file and not the draft.
+        with open(real, "wb") as file:
+            file.write(data)
+
+
+def _rename_into_place(draft: str, real: str, data: bytes, mode: int | None) -> None:
     with open(draft, "xb") as file:
         try:
             if mode is not None:
