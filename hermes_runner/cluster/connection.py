@@ -4,9 +4,10 @@ import concurrent.futures
 import logging
 import socket
 import threading
+from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray.job_config import JobConfig
 
 from hermes_runner.cluster.address import ADVICE, AUTO
@@ -17,6 +18,7 @@ _PATIENCE = 15.0
 _lock = threading.Lock()
 _users: set[object] = set()
 _ours = False  # otherwise the host made it, and it is the host's to end
+_rays_print = worker.print_to_stdstream
 
 
 def join(user: object, address: str) -> str:
@@ -26,6 +28,7 @@ def join(user: object, address: str) -> str:
         if not ray.is_initialized():
             _connect(address)
             _ours = True
+            worker.print_to_stdstream = _print_to_stderr
         current: str = ray.get_runtime_context().gcs_address
         if (_users or not _ours) and not _same_cluster(address, current):
             raise ConfigError(
@@ -43,6 +46,12 @@ def leave(user: object) -> None:
         if _ours and not _users:
             _ours = False
             ray.shutdown()
+            worker.print_to_stdstream = _rays_print
+
+
+def _print_to_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray tells of a lost node on standard output, whatever `log_to_driver` says, and that is the host's."""
+    _rays_print({**data, "is_err": True}, ignore_prefix)
 
 
 def _connect(address: str) -> None:

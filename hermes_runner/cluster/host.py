@@ -6,7 +6,7 @@ Each call has one of Ray's threads and does its own I/O, as on one machine: an a
 import dataclasses
 import os
 import threading
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import ray
@@ -28,6 +28,7 @@ from sandbox.scratch import Scratch
 
 CONTROL = "control"  # Ray's threads for all but calls, so that those never wait behind a call
 _MEASURING_PERIOD = 2.0
+_WATCHING_PERIOD = 1.0
 
 
 @dataclasses.dataclass
@@ -37,6 +38,18 @@ class _Seat:
     opened: tuple[ProjectCopy, Sandbox] | None = None
 
 
+def _end_with_parent(parent: int) -> None:
+    """Ray takes an unreaped raylet for a live one, and its actors would then keep their workers for ever."""
+    while os.getppid() == parent:
+        sleep(_WATCHING_PERIOD)
+    os._exit(1)
+
+
+def _rays_paths() -> list[str]:
+    paths = (ray.get_runtime_context().get_temp_dir(), "~/.ray", os.environ.get("RAY_AUTH_TOKEN_PATH"))
+    return [os.path.realpath(os.path.expanduser(path)) for path in paths if path]
+
+
 class Host:
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -44,6 +57,7 @@ class Host:
         self._copies: dict[str, ProjectCopy] = {}
         self._measured: dict[int, status.Status] = {}
         self._measuring_due = 0.0
+        threading.Thread(target=_end_with_parent, args=[os.getppid()], name="hermes-runner watch", daemon=True).start()
 
     def join(self, version: str, name: str, bundle: Bundle) -> bytes:
         """Unpack the project, and prove that a worker can be confined here."""
@@ -69,7 +83,7 @@ class Host:
         # Named as a worker's scratch folder is, so that no grant can cover it, and the next runner clears it away.
         self._scratch = Scratch(f"{own_state.scratch}/{os.getpid()}-{processes.start_time(os.getpid())}-code")
         self._project = project_folder(drivers, own_state)
-        self._rays_folders = [os.path.realpath(path) for path in (context.get_temp_dir(), os.path.expanduser("~/.ray"))]
+        self._rays_folders = _rays_paths()
         port = f":{context.gcs_address.rpartition(':')[2]}"
         self._relay = Relay(self._scratch.root, self._project, drivers, self._rays_folders, port)
         self._engine = Engine(bundle.settings, (), self._relay.warned, recorder=self._relay)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hermes_runner import RunnerError
-from support import call
+from support import call, eventually
 
 
 def test_a_tool_reaches_neither_rays_port_nor_its_files(project, cluster):
@@ -31,6 +31,20 @@ def test_a_grant_on_rays_files_is_refused(project, cluster):
 
     with pytest.raises(RunnerError, match=r"alpha/\w+ is refused: .* reaches Ray's own files"):
         project.runner(ray=cluster.address)
+
+
+def test_a_grant_on_rays_token_is_refused_wherever_it_is_kept(project, cluster, tmp_path):
+    token, made_by_this_cluster = tmp_path / "shared/ray", Path.home() / ".ray/auth_token"
+    token.parent.mkdir()
+    token.write_text(made_by_this_cluster.read_text() if made_by_this_cluster.exists() else "unused")
+    cluster.add("keyed", RAY_AUTH_TOKEN_PATH=str(token))
+    project.tool("reads")
+    project.configure(f'[sandbox.reads]\nread = ["{token.parent}"]')
+
+    project.runner(ray=cluster.address)
+
+    [warning] = eventually(lambda: project.warnings, 60)
+    assert warning.startswith("The node keyed/") and "reaches Ray's own files" in warning
 
 
 def test_a_grant_of_every_host_gets_a_warning(project, cluster):

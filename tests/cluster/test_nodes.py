@@ -15,7 +15,7 @@ def states(runner):
     return {node["name"].partition("/")[0]: node["state"] for node in runner.engine.describe()["cluster"]["nodes"]}
 
 
-@pytest.mark.parametrize("loss", ["node dies", "actor dies", "actor freezes"])
+@pytest.mark.parametrize("loss", ["node dies", "raylet dies unreaped", "actor dies", "actor freezes"])
 def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, gate, loss):
     cluster.add("doomed")
     gate.tool(workers=3)
@@ -29,6 +29,8 @@ def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, ga
         match loss:
             case "node dies":
                 cluster.remove("doomed", gracefully=False)
+            case "raylet dies unreaped":
+                actor.parent().kill()
             case "actor dies":
                 actor.kill()
             case "actor freezes":
@@ -44,7 +46,23 @@ def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, ga
     assert sorted(gate.entered()) == list(range(30))
     eventually(lambda: any("doomed/" in warning and "is lost" in warning for warning in project.warnings))
     eventually(lambda: not any(map(is_running, family)), 60)
-    eventually(lambda: states(runner).get("doomed") == (None if loss == "node dies" else "ready"), 60)
+    eventually(lambda: states(runner).get("doomed") == ("ready" if loss.startswith("actor") else None), 60)
+
+
+def test_rays_word_of_a_lost_node_stays_off_the_hosts_output(project, cluster, capsys):
+    cluster.add("doomed")
+    project.tool("echo")
+    project.runner(ray=cluster.address)
+    printed = []
+
+    def is_told():
+        printed.append(capsys.readouterr())
+        return any("marked dead" in out + err for out, err in printed)
+
+    cluster.remove("doomed", gracefully=False)
+
+    eventually(is_told, 60)
+    assert not any(out for out, _ in printed)
 
 
 def test_calls_wait_for_new_actors_when_all_have_died(project, cluster):
