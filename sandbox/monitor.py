@@ -77,10 +77,18 @@ class Watch:
         if worker.state is State.BUSY and monotonic() - worker.since > limits.timeout + 2 * _BUSY_PERIOD:
             return Fault(Cause.TIMEOUT) if worker.awaits_reply() else None  # the caller's event loop is blocked
         if used.stopped:
-            self.control.signal_keeper(signal.SIGCONT)
-            if worker.state is State.STARTING or worker.has_unread_request():
-                return Fault(Cause.CRASHED, "was stopped by a signal", label="SIGSTOP")
+            self._resume(used.stopped)
         return None
+
+    def _resume(self, stopped: list[int]) -> None:
+        """A signal from outside mustn't cost the next call its turn. Children that a tool stopped stay so."""
+        worker = self.worker
+        self.control.signal_keeper(signal.SIGCONT)
+        if worker.state is State.STARTING or worker.has_unread_request():
+            for pid in stopped:
+                if pid == self.control.worker_pid or worker.policy.fresh:
+                    with contextlib.closing(processes.ProcessHandle(pid)) as process:
+                        process.signal(signal.SIGCONT)
 
 
 class Monitor:

@@ -21,7 +21,6 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _DISK_SLICE = 0.002
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
-_KILLED_FROM_OUTSIDE = ("SIGKILL", "SIGSTOP")
 
 
 class Pool:
@@ -122,7 +121,7 @@ class Pool:
                 return False
             raise Fault(Cause.NO_START, f"the launcher keeps ending. {self._fleet.launcher_trouble}".strip()) from None
         except Fault as fault:
-            if may_retry and fault.cause is Cause.CRASHED and fault.label in _KILLED_FROM_OUTSIDE:
+            if may_retry and fault.cause is Cause.CRASHED and fault.label == "SIGKILL":  # from outside
                 return False
             self._complete(fault, worker)
             if fault.cause not in (Cause.CANCELLED, Cause.NO_START, Cause.UNENFORCEABLE):

@@ -19,7 +19,7 @@ class Usage(NamedTuple):
     memory: int
     cpu: float
     tasks: int
-    stopped: bool
+    stopped: list[int]
 
 
 def measure(keeper: int, exact_above: int) -> Usage:
@@ -29,13 +29,14 @@ def measure(keeper: int, exact_above: int) -> Usage:
     """
     import psutil  # a call that ends before the first sample never needs it
 
-    family, memory, cpu, tasks, stopped = [], 0, 0.0, 0, False
+    family, memory, cpu, tasks, stopped = [], 0, 0.0, 0, []
     for pid in (keeper, *processes.descendants(keeper)):
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             with process.oneshot():
                 cpu += sum(process.cpu_times()[:4])
-                stopped |= (status := process.status()) == psutil.STATUS_STOPPED
+                if (status := process.status()) == psutil.STATUS_STOPPED:
+                    stopped.append(pid)
                 if pid == keeper:
                     continue
                 tasks += (threads := processes.threads(pid))

@@ -264,7 +264,8 @@ def test_death_while_idle_costs_the_next_call_nothing(project, victim, number):
     if number == signal.SIGKILL:
         eventually(lambda: not is_running(process.pid))
 
-    assert call(runner, "subject", {"code": "value = 1"}) == {"value": 1}
+    answering = call(runner, "subject", {"code": "value = os.getpid()"})["value"]
+    assert answering == worker.pid or number == signal.SIGKILL  # a stop costs not even the worker's state
     assert call(runner, "subject", {"code": "os._exit(3)"})["error_type"] == "crashed"
     assert call(runner, "subject", {"code": "value = 2"}) == {"value": 2}
 
