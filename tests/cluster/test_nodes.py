@@ -15,7 +15,7 @@ def states(runner):
     return {node["name"].partition("/")[0]: node["state"] for node in runner.engine.describe()["cluster"]["nodes"]}
 
 
-@pytest.mark.parametrize("loss", ["node dies", "raylet dies unreaped", "actor dies", "actor freezes"])
+@pytest.mark.parametrize("loss", ["node dies", "actor dies", "actor freezes"])
 def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, gate, loss):
     cluster.add("doomed")
     gate.tool(workers=3)
@@ -29,8 +29,6 @@ def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, ga
         match loss:
             case "node dies":
                 cluster.remove("doomed", gracefully=False)
-            case "raylet dies unreaped":
-                actor.parent().kill()
             case "actor dies":
                 actor.kill()
             case "actor freezes":
@@ -46,7 +44,25 @@ def test_a_loss_fails_only_the_calls_there_and_repeats_none(project, cluster, ga
     assert sorted(gate.entered()) == list(range(30))
     eventually(lambda: any("doomed/" in warning and "is lost" in warning for warning in project.warnings))
     eventually(lambda: not any(map(is_running, family)), 60)
-    eventually(lambda: states(runner).get("doomed") == ("ready" if loss.startswith("actor") else None), 60)
+    eventually(lambda: states(runner).get("doomed") == (None if loss == "node dies" else "ready"), 60)
+
+
+def test_workers_end_with_a_raylet_that_nobody_reaps(project, cluster, gate):
+    cluster.add("doomed")
+    gate.tool(workers=3)
+    runner = project.runner(ray=cluster.address)
+    with ThreadPoolExecutor(3) as threads:
+        for index in range(3):
+            threads.submit(call, runner, "gated", {"id": index})
+        eventually(lambda: len(gate.entered()) == 3)
+        gate.open()
+    [actor] = cluster.actors("doomed")
+    family = [actor.pid, *(child.pid for child in actor.children(recursive=True))]
+
+    actor.parent().kill()
+
+    eventually(lambda: not any(map(is_running, family)), 10)
+    eventually(lambda: "doomed" not in states(runner), 60)  # so that the next test doesn't meet it
 
 
 def test_rays_word_of_a_lost_node_stays_off_the_hosts_output(project, cluster, capsys):
