@@ -76,6 +76,18 @@ def test_module_state_lasts_between_calls(project):
     assert [call(runner, "counter") for _ in range(3)] == [[1], [2], [3]]
 
 
+def test_worker_gives_back_the_memory_of_large_calls(project):
+    project.tool("echo", "return {**args, 'pid': os.getpid()}", top="import os")
+    runner = project.runner(output="8MB")
+    worker = psutil.Process(call(runner, "echo")["pid"])
+    before = worker.memory_info().rss
+
+    for _ in range(3):
+        assert len(call(runner, "echo", {"text": "a" * 5_000_000})["text"]) == 5_000_000
+
+    eventually(lambda: worker.memory_info().rss < before + 2_000_000)
+
+
 def test_numpy_works_under_the_default_limits(project):
     project.tool("matrix", "a = numpy.ones((500, 500)); return [float((a @ a).sum())]", top="import numpy")
 

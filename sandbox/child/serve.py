@@ -9,7 +9,7 @@ from os import _exit, getpid, read, readv, write  # bound now, since tools patch
 from typing import Any, NoReturn
 
 from sandbox import wire
-from sandbox.child import failures, template
+from sandbox.child import failures, heap, template
 from sandbox.child.denials import Observer, Reach
 from sandbox.child.order import Order, Pipes
 from sandbox.child.randomness import Generators
@@ -38,8 +38,12 @@ def run(order: Order, pipes: Pipes, reach: Reach) -> NoReturn:
         # The parent says whether this process is fit to be forked. A call may follow at once, so read no further.
         if generators and server.receive(first_read=wire.HEADER_SIZE):
             template.fork_for_each_call(order, server.observer, generators, server.serve_call)
+        memory = heap.Heap(pipes.requests)
         while True:
+            server.bulk = 0
             server.serve_call()
+            if server.bulk > heap.LARGE:
+                memory.linger(server.bulk)
     except MemoryError:
         _exit(wire.OUT_OF_MEMORY_STATUS)
     except OSError:
@@ -55,6 +59,7 @@ class Server:
         self._remarks: list[str] = []
         self._handler: Handler = lambda *_: b""
         self._reserve = bytes(2 * MB)  # never touched; given back so that running out of memory can be reported
+        self.bulk = 0  # bytes in the latest call's result, or in its request if that came in pieces and was larger
         self.observer = Observer(reach)
         self.observer.install()
 
@@ -75,7 +80,7 @@ class Server:
         size = wire.HEADER_SIZE + int.from_bytes(data[: wire.HEADER_SIZE])
         if len(data) == size:
             return wire.unpack_trusted(data[wire.HEADER_SIZE :])
-        whole = memoryview(bytearray(size))
+        self.bulk, whole = size, memoryview(bytearray(size))
         whole[: (filled := len(data))] = data
         while filled < size:
             filled += readv(self._pipes.requests, [whole[filled:]]) or _exit(wire.BROKEN_PIPES_STATUS)
@@ -88,6 +93,8 @@ class Server:
             if (size := len(body)) > max_body:
                 body = b""
                 raise Fault(Cause.OUTPUT, str(size))
+            if size > self.bulk:
+                self.bulk = size
             succeeded = True
         except BaseException as error:
             if isinstance(error, MemoryError):
