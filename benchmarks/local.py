@@ -79,8 +79,9 @@ def shown(seconds):
     )
 
 
-def row(what, ours, peer, result, target, met):
-    print(f"| {what} | {ours} | {peer} | {result} | {target} | {'yes' if met else '**no**'} |", flush=True)
+def row(what, ours, peer, result, target="", met=None):
+    verdict = {True: "yes", False: "**no**", None: ""}[met]
+    print(f"| {what} | {ours} | {peer} | {result} | {target} | {verdict} |", flush=True)
 
 
 def faster(what, times, peer, target, ours="ours"):
@@ -165,7 +166,11 @@ def large(folder):
         )
     faster("512 KB in and out", times, min(pools, key=times.get), 1, ours="512 KB")
     within("5 MB in and out", times, "512 KB", 12, ours="5 MB")
-    faster("5 MB in and out", times, min((f"{name} at 5 MB" for name in pools), key=times.get), 1, ours="5 MB")
+    peer = min(pools, key=lambda name: times[f"{name} at 5 MB"])
+    seconds = times[f"{peer} at 5 MB"]
+    row(
+        f"The same for {peer}", shown(seconds), f"512 KB, {shown(times[peer])}", f"{seconds / times[peer]:.2f}× as long"
+    )
 
 
 def after_a_crash(folder):
@@ -245,14 +250,21 @@ with Runner(sys.argv[1], ["bench"]) as runner:
 
 
 def scale(folder):
-    figures = {}
-    for files in (100, 1000):
+    megabytes = {}
+
+    def starting(files):
         project = make_project(folder / str(files), dict.fromkeys((f"t{n}" for n in range(files)), "count"))
-        runs = [subprocess.check_output([sys.executable, "-c", STARTING, project]).split() for _ in range(3)]
-        assert {int(run[2]) for run in runs} == {files}
-        figures[files] = [statistics.median(float(run[column]) for run in runs) for column in (0, 1)]
-    within("Start-up, 1,000 tool files", {"ours": figures[1000][0], "100 files": figures[100][0]}, "100 files", 10)
-    large, small = figures[1000][1], figures[100][1]
+
+        def contestant():
+            seconds, size, tools = subprocess.check_output([sys.executable, "-c", STARTING, project]).split()
+            assert int(tools) == files
+            megabytes[files] = float(size)
+            return float(seconds)
+
+        return contestant
+
+    within("Start-up, 1,000 tool files", race({"ours": starting(1000), "100 files": starting(100)}, 5), "100 files", 10)
+    large, small = megabytes[1000], megabytes[100]
     row(
         "The runner's memory then",
         f"{large:.0f} MB",

@@ -197,7 +197,7 @@ class Pool:
         # The one to blame goes last: the worker's if it knows, and otherwise the keeper's.
         denials = [*seen_by_keeper, *fault.denials] if fault.label == "known" else [*fault.denials, *seen_by_keeper]
         if fault.cause is Cause.DENIED and fault.label != "known" and not seen_by_keeper:
-            denials.append(Denial(Action.OTHER, "make a system call that sandboxes can't"))
+            denials.append(Denial(Action.OTHER, "make a restricted system call"))
         fault.denials = list(reversed(dict.fromkeys(reversed(denials))))
         for denial in fault.denials:
             self._fleet.listener.denied(self.name, denial)

@@ -29,6 +29,7 @@ _SYSTEM = (
     "/etc/protocols",
     "/etc/mime.types",
     "/etc/os-release",
+    "/etc/debian_version",  # pip fails if it is there and unreadable
     "/etc/fonts",
     # What numerical libraries size themselves by
     "/proc/cpuinfo",

@@ -72,7 +72,8 @@ def _connect(address: str) -> None:
         connected.result(_PATIENCE)
     except Exception as error:
         reason = " ".join(str(error.__cause__ or error).split()).rstrip(".") or f"it took over {_PATIENCE:g}s"
-        raise RunnerError(f"The Ray cluster at {address} can't be joined: {reason}. {ADVICE}") from None
+        advice = "" if "token" in reason else f" {ADVICE}"  # then the address is right, and Ray says what to do
+        raise RunnerError(f"The Ray cluster at {address} can't be joined: {reason}.{advice}") from None
 
 
 def _same_cluster(wanted: str, current: str) -> bool:
