@@ -1,9 +1,16 @@
 import contextlib
+import signal
 
 import pytest
 
 from hermes_runner.toolset_graph import custom_toolsets
 from support import Project
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would every command that the tests send it to."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
