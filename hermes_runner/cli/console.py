@@ -28,10 +28,11 @@ class Console:
         if isinstance(sys.stdin, io.TextIOWrapper):  # bytes that aren't text then cost only their own line
             sys.stdin.reconfigure(errors="surrogateescape")
         if interactive:
-            self._set_up_completion()
             self._say(f"{_USAGE} Tab completes.\nTools: {', '.join(self._schemas()) or 'none'}")
         with contextlib.suppress(EOFError):
             while True:
+                if interactive:  # each time, since pdb may have left its own completer in place
+                    self._set_up_completion()
                 line = input("hermes> " if interactive else "").lstrip("\ufeff")
                 try:
                     if not self._obey(line):
