@@ -155,7 +155,7 @@ class Worker:
             if not count and monotonic() >= deadline:
                 self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
             if count == 0 or self.verdict or (count is None and self._control().ended):
-                raise (yield from self._failure(sent if is_call else None))
+                raise (yield from self._failure(sent if is_call else None, unsent))
 
     def _send(self, unsent: wire.Pieces) -> int:
         """Move what the pipe has room for out of `unsent`, and return how many bytes that was."""
@@ -186,16 +186,20 @@ class Worker:
             descriptors.widen(self._requests, MB)
             descriptors.widen(self._replies, MB)
 
-    def _failure(self, sent: int | None) -> Steps[Exception]:
+    def _failure(self, sent: int | None, unsent: wire.Pieces) -> Steps[Exception]:
         verdict = self.verdict
         yield from self._bury()
         control = self._control()
         verdict = verdict or self.verdict
         if verdict and verdict.cause in (Cause.TIMEOUT, Cause.CANCELLED):
             return verdict
-        if sent is not None and control.ended and descriptors.unread(self._unread_requests) >= sent:
-            return UndeliveredError()
-        return verdict or self.cause_of_death()
+        fault = verdict or self.cause_of_death()
+        if sent is not None and control.ended:
+            unread = descriptors.unread(self._unread_requests)
+            # A worker that is being killed may still read once, but no handler runs on a part of a request.
+            if unread >= sent or (fault.label == "SIGKILL" and (unread or unsent)):
+                return UndeliveredError()
+        return fault
 
     def cause_of_death(self) -> Fault:
         control = self._control()

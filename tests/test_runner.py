@@ -255,3 +255,16 @@ def test_file_that_fails_at_import_is_retried_with_back_off(project):
     project.write("out/ready", "")
     eventually(lambda: call(runner, "flaky") == {})
     assert len(runner.definitions()) == 1
+
+
+def test_call_whose_worker_was_killed_part_way_through_reading_it_goes_to_another(project):
+    body = """
+        if "arm" in args:
+            serve.readv = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        return {"size": len(args.get("text", ""))}
+    """
+    project.tool("subject", body, top="import os, signal\nfrom sandbox.child import serve")
+    runner = project.runner()
+    assert call(runner, "subject", {"arm": True}) == {"size": 0}
+
+    assert call(runner, "subject", {"text": "x" * 500_000}) == {"size": 500_000}
