@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import threading
 import weakref
 
@@ -39,7 +40,8 @@ class Fleet:
     def _start_over(self) -> None:
         self.leases = Leases(*self._capacity)
         self.monitor: Monitor | None = None
-        self.launcher_trouble = ""
+        self.launcher_trouble = "it gave no reason"  # why the last one ended
+        self.launchers_killed = 0
         self._launcher: Launcher | None = None
         self._lock = threading.Lock()
         self._owner = f"{os.getpid()}-{processes.start_time(os.getpid())}"
@@ -70,8 +72,11 @@ class Fleet:
 
     def _live_launcher(self) -> Launcher:
         if self._launcher and (last_words := self._launcher.last_words()) is not None:
-            dead, self._launcher, self.launcher_trouble = self._launcher, None, last_words
-            dead.close()
+            dead, self._launcher = self._launcher, None
+            code = dead.close()
+            if last_words or code is not None:
+                self.launcher_trouble = last_words or f"it {processes.ending(code or 0)}"
+            self.launchers_killed += code == -signal.SIGKILL and not last_words
         if self._launcher is None:
             early = launcher.head_start
             self._launcher = early.pop() if early and early[-1].imports == self._imports else Launcher(*self._imports)

@@ -67,17 +67,19 @@ class Launcher:
         except OSError:
             return ""
 
-    def close(self, patience: float = 0.0) -> None:
-        """End it. Given time, it first reaps its keepers; without, they carry on under init."""
+    def close(self, patience: float = 0.0) -> int | None:
+        """End it, and return its exit code. Given time, it first reaps its keepers; without, they carry on."""
         descriptors.close(self._socket)
         self.resume()
-        give_up = time.monotonic() + patience
+        give_up, code = time.monotonic() + patience, None
         with contextlib.suppress(ChildProcessError):  # the host ignores SIGCHLD, or reaps children itself
-            while not os.waitpid(self.pid, os.WNOHANG)[0]:
+            while not (reaped := os.waitpid(self.pid, os.WNOHANG))[0]:
                 if time.monotonic() >= give_up:
                     self._process.signal(signal.SIGKILL)
                 time.sleep(0.0005)
+            code = os.waitstatus_to_exitcode(reaped[1])
         self._process.close()
+        return code
 
 
 # Started early by a command, for the first fleet that wants the same imports.

@@ -40,7 +40,7 @@ class Line:
 class Leases:
     def __init__(self, max_workers: int, queue_timeout: float) -> None:
         self._max_workers = max_workers
-        self._queue_timeout = queue_timeout
+        self.queue_timeout = queue_timeout
         self._lock = threading.Lock()
         self._lines: dict[Worker, Line] = {}  # of every live worker
         self._queued: set[Line] = set()
@@ -57,8 +57,8 @@ class Leases:
 
     def wait(self, line: Line, holder: object) -> Steps[Worker]:
         """An idle worker, or a new one that the caller must start. After any exception, call `reclaim`."""
-        ticket = Ticket(next(self._numbers), holder, self._queue_timeout)
-        deadline = monotonic() + self._queue_timeout
+        ticket = Ticket(next(self._numbers), holder, self.queue_timeout)
+        deadline = monotonic() + self.queue_timeout
         with self._lock:
             if len(line.waiting) >= MAX_WAITING:
                 raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")

@@ -97,12 +97,17 @@ class Pool:
         """A worker that has loaded the program."""
         if self._leases is not self._fleet.leases:  # this is a fork of the host
             self._join(self._fleet.leases)
+        give_up = monotonic() + self._leases.queue_timeout
         worker = yield from self._leases.wait(self._line, holder)
         attempts_left = _ATTEMPTS
         while worker.state is State.STARTING:
             attempts_left -= 1
+            launchers_killed = self._fleet.launchers_killed
             if not (yield from self._start(worker, may_retry=attempts_left > 0)):
                 worker = self._leases.replace(worker)
+            # A launcher that was killed from outside isn't broken, and the next may live.
+            if self._fleet.launchers_killed > launchers_killed and monotonic() < give_up:
+                attempts_left = _ATTEMPTS
         return worker
 
     def _start(self, worker: Worker, may_retry: bool) -> Steps[bool]:
@@ -119,7 +124,7 @@ class Pool:
         except UndeliveredError:
             if may_retry:
                 return False
-            raise Fault(Cause.NO_START, f"the launcher keeps ending. {self._fleet.launcher_trouble}".strip()) from None
+            raise Fault(Cause.NO_START, f"the launcher keeps ending: {self._fleet.launcher_trouble}") from None
         except Fault as fault:
             if may_retry and fault.cause is Cause.CRASHED and fault.label == "SIGKILL":  # from outside
                 return False

@@ -38,6 +38,15 @@ class ProcessHandle:
             descriptors.close(pidfd)
 
 
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def ending(exit_code: int) -> str:
+    """How a process ended, as the rest of a sentence about it."""
+    return f"exited with status {exit_code}" if exit_code >= 0 else f"was killed by {signal_name(-exit_code)}"
+
+
 def start_time(pid: int) -> float | None:
     """With the pid, this identifies a live process. None if it has ended. The unit is the platform's own."""
     if sys.platform == "linux":  # clock ticks since boot, which setting the clock leaves alone

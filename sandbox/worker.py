@@ -210,10 +210,9 @@ class Worker:
         if control.status == wire.BROKEN_PIPES_STATUS or (control.status is None and not control.keeper_lost):
             return Fault(Cause.PROTOCOL, "it closed its pipes")
         status = -signal.SIGKILL if control.status is None else control.status
-        if status >= 0:
-            return Fault(Cause.CRASHED, f"exited with status {status}")
-        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-        return Fault(Cause.CRASHED, f"was killed by {name}", label=name)
+        return Fault(
+            Cause.CRASHED, processes.ending(status), label=processes.signal_name(-status) if status < 0 else ""
+        )
 
     def _bury(self) -> Steps[None]:
         """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
