@@ -106,8 +106,8 @@ class Pool:
             if not (yield from self._start(worker, may_retry=attempts_left > 0)):
                 worker = self._leases.replace(worker)
             # A launcher that was killed from outside isn't broken, and the next may live.
-            if self._fleet.launchers_killed > launchers_killed and monotonic() < give_up:
-                attempts_left = _ATTEMPTS
+            if self._fleet.launchers_killed > launchers_killed:
+                attempts_left = _ATTEMPTS if monotonic() < give_up else 1
         return worker
 
     def _start(self, worker: Worker, may_retry: bool) -> Steps[bool]:
