@@ -1,5 +1,6 @@
 """Errors in setting a runner up. What a tool or a model does wrong is a result, and is never raised."""
 
+import sys
 from collections.abc import Iterable
 
 
@@ -13,6 +14,11 @@ class ConfigError(RunnerError):
     """An argument, hermes.toml or toolsets.py is wrong."""
 
     exit_status = 2
+
+
+def program() -> str:
+    """The command's name for advice: the one that was typed, since `hermes` may be Hermes Agent's."""
+    return "hermes-runner" if sys.argv and sys.argv[0].endswith("hermes-runner") else "hermes"
 
 
 def missing_extra(extra: str, needed_for: str) -> ConfigError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hermes_runner import discovery, hints, requirements
 from hermes_runner.discovery import Origin
-from hermes_runner.errors import did_you_mean
+from hermes_runner.errors import did_you_mean, program
 from hermes_runner.problems import Kind, Problem
 from hermes_runner.sandboxes import Sandboxes
 from hermes_runner.toolset_graph import ToolsetGraph
@@ -27,7 +27,7 @@ def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], tho
     confinements = (sandbox.workers.confinement for sandbox in sandboxes.tried.values())
     if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
         message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
-        yield Problem(Kind.NOTICE, message, "`hermes runner doctor` shows what still holds.")
+        yield Problem(Kind.NOTICE, message, f"`{program()} runner doctor` shows what still holds.")
 
 
 def _unlisted_tools(
@@ -98,4 +98,5 @@ def _unsynced_packages(sandboxes: Sandboxes) -> Iterator[Problem]:
             yield Problem(Kind.NOTICE, f"The PEP 723 header of {shown} {error}")
             continue
         if declared not in ((), *(requirements.synced(Path(folder)) for folder in sandbox.program.setup["packages"])):
-            yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", "Run `hermes tools sync`.")
+            advice = f"Run `{program()} tools sync`."
+            yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", advice)

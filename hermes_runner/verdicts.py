@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hermes_runner import hints
 from hermes_runner.config.settings import Settings
 from hermes_runner.config.values import show_duration, show_limit, show_size
+from hermes_runner.errors import program
 from hermes_runner.results import ErrorType, Failure
 from sandbox.faults import Action, Cause, Fault
 from sandbox.policy import Limits, Policy
@@ -28,8 +29,7 @@ _REJECTIONS = {
     "load_failed": "{} can't be used: {}",
 }
 _BEST_EFFORT = (
-    'Run `hermes runner doctor`. To run with only the protections that are here, set confinement = "best-effort" '
-    "under [runner] in hermes.toml."
+    'To run with only the protections that are here, set confinement = "best-effort" under [runner] in hermes.toml.'
 )
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _RUNNER_FRAME = re.compile(
@@ -88,7 +88,7 @@ class Judge:
                 return ErrorType(fault.label), _REJECTIONS[fault.label].format(subject, fault.detail), ""
             case Cause.CRASHED:
                 message = f"{subject} crashed: its worker {fault.detail}"
-                return ErrorType.CRASHED, message, f"`hermes runner logs {self.sandbox}` shows what it printed."
+                return ErrorType.CRASHED, message, f"`{program()} runner logs {self.sandbox}` shows what it printed."
             case Cause.BUSY:
                 waited = fault.detail or f"no worker came free in {show_duration(self.settings.runner.queue_timeout)}"
                 hint = f"Set workers under {hints.table('sandbox', self.sandbox)}, or queue_timeout under [runner]."
@@ -126,7 +126,7 @@ class Judge:
                 return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
             return (
                 f"Install the package that provides {module.partition('.')[0]} in the project's .venv, or list it in "
-                "the file's PEP 723 header and run `hermes tools sync`."
+                f"the file's PEP 723 header and run `{program()} tools sync`."
             )
         # The exception may stem from a denial that a library or a child program reworded.
         for denial in reversed(fault.denials):
@@ -136,7 +136,8 @@ class Judge:
 
 
 def unenforceable(consequence: str, fault: Fault) -> Failure:
-    return Failure(ErrorType.UNAVAILABLE, f"{consequence}, because a sandbox needs {fault.detail}", _BEST_EFFORT)
+    hint = f"Run `{program()} runner doctor`. {_BEST_EFFORT}"
+    return Failure(ErrorType.UNAVAILABLE, f"{consequence}, because a sandbox needs {fault.detail}", hint)
 
 
 def strip_runner_frames(output: str) -> str:

@@ -11,7 +11,7 @@ import click
 
 from hermes_runner import __version__
 from hermes_runner.cli import commands, options
-from hermes_runner.errors import RunnerError, did_you_mean
+from hermes_runner.errors import RunnerError, did_you_mean, program
 from hermes_runner.printable import printable
 
 
@@ -46,7 +46,7 @@ class FolderGroup(click.Group):
 def root() -> click.Command:
     group = FolderGroup(commands)
     group.context_settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-    group.epilog = _completion_help("hermes-runner" if sys.argv[0].endswith("hermes-runner") else "hermes")
+    group.epilog = _completion_help(program())
     return click.version_option(__version__, message="hermes-runner %(version)s")(options.project_for_all(group))
 
 
