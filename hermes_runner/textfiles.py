@@ -1,6 +1,8 @@
 """Text as editors and shells really save it."""
 
 import codecs
+import io
+import sys
 from pathlib import Path
 
 from hermes_runner.errors import ConfigError
@@ -22,6 +24,19 @@ def encoding_of(start: bytes) -> str:
     if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):  # UTF-16 with no mark, starting in ASCII
         return "utf-16-be" if start[0] == 0 else "utf-16-le"
     return "utf-8-sig"
+
+
+def prepare_standard_input(errors: str) -> None:
+    """For `input`. What is piped in may be UTF-16, as PowerShell saves it. Otherwise the locale decides."""
+    if not isinstance(sys.stdin, io.TextIOWrapper):
+        return
+    start = (
+        sys.stdin.buffer.peek() if isinstance(sys.stdin.buffer, io.BufferedReader) and not sys.stdin.isatty() else b""
+    )
+    if (encoding := encoding_of(start)) == "utf-8-sig":
+        sys.stdin.reconfigure(errors=errors)
+    else:
+        sys.stdin.reconfigure(encoding=encoding, errors="replace")
 
 
 def with_plain_newlines(text: str) -> str:

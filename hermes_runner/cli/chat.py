@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import io
 import sys
 from typing import Self, TextIO
 
+from hermes_runner import textfiles
 from hermes_runner.agent.client import Client, ContextFull, ModelError
 from hermes_runner.agent.conversation import Conversation
 from hermes_runner.agent.endpoint import Endpoint
@@ -40,8 +40,7 @@ class Chat:
 
     def converse(self) -> None:
         """A person can go on after a failure. Prompts from a pipe stop at the first, as the rest may build on it."""
-        if isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(errors="replace")
+        textfiles.prepare_standard_input(errors="replace")
         if interactive := sys.stdin.isatty():
             self._greet()
         with contextlib.suppress(EOFError):

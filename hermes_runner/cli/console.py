@@ -1,7 +1,6 @@
 """Calling tools by hand. Its history lasts only as long as it does, since arguments are never stored."""
 
 import contextlib
-import io
 import json
 import re
 import shlex
@@ -10,6 +9,7 @@ from typing import Any, TextIO
 
 import click
 
+from hermes_runner import textfiles
 from hermes_runner.cli import output
 from hermes_runner.printable import printable
 from hermes_runner.results import ErrorType, Failure
@@ -25,8 +25,7 @@ class Console:
 
     def run(self) -> None:
         interactive = sys.stdin.isatty()
-        if isinstance(sys.stdin, io.TextIOWrapper):  # bytes that aren't text then cost only their own line
-            sys.stdin.reconfigure(errors="surrogateescape")
+        textfiles.prepare_standard_input(errors="surrogateescape")  # bytes that aren't text cost only their own line
         if interactive:
             self._say(f"{_USAGE} Tab completes.\nTools: {', '.join(self._schemas()) or 'none'}")
         with contextlib.suppress(EOFError):

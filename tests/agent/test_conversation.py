@@ -142,6 +142,13 @@ def test_piped_lines_are_one_conversation_until_it_starts_over(model, ask):
     assert histories == [["first"], ["first", "One.", "second \ufffd"], ["third"]]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_piped_prompts_are_read_however_they_were_saved(model, ask, encoding):
+    model.will(reply("One."), reply("Two."))
+    ask(prompt=None, input="café\r\n日本語".encode(encoding))
+    assert [message["content"] for message in model.requests[-1]["messages"]] == ["café", "One.", "日本語"]
+
+
 def test_piped_lines_stop_at_the_first_failure(model, ask):
     model.will(http(400, {"error": "no"}), reply("Two."))
     done = ask(prompt=None, input="first\nsecond\n")

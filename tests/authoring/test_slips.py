@@ -29,6 +29,23 @@ def test_advice_names_a_command_to_type(project, line, advice):
     assert status == 2
 
 
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [("import os; os.abort()", "`hermes-runner runner logs subject`"), ("import absent", "`hermes-runner tools sync`")],
+)
+def test_hint_in_a_result_names_the_command_that_was_typed(project, body, advice):
+    project.tool("subject", body)
+
+    assert advice in in_shell(project, "run -t test --call subject >&2")[0]
+
+
+def test_console_reads_a_script_saved_as_utf_16(project):
+    project.tool("subject")
+    project.write("script", 'subject text="日本 語"\r\n'.encode("utf-16"))
+
+    assert in_shell(project, "run -t test < script >&2") == ('{"text": "日本 語"}\n', 0)
+
+
 @pytest.mark.parametrize("line", ["run", "run --jsonl", "run --call subject --args -", "serve"])
 def test_closed_standard_input_is_empty(project, line):
     project.tool("subject")
