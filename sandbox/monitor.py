@@ -51,8 +51,8 @@ class Watch:
         self.disk = usage.DiskMeter(worker.folders, worker.policy.limits.disk)
 
     def check(self) -> Fault | None:
-        worker, keeper = self.worker, self.control.keeper
-        if keeper is None:
+        worker, keeper, channel = self.worker, self.control.keeper, self.worker.channel
+        if keeper is None or channel is None:
             return None
         running = worker.state is not State.IDLE
         # A family that hasn't run since the last look can't have changed, and this costs a microsecond a process.
@@ -75,7 +75,7 @@ class Watch:
         if worker.state is not State.STARTING and used.cpu - self.cpu_before > limits.cpu:
             return Fault(Cause.CPU)
         if worker.state is State.BUSY and monotonic() - worker.since > limits.timeout + 2 * _BUSY_PERIOD:
-            return Fault(Cause.TIMEOUT) if worker.awaits_reply() else None  # the caller's event loop is blocked
+            return None if channel.unread_reply_bytes() else Fault(Cause.TIMEOUT)  # the caller's event loop is blocked
         if used.stopped:
             self._resume(used.stopped)
         return None
@@ -84,7 +84,7 @@ class Watch:
         """A signal from outside mustn't cost the next call its turn. Children that a tool stopped stay so."""
         worker = self.worker
         self.control.signal_keeper(signal.SIGCONT)
-        if worker.state is State.STARTING or worker.has_unread_request():
+        if worker.state is State.STARTING or (worker.channel and worker.channel.unread_request_bytes()):
             for pid in stopped:
                 if pid == self.control.worker_pid or worker.policy.fresh:
                     with contextlib.closing(processes.ProcessHandle(pid)) as process:

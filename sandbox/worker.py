@@ -15,14 +15,14 @@ from time import monotonic
 from typing import Any
 
 from sandbox import descriptors, processes, wire
+from sandbox.channel import Channel
 from sandbox.control import Control
 from sandbox.faults import Cause, Fault
-from sandbox.policy import KB, MB, Limits, Policy, Program
+from sandbox.policy import Limits, Policy, Program
 from sandbox.scratch import Scratch
 from sandbox.waiting import Steps, Wait
 
 _SLICE = 0.1  # the longest that a caller sleeps without looking at the verdict
-_PIPE_SIZE = 64 * KB
 _BURIAL_PATIENCE = 0.15
 
 
@@ -53,8 +53,7 @@ class Worker:
         self.single_use = False
         self.holder: object = None  # stands for the call that has the lease
         self.control: Control | None = None
-        self._pipes: list[int] = []
-        self._widened = False
+        self.channel: Channel | None = None
         self._framer = wire.Framer()
 
     def open(self, spawn: Callable[[tuple[int, ...]], None]) -> Control:
@@ -70,12 +69,10 @@ class Worker:
             with contextlib.suppress(OSError):  # or the worker could reopen it through /proc, and make it look unread
                 os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
-            # Holding both ends of the request pipe means no SIGPIPE, and shows whether a request was ever read.
-            self._pipes = [requests, far_requests, replies]
-            kept = [*self._pipes, socket, output]
+            self.channel = Channel(requests, far_requests, replies)
+            kept = [requests, far_requests, replies, socket, output]
         finally:
             descriptors.close(*(fd for fd in made if fd not in kept))
-        self._requests, self._unread_requests, self._replies = self._pipes
         self._reply_wait = Wait(_SLICE, readable=replies)
         self.control = Control(socket, output, self.policy.secrets)
         return self.control
@@ -93,7 +90,7 @@ class Worker:
                 raise Fault(Cause.NO_START, "the launcher did not answer")
             began = monotonic()
             # The monitor reads this socket too, and may get there first. A reply ends the wait as well.
-            yield Wait(0.02, readable=self._replies, writable=control.socket if order else None)
+            yield Wait(0.02, readable=self._channel().replies, writable=control.socket if order else None)
             control.absorb()
             if not control.keeper and monotonic() - began >= 0.02:
                 nudge_launcher()
@@ -108,7 +105,7 @@ class Worker:
         self.single_use = processes.threads(control.worker_pid or 0) != 1
         if not self.single_use:
             control.send(wire.frame(["template"]))
-        self._send([wire.frame(not self.single_use)])
+        self._channel().send([wire.frame(not self.single_use)])
 
     def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[wire.Reply]:
         self.calls += 1
@@ -119,72 +116,29 @@ class Worker:
         return self._exchange(request, limits.output, self.since + limits.timeout)
 
     def _exchange(self, unsent: wire.Pieces, max_body: int, deadline: float) -> Steps[wire.Reply]:
-        wait_first = is_call = bool(unsent)  # a load's report may be there already
-        if len(unsent) > 1:
-            self._widen()
-        sent = self._send(unsent)
-        received: bytes | memoryview = b""
-        whole: memoryview | None = None  # room for a reply that comes in pieces, once its size is known
+        """With nothing to send, it awaits the load's report."""
+        channel, is_call = self._channel(), bool(unsent)
+        sent = channel.send(unsent)
         while True:
+            left = deadline - monotonic()
+            self._reply_wait.seconds = seconds = _SLICE if left > _SLICE else max(left, 0)
             if unsent:
-                yield Wait(min(_SLICE, max(deadline - monotonic(), 0)), self._replies, self._requests)
-                sent += self._send(unsent)
-            elif wait_first:
-                left = deadline - monotonic()
-                self._reply_wait.seconds = _SLICE if left > _SLICE else max(left, 0)
+                yield Wait(seconds, channel.replies, channel.requests)
+                sent += channel.send(unsent)
+            else:
                 yield self._reply_wait
-            wait_first = True
-            try:
-                if whole is None:
-                    count = len(data := os.read(self._replies, _PIPE_SIZE))
-                    received = bytes(received) + data if received else data
-                else:
-                    count = os.readv(self._replies, [whole[len(received) :]])
-                    received = whole[: len(received) + count]
-            except BlockingIOError:
-                count = None
-            if count:
+            if count := channel.read():
                 try:
-                    if reply := wire.decode_reply(received, self.calls, max_body):
+                    if reply := channel.take_reply(self.calls, max_body):
                         if unsent:
                             raise wire.ProtocolError("it replied before it had the whole request")
                         return reply
-                    whole = whole or self._make_room(received, max_body)
                 except wire.ProtocolError as error:
                     self.condemn(Fault(Cause.PROTOCOL, str(error)))
-            if not count and monotonic() >= deadline:
+            elif monotonic() >= deadline:
                 self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
             if count == 0 or self.verdict or (count is None and self._control().ended):
                 raise (yield from self._failure(sent if is_call else None, unsent))
-
-    def _send(self, unsent: wire.Pieces) -> int:
-        """Move what the pipe has room for out of `unsent`, and return how many bytes that was."""
-        sent = 0
-        try:
-            while unsent:
-                sent += (count := os.write(self._requests, unsent[0]))
-                if count < len(unsent[0]):
-                    unsent[0] = memoryview(unsent[0])[count:]
-                    break
-                del unsent[0]
-        except BlockingIOError:
-            pass
-        return sent
-
-    def _make_room(self, start: bytes | memoryview, max_body: int) -> memoryview | None:
-        if (size := wire.reply_size(start, self.calls, max_body)) is None:
-            return None
-        if size > _PIPE_SIZE:
-            self._widen()
-        room = memoryview(bytearray(size + 1))  # so that a byte too many shows
-        room[: len(start)] = start
-        return room
-
-    def _widen(self) -> None:
-        if not self._widened:
-            self._widened = True
-            descriptors.widen(self._requests, MB)
-            descriptors.widen(self._replies, MB)
 
     def _failure(self, sent: int | None, unsent: wire.Pieces) -> Steps[Exception]:
         verdict = self.verdict
@@ -195,7 +149,7 @@ class Worker:
             return verdict
         fault = verdict or self.cause_of_death()
         if sent is not None and control.ended:
-            unread = descriptors.unread(self._unread_requests)
+            unread = self._channel().unread_request_bytes()
             # A worker that is being killed may still read once, but no handler runs on a part of a request.
             if unread >= sent or (fault.label == "SIGKILL" and (unread or unsent)):
                 return UndeliveredError()
@@ -236,24 +190,16 @@ class Worker:
             self.control.send(wire.frame(["stop", wait, with_stack]))
             self.control.signal_keeper(signal.SIGCONT)
 
-    def has_unread_request(self) -> bool:
-        return self._holds_bytes(self._unread_requests)
-
-    def awaits_reply(self) -> bool:
-        return not self._holds_bytes(self._replies)
-
-    def _holds_bytes(self, pipe: int) -> bool:
-        try:
-            return bool(self._pipes) and descriptors.unread(pipe) > 0
-        except OSError:  # the holder closed it meanwhile
-            return False
-
     def discard(self) -> None:
         """For the holder, or for anyone once there is none. The monitor sees the keeper out."""
         self._stop(wait=False, with_stack=False)
-        pipes, self._pipes = self._pipes, []
-        descriptors.close(*pipes)
+        if self.channel:
+            self.channel.close()
         self.state = State.DEAD
+
+    def _channel(self) -> Channel:
+        assert self.channel is not None, "the worker was never opened"
+        return self.channel
 
     def _control(self) -> Control:
         assert self.control is not None, "the worker was never opened"
