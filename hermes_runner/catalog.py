@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hermes_runner.discovery import Origin
-from hermes_runner.errors import did_you_mean, nearest
+from hermes_runner.errors import MAX_EXPLAINED, did_you_mean, nearest
 from hermes_runner.problems import Kind, Problem
 from hermes_runner.registry import ToolEntry
 from hermes_runner.reports import Registration
@@ -159,8 +159,10 @@ def _explain_missing(name: str, toolset: str, claimed: Iterable[str], sandboxes:
     broken = (sandbox for sandbox in sandboxes.tried.values() if sandbox.fault)
     if suspect := next((sandbox for sandbox in broken if name in sandbox.source.claims.words), None):
         return _settle(name, [_Claim(suspect, None)], sandboxes, catalog)
-    known = {*claimed, *(tool for source in sandboxes.sources.values() for tool in source.claims.tools)} - {name}
-    fix = did_you_mean(name, known, "Register it in a file in tools/, or take it off the list in toolsets.py.")
+    fix = "Register it in a file in tools/, or take it off the list in toolsets.py."
+    if len(catalog.absent) < MAX_EXPLAINED:
+        known = {*claimed, *(tool for source in sandboxes.sources.values() for tool in source.claims.tools)} - {name}
+        fix = did_you_mean(name, known, fix)
     if name in catalog.graph.toolsets:
         fix = f"{name!r} is a toolset, so it goes under includes."
     problem = Problem(Kind.MISSING_TOOL, f"The toolset {toolset!r} lists {name!r}, which no file registers", fix)

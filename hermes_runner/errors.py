@@ -1,7 +1,11 @@
 """Errors in setting a runner up. What a tool or a model does wrong is a result, and is never raised."""
 
+import itertools
 import sys
 from collections.abc import Iterable
+
+MAX_EXPLAINED = 50  # mistakes of one kind. Each costs a search, and a generated toolsets.py can hold any number.
+_MAX_COMPARED = 2000
 
 
 class RunnerError(Exception):
@@ -32,7 +36,7 @@ def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
         import difflib
     except (ImportError, OSError):  # out of descriptors, which mustn't turn a result into an exception
         return []
-    return difflib.get_close_matches(word[:100], list(choices), count, cutoff=0.6)
+    return difflib.get_close_matches(word[:100], list(itertools.islice(choices, _MAX_COMPARED)), count, cutoff=0.6)
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, KeysView, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hermes_runner.errors import ConfigError, did_you_mean, nearest
+from hermes_runner.errors import MAX_EXPLAINED, ConfigError, did_you_mean, nearest
 from hermes_runner.problems import Kind, Problem
 
 EVERYTHING = ("all", "*")
@@ -53,6 +53,7 @@ class ToolsetGraph:
     def resolve(self, chosen: Iterable[str]) -> Resolution:
         found = Resolution([], {}, set(), [])
         finished: set[str] = set()
+        faults = 0
         for root in dict.fromkeys(n for name in chosen for n in (self.toolsets if name in EVERYTHING else [name])):
             # Depth first with a stack of our own, as a generated chain can be longer than Python's.
             path: dict[str, Iterator[str]] = {}
@@ -61,13 +62,18 @@ class ToolsetGraph:
                 if name is None:
                     finished.add(path.popitem()[0])
                 elif name in path:
-                    found.problems.append(_cycle([*path, name]))
+                    if (faults := faults + 1) <= MAX_EXPLAINED:
+                        found.problems.append(_cycle([*path, name]))
                 elif name not in self.toolsets:
                     found.unknown.add(name)
-                    found.problems.append(self._unknown(name, next(reversed(path), None)))
+                    if (faults := faults + 1) <= MAX_EXPLAINED:
+                        found.problems.append(self._unknown(name, next(reversed(path), None)))
                 elif name not in finished:
                     path[name] = iter(self._visit(self.toolsets[name], found).includes)
                 name = next(path[next(reversed(path))], None) if path else None
+        if faults > MAX_EXPLAINED:
+            message = f"There are {faults - MAX_EXPLAINED} more cycles or unknown toolsets"
+            found.problems.append(Problem(Kind.BAD_TOOLSET, message, "Mend those above to see them."))
         return found
 
     @staticmethod
@@ -125,4 +131,5 @@ def define(project: str | None, name: str, description: str, tools: Any, include
 def _cycle(path: list[str]) -> Problem:
     loop = path[path.index(path[-1]) :]
     fix = f"Remove {loop[-1]!r} from the includes of {loop[-2]!r}."
-    return Problem(Kind.CYCLE, f"Toolsets include each other in a cycle: {' -> '.join(loop)}", fix)
+    shown = loop if len(loop) <= 50 else [*loop[:10], "…", *loop[-10:]]
+    return Problem(Kind.CYCLE, f"Toolsets include each other in a cycle: {' -> '.join(shown)}", fix)

@@ -237,3 +237,27 @@ def test_schema_that_names_draft_7_is_judged_by_it(project):
 
     assert call(runner, "old", {"a": 1})["error_type"] == "invalid_arguments"
     assert call(runner, "new", {"a": 1}) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("includes", "first"),
+    [("[f'typo_{n}']", "includes 'typo_19999', which is no toolset"), ("['set_0']", "set_9 -> … -> set_19991")],
+)
+def test_flood_of_faults_in_the_toolsets_is_counted(project, includes, first):
+    entry = f"{{'includes': [f'set_{{n + 1}}'] * (n < 19_999) + {includes}}}"
+    project.write("toolsets.py", f"TOOLSETS = {{f'set_{{n}}': {entry} for n in range(20_000)}}")
+
+    done = project.hermes("run", "--toolset", "set_0", "--call", "word_count")
+
+    said = done.stderr.splitlines()
+    assert (done.returncode, len(said)) == (2, 51)
+    assert first in said[0]
+    assert "19950 more cycles or unknown toolsets" in said[-1]
+
+
+def test_flood_of_missing_tools_costs_only_those(project):
+    project.tool("subject")
+    project.list(*(f"subject_{n}" for n in range(60)))
+
+    assert call(project.runner(), "subject") == {}
+    assert ["Did you mean 'subject'?" in warning for warning in project.warnings] == [True] * 50 + [False] * 10
