@@ -85,8 +85,11 @@ class Site:
 
     def hand_over(self, folder):
         """So that only the sandbox stands between the user and these files."""
-        for path in (folder, *folder.rglob("*")):
-            os.lchown(path, self.uid, -1)
+        os.lchown(folder, self.uid, -1)
+        for parent, folders, files in os.walk(folder):
+            for name in (*folders, *files):
+                with contextlib.suppress(FileNotFoundError):  # a live runner's own, and so the user's already
+                    os.lchown(os.path.join(parent, name), self.uid, -1)
 
     def start(self, *arguments):
         self.hand_over(self.folder)
