@@ -263,6 +263,8 @@ def test_death_while_idle_costs_the_next_call_nothing(project, victim, number):
     process.send_signal(number)
     if number == signal.SIGKILL:
         eventually(lambda: not is_running(process.pid))
+    elif victim == "worker":  # until the signal lands it can still take a call, and then it isn't idle
+        eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
 
     answering = call(runner, "subject", {"code": "value = os.getpid()"})["value"]
     assert answering == worker.pid or number == signal.SIGKILL  # a stop costs not even the worker's state
