@@ -68,7 +68,7 @@ def test_generator_that_the_tool_seeded_stays_as_it_chose(project):
     ],
 )
 def test_limits_and_guards_hold_in_a_fork_of_the_template(project, code, error_type):
-    runner = fresh_runner(project, more=f"timeout = {2 if error_type == 'timeout' else 15}\nmemory = '200MB'")
+    runner = fresh_runner(project, more="timeout = 2\nmemory = '200MB'")
 
     assert call(runner, "subject", {"then": code})["error_type"] == error_type
     assert "same" in call(runner, "subject")

@@ -43,13 +43,12 @@ def test_strict_runs_no_user_code_without_every_layer(site_on, machine, missing)
 def test_best_effort_with_nothing_of_linux_keeps_the_basics(site_on):
     site = site_on(NOTHING_OF_LINUX)
     site.env["AGENT_KEY"] = "canary-value"
-    add_executor(site.project, "hurried")
-    site.project.configure("[sandbox.subject]\nmemory = '96MB'\n[sandbox.hurried]\ntimeout = 1")
+    site.project.configure("[sandbox.subject]\ntimeout = 2\nmemory = '96MB'")
     call = site.session()
     shared = "import mmap; m = mmap.mmap(-1, 200 << 20); [m.write(bytes(1 << 20)) for _ in range(200)]; time.sleep(10)"
 
     assert call("subject", code="os.abort()")["error_type"] == "crashed"
-    assert call("hurried", code="time.sleep(10)")["error_type"] == "timeout"
+    assert call("subject", code="time.sleep(10)")["error_type"] == "timeout"
     assert call("subject", code=shared)["error_type"] == "memory_limit"
     assert call("subject", code="value = os.environ.get('AGENT_KEY')") == {"value": None}
 
