@@ -12,6 +12,8 @@ from sandbox.faults import Cause, Fault
 
 Handler = Callable[[str, Any, Any], bytes]
 
+CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
+
 
 def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple[bytes, Handler]:
     importing.prepare(setup)
@@ -26,6 +28,8 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple
     }
 
     def handle(name: str, arguments: Any, context: Any) -> bytes:
+        if name == CHECK_AVAILABILITY:
+            return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
         if name not in tools:
             raise Fault(Cause.REJECTED, "its file no longer registers it", label="load_failed")
         return tools[name].invoke(arguments, context)

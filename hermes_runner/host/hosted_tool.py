@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hermes_runner.host.full_check import FullCheck
 
 _AVAILABILITY_LASTS = 30.0
+_LONGEST_REASON = 500
 
 
 class HostedTool:
@@ -27,11 +28,21 @@ class HostedTool:
         self._quick: quick_check.Check | None = None
         self._full: FullCheck | None = None
         self._flaw = self._prepare_schema()
-        self._unavailable = entry.why_unavailable()
-        conditional = entry.check_fn is not None or entry.requires_env
-        self._available_until = (
-            0 if self._unavailable else monotonic() + _AVAILABILITY_LASTS if conditional else math.inf
-        )
+        self._unavailable = ""
+        self._available_until = 0.0
+        self.check_availability()
+
+    def check_availability(self) -> str:
+        """Asks afresh. Returns why the tool is unavailable, or "" if it is available."""
+        entry = self._entry
+        reason = entry.why_unavailable()
+        if reason is not None:
+            self._unavailable, self._available_until = reason[:_LONGEST_REASON], 0.0
+        elif entry.check_fn is not None or entry.requires_env:
+            self._unavailable, self._available_until = "", monotonic() + _AVAILABILITY_LASTS
+        else:
+            self._unavailable, self._available_until = "", math.inf
+        return self._unavailable
 
     @property
     def heavy(self) -> bool:
@@ -52,7 +63,7 @@ class HostedTool:
             "line": self._line,
             "registered_twice": self._registered_twice,
             "flaw": self._flaw,
-            "unavailable": (self._unavailable or "")[:500],
+            "unavailable": self._unavailable,
         }
 
     def _prepare_schema(self) -> str:
@@ -86,10 +97,8 @@ class HostedTool:
     def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
         if self._flaw:
             _reject("load_failed", f"its schema is invalid: {self._flaw}")
-        if self._available_until < monotonic():
-            if reason := self._entry.why_unavailable():
-                _reject("unavailable", reason)
-            self._available_until = monotonic() + _AVAILABILITY_LASTS
+        if self._available_until < monotonic() and self.check_availability():
+            _reject("unavailable", self._unavailable)
         if isinstance(arguments, bytes):
             arguments = _parse(arguments)
         if not (self._quick and self._quick(arguments)):
