@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ _CONNECT_TIMEOUT = 15.0
 _ATTEMPTS = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
 _REASON_ROOM = 1000
+_ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # OpenAI refuses them in a request with no tools
 
 
 class ModelError(RunnerError):
@@ -52,9 +54,7 @@ class Client:
             raise ConfigError(f"No connection to {endpoint} can be set up: {error}\n{advice}") from None
 
     async def complete(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> Choice:
-        fields = {"model": self._endpoint.model, "messages": messages, "tools": tools}
-        request = {name: value for name, value in fields.items() if value}  # an empty `tools` is refused
-        body = well_formed(json.dumps(request, ensure_ascii=False)).encode()
+        body = well_formed(json.dumps(self._request(messages, tools), ensure_ascii=False)).encode()
         attempt = 1
         while isinstance(result := await self._post(body), Refusal):
             pause = max(result.retry_after or 0, _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.75, 1))
@@ -68,6 +68,14 @@ class Client:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def _request(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> dict[str, Any]:
+        fields = {"model": self._endpoint.model, "messages": messages, "tools": tools}
+        request = {name: value for name, value in fields.items() if value}  # an empty `tools` is refused
+        options = {
+            name: value for name, value in self._endpoint.options.items() if tools or name not in _ONLY_WITH_TOOLS
+        }
+        return request | options
 
     async def _post(self, body: bytes) -> Choice | Refusal:
         try:
@@ -98,6 +106,11 @@ class Client:
             return f"That was the last of {attempts} tries."
         if refusal.status in (401, 403):
             return f"Check the key in {endpoint.key_variable}." if endpoint.key else f"Set {endpoint.key_variable}."
+        named = [name for name in endpoint.options if re.search(rf"\b{re.escape(name)}\b", refusal.reason)]
+        if named:
+            return f"Check {', '.join(named)} under [model.options] in hermes.toml."
+        if "reasoning_effort" in refusal.reason:
+            return 'Set it under [model.options] in hermes.toml, for example reasoning_effort = "none".'
         if not endpoint.model and "model" in refusal.reason.lower():
             return "Name a model with --model."
         if refusal.status in (404, 405) or 300 <= refusal.status < 400:

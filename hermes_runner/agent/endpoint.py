@@ -1,6 +1,8 @@
 """Which model to talk to: flags first, then hermes.toml, then variables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from hermes_runner.config.settings import ModelSettings, Settings
@@ -11,7 +13,8 @@ _ROUTE = "/chat/completions"
 
 HOW_TO_SET_UP = """\
 Name an OpenAI-compatible server, and a model that can call tools:
-  Ollama     --base-url http://localhost:11434/v1 --model qwen3
+  Ollama     --base-url http://localhost:11434/v1 --model qwen3  (after: OLLAMA_CONTEXT_LENGTH=64000 ollama serve,
+             since its default context is small, and it silently cuts what doesn't fit)
   llama.cpp  --base-url http://localhost:8080/v1  (after: llama-server --jinja -m MODEL.gguf)
   OpenAI     --model NAME, with OPENAI_API_KEY set
 To keep the choice, set base_url and name under [model] in hermes.toml, or OPENAI_BASE_URL and OPENAI_MODEL.
@@ -24,6 +27,7 @@ class Endpoint:
     model: str | None  # a server with one model needs no name
     key: str | None = field(repr=False)
     key_variable: str
+    options: Mapping[str, Any] = field(repr=False)
 
     def __str__(self) -> str:
         """Without the parts of a URL that can hold credentials."""
@@ -39,7 +43,9 @@ def find(settings: Settings, model: str | None = None, base_url: str | None = No
     key = _key(settings)
     if not base_url and not key:
         raise ConfigError(f"The model {model} has no server, and OPENAI_API_KEY is not set. {HOW_TO_SET_UP}")
-    return Endpoint(_completions_url(base_url or _OPENAI), model, key, settings.model.api_key_env)
+    return Endpoint(
+        _completions_url(base_url or _OPENAI), model, key, settings.model.api_key_env, settings.model.options
+    )
 
 
 def _key(settings: Settings) -> str | None:

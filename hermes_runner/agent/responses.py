@@ -10,7 +10,13 @@ from typing import Any
 
 import httpx
 
-_CONTEXT_FULL = re.compile(r"context[ _](length|size|window)|maximum context|prompt is too long", re.IGNORECASE)
+_CONTEXT_FULL = re.compile(
+    r"context[ _](length|size|window)|maximum context|prompt is too long"
+    r"|input token count.{0,30} exceeds"  # Gemini
+    r"|maximum prompt length"  # xAI
+    r"|input is too long",  # Bedrock
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,8 @@ def judge(response: httpx.Response) -> Choice | Refusal:
     context_full = status != 429 and bool(_CONTEXT_FULL.search(response.text))  # some servers give this a 500
     hopeless = context_full or status == 501 or "insufficient_quota" in response.text
     passing = (status in (408, 429) or status >= 500) and not hopeless
-    return Refusal(what, reason, passing, status, _retry_after(response.headers.get("retry-after", "")), context_full)
+    wait = _retry_after(response.headers.get("retry-after", "")) or _retry_delay(body)
+    return Refusal(what, reason, passing, status, wait, context_full)
 
 
 def _body(response: httpx.Response) -> object:
@@ -80,3 +87,14 @@ def _retry_after(header: str) -> float | None:
         except (ValueError, OverflowError):
             return None
     return max(seconds, 0) if math.isfinite(seconds) else None
+
+
+def _retry_delay(body: object) -> float | None:
+    """Gemini gives it among the error's details, as a google.rpc.RetryInfo."""
+    match body:
+        case {"error": {"details": list(details)}} | [{"error": {"details": list(details)}}]:
+            for detail in details:
+                match detail:
+                    case {"retryDelay": str(delay)}:
+                        return _retry_after(delay.removesuffix("s"))
+    return None

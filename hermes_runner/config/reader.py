@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_runner import textfiles
-from hermes_runner.config import values
+from hermes_runner.config import model_options, values
 from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
 from hermes_runner.config.toml_advice import toml_advice
 from hermes_runner.errors import ConfigError, did_you_mean
@@ -50,7 +50,7 @@ SECTIONS: Mapping[str, Keys] = {
         "workspace": values.text,
         "log_arguments": values.switch,
     },
-    "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text},
+    "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},
 }
 
 
@@ -136,7 +136,9 @@ class _Parser:
             try:
                 parsed[key] = keys[key](value)
             except ValueError as error:
-                shown = "" if key == "env" else f" = {value!r}"[:100]  # a secret may have been pasted there
+                shown = (
+                    "" if key in ("env", "options") else f" = {value!r}"[:100]
+                )  # a secret may have been pasted there
                 self.complain(f"{key}{shown} in {title}: {error}{'' if str(error).endswith('?') else '.'}")
         return parsed
 
@@ -145,4 +147,7 @@ def _advice(key: str, known: Mapping[str, Any]) -> str:
     titles = {"sandbox": "[sandbox.NAME]", "tool": "[tool.NAME]"}
     if homes := [titles.get(kind, f"[{kind}]") for kind, keys in SECTIONS.items() if key in keys]:
         return f"It belongs under {' or '.join(homes)}."
-    return did_you_mean(key, known, otherwise=f"The choices are {', '.join(known)}.")
+    choices = f"The choices are {', '.join(known)}."
+    if known is SECTIONS["model"]:
+        choices += " Fields of the request go under [model.options]."
+    return did_you_mean(key, known, otherwise=choices)

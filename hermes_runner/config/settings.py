@@ -47,6 +47,7 @@ class ModelSettings:
     name: str | None = None
     base_url: str | None = None
     api_key_env: str = "OPENAI_API_KEY"
+    options: Mapping[str, Any] = field(default_factory=dict)  # added to each request's body
 
 
 def builtin_grants(workspace: str) -> dict[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ def test_a_prompt_with_no_model_says_how_to_set_one(project):
     done = project.hermes("run", "-t", "text_processing", "Count these")
     assert (done.returncode, done.stdout) == (2, "")
     assert all(word in done.stderr for word in ("Ollama", "llama.cpp", "--base-url", "[model]", "--call"))
+    assert "OLLAMA_CONTEXT_LENGTH" in done.stderr
 
 
 def test_with_no_prompt_and_no_model_it_is_the_console(project):

@@ -19,6 +19,7 @@ PASSING = {
     "503_with_a_useless_retry_after": http(503, "", {"Retry-After": "nan"}),
     "200_holding_a_502": http(200, {"error": {"code": 502, "message": "provider is down"}}),
     "200_with_a_failed_choice": http(200, {"choices": [{"error": {"code": 502}, "message": {"content": "Half"}}]}),
+    "429_with_a_useless_retry_delay": http(429, {"error": {"details": [None, {"retryDelay": "soon"}]}}),
     "dropped_at_once": hang_up,
     "dropped_part_way": http(200, '{"choi', {"Content-Length": 1000}),
 }
@@ -39,6 +40,20 @@ def test_retry_after_is_obeyed(model, ask, status):
     model.will(http(status, "busy", {"Retry-After": "2"}), reply("Done."))
     assert ask().stdout == "Done.\n"
     assert model.times[1] - model.times[0] >= 2
+
+
+def gemini_quota(delay):
+    details = [
+        {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": []},
+        {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay},
+    ]
+    return {"error": {"code": 429, "message": "Quota exceeded", "status": "RESOURCE_EXHAUSTED", "details": details}}
+
+
+def test_a_retry_delay_in_the_body_is_obeyed(model, ask):
+    model.will(http(429, [gemini_quota("1.5s")]), reply("Done."))
+    assert ask().stdout == "Done.\n"
+    assert model.times[1] - model.times[0] >= 1.5
 
 
 def test_a_retry_after_too_far_off_is_reported_rather_than_waited_for(model, ask):
@@ -62,6 +77,18 @@ LASTING = {
     "200_from_a_web_server": (200, "<html>It works</html>", "It works"),
     "full_context": (400, {"message": "maximum context length is 4096 tokens"}, "length is 4096 tokens"),
     "full_context_as_500": (500, {"error": {"message": "Context size has been exceeded."}}, "context is full"),
+    "full_context_at_gemini": (
+        400,
+        [
+            {
+                "error": {
+                    "message": "The input token count (134123) exceeds the maximum number of tokens allowed (131072)."
+                }
+            }
+        ],
+        "context is full",
+    ),
+    "long_retry_delay": (429, gemini_quota("4000s"), "a wait of 4000s"),
     "no_quota": (429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}, "Pay up"),
     "no_key": (401, {"detail": "Who are you?"}, "Set OPENAI_API_KEY"),
     "wrong_path": (404, "404 page not found", "ends in /v1"),
