@@ -5,6 +5,8 @@ import logging
 import os
 import secrets
 import signal
+import time
+from collections import Counter
 from collections.abc import Coroutine
 from typing import Any, TextIO
 
@@ -17,6 +19,7 @@ from hermes_runner.runner import Runner
 from sandbox.policy import MB
 
 _LAST_WORDS = 0.2  # seconds for the calls that a signal cancelled to say so
+_REPEATS, _PERIOD = 3, 60.0  # warnings from one line of code, in so many seconds
 
 
 def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
@@ -63,7 +66,20 @@ def _exit(number: signal.Signals) -> None:
 
 
 class _Warnings(logging.Handler):
-    """The SDK's log quotes what clients send, so it is made printable."""
+    """Any client can make the libraries log, and they quote it. So their log is made printable, and kept short."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: Counter[tuple[str, int]] = Counter()
+        self._since = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        options.warn(self.format(record))
+        if time.monotonic() - self._since > _PERIOD:
+            self._counts.clear()
+            self._since = time.monotonic()
+        origin = (record.pathname, record.lineno)
+        self._counts[origin] += 1
+        if self._counts[origin] < _REPEATS:
+            options.warn(self.format(record))
+        elif self._counts[origin] == _REPEATS:
+            options.warn(f"{self.format(record)} (More like this are left out for up to a minute.)")

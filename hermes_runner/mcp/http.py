@@ -1,10 +1,11 @@
 """Serves Streamable HTTP on loopback, to those who have the token."""
 
+import asyncio
 import contextlib
 import hmac
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
@@ -13,14 +14,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hermes_runner.errors import ConfigError
 from hermes_runner.mcp.address import HOST, PATH
+from hermes_runner.mcp.connections import Acceptor, Admit
 from hermes_runner.mcp.server import ToolServer
 
 _LOCAL_NAMES = (HOST, "localhost")
+_BACKLOG = 2048
+_ADMIT = "hermes_runner.admit"  # in the state of each request
 
 
 def listen(port: int) -> socket.socket:
     try:
-        return socket.create_server((HOST, port))
+        return socket.create_server((HOST, port), backlog=_BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise ConfigError(f"Port {port} can't be used: {reason}. Choose another, or 0 for any free one.") from None
@@ -36,16 +40,19 @@ async def serve(server: ToolServer, listener: socket.socket, token: str, largest
         streamable_http_path=PATH, transport_security=security, max_request_body_size=largest_request
     )
     config = uvicorn.Config(_requiring(token, app), ws="none", lifespan="on", proxy_headers=False, log_config=None)
-    await _Uvicorn(config).serve([listener])
+    await _Uvicorn(config, listener).serve(sockets=[])
 
 
 def _requiring(token: str, app: ASGIApp) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _carries(token, scope):
+        if scope["type"] == "lifespan":
             await app(scope, receive, send)
-            return
-        message = "Send the server's token, as Authorization: Bearer TOKEN."
-        await PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        elif _carries(token, scope):
+            scope["state"][_ADMIT]()
+            await app(scope, receive, send)
+        else:
+            message = "Send the server's token, as Authorization: Bearer TOKEN."
+            await PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
     return guard
 
@@ -56,6 +63,23 @@ def _carries(token: str, scope: Scope) -> bool:
 
 
 class _Uvicorn(uvicorn.Server):
+    """Takes its connections from an `Acceptor`."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
+        super().__init__(config)
+        self._listener = listener
+
+    async def main_loop(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            accepting = group.create_task(Acceptor(self._listener, self._new_protocol).run())
+            await super().main_loop()
+            accepting.cancel()
+
+    def _new_protocol(self, admit: Admit) -> asyncio.Protocol:
+        protocol: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
+        state = {**self.lifespan.state, _ADMIT: admit}
+        return protocol(config=self.config, server_state=self.server_state, app_state=state)
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """They are the command's. uvicorn would wait for running tools, and for streams that never end."""

@@ -1,0 +1,93 @@
+"""Connections without the token can't keep others out of `hermes serve --http`, or fill its log."""
+
+import contextlib
+import os
+import socket
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+from mcp_server.clients import BEARER, STATELESS, TOKEN
+from mcp_server.test_http import opening
+from support import HERMES, eventually
+
+NO_TOKEN = b"GET /mcp HTTP/1.1\r\nHost: localhost\r\n\r\n"
+WITH_TOKEN = f"GET /none HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n".encode()
+CHUNKED = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+STALLED = {"silent": b"", "half_a_header": NO_TOKEN[:25], "keep_alive": NO_TOKEN + b"G", "endless_body": CHUNKED}
+
+
+class Server:
+    """Runs under `ulimit -n 256`, with a new worker for each call."""
+
+    def __init__(self, project, log, opened):
+        project.tool("echo", "time.sleep(args.get('seconds', 0))\nreturn {'served': True}", top="import time")
+        project.configure("[sandbox.echo]\nfresh = true")
+        command = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", *HERMES]
+        env = {**os.environ, "HERMES_MCP_TOKEN": TOKEN}
+        with log.open("w") as errors:
+            project.start("serve", "-t", "test", "--http", 0, command=command, env=env, stderr=errors)
+        eventually(lambda: "Bearer token" in log.read_text())
+        self.url = next(word for word in log.read_text().split() if word.startswith("http://"))
+        self.log = log
+        self._opened = opened
+
+    def connect(self, sent=b""):
+        connection = socket.create_connection(("127.0.0.1", urlsplit(self.url).port), timeout=30)
+        self._opened.enter_context(connection).sendall(sent)
+        return connection
+
+    def call(self, **arguments):
+        body, headers = opening(STATELESS)
+        body["params"]["arguments"] = arguments
+        headers |= {**BEARER, "Accept": "application/json, text/event-stream"}
+        return httpx.post(self.url, json=body, headers=headers, trust_env=False, timeout=30).text
+
+
+@pytest.fixture
+def server(project, tmp_path):
+    with contextlib.ExitStack() as opened:
+        yield Server(project, tmp_path / "stderr", opened)
+
+
+def wait_until_dropped(connection):
+    """Raises TimeoutError if it isn't."""
+    with contextlib.suppress(ConnectionError):
+        while connection.recv(4096):
+            pass
+
+
+@pytest.mark.parametrize("sent", STALLED.values(), ids=STALLED)
+def test_a_client_is_served_among_more_stalled_connections_than_descriptors(server, sent):
+    for _ in range(300):
+        server.connect(sent)
+    assert "served" in server.call()
+    assert len(server.log.read_text().splitlines()) == 2
+
+
+def test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not(server):
+    stalled = [server.connect(sent) for sent in STALLED.values()]
+    assert "served" in server.call(seconds=6)
+    for connection in stalled:
+        wait_until_dropped(connection)
+
+
+def test_clients_beyond_the_descriptors_wait_their_turn(server):
+    clients = [server.connect(WITH_TOKEN + b"\r\n") for _ in range(300)]
+    eventually(lambda: "Raise `ulimit -n`" in server.log.read_text())
+    for connection in clients:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 404")
+        connection.close()
+    assert len(server.log.read_text()) < 1000
+
+
+def test_bad_requests_do_not_fill_the_log(server):
+    for _ in range(100):
+        wait_until_dropped(server.connect(b"nonsense\r\n\r\n"))
+        refused = server.connect(CHUNKED)
+        assert refused.recv(4096).startswith(b"HTTP/1.1 401")
+        refused.sendall(b"not a chunk\r\n")
+        wait_until_dropped(refused)
+    assert "left out" in server.log.read_text()
+    assert len(server.log.read_text()) < 20_000
