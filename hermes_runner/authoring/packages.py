@@ -126,9 +126,10 @@ def _install(wanted: list[str], target: Path, upgrade: bool, progress: Progress)
         *("--only-binary=:all:", f"--python={sys.executable}", f"--target={target}"),
         "--link-mode=copy",  # a link would lead into uv's cache, which no sandbox can read
         "--compile-bytecode",  # a worker can't write it. Compiling runs none of the code.
-        *["--refresh"] * upgrade,
-        *("--", *wanted),
     ]
+    if upgrade:
+        command.append("--upgrade")  # which asks the index again, as --refresh does, but is allowed offline too
+    command += ["--", *wanted]
     with subprocess.Popen(
         command,
         cwd=target.parent,

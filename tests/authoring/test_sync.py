@@ -1,9 +1,12 @@
 """`hermes tools sync` gives each sandbox its own packages, and lets nothing in a project run outside a sandbox."""
 
 import codecs
+import functools
 import os
 import shutil
 import subprocess
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import uv
@@ -67,8 +70,33 @@ def test_versions_stay_until_upgrade(project, wheelhouse):
 
     assert "up to date" in sync(project).stdout
     assert call(project.runner(), "subject") == ["1.0"]
-    sync(project, "--upgrade", env={"UV_OFFLINE": "0"})
+    sync(project, "--upgrade")
     assert call(project.runner(), "subject") == ["2.0"]
+
+
+class CachedForAnHour(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("Cache-Control", "max-age=3600")
+        super().end_headers()
+
+
+def test_upgrade_looks_past_the_cache_and_offline_makes_do_with_it(project, wheelhouse, tmp_path, monkeypatch):
+    monkeypatch.delenv("UV_OFFLINE")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    wheelhouse.wheel("shapes", "1.0")
+    version_tool(project, "subject", "shapes")
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(CachedForAnHour, directory=wheelhouse.path)) as index:
+        threading.Thread(target=index.serve_forever, args=(0.02,), daemon=True).start()
+        settings = f"no-index = true\nfind-links = ['http://127.0.0.1:{index.server_port}/']\n"
+        (tmp_path / "user-config/uv/uv.toml").write_text(settings)
+        try:
+            sync(project)
+            wheelhouse.wheel("shapes", "2.0")
+            assert "shapes==2.0" in sync(project, "--upgrade").stderr
+        finally:
+            index.shutdown()
+
+    assert "shapes==2.0" in sync(project, "--upgrade", env={"UV_OFFLINE": "1"}).stderr
 
 
 def test_packages_dropped_from_a_header_go(project, wheelhouse, state_folder):
@@ -262,7 +290,7 @@ def test_start_up_code_in_a_wheel_runs_only_inside_the_sandbox(project, wheelhou
     project.tool("subject", "return [os.environ['HOOK']]", top=f"{header('shapes')}\nimport os")
 
     sync(project)
-    sync(project, "--upgrade", env={"UV_OFFLINE": "0"})
+    sync(project, "--upgrade")
 
     assert call(project.runner(), "subject") == ["ran"]
     assert not wheelhouse.canary.exists()
