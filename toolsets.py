@@ -33,7 +33,7 @@ TOOLSETS: dict[str, dict[str, Any]] = {
     },
 }
 
-_HERE = os.path.dirname(__file__)
+_HERE = os.path.realpath(os.path.dirname(__file__))
 
 
 def get_toolset(name: str) -> dict[str, Any] | None:
@@ -71,8 +71,11 @@ def create_custom_toolset(
 def validate_toolset(name: str) -> bool:
     """Whether the toolset exists, its includes resolve, and each of its tools loads."""
     from hermes_runner import toolset_api
+    from sandbox import system_paths
 
-    return toolset_api.validate_entries(name, _HERE, get_all_toolsets())
+    # Installed, this file lies among other packages and in no project, so the tools are the current project's.
+    installed = _HERE in map(os.path.realpath, system_paths.package_folders())
+    return toolset_api.validate_entries(name, None if installed else _HERE, get_all_toolsets())
 
 
 def print_toolset_tree(name: str | None = None) -> None:
