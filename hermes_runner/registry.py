@@ -16,6 +16,22 @@ from hermes_runner.errors import RunnerError
 CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
 FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
 
+_OPENINGS = {
+    "invalid_arguments": "was given invalid arguments:",
+    "load_failed": "can't be used:",
+    "bad_result": "ran, but",
+}
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+class RejectedError(Exception):
+    """A call's arguments, its tool's schema or its result can't be used."""
+
+    def __init__(self, error_type: str, reason: str) -> None:
+        super().__init__(error_type, reason)
+        self.error_type = error_type
+        self.reason = reason
+
 
 @dataclass(frozen=True)
 class ToolEntry:
@@ -57,6 +73,8 @@ class ToolRegistry:
         self._dispatcher = dispatcher
         # Whoever is loading a tool file hears of each entry before it is added, and of any unknown keywords.
         self.on_register: Callable[[ToolEntry, list[str]], None] | None = None
+        # A worker sets this. It returns the arguments that a handler is to get, or raises RejectedError.
+        self.validate: Callable[[ToolEntry, Any], dict[str, Any]] | None = None
 
     def register(
         self,
@@ -149,20 +167,30 @@ class ToolRegistry:
         if reason := entry.why_unavailable():
             return tool_error(f"{name} is unavailable: {reason}", error_type="unavailable", tool=name)
         offered = dict.fromkeys(CONTEXT_KEYWORDS) | context
+        keywords = {key: offered[key] for key in accepted(entry.handler, offered)}
         try:
-            result = finish(entry.handler(args, **{key: offered[key] for key in accepted(entry.handler, offered)}))
+            arguments = self.validate(entry, args) if self.validate else args
+            return run_handler(entry.handler, arguments, keywords)
+        except RejectedError as error:
+            message = f"{name} {_OPENINGS[error.error_type]} {error.reason}"
+            return tool_error(message, error_type=error.error_type, tool=name)
         except (Exception, SystemExit) as error:
             return tool_error(f"{name} raised {type(error).__name__}: {error}", error_type="exception", tool=name)
-        return result if isinstance(result, str) else _as_json(name, result)
 
 
-def _as_json(name: str, result: Any) -> str:
+def run_handler(handler: Callable[..., Any], arguments: dict[str, Any], keywords: Mapping[str, Any]) -> str:
+    """Every call reaches its handler through here. Returns the result as text, and lets the handler's errors pass."""
+    result = handler(arguments, **keywords)
+    if type(result) is not str:
+        result = finish(result)
+    if isinstance(result, str):
+        return result
+    if result is None:
+        raise RejectedError("bad_result", "returned None, where a JSON string, a dict or a list is expected")
     try:
-        if result is None:
-            raise TypeError("it is None")
-        return json.dumps(result, ensure_ascii=False, allow_nan=False)
+        return _encode(result)
     except (TypeError, ValueError, RecursionError) as error:
-        return tool_error(f"{name} ran, but its result can't be used: {error}", error_type="bad_result", tool=name)
+        raise RejectedError("bad_result", f"returned something that can't be JSON ({error})") from None
 
 
 def _warn(message: str) -> None:

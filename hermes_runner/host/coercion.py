@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 from jsonschema.exceptions import ValidationError
 
+from hermes_runner.host import integers, keywords
 from hermes_runner.nesting import MAX_VALUE_DEPTH, too_deep
 
 Path = tuple[str | int, ...]
-FindErrors = Callable[[Any], Iterator[ValidationError]]
+FindErrors = Callable[[Any], list[ValidationError]]
 
 _ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a list
 _ATTEMPTS = 8
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?([eE][+-]?[0-9]{1,3})?")
-_JSON_TYPES = {bool: "boolean", int: "number", float: "number", type(None): "null", list: "array", dict: "object"}
+_READABLE_TYPES = ("null", "boolean", "number", "array", "object")
 
 
 class Change(NamedTuple):
@@ -53,7 +54,7 @@ def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]
 
 def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[list[ValidationError], set[Path]]:
     """Changes `root`. Returns the errors that are left, and the places that have an untried option."""
-    errors, open_choices = list(find_errors(root)), set()
+    errors, open_choices = find_errors(root), set()
     for _ in range(_ROUNDS):
         chosen = []
         for error in errors:
@@ -67,7 +68,7 @@ def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[lis
             if changed.isdisjoint(_upwards(path)):
                 _at(root, path[:-1])[path[-1]] = value
                 changed.add(path)
-        errors = list(find_errors(root))
+        errors = find_errors(root)
     return errors, open_choices
 
 
@@ -116,17 +117,15 @@ def _wanted_types(error: ValidationError) -> list[str]:
     if error.validator == "type":
         return [name for name in (wanted if isinstance(wanted, list) else [wanted]) if isinstance(name, str)]
     if error.validator in ("enum", "const"):
-        choices = wanted if error.validator == "enum" else [wanted]
-        return [_JSON_TYPES.get(type(choice), "") for choice in choices if _could_become(error.instance, choice)]
+        choices = keywords.as_choices(wanted if error.validator == "enum" else [wanted])
+        return [name for name in _READABLE_TYPES if any(v in choices for v in _readings(error.instance, [name]))]
     return []
-
-
-def _could_become(value: Any, choice: Any) -> bool:
-    return choice in _readings(value, [_JSON_TYPES.get(type(choice), "")])
 
 
 def _readings(value: Any, wanted: list[str]) -> Iterator[Any]:
     """What a text spells, if that is of a wanted type."""
+    if "integer" in wanted and integers.is_whole_float(value):  # up to draft 4, 3.0 is no integer
+        yield integers.as_integer(value)
     text = value.strip() if isinstance(value, str) else ""
     if text == "null" and "null" in wanted:
         yield None

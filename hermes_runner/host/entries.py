@@ -8,6 +8,8 @@ from typing import Any
 from hermes_runner.host import importing, plugins
 from hermes_runner.host.hosted_tool import HostedTool
 from hermes_runner.host.registrations import Registrations
+from hermes_runner.host.validator import Validators
+from hermes_runner.registry import registry
 from sandbox.faults import Cause, Fault
 
 Handler = Callable[[str, Any, Any], bytes]
@@ -17,13 +19,15 @@ CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool 
 
 def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple[bytes, Handler]:
     importing.prepare(setup)
+    validators = Validators(setup["coerce"])
+    registry.validate = validators.validate_dispatched
     with Registrations(setup["name"], remark) as registrations:
         if setup["is_plugin"]:
             plugins.load(setup, remark)
         else:
             importing.import_tool_file(setup["name"], setup["path"])
     tools = {
-        entry.name: HostedTool(entry, line, registered_twice, setup["coerce"])
+        entry.name: HostedTool(entry, validators.make(entry), line, registered_twice)
         for entry, line, registered_twice in registrations.own()
     }
 

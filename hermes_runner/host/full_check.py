@@ -1,6 +1,7 @@
 """Validation by jsonschema, which has the last word on every verdict and words every error."""
 
-import itertools
+import functools
+import json
 from typing import Any
 
 import jsonschema
@@ -9,7 +10,7 @@ import referencing.jsonschema
 from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from jsonschema_specifications import REGISTRY as METASCHEMAS
 
-from hermes_runner.host import coercion
+from hermes_runner.host import coercion, integers, keywords
 
 _ERRORS_SHOWN = 5
 _LONGEST_VALUE = 80
@@ -21,7 +22,6 @@ class FullCheck:
         named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
         default = jsonschema.Draft202012Validator
         self._draft: Any = jsonschema.validators.validator_for(schema, default) if named else default
-        self._validator: Any = None
 
     def flaw(self) -> str:
         """Why the schema itself can't be used, if it can't."""
@@ -39,12 +39,12 @@ class FullCheck:
             return "it nests too deeply"
         return ""
 
-    def _root(self) -> referencing.Resource[Any]:
+    def _resource(self, schema: Any) -> referencing.Resource[Any]:
         draft = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA) or "")
-        return draft.create_resource(self._schema)
+        return draft.create_resource(schema)
 
     def _follow_references(self) -> None:
-        root = self._root()
+        root = self._resource(self._schema)
         pending = [(root, METASCHEMAS.resolver_with_root(root))]
         while pending:
             resource, resolver = pending.pop()
@@ -52,19 +52,49 @@ class FullCheck:
                 resolver.lookup(target)
             pending += ((inner, resolver.in_subresource(inner)) for inner in resource.subresources())
 
+    @functools.cached_property
+    def _prepared(self) -> referencing.Resource[Any]:
+        """A copy of the schema for our validator classes."""
+        root = self._resource(json.loads(json.dumps(self._schema)))
+        pending = [root]
+        while pending:
+            resource = pending.pop()
+            schema = resource.contents
+            if not isinstance(schema, dict) or jsonschema.validators.validator_for(schema, self._draft) != self._draft:
+                continue
+            schema.pop("$schema", None)  # or jsonschema goes back to its own class on reaching it
+            if isinstance(schema.get("enum"), list):
+                schema["enum"] = keywords.Choices(schema["enum"])
+            pending += resource.subresources()
+        return root
+
+    def _validator_of(self, kind: Any) -> Any:
+        # Given a registry, jsonschema fetches nothing.
+        # It is crawled first, or a $dynamicRef can't find its way back out through a nested $id.
+        root = self._prepared
+        return kind(root.contents, registry=METASCHEMAS.with_resource(root.id() or "", root).crawl())
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        dynamic_references = keywords.has_dynamic_references(self._prepared.contents)
+        return self._validator_of(keywords.extend(self._draft, dynamic_references))
+
+    @functools.cached_property
+    def _integer_validator(self) -> Any:
+        kind: Any = type(self._validator)
+        return self._validator_of(integers.extend(kind))
+
     def judge(self, arguments: dict[str, Any], coerce: bool) -> tuple[dict[str, Any], str]:
-        """Returns the arguments, repaired if need be, and what is still wrong with them."""
-        if self._validator is None:  # given a registry, jsonschema fetches nothing
-            # Crawled first, or a $dynamicRef can't find its way back out through a nested $id.
-            root = self._root()
-            known = METASCHEMAS.with_resource(root.id() or "", root).crawl()
-            self._validator = self._draft(self._schema, registry=known)
+        """Returns the arguments, repaired if need be, and what is still wrong with them. It may change those given."""
+        find_errors = functools.partial(keywords.find_errors, self._validator)
         try:
-            if self._validator.is_valid(arguments):
-                return arguments, ""
-            if coerce:
-                arguments = coercion.repair(arguments, self._validator.iter_errors)
-            errors = list(itertools.islice(self._validator.iter_errors(arguments), _ERRORS_SHOWN))
+            errors = find_errors(arguments, 1)
+            if errors:
+                if coerce:
+                    arguments = coercion.repair(arguments, find_errors)
+                errors = find_errors(arguments, _ERRORS_SHOWN)
+            if not errors and integers.has_whole_float(arguments):
+                integers.convert(arguments, self._integer_validator)
         except RecursionError:
             return (
                 arguments,

@@ -1,5 +1,6 @@
 """Builds what a tool expects to import: the `tools` package, `hermes_constants`, and its own packages."""
 
+import _thread
 import contextlib
 import os
 import site
@@ -16,6 +17,7 @@ from sandbox import system_paths
 _OURS = ("hermes_runner", "sandbox")
 _runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
 _runner_modules: dict[str, ModuleType] = {}
+_swapping = _thread.allocate_lock()  # a tool's threads may each dispatch a call that needs jsonschema
 
 
 class _FromSource(SourceFileLoader):
@@ -124,12 +126,13 @@ def runner_packages() -> Iterator[None]:
     if not _runner_path:
         yield
         return
-    theirs, their_path = _take_third_party_modules(), list(sys.path)
-    sys.modules.update(_runner_modules)
-    sys.path[:] = _runner_path
-    try:
-        yield
-    finally:
-        _runner_modules.update(_take_third_party_modules())
-        sys.modules.update(theirs)
-        sys.path[:] = their_path
+    with _swapping:
+        theirs, their_path = _take_third_party_modules(), list(sys.path)
+        sys.modules.update(_runner_modules)
+        sys.path[:] = _runner_path
+        try:
+            yield
+        finally:
+            _runner_modules.update(_take_third_party_modules())
+            sys.modules.update(theirs)
+            sys.path[:] = their_path

@@ -9,7 +9,7 @@ from typing import Any
 
 Check = Callable[[Any], bool]
 
-# 1.0 is an integer too, and is left to jsonschema.
+# 1.0 is an integer too, and is left to the full check, which makes it an int.
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),

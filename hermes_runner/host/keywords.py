@@ -1,0 +1,129 @@
+"""Replaces those of jsonschema's keywords whose cost grows faster than the value. The verdicts stay the same."""
+
+import functools
+import itertools
+import json
+from collections.abc import Hashable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import jsonschema
+from jsonschema import _legacy_keywords, _utils
+from jsonschema.exceptions import ValidationError
+
+Errors = Iterator[ValidationError]
+
+_LONGEST_CHOICES = 400
+# What has passed a $ref during this validation, by the ids of schema and value. It holds the value, to keep its id.
+_passed: ContextVar[dict[tuple[int, int], Any]] = ContextVar("passed")
+
+
+class Choices(list[Any]):
+    """An `enum`, indexed once. Membership is by JSON's equality."""
+
+    @functools.cached_property
+    def _keys(self) -> set[Hashable]:
+        return set(map(_key, self))
+
+    @functools.cached_property
+    def shown(self) -> str:
+        return repr(self)[:_LONGEST_CHOICES]
+
+    @functools.cached_property
+    def floats(self) -> set[float]:
+        return {choice for choice in self if isinstance(choice, float)}
+
+    def __contains__(self, value: object) -> bool:
+        return _key(value) in self._keys
+
+
+def as_choices(values: list[Any]) -> Choices:
+    return values if isinstance(values, Choices) else Choices(values)
+
+
+def find_errors(validator: Any, instance: Any, limit: int | None = None) -> list[ValidationError]:
+    """The way to run a validator of a class from `extend`."""
+    token = _passed.set({})
+    try:
+        return list(itertools.islice(validator.iter_errors(instance), limit))
+    finally:
+        _passed.reset(token)
+
+
+def has_dynamic_references(schema: Any) -> bool:
+    """Whether a $ref's verdict may depend on the way by which it was reached, as it does within a metaschema."""
+    text = json.dumps(schema)
+    return any(sign in text for sign in ("$dynamicRef", "$recursiveRef", "json-schema.org"))
+
+
+@functools.cache
+def extend(draft: Any, dynamic_references: bool) -> Any:
+    stock = draft.VALIDATORS
+    keywords: dict[str, Any] = {"uniqueItems": _unique_items, "enum": _enum}
+    if not dynamic_references:
+        keywords["$ref"] = functools.partial(_reference, stock["$ref"])
+    if "unevaluatedItems" in stock:
+        # jsonschema has no public way to ask what a schema evaluated.
+        finders = _legacy_keywords if draft is jsonschema.Draft201909Validator else _utils
+        for name, keyword in (("unevaluatedItems", _other_items), ("unevaluatedProperties", _other_properties)):
+            keywords[name] = functools.partial(keyword, stock[name], finders)
+    return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
+def _key(value: Any) -> Hashable:
+    """Equal where JSON values are: 1 is 1.0, and is not true. Numbers become text, whose hash can't be foreseen."""
+    if isinstance(value, dict):
+        return frozenset((name, _key(inner)) for name, inner in value.items())
+    if isinstance(value, list):
+        return tuple(map(_key, value))
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    return repr(value)
+
+
+def _unique_items(validator: Any, wanted: bool, instance: Any, schema: Any) -> Errors:
+    if wanted and isinstance(instance, list) and len(set(map(_key, instance))) < len(instance):
+        yield ValidationError(f"{instance!r} has non-unique elements")
+
+
+def _enum(validator: Any, values: list[Any], instance: Any, schema: Any) -> Errors:
+    choices = as_choices(values)
+    if instance not in choices:
+        yield ValidationError(f"{instance!r} is not one of {choices.shown}")
+
+
+def _reference(stock: Any, validator: Any, target: str, instance: Any, schema: Any) -> Errors:
+    """Each branch of a recursive union checks the whole subtree, which would double the work at every level."""
+    passed, pair = _passed.get(), (id(schema), id(instance))
+    if pair in passed:
+        return
+    failed = False
+    for error in stock(validator, target, instance, schema):
+        failed = True
+        yield error
+    if not failed and isinstance(instance, dict | list):
+        passed[pair] = instance
+
+
+def _other_items(stock: Any, finders: Any, validator: Any, subschema: Any, instance: Any, schema: Any) -> Errors:
+    if not isinstance(instance, list):
+        return
+    evaluated = set(finders.find_evaluated_item_indexes_by_schema(validator, instance, schema))
+    others = {index: item for index, item in enumerate(instance) if index not in evaluated}
+    if subschema is False:
+        yield from stock(validator, False, list(others.values()), {})
+        return
+    for index, item in others.items():
+        yield from validator.descend(item, subschema, path=index)
+
+
+def _other_properties(stock: Any, finders: Any, validator: Any, subschema: Any, instance: Any, schema: Any) -> Errors:
+    if not isinstance(instance, dict):
+        return
+    evaluated = set(finders.find_evaluated_property_keys_by_schema(validator, instance, schema))
+    others = {name: value for name, value in instance.items() if name not in evaluated}
+    if subschema is False:
+        yield from stock(validator, False, others, {})
+        return
+    for name, value in others.items():
+        yield from validator.descend(value, subschema, path=name)
