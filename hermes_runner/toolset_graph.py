@@ -101,6 +101,27 @@ class ToolsetGraph:
             raise ConfigError("\n".join(map(str, resolution.problems)))
         return sorted(resolution.tools)
 
+    def tools_of_each(self) -> dict[str, list[str]]:
+        """What every toolset comes to, sorted. Cycles and unknown includes are passed over."""
+        includers: dict[str, list[str]] = {}
+        listers: dict[str, list[str]] = {}
+        for toolset in self.toolsets.values():
+            for name in toolset.includes:
+                includers.setdefault(name, []).append(toolset.name)
+            for tool in toolset.tools:
+                listers.setdefault(tool, []).append(toolset.name)
+        # Each tool is carried up to the toolsets that reach it. Going down from each would walk a chain once a link.
+        tools: dict[str, list[str]] = {name: [] for name in self.toolsets}
+        for tool, pending in sorted(listers.items()):
+            reached = set()
+            while pending:
+                name = pending.pop()
+                if name not in reached:
+                    reached.add(name)
+                    tools[name].append(tool)
+                    pending += includers.get(name, ())
+        return tools
+
     def info(self, name: str) -> dict[str, Any] | None:
         """In Hermes Agent's shape."""
         if name not in self.toolsets:

@@ -1,6 +1,7 @@
 """`hermes tools list`."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -8,7 +9,7 @@ import click
 from hermes_runner import display, inspection
 from hermes_runner.cli import options
 from hermes_runner.display import plain
-from hermes_runner.problems import Kind
+from hermes_runner.problems import Kind, Problem
 
 
 @click.command("list")
@@ -23,11 +24,8 @@ def command(as_json: bool) -> None:
     """
     findings = inspection.examine(options.settings())
     rows = _rows(findings)
-    for problem in findings.problems:
-        if problem.kind not in (Kind.HIDDEN, Kind.UNLISTED_TOOL) and not any(
-            problem.message in r["reason"] for r in rows
-        ):
-            options.warn(str(problem))
+    for problem in _not_in_rows(findings):
+        options.warn(str(problem))
     if as_json:
         click.echo(json.dumps({"tools": rows}, indent=2))
         return
@@ -39,6 +37,18 @@ def command(as_json: bool) -> None:
             plain(row["name"], "bold"), plain(", ".join(row["toolsets"]) or "-"), plain(row["sandbox"] or "-"), about
         )
     display.show(table)
+
+
+def _not_in_rows(findings: inspection.Findings) -> Iterator[Problem]:
+    messages = [absence.failure.message for absence in findings.catalog.absent.values()]
+    # A problem that rules a tool out is all that follows the first sentence. A file's failure to load is reworded.
+    ruled_out = {message.partition(" can't be used. ")[2] for message in messages}
+    everything = "\n".join(messages)
+    for problem in findings.problems:
+        if problem.kind in (Kind.HIDDEN, Kind.UNLISTED_TOOL) or problem.message in ruled_out:
+            continue
+        if problem.kind is not Kind.LOAD_FAILED or problem.message not in everything:
+            yield problem
 
 
 def _rows(findings: inspection.Findings) -> list[dict[str, Any]]:

@@ -18,8 +18,9 @@ def command() -> None:
     """
     graph = inspection.read_graph(options.settings())
     table = display.table("Toolset", "Description", "Includes", "Tools")
+    tools_of = graph.tools_of_each()
     for name, toolset in sorted(graph.toolsets.items()):
-        includes, tools = (", ".join(names) or "-" for names in (toolset.includes, sorted(graph.resolve([name]).tools)))
+        includes, tools = (", ".join(names) or "-" for names in (toolset.includes, tools_of[name]))
         table.add_row(plain(name, "bold"), plain(toolset.description), plain(includes), plain(tools))
     display.show(table)
     for problem in graph.resolve(["all"]).problems:

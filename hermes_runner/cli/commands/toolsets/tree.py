@@ -2,7 +2,7 @@
 
 import click
 
-from hermes_runner import inspection, toolset_api
+from hermes_runner import inspection, toolset_tree
 from hermes_runner.cli import completion, options
 
 
@@ -16,4 +16,4 @@ def command(name: str | None) -> None:
     Example:
       hermes toolsets tree text_processing
     """
-    toolset_api.print_tree(inspection.read_graph(options.settings(), name), name)
+    toolset_tree.print_tree(inspection.read_graph(options.settings(), name), name)
