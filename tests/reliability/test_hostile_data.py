@@ -5,6 +5,7 @@ import json
 import select
 import socket
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import jsonschema
@@ -13,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hermes_runner import ConfigError
+from hermes_runner import ConfigError, reports
 from hermes_runner.config import reader
 from hermes_runner.host import quick_check
 from hermes_runner.presentation import object_schema
@@ -81,10 +82,56 @@ def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb)
 
 @seeded
 @given(st.binary() | values.map(lambda value: json.dumps(value).encode()))
-def test_any_body_or_report_is_taken_or_refused(data):
+def test_any_bytes_as_body_report_or_notes_are_taken_or_refused(data):
     hostile.check_body(data)
     hostile.check_report(data)
     hostile.check_notes(data)
+
+
+SOUND_TOOL = {
+    "name": "subject",
+    "toolset": "test",
+    "schema": {"name": "subject"},
+    "requires_env": [],
+    "description": "",
+    "emoji": "",
+    "max_result_size_chars": 0,
+    "is_async": False,
+    "override": False,
+    "line": 1,
+    "registered_twice": False,
+    "flaw": "",
+    "unavailable": "",
+}
+
+
+@st.composite
+def reported_tools(draw):
+    """A sound report of a tool with a little spoiled, as random JSON never has the shape of one."""
+    odd = small | st.sampled_from([float("nan"), float("inf")])
+    name = draw(st.sampled_from(["subject", "a-1", "x" * 64, "x" * 65, "a b", "a\n", ""]))
+    schema = draw(st.dictionaries(st.sampled_from(["name", "description", "parameters", "other"]), odd, max_size=1))
+    spoiled = draw(st.just({}) | st.dictionaries(st.sampled_from(list(SOUND_TOOL)), odd, max_size=1))
+    return {**SOUND_TOOL, "name": name, "schema": {"name": name, **schema}, **spoiled}
+
+
+def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
+    outcomes = Counter()
+
+    @settings(seeded, max_examples=150)
+    @given(reported_tools())
+    def check(tool):
+        data = json.dumps({"tools": [tool]}).encode()
+        hostile.check_report(data)
+        try:
+            [registration] = reports.read_tools(data)[0]
+        except Fault:
+            outcomes["malformed"] += 1
+        else:
+            outcomes["unfit" if registration.problem("tools/subject.py") else "offered"] += 1
+
+    check()
+    assert min(outcomes[outcome] for outcome in ("malformed", "unfit", "offered")) >= 10
 
 
 @seeded
