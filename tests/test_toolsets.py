@@ -228,3 +228,16 @@ def test_two_sources_with_one_name_are_refused(project):
 
     with pytest.raises(ConfigError, match=r"tools/same\.py and plugins/same"):
         project.runner()
+
+
+def test_tools_list_warns_only_of_what_its_rows_do_not_say(project):
+    project.tool("broken", top="1 / 0")
+    project.list("absent")
+    project.configure("[tool.stray]\ntimeout = 1")
+
+    done = project.hermes("tools", "list")
+
+    assert "did not load" in done.stdout
+    assert "which no file registers" in done.stdout
+    [warning] = done.stderr.splitlines()
+    assert "[tool.stray] matches no tool" in warning

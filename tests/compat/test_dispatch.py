@@ -60,3 +60,17 @@ def test_a_registry_on_its_own_hands_arguments_over_as_they_are():
     registry.register("same", "test", {"parameters": PARAMETERS}, lambda args: [args is arguments])
 
     assert registry.dispatch("same", arguments) == "[true]"
+
+
+def test_a_plugins_dispatch_tool_validates_and_repairs(project):
+    source = f"""
+        def register(ctx):
+            ctx.register_tool("inner", "kit", {{"parameters": {PARAMETERS!r}}}, lambda args: args)
+            ctx.register_tool("outer", "kit", {{}}, lambda args: ctx.dispatch_tool("inner", args))
+    """
+    project.write("plugins/kit/__init__.py", source)
+    project.write("plugins/kit/plugin.yaml", "name: kit")
+    runner = project.runner(["kit"])
+
+    assert call(runner, "outer", {"n": "5"}) == {"n": 5}
+    assert call(runner, "outer", {"n": "five"})["error_type"] == "invalid_arguments"
