@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from hermes_runner import arguments as wire_arguments
-from hermes_runner import catalog, loading, oversights, preload, results, state, status
+from hermes_runner import availability, catalog, loading, oversights, preload, results, state, status
 from hermes_runner.catalog import Catalog, Tool
 from hermes_runner.config.settings import Settings
 from hermes_runner.problems import Kind, Problem
@@ -21,8 +20,9 @@ from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.sandboxes import Sandbox, Sandboxes, Workers
 from hermes_runner.toolset_graph import ToolsetGraph
 from hermes_runner.verdicts import unenforceable
+from sandbox import native, scratch
 from sandbox.faults import Cause, Fault
-from sandbox.fleet import Fleet, remove_abandoned_scratch
+from sandbox.fleet import Fleet
 from sandbox.policy import Policy, Program
 from sandbox.pool import Pool
 from sandbox.waiting import Steps
@@ -49,7 +49,7 @@ class Engine:
         if trouble:
             warn(trouble)
         status.clear_dead(self.state.runners)
-        remove_abandoned_scratch(str(self.state.scratch))
+        scratch.remove_abandoned(str(self.state.scratch))
         self.recorder = recorder or Recorder(self.state.log(settings.project), warn, self._publish)
         self.fleet = Fleet(
             str(self.state.scratch),
@@ -61,7 +61,9 @@ class Engine:
         )
         self._status = status.StatusFile(self.state.runners, self.describe)
         self._closed = False
-        self._closing = threading.Lock()
+        self._closing = native.Lock()
+        self._adopting = native.RLock()
+        self._poller = availability.Poller(lambda: self.catalog, self._note_availability)
         _engines.add(self)
 
     def find_sandboxes(self, settings: Settings, code: Path | None = None) -> Sandboxes:
@@ -86,15 +88,30 @@ class Engine:
 
     def adopt(self, sandboxes: Sandboxes, found: Catalog) -> None:
         """Serve calls from these from now on. Calls on sandboxes that are no longer wanted finish first."""
-        previous = list(self.sandboxes.tried.values()) if self.sandboxes else []
-        self.settings, self.sandboxes, self.catalog = sandboxes.settings, sandboxes, found
-        current = {sandbox.workers for sandbox in sandboxes.tried.values()}
-        for workers in {sandbox.workers for sandbox in previous} - current:
-            workers.drain()
-        self.fleet.wants_heavy_imports |= any(tool.sandbox.needs_jsonschema for tool in found.tools.values())
+        with self._adopting:
+            previous = list(self.sandboxes.tried.values()) if self.sandboxes else []
+            self.settings, self.sandboxes, self.catalog = sandboxes.settings, sandboxes, found
+            current = {sandbox.workers for sandbox in sandboxes.tried.values()}
+            for workers in {sandbox.workers for sandbox in previous} - current:
+                workers.drain()
+            self.fleet.wants_heavy_imports |= any(tool.sandbox.needs_jsonschema for tool in found.tools.values())
+            for listener in self.on_change:
+                listener()
+        if self.isolated and not self._closed:  # otherwise tool code would run on a thread, in the host's folder
+            self._poller.start()
         self.recorder.upkeep()
-        for listener in self.on_change:
-            listener()
+
+    def _reassemble(self, sandbox: Sandbox) -> None:
+        """After a change in one sandbox, unless a reload has replaced it meanwhile."""
+        with self._adopting:
+            sandboxes = self.sandboxes
+            if sandboxes and sandboxes.tried.get(sandbox.name) is sandbox:
+                self.adopt(sandboxes, catalog.assemble(sandboxes, self.catalog.graph, self.chosen, thorough=False))
+
+    def _note_availability(self, sandbox: Sandbox, reasons: Mapping[str, object]) -> None:
+        with self._adopting:
+            if availability.update(sandbox, reasons):
+                self._reassemble(sandbox)
 
     def lane(self, name: object) -> tuple[str, int]:
         """Which queue a call to this tool joins, and how many of its calls can usefully be under way."""
@@ -128,8 +145,12 @@ class Engine:
             outcome = results.from_handler(
                 (yield from sandbox.workers.call(name, payload, context, limits)), limits.output
             )
+            if tool.registration.unavailable:
+                self._note_availability(sandbox, {name: ""})
         except Fault as fault:
             outcome = self._failure(tool, fault).outcome(name)
+            if fault.cause is Cause.REJECTED and fault.label == "unavailable":
+                self._note_availability(sandbox, {name: fault.detail})
         except (GeneratorExit, KeyboardInterrupt):
             failure = Failure(ErrorType.CANCELLED, f"{name} was cancelled by its caller")
             self._record(sandbox, name, failure.outcome(name), began, arguments)
@@ -154,8 +175,7 @@ class Engine:
         yield from sandboxes.load(sandbox)
         if sandbox.fault:
             return sandbox.judge.failure(sandbox.fault, name, sandbox.policy.limits)
-        if sandboxes is self.sandboxes:
-            self.adopt(sandboxes, catalog.assemble(sandboxes, self.catalog.graph, self.chosen, thorough=False))
+        self._reassemble(sandbox)
         return (yield from self._look_again(name))
 
     def _failure(self, tool: Tool, fault: Fault) -> Failure:
@@ -168,7 +188,8 @@ class Engine:
 
     def _record(self, sandbox: Sandbox | None, name: str, outcome: Outcome, began: float, arguments: Any) -> Outcome:
         logged = wire_arguments.as_text(arguments) if self.settings.runner.log_arguments else ""
-        self.recorder.called(sandbox.name if sandbox else "", name, outcome, monotonic() - began, logged)
+        home, secrets = (sandbox.name, sandbox.policy.secrets) if sandbox else ("", ())
+        self.recorder.called(home, name, outcome, monotonic() - began, logged, secrets)
         if self.fleet.monitor is None or self._closed:  # so no round is coming
             self.recorder.upkeep()
         return outcome
@@ -199,6 +220,7 @@ class Engine:
     def close(self) -> None:
         with self._closing:
             self._closed = True
+            self._poller.stop()
             self.fleet.close()
             self.recorder.flush()
             with self.recorder.lock:
@@ -206,7 +228,9 @@ class Engine:
             _engines.discard(self)
 
     def _start_over(self) -> None:
-        self._closing = threading.Lock()
+        self._closing = native.Lock()
+        self._adopting = native.RLock()
+        self._poller = availability.Poller(lambda: self.catalog, self._note_availability)
         self.recorder.start_over()
 
 

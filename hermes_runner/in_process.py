@@ -12,6 +12,7 @@ from typing import Any
 from sandbox.child import failures
 from sandbox.faults import Cause, Fault
 from sandbox.policy import Limits, Policy, Program
+from sandbox.transcript import mask
 from sandbox.waiting import Steps
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
@@ -25,7 +26,7 @@ class InProcess:
     def __init__(self, policy: Policy, program: Program, remark: Callable[[str], None]) -> None:
         self._policy = policy
         self._program = program
-        self._remark = remark
+        self._remark = lambda text: remark(mask(text, policy.secrets))
         self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
         self._modules: dict[str, ModuleType] = {}
 

@@ -1,7 +1,6 @@
 """Hears of every call and event, and keeps the log and the figures. Writing waits for the monitor's next round."""
 
 import re
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from hermes_runner import hints, journal
 from hermes_runner.results import ErrorType, Outcome
 from hermes_runner.verdicts import Judge, strip_runner_frames
+from sandbox import native
 from sandbox.faults import Denial, Fault
 from sandbox.transcript import mask
 
@@ -47,7 +47,7 @@ class Recorder:
         self.figures: dict[str, Figures] = {}
         self.calls = 0
         self._formats: dict[tuple[str, str], str] = {}
-        self.lock = threading.Lock()  # held to write, and to read or change `figures`
+        self.lock = native.Lock()  # held to write, and to read or change `figures`
         self._pending: deque[tuple[str, str, float, float] | Mapping[str, Any] | str] = deque()
 
     def succeeded(self, sandbox: str, tool: str, seconds: float) -> None:
@@ -55,8 +55,10 @@ class Recorder:
         if len(self._pending) > _BACKLOG:
             self.flush()
 
-    def called(self, sandbox: str, tool: str, outcome: Outcome, seconds: float, arguments: str = "") -> None:
-        """`sandbox` is empty for a tool that none has."""
+    def called(
+        self, sandbox: str, tool: str, outcome: Outcome, seconds: float, arguments: str, secrets: tuple[str, ...]
+    ) -> None:
+        """`sandbox` is empty for a tool that none has. `secrets` are those that its worker was given."""
         details = {"tool": tool[:100], "outcome": outcome.label, "seconds": round(seconds, 6)}
         if failure := outcome.failure:
             message = failure.message
@@ -64,20 +66,20 @@ class Recorder:
                 message = _without_values(message)
             details |= {"error": message[:4000], "hint": failure.hint, "trace": failure.trace}
         elif outcome.own_error is not None:
-            details["error"] = self._masked(sandbox, outcome.own_error)[:500]
+            details["error"] = mask(outcome.own_error, secrets)[:500]
         self._add({"sandbox": sandbox, **details, "time": time.time()})
-        self._add(journal.line("call", sandbox, **details, arguments=self._masked(sandbox, arguments)[:4000]))
+        self._add(journal.line("call", sandbox, **details, arguments=mask(arguments, secrets)[:4000]))
 
     def printed(self, sandbox: str, text: str) -> None:
         self._add(journal.line("output", sandbox, text=strip_runner_frames(text)))
 
     def denied(self, sandbox: str, denial: Denial) -> None:
         hint = judge.advisor.for_denial(denial) if (judge := self.judges.get(sandbox)) else ""
-        text, hint = (self._masked(sandbox, text) for text in (f"tried to {hints.attempt(denial)}", hint))
+        text = f"tried to {hints.attempt(denial)}"
         self._add(journal.line("denied", sandbox, text=text, hint=hint))
 
     def remarked(self, sandbox: str, text: str) -> None:
-        said, text = self.remarks.setdefault(sandbox, {}), self._masked(sandbox, text)
+        said = self.remarks.setdefault(sandbox, {})
         if text not in said and len(said) < _MAX_REMARKS:
             said[text] = None
             self._add(journal.line("notice", sandbox, text=text))
@@ -85,7 +87,7 @@ class Recorder:
 
     def load_failed(self, judge: Judge, fault: Fault) -> None:
         text, hint = judge.load_trouble(fault)
-        trace = self._masked(judge.sandbox, fault.trace)
+        trace = mask(fault.trace, judge.policy.secrets)
         self._add(journal.line("load_failed", judge.sandbox, text=text, hint=hint, trace=trace))
 
     def lost(self, sandbox: str, fault: Fault) -> None:
@@ -142,9 +144,6 @@ class Recorder:
         self._pending.append(item)
         if len(self._pending) > _BACKLOG:
             self.flush()
-
-    def _masked(self, sandbox: str, text: str) -> str:
-        return mask(text, judge.policy.secrets) if text and (judge := self.judges.get(sandbox)) else text
 
 
 def _without_values(message: str) -> str:

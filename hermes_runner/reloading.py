@@ -13,6 +13,7 @@ from hermes_runner.discovery import Origin, Source
 from hermes_runner.engine import Engine
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.sandboxes import Sandboxes
+from sandbox.faults import describe
 
 _PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
 _WATCHED = (".py", ".yaml", ".yml")
@@ -38,15 +39,16 @@ class Reloader:
     def _watch(self) -> None:
         seen = tried = self._applied
         while not self._stopping.wait(_PERIOD):
-            previous, seen = seen, self._stamps()
-            if seen == tried or seen != previous:  # an editor may be half-way through saving
-                continue
-            tried = seen
             try:
+                previous, seen = seen, self._stamps()
+                if seen == tried or seen != previous:  # an editor may be half-way through saving
+                    continue
+                tried = seen
                 self._reload({path for path, _ in seen.items() ^ self._applied.items()})
                 self._applied = seen
-            except (RunnerError, OSError) as error:
-                self._warn(f"Not reloaded, so the tools stay as they were. {error}")
+            except Exception as error:  # a grant that is taken back later must still take effect
+                reason = error if isinstance(error, RunnerError) else describe(error)
+                self._warn(f"Not reloaded, so the tools stay as they were. {reason}")
 
     def _reload(self, changed: set[Path]) -> None:
         engine, old = self._engine, self._engine.sandboxes
@@ -56,7 +58,7 @@ class Reloader:
             catalog = engine.survey(new)
             if fatal := [str(problem) for problem in catalog.problems if problem.stops_run]:
                 raise ConfigError(" ".join(fatal))
-        except (RunnerError, OSError):
+        except Exception:
             for name in new.tried.keys() - kept:
                 new.tried[name].workers.drain()
             raise
@@ -94,7 +96,8 @@ class Reloader:
 
     def _warn(self, message: str) -> None:
         if not self._stopping.is_set():
-            self._engine.warn(message)
+            with contextlib.suppress(Exception):  # the host's code
+                self._engine.warn(message)
 
 
 def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:

@@ -1,8 +1,8 @@
 """The Python API."""
 
-import _thread
+import contextlib
+import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -14,7 +14,7 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.printable import printable
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Outcome
-from sandbox import waiting
+from sandbox import native, waiting
 
 Arguments = dict[str, Any] | str | None
 
@@ -47,11 +47,11 @@ class Runner:
         # Fixed now, as the host may change its working folder before a reload.
         folder, config_file = reader.find_project(project), config and os.path.abspath(os.path.expanduser(config))
         engine = self.engine = _engine(read_settings(), _names(toolsets), on_warning or log_warning, isolate, ray)
-        self.registry = ToolRegistry(dispatcher=self.call)
         self._stops: list[Callable[[], None]] = [engine.close]
-        # The collector can run on a thread that holds one of the engine's locks, so closing gets a thread of its own.
-        closer = threading.Thread(target=_stop, args=[self._stops], name="hermes-runner closer", daemon=True)
-        self._finalizer = weakref.finalize(self, _thread.start_new_thread, closer.start, ())
+        # The registry works on its own too. It doesn't refer back, or dropping the runner would end nothing.
+        self.registry = ToolRegistry(dispatcher=functools.partial(_dispatch, engine))
+        # This can run on a thread that holds one of the engine's locks, so closing gets a thread of its own.
+        self._finalizer = weakref.finalize(self.registry, native.Thread, functools.partial(_stop, self._stops))
         self._finalizer.atexit = False
         try:
             self._start(read_settings if reload else None)
@@ -61,7 +61,12 @@ class Runner:
 
     def _start(self, reread_settings: Callable[[], Settings] | None) -> None:
         engine, registry = self.engine, weakref.proxy(self.registry)
-        engine.on_change.append(lambda: registry.replace_all(tool.entry() for tool in engine.catalog.tools.values()))
+
+        def update_registry() -> None:
+            with contextlib.suppress(ReferenceError):  # dropped, and about to close
+                registry.replace_all(tool.entry() for tool in engine.catalog.tools.values())
+
+        engine.on_change.append(update_registry)
         if reread_settings:
             from hermes_runner.reloading import Reloader
 
@@ -172,6 +177,10 @@ def _engine(
     from hermes_runner.cluster.driver import ClusterEngine
 
     return ClusterEngine(settings, chosen, warn, ray)
+
+
+def _dispatch(engine: Engine, name: str, arguments: Arguments, **context: object) -> str:
+    return waiting.run(engine.call(name, arguments, _context(**context))).text
 
 
 def _stop(stops: list[Callable[[], None]]) -> None:

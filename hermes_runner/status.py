@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from hermes_runner import state
 from hermes_runner.config.settings import Settings
 from hermes_runner.recorder import Figures
 from hermes_runner.sandboxes import Sandbox
-from sandbox import processes
+from sandbox import descriptors, locks
 from sandbox.worker import State, Worker
 
 VERSION = 1
@@ -29,10 +29,11 @@ class StatusFile:
         self._began = time.time()
         self._written: object = None
         self._due = 0.0
+        self._held: tuple[int, int] | None = None  # the process that holds the file, and its descriptor
 
     @property
     def _path(self) -> Path:
-        return self._folder / f"{os.getpid()}-{processes.start_time(os.getpid())}-{self._id}.json"
+        return self._folder / f"{locks.owner_prefix()}-{self._id}.json"
 
     def update(self, signature: object) -> None:
         """Write it, unless `signature` shows that nothing has changed. A failure waits for the next time."""
@@ -43,7 +44,8 @@ class StatusFile:
         with contextlib.suppress(OSError):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             draft.write_text(json.dumps({"v": VERSION, "pid": os.getpid(), "started": self._began, **self._describe()}))
-            draft.replace(path)
+            with self._holding(draft):
+                draft.replace(path)
             self._written = signature
         self._due = time.monotonic() + (time.thread_time() - cpu_before) / _SHARE_OF_TIME
 
@@ -52,6 +54,22 @@ class StatusFile:
         for path in (self._path, self._path.with_suffix(".tmp")):
             with contextlib.suppress(OSError):
                 path.unlink()
+        self._let_go()
+
+    @contextlib.contextmanager
+    def _holding(self, draft: Path) -> Iterator[None]:
+        """The file that it replaces stays held until it has."""
+        fd = locks.hold(str(draft))
+        try:
+            yield
+        finally:
+            self._let_go()
+            self._held = None if fd is None else (os.getpid(), fd)
+
+    def _let_go(self) -> None:
+        held, self._held = self._held, None
+        if held and held[0] == os.getpid():  # a fork has closed its copy
+            descriptors.close(held[1])
 
 
 def describe_workers(workers: Iterable[Worker]) -> list[Status]:
@@ -108,16 +126,13 @@ def describe_figures(figures: Figures) -> Status:
 
 
 def clear_dead(folder: Path) -> list[Path]:
-    """Remove the files of runners that were killed, and return the rest."""
-    alive = []
+    """Remove the files of runners that were killed. Returns those of the live ones that this process can see."""
+    for path in locks.abandoned(str(folder)):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
     with contextlib.suppress(OSError):
-        for path in sorted(folder.iterdir()):
-            pid, started, *_ = f"{path.name}-".split("-")
-            if pid.isdigit() and str(processes.start_time(int(pid))) == started:
-                alive.append(path)
-            elif pid.isdigit():
-                path.unlink(missing_ok=True)
-    return [path for path in alive if path.suffix == ".json"]
+        return [path for path in sorted(folder.glob("*.json")) if locks.owner_is_visible(path.name)]
+    return []
 
 
 def live_runners() -> list[Status]:
@@ -138,6 +153,9 @@ def measure(worker: Status) -> bool:
     worker["seconds"] = max(time.time() - worker["since"], 0)
     if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
         return "memory" in worker
-    used = usage.measure(keeper, exact_above=worker["memory_limit"])
+    try:
+        used = usage.measure(keeper, exact_above=worker["memory_limit"])
+    except OSError:  # then its runner is about to end it
+        return False
     worker.update(memory=used.memory, cpu_seconds=round(used.cpu, 3))
     return worker["pid"] in used.pids

@@ -6,8 +6,7 @@ from typing import Any
 from hermes_runner import inspection
 from hermes_runner.config import reader
 from hermes_runner.config.reader import AnyPath
-from hermes_runner.errors import ConfigError
-from hermes_runner.toolset_graph import EVERYTHING, ToolsetGraph, define
+from hermes_runner.toolset_graph import ToolsetGraph, define
 
 
 def validate_toolset(name: str, *, project: AnyPath | None = None) -> bool:
@@ -43,26 +42,6 @@ def validate_entries(name: str, project: AnyPath | None, entries: Mapping[str, A
 
 
 def print_tree(graph: ToolsetGraph, name: str | None) -> None:
-    from rich.text import Text
-    from rich.tree import Tree
+    from hermes_runner import toolset_tree  # it imports rich
 
-    from hermes_runner.display import console, plain
-
-    everything = name is None or name in EVERYTHING
-    if name is not None and not everything and name not in graph.toolsets:
-        raise ConfigError(str(graph.resolve([name]).problems[0]))
-    for root in sorted(graph.toolsets) if name is None or everything else [name]:
-        top, shown = Tree("", hide_root=True), set()
-        pending: list[tuple[Tree, str, tuple[str, ...]]] = [(top, root, ())]
-        while pending:
-            parent, current, path = pending.pop()
-            toolset = graph.toolsets.get(current)
-            note = "(unknown)" if toolset is None else "(cycle)" if current in path else "(above)" * (current in shown)
-            about = plain(f"  {note or (toolset and toolset.description)}".rstrip(), "dim")
-            branch = parent.add(Text.assemble(plain(current, "bold cyan"), about))
-            if toolset and not note:
-                shown.add(current)
-                for tool in toolset.tools:
-                    branch.add(plain(tool))
-                pending += ((branch, inner, (*path, current)) for inner in reversed(toolset.includes))
-        console().print(top.children[0])
+    toolset_tree.print_tree(graph, name)

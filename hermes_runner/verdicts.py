@@ -89,6 +89,9 @@ class Judge:
             case Cause.CRASHED:
                 message = f"{subject} crashed: its worker {fault.detail}"
                 return ErrorType.CRASHED, message, f"`{program()} runner logs {self.sandbox}` shows what it printed."
+            case Cause.UNMEASURABLE:
+                message = f"{subject} was stopped, because its use of its limits can't be measured: {fault.detail}"
+                return ErrorType.CRASHED, message, f"Run `{program()} runner doctor`."
             case Cause.BUSY:
                 waited = fault.detail or f"no worker came free in {show_duration(self.settings.runner.queue_timeout)}"
                 hint = f"Set workers under {hints.table('sandbox', self.sandbox)}, or queue_timeout under [runner]."

@@ -3,10 +3,9 @@
 import contextlib
 import os
 import signal
-import threading
 from typing import Any, NamedTuple
 
-from sandbox import descriptors, wire
+from sandbox import descriptors, native, wire
 from sandbox.faults import Action, Cause, Denial, Fault
 from sandbox.policy import MB
 from sandbox.processes import ProcessHandle
@@ -32,6 +31,7 @@ class Control:
         self.crowded = False  # a fork or a thread was refused
         self.ended = False  # the worker and all its family are dead
         self.status: int | None = None  # None if the keeper killed it
+        self.exit_reason = 0
         self.hung_up = False
         self.keeper_lost = False
         self.output_open = True
@@ -39,7 +39,7 @@ class Control:
         self._denials: dict[Denial, None] = {}
         self._transcript = Transcript(secrets)
         self._inbox = bytearray()
-        self._lock = threading.Lock()
+        self._lock = native.Lock()
         self._closed = False
 
     @property
@@ -127,5 +127,5 @@ class Control:
                 self._denials[Denial(Action(action), target[: wire.MAX_TARGET])] = None
             case ("crowded",):
                 self.crowded = True
-            case ("ended", status):
-                self.status, self.ended = status, True
+            case ("ended", status, exit_reason):
+                self.status, self.exit_reason, self.ended = status, exit_reason, True

@@ -7,8 +7,12 @@ import os
 import sys
 import termios
 
+from sandbox import native
+
 # Where a peer has gone, an error and no SIGPIPE, whose default action the host may have restored.
 SEND_FLAGS = getattr(_socket, "MSG_NOSIGNAL", 0) | _socket.MSG_DONTWAIT
+
+_F_SETPIPE_SZ = 1031  # which a Python built against an old glibc has no name for
 
 _open: set[int] = set()
 
@@ -20,10 +24,10 @@ def adopt(*fds: int) -> list[int]:
         for index, fd in enumerate(fds):
             if fd <= 2:
                 owned[index] = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
-                os.close(fd)
+                native.close(fd)
     except OSError:
         for fd in owned:
-            os.close(fd)
+            native.close(fd)
         raise
     _open.update(owned)
     return owned
@@ -37,11 +41,18 @@ def socket_pair() -> list[int]:
     return adopt(*(end.detach() for end in _socket.socketpair()))
 
 
+def require_spare(fd: int, count: int) -> None:
+    """Raises OSError unless this many more descriptors can be opened. `fd` is any that is open."""
+    with contextlib.ExitStack() as cleanup:
+        for _ in range(count):
+            cleanup.callback(native.close, os.dup(fd))
+
+
 def close(*fds: int) -> None:
     for fd in fds:
         if fd in _open:
             _open.remove(fd)
-            os.close(fd)
+            native.close(fd)
 
 
 def send(fd: int, data: bytes, passing: tuple[int, ...] = ()) -> int:
@@ -64,8 +75,8 @@ def unread(fd: int) -> int:
 
 def widen(fd: int, size: int) -> None:
     """Let a pipe hold more. The kernel rations this by user, and only speed depends on it."""
-    with contextlib.suppress(OSError, AttributeError):
-        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, size)
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(fd, _F_SETPIPE_SZ, size)
 
 
 def _close_in_fork() -> None:

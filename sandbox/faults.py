@@ -1,8 +1,11 @@
 """The ways in which a call fails to return."""
 
+import errno
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
+
+from sandbox.transcript import mask
 
 
 class Cause(StrEnum):
@@ -15,6 +18,8 @@ class Cause(StrEnum):
     CANCELLED = "cancelled"
     UNENFORCEABLE = "unenforceable"  # the kernel lacks a layer that the policy requires
     NO_START = "no_start"  # the machine could not start a worker
+    SHORTAGE = "shortage"  # nor could it now, for want of descriptors or processes
+    UNMEASURABLE = "unmeasurable"  # the monitor could not tell whether it kept to its limits
     # Seen by either side.
     MEMORY = "memory"
     DISK = "disk"
@@ -25,6 +30,18 @@ class Cause(StrEnum):
     RAISED = "raised"
     DENIED = "denied"
     REJECTED = "rejected"  # the program's own verdict, named by `Fault.label`
+
+
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETOOMANYREFS)
+
+
+def start_failure(error: BaseException) -> Cause:
+    return Cause.SHORTAGE if isinstance(error, OSError) and error.errno in _SHORTAGES else Cause.NO_START
+
+
+def describe(error: BaseException) -> str:
+    """An error of the trusted side's, for the operator."""
+    return str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
 
 
 class Action(StrEnum):
@@ -41,6 +58,9 @@ class Denial(NamedTuple):
 
     action: Action
     target: str
+
+    def masked(self, secrets: Sequence[str]) -> "Denial":
+        return Denial(self.action, mask(self.target, secrets))
 
 
 class Fault(Exception):

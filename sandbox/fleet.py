@@ -1,12 +1,10 @@
 """What all of a runner's sandboxes share: the launcher, the monitor, and the cap on workers."""
 
-import contextlib
 import os
 import signal
-import threading
 import weakref
 
-from sandbox import launcher, processes
+from sandbox import launcher, locks, native, processes
 from sandbox.launcher import Launcher
 from sandbox.leases import Leases
 from sandbox.monitor import Listener, Monitor
@@ -43,8 +41,8 @@ class Fleet:
         self.launcher_trouble = "it gave no reason"  # why the last one ended
         self.launchers_killed = 0
         self._launcher: Launcher | None = None
-        self._lock = threading.Lock()
-        self._owner = f"{os.getpid()}-{processes.start_time(os.getpid())}"
+        self._lock = native.Lock()
+        self._owner = locks.owner_prefix()
 
     @property
     def launcher_pid(self) -> int | None:
@@ -105,15 +103,6 @@ class Fleet:
             monitor.close()
         if running:
             running.close(_CLOSING_PATIENCE)
-
-
-def remove_abandoned_scratch(folder: str) -> None:
-    """Clear what was left where a runner and its keepers were all killed."""
-    with contextlib.suppress(OSError):
-        for name in os.listdir(folder):
-            pid, started, *_ = f"{name}-".split("-")
-            if pid.isdigit() and str(processes.start_time(int(pid))) != started:
-                Scratch(os.path.join(folder, name)).remove()
 
 
 _fleets: weakref.WeakSet[Fleet] = weakref.WeakSet()

@@ -7,11 +7,13 @@ import signal
 import sys
 import time
 
-from sandbox import descriptors, system_paths
+from sandbox import descriptors, native, system_paths
 from sandbox.processes import ProcessHandle
 
 SPAWN = b"s"
 SPAWN_AFTER_IMPORTS = b"i"
+# Blocked until the launcher has left the terminal's session. posix_spawn can do that only on some builds of Python.
+TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGHUP)
 
 _BOOTSTRAP = "import sys; sys.path += sys.argv[5:]; from sandbox.child.fork_server import main; main(*sys.argv[1:5])"
 # The tests imitate older kernels with this. It can only lower the version, and every version is enforced.
@@ -29,17 +31,16 @@ class Launcher:
         settings = [str(os.getpid()), ",".join(imports), ",".join(heavy_imports), os.environ.get(_ABI_CEILING, "")]
         import_path = dict.fromkeys([own_root, *system_paths.package_folders()])
         try:
-            self.pid = os.posix_spawn(
+            self.pid = native.posix_spawn(
                 sys.executable,
                 [sys.executable, "-ISu", "-Xutf8", "-c", _BOOTSTRAP, *settings, *import_path],
-                {"LANG": "C.UTF-8"} | {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                _environment(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, far_end, 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
-                setsid=True,
-                setsigmask=(),
+                setsigmask=TERMINAL_SIGNALS,
                 setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
             )
         except BaseException:
@@ -58,7 +59,7 @@ class Launcher:
 
     def last_words(self) -> str | None:
         """Why it died, as far as it could say. None while it lives."""
-        poller = select.poll()
+        poller = native.poll()
         poller.register(self._socket, select.POLLIN)
         if not poller.poll(0):
             return None
@@ -73,13 +74,22 @@ class Launcher:
         self.resume()
         give_up, code = time.monotonic() + patience, None
         with contextlib.suppress(ChildProcessError):  # the host ignores SIGCHLD, or reaps children itself
-            while not (reaped := os.waitpid(self.pid, os.WNOHANG))[0]:
+            while not (reaped := native.waitpid(self.pid, os.WNOHANG))[0]:
                 if time.monotonic() >= give_up:
                     self._process.signal(signal.SIGKILL)
-                time.sleep(0.0005)
+                native.sleep(0.0005)
             code = os.waitstatus_to_exitcode(reaped[1])
         self._process.close()
         return code
+
+
+def _environment() -> dict[str, str]:
+    variables = {"LANG": "C.UTF-8"}
+    if "LD_LIBRARY_PATH" in os.environ:
+        variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    if "t" in sys.abiflags:  # its allocator would reserve 1 GB, within which RLIMIT_DATA stops nothing
+        variables["MIMALLOC_ARENA_RESERVE"] = "0"
+    return variables
 
 
 # Started early by a command, for the first fleet that wants the same imports.

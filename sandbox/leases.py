@@ -5,16 +5,17 @@ an order from which `reclaim` can always put things right.
 """
 
 import itertools
-import threading
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from time import monotonic
 
+from sandbox import native
 from sandbox.faults import Cause, Fault
 from sandbox.waiting import Bell, Steps
 from sandbox.worker import State, Worker
 
 MAX_WAITING = 10_000  # for each sandbox
+_SHORTAGE_LASTS = 1.0
 
 
 class Ticket(Bell):
@@ -33,19 +34,24 @@ class Line:
         self.new_worker = new_worker
         self.workers: set[Worker] = set()
         self.idle: list[Worker] = []  # the latest last, as it is the warmest
-        self.waiting: deque[Ticket] = deque()
+        self.waiting: OrderedDict[object, Ticket] = OrderedDict()  # by holder
         self.draining = False  # keep no idle worker
+
+    @property
+    def first(self) -> Ticket:
+        return next(iter(self.waiting.values()))
 
 
 class Leases:
     def __init__(self, max_workers: int, queue_timeout: float) -> None:
         self._max_workers = max_workers
         self.queue_timeout = queue_timeout
-        self._lock = threading.Lock()
+        self._lock = native.Lock()
         self._lines: dict[Worker, Line] = {}  # of every live worker
         self._queued: set[Line] = set()
         self._numbers = itertools.count()
         self.closed = False
+        self._room = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
 
     def take_idle(self, line: Line, holder: object) -> Worker | None:
         """The quick way. A sandbox with an idle worker has no queue to jump."""
@@ -55,15 +61,15 @@ class Leases:
             line.idle[-1].holder = holder
             return line.idle.pop()
 
-    def wait(self, line: Line, holder: object) -> Steps[Worker]:
+    def wait(self, line: Line, holder: object, deadline: float, again: bool = False) -> Steps[Worker]:
         """An idle worker, or a new one that the caller must start. After any exception, call `reclaim`."""
-        ticket = Ticket(next(self._numbers), holder, self.queue_timeout)
-        deadline = monotonic() + self.queue_timeout
+        ticket = Ticket(-1 if again else next(self._numbers), holder, self.queue_timeout)
         with self._lock:
             if len(line.waiting) >= MAX_WAITING:
                 raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")
             self._queued.add(line)
-            line.waiting.append(ticket)
+            line.waiting[holder] = ticket
+            line.waiting.move_to_end(holder, last=not again)
             self._serve_queue()
         while ticket.worker is None:
             if self.closed:
@@ -84,8 +90,7 @@ class Leases:
     def reclaim(self, line: Line, holder: object) -> None:
         """Undo whatever a call that ended abruptly still has: its place in the queue, or its worker."""
         with self._lock:
-            for ticket in [ticket for ticket in line.waiting if ticket.holder is holder]:
-                line.waiting.remove(ticket)
+            line.waiting.pop(holder, None)
             for worker, own_line in list(self._lines.items()):
                 idle = worker.holder is None and worker in own_line.idle
                 if worker.holder is holder or (worker.holder is None and not idle):
@@ -111,9 +116,14 @@ class Leases:
             self._serve_queue()
             return True
 
-    def retire_oldest(self) -> bool:
+    def make_do(self, worker: Worker) -> bool:
+        """The machine has no room for this worker. If there are others, give it up and start no more for a while."""
         with self._lock:
-            return self._retire_oldest()
+            others = sum(other is not worker and other.control is not None for other in self._lines)
+            if others:
+                self._room = (others, monotonic() + _SHORTAGE_LASTS)
+                self._remove(worker)
+            return bool(others)
 
     def drain(self, line: Line) -> None:
         with self._lock:
@@ -158,13 +168,13 @@ class Leases:
         """Serve the longest-waiting call that can be served, until none can."""
         while True:
             self._queued = {line for line in self._queued if line.waiting}
-            for line in sorted(self._queued, key=lambda line: line.waiting[0].number):
-                ticket = line.waiting[0]
+            for line in sorted(self._queued, key=lambda line: line.first.number):
+                ticket = line.first
                 if not (ticket.worker or self.closed) and (worker := self._find_worker(line)):
                     worker.holder, ticket.worker = ticket.holder, worker
                 if ticket.worker or self.closed:
                     ticket.ring()
-                    line.waiting.popleft()
+                    del line.waiting[ticket.holder]
                     break
             else:
                 return
@@ -174,7 +184,8 @@ class Leases:
             return line.idle.pop()
         if len(line.workers) >= line.size:
             return None
-        if len(self._lines) >= self._max_workers and not self._retire_oldest():
+        room, until = self._room
+        if len(self._lines) >= (room if monotonic() < until else self._max_workers) and not self._retire_oldest():
             return None
         return self._add_worker(line)
 

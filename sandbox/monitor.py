@@ -1,16 +1,17 @@
 """One thread that drains workers' output, enforces the limits that the kernel can't, and sees dead workers out."""
 
 import contextlib
+import errno
 import select
 import signal
-import threading
 from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
-from sandbox import processes, usage
+from sandbox import native, processes, usage
 from sandbox.control import Control
-from sandbox.faults import Cause, Denial, Fault
+from sandbox.disk import DiskMeter
+from sandbox.faults import Cause, Denial, Fault, describe
 from sandbox.leases import Leases
 from sandbox.waiting import Waker
 from sandbox.worker import State, Worker
@@ -19,6 +20,7 @@ _BUSY_PERIOD = 0.05
 _IDLE_PERIOD = 0.25
 _NEWS_PERIOD = 0.25
 _DISK_SLICE = 0.003
+_MAX_FAILED_CHECKS = 4  # in a row. One can fail as a process ends, or while the host has every descriptor open.
 _KEEPER_PATIENCE = 1.0  # to kill its worker
 _TIDYING_PATIENCE = 10.0  # and to remove the scratch folder
 
@@ -48,7 +50,8 @@ class Watch:
         self.phase = (worker.calls, True)  # the call, and whether it is running
         self.cpu_before = 0.0
         self.news_due = 0.0
-        self.disk = usage.DiskMeter(worker.folders, worker.policy.limits.disk)
+        self.failed_checks = 0
+        self.disk = DiskMeter(worker.folders, worker.policy.limits.disk)
 
     def check(self) -> Fault | None:
         worker, keeper, channel = self.worker, self.control.keeper, self.worker.channel
@@ -98,14 +101,14 @@ class Monitor:
         self._listener = listener
         self._watches: dict[Worker, Watch] = {}
         self._closing = False
+        self._next_round = monotonic() + _BUSY_PERIOD
         self._waker = Waker()
         self.wake: Callable[[], None] = self._waker.wake
-        self._thread = threading.Thread(target=self._run, name="hermes-runner monitor", daemon=True)
         try:
-            self._thread.start()
+            self._thread = native.Thread(self._run)
         except RuntimeError as error:
             self._waker.close()
-            raise OSError(0, "no thread could be started") from error
+            raise OSError(errno.EAGAIN, "no thread could be started") from error
 
     def watch(self, worker: Worker, control: Control) -> None:
         self._watches[worker] = Watch(worker, control)
@@ -118,24 +121,41 @@ class Monitor:
         """Returns once every worker, all condemned by now, has been seen out."""
         self._closing = True
         self.wake()
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._thread.join()
 
     def _run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the host's own threads
-        next_round = monotonic() + _BUSY_PERIOD
         while self._watches or not self._closing:
-            self._absorb(until=next_round)
-            if self.dozing and any(worker.state is not State.IDLE for worker in self.workers()):
-                self.dozing, next_round = False, min(next_round, monotonic() + _BUSY_PERIOD)
-            if monotonic() >= next_round:
-                self.dozing = True  # set before looking, so that a call that starts meanwhile sends a wake
-                self.dozing = not self._round()
-                next_round = monotonic() + (_IDLE_PERIOD if self.dozing else _BUSY_PERIOD)
+            try:
+                self._turn()
+            except BaseException as error:  # no limit can be trusted to have held
+                self._end_all(error)
         self._waker.close()
 
+    def _turn(self) -> None:
+        self._absorb(until=self._next_round)
+        if self.dozing and any(worker.state is not State.IDLE for worker in self.workers()):
+            self.dozing, self._next_round = False, min(self._next_round, monotonic() + _BUSY_PERIOD)
+        if monotonic() >= self._next_round:
+            self.dozing = True  # set before looking, so that a call that starts meanwhile sends a wake
+            self.dozing = not self._round()
+            self._next_round = monotonic() + (_IDLE_PERIOD if self.dozing else _BUSY_PERIOD)
+
+    def _end_all(self, error: BaseException) -> None:
+        for watch in list(self._watches.values()):
+            with contextlib.suppress(BaseException):
+                self._end(watch.worker, Fault(Cause.UNMEASURABLE, describe(error)))
+                if self._closing:  # the keeper ends its worker when the socket closes
+                    del self._watches[watch.worker]
+                    watch.control.close()
+        native.sleep(_BUSY_PERIOD)
+
+    def _tell(self, listener: Callable[..., None], *arguments: object) -> None:
+        """A listener may call the host's code, and every sampled limit needs this thread."""
+        with contextlib.suppress(BaseException):
+            listener(*arguments)
+
     def _absorb(self, until: float) -> None:
-        poller, owners = select.poll(), {}
+        poller, owners = native.poll(), {}
         poller.register(self._waker.fd, select.POLLIN)
         watches = list(self._watches.values())
         for watch in watches:
@@ -167,18 +187,26 @@ class Monitor:
             if worker.condemned_at is not None:
                 self._hurry(watch, monotonic() - worker.condemned_at)
             elif monotonic() - watch.began >= 2 * _BUSY_PERIOD:
-                with contextlib.suppress(OSError, ImportError):  # out of descriptors: the next round may do better
-                    self._enforce(watch)
-        with contextlib.suppress(Exception):  # it may call the host's code, and every sampled limit needs this thread
-            self._listener.upkeep()
+                self._enforce(watch)
+        self._tell(self._listener.upkeep)
         return active
 
     def _enforce(self, watch: Watch) -> None:
-        worker = watch.worker
-        if fault := watch.check():
-            worker.condemn(fault, with_stack=fault.cause in (Cause.CPU, Cause.TIMEOUT))
-            if self._leases.retire(worker):
-                self._listener.lost(worker.sandbox, fault)
+        try:
+            fault = watch.check()
+            if not watch.disk.unfinished:
+                watch.failed_checks = 0
+        except Exception as error:
+            watch.failed_checks += 1
+            watch.clocks = [None]
+            fault = Fault(Cause.UNMEASURABLE, describe(error)) if watch.failed_checks >= _MAX_FAILED_CHECKS else None
+        if fault:
+            self._end(watch.worker, fault)
+
+    def _end(self, worker: Worker, fault: Fault) -> None:
+        worker.condemn(fault, with_stack=fault.cause in (Cause.CPU, Cause.TIMEOUT))
+        if self._leases.retire(worker):
+            self._tell(self._listener.lost, worker.sandbox, fault)
 
     def _hurry(self, watch: Watch, waited: float) -> None:
         """A keeper that doesn't do as told is killed. Its worker dies with it, and the launcher ends the rest."""
@@ -194,15 +222,15 @@ class Monitor:
     def _pass_on_news(self, watch: Watch) -> None:
         watch.news_due = monotonic() + _NEWS_PERIOD
         if text := watch.control.take_printed():
-            self._listener.printed(watch.worker.sandbox, text)
+            self._tell(self._listener.printed, watch.worker.sandbox, text)
         if watch.worker.state in (State.IDLE, State.DEAD):  # a running call takes its own, to explain its failure with
             for denial in watch.control.take_denials():
-                self._listener.denied(watch.worker.sandbox, denial)
+                self._tell(self._listener.denied, watch.worker.sandbox, denial.masked(watch.worker.policy.secrets))
 
     def _see_out(self, watch: Watch) -> None:
         worker = watch.worker
         if self._leases.retire(worker):
-            self._listener.lost(worker.sandbox, worker.cause_of_death())
+            self._tell(self._listener.lost, worker.sandbox, worker.cause_of_death())
         # While a caller holds the worker it may be polling these descriptors. At close, it may never come back.
         if watch.control.hung_up and (worker.state is State.DEAD or self._closing):
             watch.control.absorb()

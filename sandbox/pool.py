@@ -2,21 +2,22 @@
 
 import contextlib
 import copy
-import errno
 from time import monotonic
 from typing import Any
 
 from sandbox import wire
 from sandbox.control import Confinement
-from sandbox.faults import Action, Cause, Denial, Fault
+from sandbox.disk import DiskMeter
+from sandbox.faults import Action, Cause, Denial, Fault, start_failure
 from sandbox.fleet import Fleet
 from sandbox.leases import Leases, Line
 from sandbox.policy import Limits, Policy, Program
-from sandbox.usage import DiskMeter
+from sandbox.transcript import mask
 from sandbox.waiting import Steps, Wait
 from sandbox.worker import State, UndeliveredError, Worker
 
 _ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
+_SHORTAGE_PAUSES = 20
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _DISK_SLICE = 0.002
@@ -98,13 +99,29 @@ class Pool:
         if self._leases is not self._fleet.leases:  # this is a fork of the host
             self._join(self._fleet.leases)
         give_up = monotonic() + self._leases.queue_timeout
-        worker = yield from self._leases.wait(self._line, holder)
-        attempts_left = _ATTEMPTS
+        worker = yield from self._leases.wait(self._line, holder, give_up)
+        attempts_left, pauses_left = _ATTEMPTS, _SHORTAGE_PAUSES
         while worker.state is State.STARTING:
-            attempts_left -= 1
             launchers_killed = self._fleet.launchers_killed
-            if not (yield from self._start(worker, may_retry=attempts_left > 0)):
+            try:
+                if not (yield from self._start(worker, may_retry=attempts_left > 1)):
+                    attempts_left -= 1
+                    worker = self._leases.replace(worker)
+            except Fault as fault:
+                if fault.cause is not Cause.SHORTAGE:
+                    raise
+                # Workers that are ending will soon leave room, and those that live can take the call.
+                ending = any(other.state is State.DEAD for other in self._fleet.workers())
+                if not (ending and pauses_left) and self._leases.make_do(worker):
+                    worker = yield from self._leases.wait(self._line, holder, give_up, again=True)
+                    pauses_left = _SHORTAGE_PAUSES
+                    continue
+                if not pauses_left:
+                    raise Fault(Cause.NO_START, fault.detail) from None
+                pauses_left -= 1
                 worker = self._leases.replace(worker)
+                self._fleet.nudge_launcher()
+                yield Wait(0.02)
             # A launcher that was killed from outside isn't broken, and the next may live.
             if self._fleet.launchers_killed > launchers_killed:
                 attempts_left = _ATTEMPTS if monotonic() < give_up else 1
@@ -116,7 +133,7 @@ class Pool:
         if self._load_fault and began < self._retry_at:
             raise copy.copy(self._load_fault)
         try:
-            yield from self._open(worker)
+            self._open(worker)
             _, succeeded, report, notes = yield from worker.load(self._program, self._fleet.nudge_launcher)
             if notes or not succeeded:
                 self._read_notes(worker, succeeded, notes)
@@ -129,7 +146,7 @@ class Pool:
             if may_retry and fault.cause is Cause.CRASHED and fault.label == "SIGKILL":  # from outside
                 return False
             self._complete(fault, worker)
-            if fault.cause not in (Cause.CANCELLED, Cause.NO_START, Cause.UNENFORCEABLE):
+            if fault.cause not in (Cause.CANCELLED, Cause.NO_START, Cause.SHORTAGE, Cause.UNENFORCEABLE):
                 self._back_off(fault, monotonic() - began)
             raise
         self._report, self._load_failures, self._load_fault = report, 0, None
@@ -139,20 +156,13 @@ class Pool:
         worker.state = State.IDLE
         return True
 
-    def _open(self, worker: Worker) -> Steps[None]:
-        for patience in range(20, -1, -1):
-            try:
-                return self._fleet.open(worker)
-            except ConnectionError:
-                raise (Fault(Cause.CANCELLED) if self._leases.closed else UndeliveredError()) from None
-            except OSError as error:
-                # A full queue at the launcher passes, and idle workers have descriptors to give.
-                passing = error.errno in (errno.EAGAIN, errno.ETOOMANYREFS)
-                if not patience or not (passing or (error.errno == errno.EMFILE and self._leases.retire_oldest())):
-                    raise Fault(Cause.NO_START, error.strerror or str(error)) from None
-                self._fleet.nudge_launcher()
-            yield Wait(0.02)
-        return None
+    def _open(self, worker: Worker) -> None:
+        try:
+            self._fleet.open(worker)
+        except ConnectionError:
+            raise (Fault(Cause.CANCELLED) if self._leases.closed else UndeliveredError()) from None
+        except OSError as error:
+            raise Fault(start_failure(error), error.strerror or str(error)) from None
 
     def _back_off(self, fault: Fault, wasted: float) -> None:
         """A failure is repeated from memory for as long as it took, and for longer each time it recurs."""
@@ -169,16 +179,17 @@ class Pool:
         except wire.ProtocolError as error:
             raise Fault(Cause.PROTOCOL, str(error)) from None
         for remark in notes.remarks:
-            self._fleet.listener.remarked(self.name, remark)
+            self._fleet.listener.remarked(self.name, mask(remark, self.policy.secrets))
         if notes.fault:
             notes.fault.denials = notes.denials
             raise notes.fault
         for denial in notes.denials:
-            self._fleet.listener.denied(self.name, denial)
+            self._fleet.listener.denied(self.name, denial.masked(self.policy.secrets))
 
     def _check_disk(self, worker: Worker) -> None:
-        """A quick call can end between the monitor's rounds. A walk too long for here is left to the monitor."""
-        with contextlib.closing(DiskMeter(worker.folders, self.policy.limits.disk)) as meter:
+        """A quick call can end between the monitor's rounds. A walk that is long, or fails, is left to the monitor."""
+        meter = DiskMeter(worker.folders, self.policy.limits.disk)
+        with contextlib.suppress(OSError), contextlib.closing(meter):
             if meter.exceeded((), _DISK_SLICE):
                 raise Fault(Cause.DISK)
 
@@ -186,7 +197,7 @@ class Pool:
         """Those that the program swallowed, before the next call can be blamed on them."""
         if worker.control and worker.control.has_denials:
             for denial in worker.control.take_denials():
-                self._fleet.listener.denied(self.name, denial)
+                self._fleet.listener.denied(self.name, denial.masked(self.policy.secrets))
 
     def _complete(self, fault: Fault, worker: Worker) -> None:
         """Add what the keeper saw and the worker printed."""
@@ -205,4 +216,4 @@ class Pool:
             denials.append(Denial(Action.OTHER, "make a restricted system call"))
         fault.denials = list(reversed(dict.fromkeys(reversed(denials))))
         for denial in fault.denials:
-            self._fleet.listener.denied(self.name, denial)
+            self._fleet.listener.denied(self.name, denial.masked(self.policy.secrets))

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 
-from sandbox import descriptors
+from sandbox import descriptors, pidfd
 
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 
@@ -19,23 +19,23 @@ class ProcessHandle:
         self._pidfd: int | None = None
         self._gone = False
         try:
-            (self._pidfd,) = descriptors.adopt(os.pidfd_open(pid))
+            (self._pidfd,) = descriptors.adopt(pidfd.open_process(pid))
         except ProcessLookupError:
             self._gone = True
-        except (OSError, AttributeError):
+        except OSError:
             self._started = start_time(pid)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             if self._pidfd is not None:
-                signal.pidfd_send_signal(self._pidfd, number)
+                pidfd.send_signal(self._pidfd, number)
             elif not self._gone and self._started is not None and start_time(self.pid) == self._started:
                 os.kill(self.pid, number)
 
     def close(self) -> None:
-        pidfd, self._pidfd, self._gone = self._pidfd, None, True
-        if pidfd is not None:
-            descriptors.close(pidfd)
+        fd, self._pidfd, self._gone = self._pidfd, None, True
+        if fd is not None:
+            descriptors.close(fd)
 
 
 def signal_name(number: int) -> str:
@@ -68,13 +68,13 @@ def threads(pid: int) -> int:
     try:
         if sys.platform == "linux":
             return os.stat(f"/proc/{pid}/task").st_nlink - 2
-    except OSError:
+    except (FileNotFoundError, ProcessLookupError):
         return 0
     import psutil
 
     try:
         return psutil.Process(pid).num_threads()
-    except psutil.Error:
+    except psutil.NoSuchProcess:
         return 0
 
 
@@ -84,7 +84,7 @@ def children(pid: int) -> list[int]:
 
         try:
             return [child.pid for child in psutil.Process(pid).children()]
-        except psutil.Error:
+        except psutil.NoSuchProcess:
             return []
     found: list[int] = []
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):

@@ -5,6 +5,8 @@ import os
 import stat
 from typing import NamedTuple
 
+from sandbox import locks, native
+
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -29,10 +31,24 @@ class Scratch(NamedTuple):
         """A template's copy of what its import wrote."""
         return f"{self.root}/pristine"
 
+    def create(self) -> int:
+        """Returns a descriptor. While that is open, no runner takes the folder for abandoned."""
+        while True:
+            os.makedirs(self.root, 0o700)
+            held = locks.hold(self.root)
+            if held is not None:
+                return held
+
     def remove(self) -> None:
         with contextlib.suppress(OSError):
             empty(self.root)
             os.rmdir(self.root)
+
+
+def remove_abandoned(folder: str) -> None:
+    """Clear what was left where a runner and its keepers were all killed."""
+    for path in locks.abandoned(folder):
+        Scratch(path).remove()
 
 
 def empty(folder: str) -> None:
@@ -49,15 +65,15 @@ def empty(folder: str) -> None:
                 name = left.pop()
                 above.append((name, left))
                 here, previous = _open_folder(name, here), here
-                os.close(previous)
+                native.close(previous)
                 left = _unlink_files(here)
             else:
                 name, left = above.pop()
                 here, previous = os.open("..", _OPEN_FOLDER, dir_fd=here), here
-                os.close(previous)
+                native.close(previous)
                 os.rmdir(name, dir_fd=here)
     finally:
-        os.close(here)
+        native.close(here)
 
 
 def _open_folder(name: str, parent: int | None) -> int:

@@ -1,17 +1,19 @@
-"""Measures a worker's family: memory, CPU, processes and disk."""
+"""Measures a worker's family: memory, CPU time and processes. What can't be measured raises, and is never left out.
+
+Memory is what the family has made the machine hold: its private pages, and shared ones that no file backs. Pages of a
+mapped file don't count, since the kernel can drop them, and `disk` limits what is written.
+"""
 
 import contextlib
 import errno
 import os
-import stat
-from collections.abc import Iterator, Sequence
-from time import monotonic
+import sys
 from typing import NamedTuple
 
 from sandbox import processes
+from sandbox.policy import KB
 
-_BLOCK = 512
-_SMALLEST_ENTRY = 4096  # an empty file takes an inode, and those run out too
+_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Usage(NamedTuple):
@@ -22,96 +24,102 @@ class Usage(NamedTuple):
     stopped: list[int]
 
 
+class _Sample(NamedTuple):
+    pid: int
+    cpu: float  # with that of the children that it has reaped
+    threads: int
+    stopped: bool
+    memory: int  # counts in full what it shares with others
+    folder: str = ""  # in /proc, where its memory shows
+
+
 def measure(keeper: int, exact_above: int) -> Usage:
     """The keeper's CPU counts, as it works for the worker and reaps its orphans. Its memory doesn't.
 
-    Resident sizes count shared pages twice. Sharing them out is slow, so it is done only above `exact_above`.
+    Sharing out the pages that processes have in common is slow, so it is done only above `exact_above`.
     """
-    import psutil  # a call that ends before the first sample never needs it
-
-    family, memory, cpu, tasks, stopped = [], 0, 0.0, 0, []
+    sample = _sample if sys.platform == "linux" else _sample_with_psutil
+    samples = []
     for pid in (keeper, *processes.descendants(keeper)):
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            with process.oneshot():
-                cpu += sum(process.cpu_times()[:4])
-                if (status := process.status()) == psutil.STATUS_STOPPED:
-                    stopped.append(pid)
-                if pid == keeper:
-                    continue
-                tasks += (threads := processes.threads(pid))
-                if status == psutil.STATUS_ZOMBIE and threads > 1:  # its memory shows only under a thread that lives
-                    process = psutil.Process(max(thread.id for thread in process.threads() if thread.id != pid))
-                memory += process.memory_info().rss
-                family.append(process)
-    if memory > exact_above and len(family) > 1:
-        memory = 0
-        for process in family:
-            with contextlib.suppress(psutil.Error):
-                try:
-                    sizes = process.memory_full_info()
-                    memory += getattr(sizes, "pss", sizes.uss)
-                except psutil.AccessDenied:
-                    memory += process.memory_info().rss
-    return Usage([process.pid for process in family], memory, cpu, tasks, stopped)
+        with contextlib.suppress(ProcessLookupError):
+            samples.append(sample(pid))
+    family = [each for each in samples if each.pid != keeper]
+    memory = sum(each.memory for each in family)
+    if memory > exact_above and sys.platform == "linux":
+        memory = sum(map(_exact_memory, family))
+    return Usage(
+        pids=[each.pid for each in family],
+        memory=memory,
+        cpu=sum(each.cpu for each in samples),
+        tasks=sum(each.threads for each in family),
+        stopped=[each.pid for each in samples if each.stopped],
+    )
 
 
-class DiskMeter:
-    """Adds up folders a slice of time at a go, so that one large home holds nothing else up."""
+def _sample(pid: int) -> _Sample:
+    """See proc_pid_stat(5). Raises ProcessLookupError if it has ended."""
+    folder = f"/proc/{pid}"
+    try:
+        fields = _read(f"{folder}/stat").rpartition(b")")[2].split()
+    except FileNotFoundError:
+        os.kill(pid, 0)
+        raise PermissionError(errno.EACCES, f"/proc hides process {pid}") from None
+    state, threads = fields[0], int(fields[17])
+    cpu = sum(map(int, fields[11:15])) / _TICKS
+    memory = 0
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        if state == b"Z" and threads > 1:  # its memory shows only under a thread that lives
+            others = [name for name in os.listdir(f"{folder}/task") if name != str(pid)]
+            folder += f"/task/{others[0]}" if others else ""
+        memory = _total(_read(f"{folder}/status"), b"RssAnon", b"RssShmem", b"VmSwap")
+    return _Sample(pid, cpu, threads, state == b"T", memory, folder)
 
-    def __init__(self, folders: Sequence[str], limit: int) -> None:
-        self._folders = folders
-        self._limit = limit
-        self._walk: Iterator[int] | None = None
-        self._total = 0
 
-    @property
-    def unfinished(self) -> bool:
-        return self._walk is not None
+def _exact_memory(sample: _Sample) -> int:
+    try:
+        totals = _read(f"{sample.folder}/smaps_rollup")
+        if b"Pss_Anon" not in totals:  # before Linux 5.3
+            return sample.memory
+        shared = _total(totals, b"Pss_Shmem")
+        if shared:
+            shared = min(shared, _shared_with_no_file(sample.folder))
+    except (FileNotFoundError, ProcessLookupError):  # it has ended, or else only the thread that was sampled has
+        return sample.memory if processes.threads(sample.pid) > 1 else 0
+    except PermissionError:
+        return sample.memory
+    return _total(totals, b"Pss_Anon", b"SwapPss") + shared
 
-    def exceeded(self, pids: Sequence[int], seconds: float) -> bool:
-        """Go on with the count for up to `seconds`. False also means not yet known."""
-        if self._walk is None:
-            self._walk, self._total = self._sizes(pids), 0
-        pause = monotonic() + seconds
-        for size in self._walk:
-            self._total += size
-            if self._total > self._limit:
-                break
-            if monotonic() > pause:
-                return False
-        self.close()
-        return self._total > self._limit
 
-    def close(self) -> None:
-        self._walk = None
+def _shared_with_no_file(folder: str) -> int:
+    """The kernel's total for shared memory also has every mapped file that is on a tmpfs."""
+    total, counts = 0, False
+    with open(f"{folder}/smaps", "rb") as mappings:
+        for line in mappings:
+            if not line[:1].isupper():  # a mapping's heading, which ends in its name
+                counts = line.endswith(b" (deleted)\n") or b" [anon_shmem:" in line
+            elif counts and line.startswith(b"Pss:"):
+                total += int(line.split()[1]) * KB
+    return total
 
-    def _sizes(self, pids: Sequence[int]) -> Iterator[int]:
-        counted: set[int] = set()
-        for status in self._files(pids):
-            if status is None:  # what can't be counted could be any size
-                yield self._limit + 1
-            elif status.st_nlink == 1 or status.st_ino not in counted:
-                if status.st_nlink != 1:
-                    counted.add(status.st_ino)
-                yield max(status.st_blocks * _BLOCK, _SMALLEST_ENTRY)
 
-    def _files(self, pids: Sequence[int]) -> Iterator[os.stat_result | None]:
-        folders = list(self._folders)
-        while folders:
-            try:
-                with os.scandir(folders.pop()) as entries:
-                    for entry in entries:
-                        with contextlib.suppress(FileNotFoundError):
-                            yield (status := entry.stat(follow_symlinks=False))
-                            if stat.S_ISDIR(status.st_mode):
-                                folders.append(entry.path)
-            except OSError as error:
-                if isinstance(error, PermissionError) or error.errno == errno.ENAMETOOLONG:
-                    yield None
-        for pid in pids:  # a deleted file takes space for as long as it is open
-            with contextlib.suppress(OSError):
-                for fd in os.listdir(f"/proc/{pid}/fd"):
-                    with contextlib.suppress(OSError):
-                        if stat.S_ISREG((status := os.stat(f"/proc/{pid}/fd/{fd}")).st_mode) and not status.st_nlink:
-                            yield status
+def _total(text: bytes, *names: bytes) -> int:
+    """The sum of lines such as `VmSwap: 12 kB`. A process that is ending has none of them."""
+    values = (text.partition(b"\n" + name + b":")[2].split(None, 1) for name in names)
+    return sum(int(value[0]) for value in values if value) * KB
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _sample_with_psutil(pid: int) -> _Sample:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            stopped = process.status() == psutil.STATUS_STOPPED
+            return _Sample(pid, sum(process.cpu_times()[:4]), process.num_threads(), stopped, process.memory_info().rss)
+    except psutil.NoSuchProcess:
+        raise ProcessLookupError(pid) from None

@@ -10,11 +10,17 @@ import select
 import threading
 from collections.abc import Callable, Generator, Iterable
 from time import monotonic
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from sandbox import descriptors
+from sandbox import descriptors, native
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
+
+_LONGEST_POLL = 60.0
+_WAKERLESS_POLL = 0.005
 
 
 class Wait:
@@ -26,10 +32,10 @@ class Wait:
         self.seconds = seconds
         self.readable = readable
         self.writable = writable
-        self.poller = select.poll()
+        self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
         self.register(self.poller)
 
-    def register(self, poller: select.poll) -> None:
+    def register(self, poller: "select.poll") -> None:
         if self.readable is not None:
             poller.register(self.readable, select.POLLIN)
         if self.writable is not None:
@@ -56,6 +62,7 @@ class Bell:
 
 
 Steps = Generator[Wait | Bell, None, T]
+_Pending = tuple[Wait | Bell, float]  # and when its time is up
 
 
 def run(steps: Steps[T]) -> T:
@@ -65,16 +72,27 @@ def run(steps: Steps[T]) -> T:
             wait = next(steps)
             if isinstance(wait, Wait):
                 wait.poller.poll(wait.seconds * 1000)
+            elif _on_loops.get(native.get_ident()):
+                _await_any({steps: (wait, monotonic() + wait.seconds)}, None)
             else:
-                rung = threading.Event()
-                wait.on_ring(rung.set)
-                rung.wait(wait.seconds)
+                _await_bell(wait)
     except StopIteration as finished:
         result: T = finished.value
         return result
     except BaseException:
         steps.close()
         raise
+
+
+def _await_bell(bell: Bell) -> None:
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # rung twice
+            silent.release()
+
+    silent = threading.Lock()  # gevent's too. Unlike setting an event, releasing it never makes the ringer wait.
+    silent.acquire()
+    bell.on_ring(wake)
+    silent.acquire(timeout=bell.seconds)
 
 
 def run_together(lanes: Iterable[Steps[None]]) -> None:
@@ -83,85 +101,130 @@ def run_together(lanes: Iterable[Steps[None]]) -> None:
     if len(due) == 1:
         return run(due[0])
     with contextlib.ExitStack() as cleanup:
-        try:
+        waker = None
+        with contextlib.suppress(OSError):  # out of descriptors
             waker = cleanup.enter_context(contextlib.closing(Waker()))
-        except OSError:  # out of descriptors: one after another still gives every answer
-            for lane in due:
-                run(lane)
-            return None
         for lane in due:
             cleanup.callback(lane.close)
-        waiting: dict[Steps[None], tuple[Wait | Bell, float]] = {}
+        waiting: dict[Steps[None], _Pending] = {}
         while True:
             for lane in due:
                 waiting.pop(lane, None)
                 if (wait := next(lane, None)) is not None:
                     waiting[lane] = (wait, monotonic() + wait.seconds)
-                    if isinstance(wait, Bell):
+                    if waker and isinstance(wait, Bell):
                         wait.on_ring(waker.wake)
             if not waiting:
                 return None
             due = _await_any(waiting, waker)
 
 
-def _await_any(waiting: dict[Steps[None], tuple[Wait | Bell, float]], waker: "Waker") -> list[Steps[None]]:
+def _await_any(waiting: dict[Steps[T], _Pending], waker: "Waker | None") -> list[Steps[T]]:
+    """Returns those that are due, which may be none.
+
+    Blocking this thread blocks its event loop, whose calls may hold the very workers that are awaited. So they are
+    driven from here too.
+    """
+    blocked = {call: call.pending for call in _on_loops.get(native.get_ident(), ()) if call.pending}
     poller = select.poll()
-    poller.register(waker.fd, select.POLLIN)
-    for wait, _ in waiting.values():
+    if waker:
+        poller.register(waker.fd, select.POLLIN)
+    soonest = monotonic() + (_LONGEST_POLL if waker and not blocked else _WAKERLESS_POLL)
+    for wait, until in (*waiting.values(), *blocked.values()):
+        soonest = min(soonest, until)
         if isinstance(wait, Wait):
             wait.register(poller)
-    soonest = min(until for _, until in waiting.values())
-    ready = dict(poller.poll(min(max(soonest - monotonic(), 0), 60) * 1000))
-    if waker.fd in ready:
+    ready = dict(poller.poll(max(soonest - monotonic(), 0) * 1000))
+    if waker and waker.fd in ready:
         waker.clear()
     now = monotonic()
-    return [
-        lane
-        for lane, (wait, until) in waiting.items()
-        if now >= until or (wait.rung if isinstance(wait, Bell) else wait.readable in ready or wait.writable in ready)
-    ]
+
+    def is_due(wait: Wait | Bell, until: float) -> bool:
+        if isinstance(wait, Bell):
+            return wait.rung or now >= until
+        return wait.readable in ready or wait.writable in ready or now >= until
+
+    for call, pending in blocked.items():
+        if is_due(*pending):
+            call.resume()
+    return [lane for lane, pending in waiting.items() if is_due(*pending)]
 
 
 async def run_async(steps: Steps[T]) -> T:
     """Drive one call on the running event loop."""
     import asyncio  # already loaded by whoever awaits this, and 70 ms for everyone else
 
-    loop = asyncio.get_running_loop()
-
-    def resume() -> None:
-        if not woken.done():
-            woken.set_result(None)
-
-    def resume_from_any_thread() -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(resume)
-
     try:
-        while True:
-            wait = next(steps)
-            woken: asyncio.Future[None] = loop.create_future()
-            readable, writable = (wait.readable, wait.writable) if isinstance(wait, Wait) else (None, None)
-            timer = loop.call_later(wait.seconds, resume)
-            try:
-                if isinstance(wait, Bell):
-                    wait.on_ring(resume_from_any_thread)
-                if readable is not None:
-                    loop.add_reader(readable, resume)
-                if writable is not None:
-                    loop.add_writer(writable, resume)
-                await woken
-            finally:
-                timer.cancel()
-                if readable is not None:
-                    loop.remove_reader(readable)
-                if writable is not None:
-                    loop.remove_writer(writable)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    except BaseException:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError(
+            "acall needs asyncio. Under trio or another loop, run call on a thread: "
+            "await trio.to_thread.run_sync(runner.call, name, arguments)"
+        ) from None
+    call, thread = _OnLoop(steps, loop), native.get_ident()
+    calls = _on_loops.setdefault(thread, {})
+    try:
+        calls[call] = None
+        call.resume()
+        return await call.result
+    finally:
+        call.stop_waiting()
         steps.close()
-        raise
+        calls.pop(call, None)
+        if not calls and _on_loops.get(thread) is calls:
+            del _on_loops[thread]
+
+
+class _OnLoop(Generic[T]):
+    """A call that an event loop's callbacks drive."""
+
+    def __init__(self, steps: Steps[T], loop: "asyncio.AbstractEventLoop") -> None:
+        self.result: asyncio.Future[T] = loop.create_future()
+        self.pending: _Pending | None = None
+        self._steps = steps
+        self._loop = loop
+        self._timer: asyncio.TimerHandle | None = None
+
+    def resume(self) -> None:
+        self.stop_waiting()
+        if self.result.done() or self._loop.is_closed():  # cancelled, though its task may not have heard yet
+            self._steps.close()
+            return
+        try:
+            self._wait_for(next(self._steps))
+        except StopIteration as finished:
+            self.result.set_result(finished.value)
+        except BaseException as error:
+            self.result.set_exception(error)
+
+    def _wait_for(self, wait: Wait | Bell) -> None:
+        self.pending = (wait, monotonic() + wait.seconds)
+        self._timer = self._loop.call_later(wait.seconds, self.resume)
+        if isinstance(wait, Bell):
+            wait.on_ring(self._resume_from_any_thread)
+            return
+        if wait.readable is not None:
+            self._loop.add_reader(wait.readable, self.resume)
+        if wait.writable is not None:
+            self._loop.add_writer(wait.writable, self.resume)
+
+    def _resume_from_any_thread(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self.resume)
+
+    def stop_waiting(self) -> None:
+        pending, self.pending = self.pending, None
+        if self._timer:
+            self._timer.cancel()
+        if pending and isinstance(wait := pending[0], Wait):
+            if wait.readable is not None:
+                self._loop.remove_reader(wait.readable)
+            if wait.writable is not None:
+                self._loop.remove_writer(wait.writable)
+
+
+_on_loops: dict[int, dict[_OnLoop[Any], None]] = {}  # by thread, in order of arrival
+os.register_at_fork(after_in_child=_on_loops.clear)
 
 
 class Waker:
@@ -171,7 +234,7 @@ class Waker:
         self.fd, self._writer = descriptors.pipe()
         os.set_blocking(self.fd, False)
         os.set_blocking(self._writer, False)
-        self._lock = threading.RLock()  # a late `wake` must not write to a reused descriptor
+        self._lock = native.RLock()  # a late `wake` must not write to a reused descriptor
         self._closed = False
 
     def wake(self) -> None:

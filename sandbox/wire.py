@@ -18,8 +18,6 @@ MAX_LOAD_REPORT = 8 * MB
 MAX_NOTES = 256 * KB
 MAX_DENIALS = 16
 MAX_TARGET = 1024
-BROKEN_PIPES_STATUS = 113  # a worker's exit status once the tool has taken its pipes away
-OUT_OF_MEMORY_STATUS = 114  # and once it has too little memory left even to say so
 
 _ENVELOPE_SIZE = 32
 _SMALL_FRAME = 64 * KB
@@ -58,7 +56,8 @@ class Framer:
         packer.pack(message)
         body = packer.getbuffer()
         if (size := len(body)) > _SMALL_FRAME:
-            return [size.to_bytes(HEADER_SIZE), body]
+            # Before msgpack 1.1 the view doesn't keep its packer alive.
+            return [size.to_bytes(HEADER_SIZE), body if body.obj is packer else packer.bytes()]
         whole = size.to_bytes(HEADER_SIZE) + body
         del body
         packer.reset()

@@ -16,6 +16,7 @@ from typing import Any
 
 from sandbox import descriptors, processes, wire
 from sandbox.channel import Channel
+from sandbox.child.order import ExitReason
 from sandbox.control import Control
 from sandbox.faults import Cause, Fault
 from sandbox.policy import Limits, Policy, Program
@@ -24,6 +25,7 @@ from sandbox.waiting import Steps, Wait
 
 _SLICE = 0.1  # the longest that a caller sleeps without looking at the verdict
 _BURIAL_PATIENCE = 0.15
+_SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 
 
 class State(StrEnum):
@@ -64,6 +66,7 @@ class Worker:
             for make in (descriptors.socket_pair, descriptors.pipe, descriptors.pipe, descriptors.pipe):
                 made += make()
             socket, far_socket, far_requests, requests, replies, far_replies, output, far_output = made
+            descriptors.require_spare(socket, _SPARE_DESCRIPTORS)
             for fd in (socket, requests, replies, output):
                 os.set_blocking(fd, False)
             with contextlib.suppress(OSError):  # or the worker could reopen it through /proc, and make it look unread
@@ -85,7 +88,7 @@ class Worker:
             order = order[control.send(order) :] if order else order
             if self.verdict or control.ended or control.failure:
                 yield from self._bury()
-                raise control.failure or self.verdict or UndeliveredError()
+                raise control.failure or self.verdict or self._early_death()
             if monotonic() > deadline:
                 raise Fault(Cause.NO_START, "the launcher did not answer")
             began = monotonic()
@@ -99,6 +102,13 @@ class Worker:
         if reply[1] and self.policy.fresh:
             self._become_template(control)
         return reply
+
+    def _early_death(self) -> Exception:
+        control = self._control()
+        if control.status in (None, -signal.SIGKILL):  # the keeper or the worker was killed from outside
+            return UndeliveredError()
+        ending = f"it {processes.ending(control.status or 0)} before it was confined"
+        return Fault(Cause.NO_START, f"{ending}. {control.take_printed()}".strip())
 
     def _become_template(self, control: Control) -> None:
         # A fork would inherit locks that the other threads hold. The worker's word on this counts for nothing.
@@ -157,11 +167,13 @@ class Worker:
 
     def cause_of_death(self) -> Fault:
         control = self._control()
-        if control.status == wire.OUT_OF_MEMORY_STATUS:
+        if control.failure:
+            return Fault(Cause.CRASHED, f"was ended, as its keeper failed: {control.failure.detail}")
+        if control.exit_reason == ExitReason.OUT_OF_MEMORY:
             return Fault(Cause.MEMORY)
         if control.status == -signal.SIGXFSZ:
             return Fault(Cause.DISK)
-        if control.status == wire.BROKEN_PIPES_STATUS or (control.status is None and not control.keeper_lost):
+        if control.exit_reason == ExitReason.BROKEN_PIPES or (control.status is None and not control.keeper_lost):
             return Fault(Cause.PROTOCOL, "it closed its pipes")
         status = -signal.SIGKILL if control.status is None else control.status
         return Fault(

@@ -48,6 +48,8 @@ MISDEEDS = {
     "sys_exit": ("sys.exit(3)", "exception", "SystemExit"),
     "os_exit": ("os._exit(7)", "crashed", "status 7"),
     "os_exit_zero": ("os._exit(0)", "crashed", "status 0"),
+    "os_exit_113": ("os._exit(113)", "crashed", "status 113"),
+    "os_exit_114": ("os._exit(114)", "crashed", "status 114"),
     "segfault": ("ctypes.string_at(0)", "crashed", "SIGSEGV"),
     "abort": ("os.abort()", "crashed", "SIGABRT"),
     "recursion": ("recurse()", "exception", "RecursionError"),

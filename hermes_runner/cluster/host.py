@@ -21,7 +21,7 @@ from hermes_runner.cluster.turns import Turns
 from hermes_runner.engine import Engine
 from hermes_runner.errors import RunnerError
 from hermes_runner.sandboxes import TOOLSETS_SANDBOX, Sandbox, Workers
-from sandbox import processes, waiting
+from sandbox import locks, waiting
 from sandbox.faults import Cause, Fault
 from sandbox.policy import Limits
 from sandbox.scratch import Scratch
@@ -81,7 +81,8 @@ class Host:
     def _start_engine(self, bundle: Bundle) -> None:
         own_state, context, drivers = state.writable()[0], ray.get_runtime_context(), bundle.settings.project
         # Named as a worker's scratch folder is, so that no grant can cover it, and the next runner clears it away.
-        self._scratch = Scratch(f"{own_state.scratch}/{os.getpid()}-{processes.start_time(os.getpid())}-code")
+        self._scratch = Scratch(f"{own_state.scratch}/{locks.owner_prefix()}-code")
+        self._scratch.create()
         self._project = project_folder(drivers, own_state)
         self._rays_folders = _rays_paths()
         port = f":{context.gcs_address.rpartition(':')[2]}"

@@ -1,5 +1,6 @@
 """Keeps an actor on each of the cluster's nodes, and hears their news. One thread does it, in rounds."""
 
+import contextlib
 import functools
 import signal
 import threading
@@ -99,13 +100,17 @@ class Nodes:
         rounds = 0
         while not self._stopping.wait(_ROUND):
             rounds += 1
-            self._count_silence()
-            if rounds % _CENSUS == 0 or any(node.state is State.LOST for node in self.all.values()):
-                self._take_census()
-            self._ask_for_reports()
-            if self.ready or rounds > _CENSUS:  # until then, `start` may make one error of the refusals
-                self._pass_on_news()
-            self.recorder.upkeep()
+            with contextlib.suppress(Exception):  # the next round makes up for it, and a silent node is given up
+                self._round(rounds)
+
+    def _round(self, number: int) -> None:
+        self._count_silence()
+        if number % _CENSUS == 0 or any(node.state is State.LOST for node in self.all.values()):
+            self._take_census()
+        self._ask_for_reports()
+        if self.ready or number > _CENSUS:  # until then, `start` may make one error of the refusals
+            self._pass_on_news()
+        self.recorder.upkeep()
 
     def _count_silence(self) -> None:
         for node in self.all.values():

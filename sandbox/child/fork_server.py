@@ -4,6 +4,7 @@ It never reads a policy, so no sandbox's variables are left in its memory for a 
 """
 
 import contextlib
+import errno
 import gc
 import importlib
 import io
@@ -16,8 +17,8 @@ import sys
 import time
 from typing import NoReturn
 
-from sandbox import launcher, system_paths, wire
-from sandbox.faults import Cause
+from sandbox import launcher, pidfd, system_paths, wire
+from sandbox.faults import start_failure
 
 _LAST_KEEPERS_PATIENCE = 10.0
 
@@ -36,6 +37,10 @@ def main(parent_pid: str, imports: str, heavy_imports: str, abi_ceiling: str) ->
 
 
 def _clean_slate(keep: int) -> None:
+    os.setsid()
+    for number in launcher.TERMINAL_SIGNALS:  # ignoring a signal drops one that is pending
+        signal.signal(number, signal.signal(number, signal.SIG_IGN))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for fd in map(int, os.listdir("/dev/fd")):
         if fd > 2 and fd != keep:
             with contextlib.suppress(OSError):
@@ -67,11 +72,11 @@ class ForkServer:
         self._keep, self._end_children = keeper.keep, privileges.end_children
         # End of file alone would miss the parent's death while some fork of it holds the socket.
         self._parent: int | None = None
-        with contextlib.suppress(OSError, AttributeError):
-            self._parent = os.pidfd_open(parent)
+        with contextlib.suppress(OSError):
+            self._parent = pidfd.open_process(parent)
         if os.getppid() != parent:
             raise ProcessLookupError("the runner has ended")
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # each keeper finds out for itself, and says so
             privileges.adopt_orphans()
         system_paths.readable()
         self._abi = lockdown.prepare(abi_ceiling)
@@ -102,9 +107,12 @@ class ForkServer:
                 if (pid := os.fork()) == 0:
                     self._keep(fds, self._parent, self._abi)
                 self._keepers.add(pid)
+            elif fds:  # the kernel drops those that it has no room for
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         except OSError as error:
             with contextlib.suppress(OSError):
-                os.write(fds[0], wire.frame(["failed", Cause.NO_START, f"no process could be made: {error.strerror}"]))
+                reason = f"no process could be made: {error.strerror}"
+                os.write(fds[0], wire.frame(["failed", start_failure(error), reason]))
         for fd in fds:
             os.close(fd)
         return bool(kind)

@@ -6,7 +6,7 @@ glibc hands large freed blocks back to the kernel at once, and faulting them in 
 import contextlib
 import select
 
-from sandbox.child import libc
+from sandbox import libc
 from sandbox.policy import KB, MB
 
 LARGE = 128 * KB

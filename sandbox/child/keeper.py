@@ -17,9 +17,9 @@ from typing import Any, NoReturn
 
 from sandbox import processes, wire
 from sandbox.child import lockdown, metadata, privileges, serve
-from sandbox.child.order import Order, Pipes
+from sandbox.child.order import ExitNote, Order, Pipes
 from sandbox.child.referee import Referee
-from sandbox.faults import Cause
+from sandbox.faults import describe, start_failure
 
 _GRACE = 0.05  # for a worker to finish dying by itself, or to print its stack
 _HIGHEST_FD = 256  # the launcher holds only a handful
@@ -61,6 +61,7 @@ class Keeper:
         self._parent = parent
         self._inbox = bytearray()
         self._worker = 0
+        self._exit_note = ExitNote()
         self._status: int | None = None
         self._poller = select.poll()
         self._poller.register(control, select.POLLIN)
@@ -78,12 +79,12 @@ class Keeper:
         try:
             handshake = self._start_worker(order, pipes, abi)
             self._supervise(order, handshake)
-        except OSError as error:
-            self._report("failed", Cause.NO_START, str(error))
+        except Exception as error:
+            self._report("failed", start_failure(error), describe(error))
         finally:
             ended_by_itself = self._status is not None
             self._end_family()
-            self._report("ended", self._status if ended_by_itself else None)
+            self._report("ended", self._status if ended_by_itself else None, self._exit_note.read())
             order.scratch.remove()
 
     def _report(self, *event: object) -> None:
@@ -101,22 +102,24 @@ class Keeper:
         return wire.take_trusted(self._inbox) if data else None
 
     def _start_worker(self, order: Order, pipes: Pipes, abi: int) -> socket.socket:
-        with contextlib.suppress(OSError):
+        order.scratch.create()
+        lacking: dict[lockdown.Layer, str] = {}
+        with lockdown.attempting(lockdown.Layer.PRIVILEGES, lacking):
             privileges.adopt_orphans()
         ours, theirs = socket.socketpair()
         keeper = os.getpid()
         if (worker := os.fork()) == 0:
             try:
                 _close_all_but(*pipes, theirs.fileno())
-                if reach := lockdown.enter(order, pipes, keeper, abi, theirs):
-                    serve.run(order, pipes, reach)
+                if reach := lockdown.enter(order, pipes, keeper, abi, theirs, lacking):
+                    serve.run(order, pipes, reach, self._exit_note)
             finally:
                 os._exit(1)
         self._worker = worker
         theirs.close()
         for fd in pipes:
             os.close(fd)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # then the worker can't either, and says so
             privileges.drop()
         self._report("started", worker)
         return ours

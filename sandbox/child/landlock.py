@@ -4,7 +4,7 @@ import os
 import stat
 import struct
 
-from sandbox.child import libc
+from sandbox import libc
 
 # The same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

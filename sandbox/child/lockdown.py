@@ -13,7 +13,7 @@ from sandbox.child import landlock, namespaces, privileges, seccomp
 from sandbox.child.denials import Reach
 from sandbox.child.order import Order, Pipes
 from sandbox.child.syscalls import Profile
-from sandbox.faults import Cause
+from sandbox.faults import Cause, describe, start_failure
 
 _OPEN_PLACE = getattr(os, "O_PATH", os.O_RDONLY)
 _OWN_PROC_FILES = ("stat", "statm", "status", "maps", "fd")
@@ -27,10 +27,6 @@ class Layer(StrEnum):
     REFERRALS = "seccomp user notification"
 
 
-class PlantedLinkError(Exception):
-    pass
-
-
 def prepare(abi_ceiling: int) -> int:
     """Do once, in the launcher, what is the same for every worker. Returns the Landlock version to use."""
     abi = min(landlock.abi(), abi_ceiling)
@@ -41,7 +37,20 @@ def prepare(abi_ceiling: int) -> int:
     return abi
 
 
-def enter(order: Order, pipes: Pipes, keeper: int, abi: int, handshake: socket.socket) -> Reach | None:
+@contextlib.contextmanager
+def attempting(layer: Layer, missing: dict[Layer, str]) -> Iterator[None]:
+    """Adds the layer to `missing`, with the reason, if the kernel refuses it."""
+    try:
+        yield
+    except OSError as error:
+        if start_failure(error) is Cause.SHORTAGE:
+            raise
+        missing[layer] = f"{layer} ({error.strerror})"
+
+
+def enter(
+    order: Order, pipes: Pipes, keeper: int, abi: int, handshake: socket.socket, missing: dict[Layer, str]
+) -> Reach | None:
     """Confine this process and tell the keeper how that went. None means that it must not go on."""
     reach, listener, private_shared_memory = None, None, False
     try:
@@ -51,7 +60,8 @@ def enter(order: Order, pipes: Pipes, keeper: int, abi: int, handshake: socket.s
         if order.policy.subprocess and sys.platform == "linux":
             os.mkdir(order.scratch.shared_memory, 0o700)
             private_shared_memory = namespaces.try_private_shared_memory(order.scratch.shared_memory)
-        privileges.die_with(keeper)
+        with attempting(Layer.PRIVILEGES, missing):
+            privileges.die_with(keeper)
         _set_environment(order)
         os.chdir(order.policy.cwd or order.home)
         wanted = Reach(
@@ -60,20 +70,25 @@ def enter(order: Order, pipes: Pipes, keeper: int, abi: int, handshake: socket.s
             network=order.policy.network,
             subprocess=order.policy.subprocess,
         )
-        missing, listener = _confine(order, wanted, abi)
+        listener = _confine(order, wanted, abi, missing)
         if missing and order.policy.strict:
             event: list[object] = ["failed", Cause.UNENFORCEABLE, ", ".join(missing.values())]
         else:
             event, reach = ["confined", list(missing), abi, private_shared_memory], wanted
-    except (OSError, PlantedLinkError) as error:
-        event = ["failed", Cause.NO_START, str(error)]
+    except Exception as error:
+        event = ["failed", start_failure(error), describe(error)]
     with handshake:
-        message = wire.frame([event, private_shared_memory])
-        if listener is None:
-            handshake.sendall(message)
-        else:
-            socket.send_fds(handshake, [message], [listener])
-            os.close(listener)  # whoever holds it can approve their own calls
+        try:
+            passed = [] if listener is None else [listener]
+            socket.send_fds(handshake, [wire.frame([event, private_shared_memory])], passed)
+        except OSError as error:
+            reason = f"its keeper could not be given the seccomp listener: {error.strerror}"
+            handshake.sendall(wire.frame([["failed", start_failure(error), reason], False]))
+            return None
+    if listener is not None:
+        os.close(listener)  # whoever holds it can approve their own calls
+    # Last, since the kernel passes no descriptor for a user who has more in flight than the sender may have open.
+    privileges.limit_open_files(order.policy.limits)
     return reach
 
 
@@ -86,7 +101,6 @@ def _take_over_streams(pipes: Pipes) -> None:
 
 
 def _make_folders(order: Order) -> None:
-    os.makedirs(order.scratch.root, 0o700)
     os.mkdir(order.scratch.tmp, 0o700)
     for path, mode in ((order.home, 0o700), *((granted, 0o777) for granted in order.policy.write)):
         if not os.path.lexists(path):
@@ -96,7 +110,7 @@ def _make_folders(order: Order) -> None:
 
 def _refuse_link(path: str, leads_to: str) -> None:
     if leads_to != path:
-        raise PlantedLinkError(f"the granted path {path} has become a link to {leads_to}; remove the link")
+        raise OSError(f"the granted path {path} has become a link to {leads_to}; remove the link")
 
 
 def _set_environment(order: Order) -> None:
@@ -115,37 +129,31 @@ def _set_environment(order: Order) -> None:
         tempfile.__dict__["tempdir"] = None
 
 
-def _confine(order: Order, reach: Reach, abi: int) -> tuple[dict[Layer, str], int | None]:
-    """Apply every layer that the kernel has. Returns those that it lacks, with the reasons."""
-    missing: dict[Layer, str] = {}
+def _confine(order: Order, reach: Reach, abi: int, missing: dict[Layer, str]) -> int | None:
+    """Apply every layer that the kernel has, and add the rest to `missing`. Returns the seccomp listener."""
     policy, listener = order.policy, None
     profile = Profile(abi, bool(policy.network), policy.subprocess, policy.fresh)
-
-    @contextlib.contextmanager
-    def attempting(layer: Layer) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            missing[layer] = f"{layer} ({error.strerror})"
-
-    with attempting(Layer.PRIVILEGES):
+    with attempting(Layer.PRIVILEGES, missing):
         privileges.drop()
-    with attempting(Layer.REFERRALS):
+    with attempting(Layer.REFERRALS, missing):
         listener = seccomp.restrict(profile)
-    with attempting(Layer.LANDLOCK):
+    with attempting(Layer.LANDLOCK, missing):
         if not abi:
             raise OSError(0, "the kernel doesn't offer it")
-        _file_rules(order, reach, abi, keeper_connects=listener is not None).enforce()
+        ruleset = landlock.Ruleset(abi, close_tcp=listener is not None or not reach.network)
+    if Layer.LANDLOCK not in missing:
+        _allow_files(ruleset, order, reach, keeper_connects=listener is not None)  # a planted link is no missing layer
+        with attempting(Layer.LANDLOCK, missing):
+            ruleset.enforce()
     privileges.apply_limits(policy.limits, keeper_counts_threads=listener is not None)
-    with attempting(Layer.SECCOMP):
+    with attempting(Layer.SECCOMP, missing):
         if listener is None:
             seccomp.restrict_without_keeper(profile)
         seccomp.close_unknown_calls()
-    return missing, listener
+    return listener
 
 
-def _file_rules(order: Order, reach: Reach, abi: int, keeper_connects: bool) -> landlock.Ruleset:
-    ruleset = landlock.Ruleset(abi, close_tcp=keeper_connects or not reach.network)
+def _allow_files(ruleset: landlock.Ruleset, order: Order, reach: Reach, keeper_connects: bool) -> None:
     granted = {*order.policy.read, *order.writable}
     readable = [*reach.read, *(f"/proc/self/{name}" for name in _OWN_PROC_FILES)]
     if reach.network and not keeper_connects:
@@ -162,4 +170,3 @@ def _file_rules(order: Order, reach: Reach, abi: int, keeper_connects: bool) -> 
                 ruleset.allow(fd, rights)
             finally:
                 os.close(fd)
-    return ruleset

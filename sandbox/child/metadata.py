@@ -12,7 +12,8 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbox.child import libc, namespaces
+from sandbox import libc
+from sandbox.child import namespaces
 from sandbox.child.referrals import Referral, proc_field
 from sandbox.faults import Action, Denial
 from sandbox.policy import is_within

@@ -2,7 +2,7 @@
 
 import os
 
-from sandbox.child import libc
+from sandbox import libc
 
 SHARED_MEMORY = "/dev/shm"
 

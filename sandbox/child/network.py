@@ -9,15 +9,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 
-from sandbox import hosts
-from sandbox.child import dns, libc
+from sandbox import hosts, libc, pidfd
+from sandbox.child import dns
 from sandbox.child.referrals import Referral, proc_field
 from sandbox.faults import Action, Denial
 
 # Where glibc sends queries when it can't read resolv.conf. RES_OPTIONS=use-vc makes it use TCP.
 _RESOLVER = (ipaddress.IPv4Address("127.0.0.1"), 53)
 _LOOPBACK = (ipaddress.IPv4Address("127.0.0.1"), ipaddress.IPv6Address("::1"))
-_PIDFD_GETFD = 438
 _SOCKADDR_IN6_SIZE = 28
 _SOCKET_TYPE = 0xF
 _MAX_PENDING = 256
@@ -51,7 +50,8 @@ class Network:
             raise OSError(errno.EAGAIN, "no thread") from error
 
     def _connect(self, call: Referral) -> None:
-        try:
+        with call.answering_errors(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._pending.release)
             raw = call.read(call.arguments[1], min(max(call.integer(2), 0), _SOCKADDR_IN6_SIZE))
             family, address, port = _parse(raw)
             if (address, port) == _RESOLVER:
@@ -61,10 +61,6 @@ class Network:
             with _callers_socket(call, family) as connection:
                 libc.call("connect", connection.fileno(), raw, len(raw))
             call.answer()
-        except OSError as error:
-            call.answer(error.errno or errno.EACCES)
-        finally:
-            self._pending.release()
 
     def _check(self, address: hosts.Address, port: int) -> None:
         if self._allowed.allows_address(address, port):
@@ -114,10 +110,10 @@ def _parse(raw: bytes) -> tuple[int, hosts.Address, int]:
 def _callers_socket(call: Referral, family: int) -> socket.socket:
     """The caller's own socket, with its options. Docker's profile refuses that, so there it gets a new one."""
     try:
-        process = os.pidfd_open(int(proc_field(f"/proc/{call.thread}/status", "Tgid")))
+        process = pidfd.open_process(int(proc_field(f"/proc/{call.thread}/status", "Tgid")))
         try:
             call.confirm()
-            borrowed = libc.call("syscall", _PIDFD_GETFD, process, call.integer(0), 0)
+            borrowed = pidfd.copy_descriptor(process, call.integer(0))
         finally:
             os.close(process)
     except OSError as error:

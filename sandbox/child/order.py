@@ -1,5 +1,7 @@
 """What the parent tells a new keeper."""
 
+import mmap
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from sandbox.policy import Policy, Program
@@ -10,6 +12,25 @@ class Pipes(NamedTuple):
     requests: int
     replies: int
     output: int
+
+
+class ExitReason(IntEnum):
+    NONE = 0
+    OUT_OF_MEMORY = 1  # it had too little left even to say so
+    BROKEN_PIPES = 2  # the tool took them away
+
+
+class ExitNote:
+    """A byte that a worker shares with its keeper. An exit status can't say why it ended: a tool may choose any."""
+
+    def __init__(self) -> None:
+        self._byte = mmap.mmap(-1, 1)
+
+    def write(self, reason: ExitReason) -> None:
+        self._byte[0] = reason
+
+    def read(self) -> int:
+        return self._byte[0]
 
 
 class Order(NamedTuple):

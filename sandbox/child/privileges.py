@@ -1,13 +1,12 @@
 """Resource limits, capabilities, and ties of life between processes."""
 
-import contextlib
 import os
 import resource
 import signal
 import struct
+import sys
 
-from sandbox import processes
-from sandbox.child import libc
+from sandbox import libc, processes
 from sandbox.policy import MB, Limits
 
 _PR_SET_PDEATHSIG = 1
@@ -15,28 +14,35 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 THREAD_STACK = 8 * MB
+_ALLOCATOR_RESERVE = 32 * MB if "t" in sys.abiflags else 0  # free-threaded Python maps this for each thread
 
 
 def data_limit(limits: Limits, threads: int) -> int:
     """RLIMIT_DATA counts each thread's whole stack, used or not, so it grows with them."""
-    return limits.memory + threads * THREAD_STACK
+    return limits.memory + threads * THREAD_STACK + _ALLOCATOR_RESERVE * (threads + 1)
 
 
 def apply_limits(limits: Limits, keeper_counts_threads: bool) -> None:
     most = data_limit(limits, limits.processes + 1)
     _lower(resource.RLIMIT_DATA, data_limit(limits, 1) if keeper_counts_threads else most, most)
     _lower(resource.RLIMIT_FSIZE, limits.disk, limits.disk)
-    _lower(resource.RLIMIT_NOFILE, limits.open_files, limits.open_files)
     _lower(resource.RLIMIT_STACK, THREAD_STACK, max(THREAD_STACK, limits.memory))
     _lower(resource.RLIMIT_CORE, 1, 1)  # a dump holds granted keys, and 0 doesn't stop one that is piped to a program
+
+
+def limit_open_files(limits: Limits) -> None:
+    _lower(resource.RLIMIT_NOFILE, limits.open_files, limits.open_files)
 
 
 def _lower(kind: int, soft: int, hard: int) -> None:
     ceiling = resource.getrlimit(kind)[1]
     if ceiling != resource.RLIM_INFINITY:
         soft, hard = min(soft, ceiling), min(hard, ceiling)
-    with contextlib.suppress(ValueError):  # macOS refuses a limit below present use; the monitor still watches
+    try:
         resource.setrlimit(kind, (soft, hard))
+    except ValueError:
+        if sys.platform == "linux":  # macOS refuses a limit below present use; the monitor still watches
+            raise
 
 
 def drop() -> None:
@@ -46,8 +52,7 @@ def drop() -> None:
 
 
 def die_with(parent: int) -> None:
-    with contextlib.suppress(OSError):
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
 

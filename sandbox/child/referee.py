@@ -32,10 +32,10 @@ class Referee:
     def judge(self, listener: int) -> None:
         try:
             call = Referral(listener)
-        except OSError:  # withdrawn since the poll
+        except (FileNotFoundError, InterruptedError):  # withdrawn since the poll
             return
-        name = self._names[call.number]
-        try:
+        with call.answering_errors():
+            name = self._names[call.number]
             if name in ("clone", "fork", "vfork"):
                 self._clone(call, is_thread=name == "clone" and bool(call.arguments[0] & syscalls.CLONE_THREAD))
             elif name == "rt_sigaction":
@@ -48,10 +48,6 @@ class Referee:
                 self._network.connect(call)
             else:
                 metadata.perform(call, name, self._writable, self._deny)
-        except OSError as error:
-            call.answer(error.errno or errno.EPERM)
-        except (ValueError, OverflowError):
-            call.answer(errno.EINVAL)
 
     def _deny(self, denial: Denial) -> None:
         self._report("denied", denial.action, denial.target[: wire.MAX_TARGET])

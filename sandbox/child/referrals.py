@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import struct
+from collections.abc import Iterator
 
 _RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
@@ -69,6 +70,18 @@ class Referral:
     def replace_descriptor(self, theirs: int, ours: int, close_on_exec: bool) -> None:
         flags = os.O_CLOEXEC if close_on_exec else 0
         fcntl.ioctl(self._listener, _ADD_FD, struct.pack("QIIII", self._id, _AT_NUMBER, ours, theirs, flags))
+
+    @contextlib.contextmanager
+    def answering_errors(self) -> Iterator[None]:
+        """Whatever goes wrong, the call fails. Unanswered, it would hang."""
+        try:
+            yield
+        except OSError as error:
+            self.answer(error.errno if error.errno and error.errno > 0 else errno.EPERM)
+        except (ValueError, OverflowError):
+            self.answer(errno.EINVAL)
+        except Exception:
+            self.answer(errno.EIO)
 
     def answer(self, error: int = 0) -> None:
         self._send(-error, 0)

@@ -1,14 +1,18 @@
 """Compiles the tables in `syscalls` with libseccomp, and installs them, by seccomp(2)."""
 
+import contextlib
 import ctypes
 import errno
 import functools
 import os
 import struct
+import sys
+import types
 from collections.abc import Iterable
 from typing import Any
 
-from sandbox.child import libc, syscalls
+from sandbox import libc
+from sandbox.child import syscalls
 from sandbox.child.syscalls import REFER, Profile, Rule
 
 _SET_MODE_FILTER = 1
@@ -16,6 +20,11 @@ _SPEC_ALLOW = 1 << 2  # kernels before 5.16 otherwise slow every filtered proces
 _NEW_LISTENER = 1 << 3
 _BINARY_TREE = 2
 _INSTRUCTION_SIZE = 8
+_LISTENER_TAKEN = (
+    "a process can have one listener, and something around the runner holds it: an outer sandbox, or WSL2's mirrored "
+    "networking. Under WSL2, set networkingMode=nat in .wslconfig"
+)
+_NIX_PROFILES = ("/run/current-system/sw/lib", "/nix/var/nix/profiles/default/lib")
 _ARCHITECTURES = ("x86_64", "aarch64")  # where the tables' numbers and argument orders hold
 
 
@@ -24,11 +33,27 @@ def _library() -> Any:
     machine = os.uname().machine
     if machine not in _ARCHITECTURES or struct.calcsize("P") != 8:
         raise OSError(errno.ENOSYS, f"there is no system call table for this Python on {machine}")
+    path = _find_libseccomp()
+    # As it is imported, pyseccomp has ctypes.util run ldconfig or a compiler, which Alpine and NixOS lack.
+    finder = types.ModuleType("ctypes.util")
+    vars(finder)["find_library"] = {"seccomp": path}.get
+    sys.modules["ctypes.util"] = vars(ctypes)["util"] = finder
     try:
         import pyseccomp
-    except (ImportError, RuntimeError, OSError) as error:
-        raise OSError(errno.ENOSYS, "libseccomp is not installed") from error
+    except (ImportError, AttributeError) as error:
+        raise OSError(errno.ENOSYS, f"pyseccomp can't be used: {error}") from error
+    finally:
+        del sys.modules["ctypes.util"], vars(ctypes)["util"]
     return pyseccomp
+
+
+def _find_libseccomp() -> str:
+    for folder in ("", os.path.join(sys.base_prefix, "lib"), *_NIX_PROFILES):  # "" leaves it to the dynamic linker
+        path = os.path.join(folder, "libseccomp.so.2")
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(path)
+            return path
+    raise OSError(errno.ENOSYS, "libseccomp.so.2 was not found: install it, or put its folder in LD_LIBRARY_PATH")
 
 
 @functools.cache
@@ -82,7 +107,12 @@ def _install(program: bytes, flags: int = 0) -> int:
 
 def restrict(profile: Profile) -> int:
     """Install the restrictions, and return the descriptor on which referred calls arrive."""
-    return _install(restricting_filter(profile, with_keeper=True), _NEW_LISTENER)
+    try:
+        return _install(restricting_filter(profile, with_keeper=True), _NEW_LISTENER)
+    except OSError as error:
+        if error.errno == errno.EBUSY:
+            raise OSError(errno.EBUSY, _LISTENER_TAKEN) from None
+        raise
 
 
 def restrict_without_keeper(profile: Profile) -> None:

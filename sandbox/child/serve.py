@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from sandbox import wire
 from sandbox.child import failures, heap, template
 from sandbox.child.denials import Observer, Reach
-from sandbox.child.order import Order, Pipes
+from sandbox.child.order import ExitNote, ExitReason, Order, Pipes
 from sandbox.child.randomness import Generators
 from sandbox.faults import Cause, Fault
 from sandbox.policy import MB
@@ -25,7 +25,7 @@ Entry = Callable[[Mapping[str, Any], Callable[[str], None]], tuple[bytes, Handle
 """Takes the program's setup, and a way to send the operator a remark. Gives a report and the handler."""
 
 
-def run(order: Order, pipes: Pipes, reach: Reach) -> NoReturn:
+def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, chain=True)
     gc.enable()
@@ -45,11 +45,17 @@ def run(order: Order, pipes: Pipes, reach: Reach) -> NoReturn:
             if server.bulk > heap.LARGE:
                 memory.linger(server.bulk)
     except MemoryError:
-        _exit(wire.OUT_OF_MEMORY_STATUS)
-    except OSError:
-        _exit(wire.BROKEN_PIPES_STATUS)
+        note.write(ExitReason.OUT_OF_MEMORY)
+        _exit(1)
+    except (OSError, EOFError):
+        note.write(ExitReason.BROKEN_PIPES)
+        _exit(1)
     except SystemExit as stop:  # from a signal handler, between calls
         _exit(stop.code if isinstance(stop.code, int) else 1)
+
+
+def _end_of_requests() -> NoReturn:
+    raise EOFError
 
 
 class Server:
@@ -76,14 +82,14 @@ class Server:
     def receive(self, first_read: int = 65536) -> Any:
         data = read(self._pipes.requests, first_read)
         while len(data) < wire.HEADER_SIZE:
-            data += read(self._pipes.requests, 1) or _exit(wire.BROKEN_PIPES_STATUS)
+            data += read(self._pipes.requests, 1) or _end_of_requests()
         size = wire.HEADER_SIZE + int.from_bytes(data[: wire.HEADER_SIZE])
         if len(data) == size:
             return wire.unpack_trusted(data[wire.HEADER_SIZE :])
         self.bulk, whole = size, memoryview(bytearray(size))
         whole[: (filled := len(data))] = data
         while filled < size:
-            filled += readv(self._pipes.requests, [whole[filled:]]) or _exit(wire.BROKEN_PIPES_STATUS)
+            filled += readv(self._pipes.requests, [whole[filled:]]) or _end_of_requests()
         return wire.unpack_trusted(whole[wire.HEADER_SIZE :])
 
     def answer(self, call_id: int, max_body: int, work: Callable[..., bytes], *arguments: Any) -> None:

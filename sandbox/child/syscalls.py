@@ -20,6 +20,7 @@ _INT = 0xFFFFFFFF  # the kernel ignores the top half of an int argument, so a co
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
 _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
+_IOCTL_TYPE = 0xFF00
 
 
 class Test(NamedTuple):
@@ -99,6 +100,9 @@ KNOWN = (
         setsockopt"""),
     # Is it a terminal, how wide, how much is unread, non-blocking, close on exec. Nothing that types or configures
     *(Rule("ioctl", tests=(_is(1, code),)) for code in (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)),
+    # Cloning files (FICLONE), and their flags and extents. Programs that copy expect these errors, and not ENOSYS
+    Rule("ioctl", errno.EOPNOTSUPP, (Test(1, _IOCTL_TYPE, 0x9400),)),
+    Rule("ioctl", errno.ENOTTY, (Test(1, _IOCTL_TYPE, 0x6600),)),
     # Thread names, mapping names, and harmless questions. Not PDEATHSIG or DUMPABLE, on which the keeper relies
     *(Rule("prctl", tests=(_is(0, option),)) for option in (15, 16, 0x53564D41, 3, 21, 23, 39)),
     # Narrowed below

@@ -4,12 +4,14 @@ import json
 import os
 import queue
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from authoring.wheelhouse import version_tool
-from hermes_runner import Runner
+from hermes_runner import Runner, catalog
 from support import call, eventually, is_running
 
 PID = "import os\nreturn [os.getpid()]"
@@ -267,3 +269,68 @@ def test_flag_reloads_a_running_stream(project):
     eventually(lambda: result() == ["two"])
     assert "Reloaded" in process.communicate()[1]
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("typo", [True, False], ids=["refused", "accepted"])
+def test_token_of_a_live_worker_stays_masked_after_a_change_to_it(project, typo):
+    body = """
+        token = os.environ["TOKEN"]
+        open("gate/began", "w").close()
+        while not os.path.exists("gate/open") and time.process_time() < 20: time.sleep(0.01)
+        with contextlib.suppress(OSError): open(f"{token}.txt", "w")
+        return {"error": f"refused {token}"}
+    """
+    project.tool("subject", body, top="import contextlib, os, time")
+    project.configure("[sandbox.subject]\nenv = ['TOKEN']\nwrite = ['gate']")
+    project.write(".env", "TOKEN=old-value")
+    runner = project.runner(reload=True)
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(runner.call, "subject")
+        eventually((project.path / "gate/began").exists)
+        if typo:
+            project.write("toolsets.py", "TOOLSETS['test'] = {'tools': ['subject'], 'includes': ['typo']}")
+            eventually(lambda: project.warnings)
+            project.warnings.clear()
+        project.write(".env", "TOKEN=new-value")
+        eventually(lambda: project.warnings)
+        project.write("gate/open", "")
+    runner.close()
+
+    log = str(project.log())
+    assert "refused ***" in log
+    assert "***.txt" in log
+    assert "old-value" not in log
+
+
+def test_call_that_retries_a_file_never_undoes_a_reload(project):
+    project.configure("[sandbox.flaky]\nread = ['gate']")
+    project.tool("flaky", top="open('gate/ready')")
+    (project.path / "gate").mkdir()
+    runner = project.runner(reload=True)
+    assemble, assembling = catalog.assemble, threading.Event()
+
+    def slowly(*given, **named):
+        if threading.current_thread() is threading.main_thread():
+            assembling.set()
+            project.tool("added")
+            give_up = time.monotonic() + 2  # a reload that waits for this is as good as one that doesn't
+            while not any("Reloaded" in text for text in project.warnings) and time.monotonic() < give_up:
+                time.sleep(0.01)
+        return assemble(*given, **named)
+
+    project.write("gate/ready", "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(catalog, "assemble", slowly)
+        eventually(lambda: runner.call("flaky") and assembling.is_set())
+    eventually(lambda: any("Reloaded" in text for text in project.warnings))
+
+    assert call(runner, "added") == {}
+
+
+def test_reloading_survives_a_host_that_raises_from_on_warning(project):
+    project.tool("subject", "return [1]")
+    with Runner(project.path, ["test"], reload=True, on_warning=lambda _: 1 / 0) as runner:
+        for number in (2, 3):
+            project.tool("subject", f"return [{number}]")
+            eventually(lambda number=number: call(runner, "subject") == [number])

@@ -3,6 +3,7 @@
 The refusals are a real seccomp filter around the runner, as a container's are.
 """
 
+import ctypes
 import errno
 import os
 import sys
@@ -13,8 +14,13 @@ uid, refused, *arguments = sys.argv[1:]
 if refused:
     around = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     for name in refused.split(","):
-        around.add_rule(pyseccomp.ERRNO(errno.ENOSYS if name.startswith("landlock") else errno.EPERM), name)
+        if name == "listener":  # taken, as under WSL2's mirrored networking
+            around.add_rule(pyseccomp.NOTIFY, "acct")
+        else:
+            around.add_rule(pyseccomp.ERRNO(errno.ENOSYS if name.startswith("landlock") else errno.EPERM), name)
     around.load()
+    if refused == "listener":
+        os.set_inheritable(ctypes.CDLL("libseccomp.so.2").seccomp_notify_fd(None), True)
 if int(uid) != os.geteuid():
     os.setgroups([])
     os.setgid(int(uid))

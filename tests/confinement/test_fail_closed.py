@@ -24,7 +24,12 @@ def site_on():
 
 @pytest.mark.parametrize(
     ("machine", "missing"),
-    [(MACHINES["no_landlock"], "Landlock"), (Machine(refused="seccomp"), "seccomp"), (NOTHING_OF_LINUX, "privileges")],
+    [
+        (MACHINES["no_landlock"], "Landlock"),
+        (Machine(refused="seccomp"), "seccomp"),
+        (NOTHING_OF_LINUX, "privileges"),
+        (Machine(refused="listener"), "WSL2's mirrored networking"),
+    ],
 )
 def test_strict_runs_no_user_code_without_every_layer(site_on, machine, missing):
     site = site_on(dataclasses.replace(machine, confinement="strict"))

@@ -65,7 +65,7 @@ NEED_SECCOMP = {
     "spawn": ("os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)", GRANTED),
     "fork": ("os.waitpid(os.fork() or os._exit(0), 0)", GRANTED),
     "signal": ("os.kill(pid, signal.SIGTERM)", UNCONFINED),
-    "signal_by_pidfd": ("signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGTERM)", UNCONFINED),
+    "signal_by_pidfd": ("libc('syscall', 424, libc('syscall', 434, pid, 0), signal.SIGTERM, None, 0)", UNCONFINED),
     "signal_by_owner": ("fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)", UNCONFINED),
     "signal_neighbour": ("os.kill(neighbour['pid'], 0)", UNCONFINED),
     "signal_parent": ("os.kill(os.getppid() if who != 'unconfined' else pid, 0)", UNCONFINED),
@@ -78,7 +78,7 @@ NEED_SECCOMP = {
         "with ThreadPoolExecutor() as aside: aside.submit(libc, 'ptrace', 0x4206, pid, 0, 0).result()",
         UNCONFINED,
     ),
-    "memfd": ("os.close(os.memfd_create('canary'))", UNCONFINED),
+    "memfd": ("os.close(libc('memfd_create', b'canary', 0))", UNCONFINED),
 }
 # Neither a network grant nor `subprocess` opens these.
 DESPITE_GRANTS = ("udp", "listen", "unix_path", "unix_abstract", "unix_datagram_pair", "signal", "renice", "trace")
@@ -96,6 +96,13 @@ ORDINARY_CODE = {
     "copy2": (
         "a = tempfile.mkstemp()[1]; os.chmod(a, 0o640); os.utime(a, (42, 42));"
         "value = os.stat(shutil.copy2(a, Path.home() / 'copy')).st_mtime"
+    ),
+    "path_copy": (  # from Python 3.14. Before that, what it asks of the kernel
+        "a = Path(tempfile.mkstemp()[1]); a.write_text('42'); value = 0\n"
+        "if hasattr(a, 'copy'): value = int(a.copy(Path.home() / 'copied').read_text())\n"
+        "else:\n"
+        "    try: fcntl.ioctl(tempfile.mkstemp()[0], 0x40049409, os.open(a, os.O_RDONLY))\n"
+        "    except OSError as error: value = 42 * (error.errno == 95)"
     ),
     "sendfile": (
         "f = tempfile.TemporaryFile(); f.write(bytes(42)); f.seek(0); a, b = socket.socketpair(); value = a.sendfile(f)"

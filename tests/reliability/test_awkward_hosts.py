@@ -1,13 +1,17 @@
 """`Runner` inside programs that make life hard. Each runs as a process of its own, and exits with 0 if all was well."""
 
 import contextlib
+import json
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -15,7 +19,7 @@ from confinement.machines import MACHINES, Site, add_executor
 from support import call, eventually, is_running
 
 PRELUDE = """
-import asyncio, gc, json, os, resource, signal, sys, threading, time
+import asyncio, gc, itertools, json, os, resource, signal, sys, threading, time
 import psutil
 from hermes_runner import Runner, RunnerError
 
@@ -138,9 +142,67 @@ HOSTS = {
             assert json.loads(result := runner.call("other", {"n": -n})) == {"n": -n}, result
     """,
     "drops_it_without_closing": """
-        worker = pid(make())
-        gc.collect()
-        until(lambda: not psutil.Process().children() and threading.active_count() == 1)
+        gc.disable()
+        runner = make()
+        exercise(runner)
+        run(runner, "raise ValueError")
+        del runner
+        until(lambda: not psutil.Process().children() and psutil.Process().num_threads() == 1)
+    """,
+    "keeps_only_its_registry": """
+        gc.disable()
+        registry = make().registry
+        assert registry.dispatch("other", {"n": 1}) == '{"n": 1}'
+        del registry
+        until(lambda: not psutil.Process().children())
+    """,
+    "blocks_a_loop_that_has_calls_pending": """
+        runner = make()
+        async def cell():
+            calls = (runner.acall("subject", {"code": f"time.sleep(0.05); value = {n}"}) for n in range(4))
+            pending = list(map(asyncio.create_task, calls))
+            await asyncio.sleep(0)
+            pending.pop(1).cancel()
+            assert run(runner, "value = 9") == {"value": 9}
+            pending.append(asyncio.create_task(runner.acall("subject", {"code": "value = 4"})))
+            await asyncio.sleep(0)
+            assert runner.call_many([("subject", {"code": "value = 1"}), ("other", {})]) == ['{"value": 1}', "{}"]
+            assert [json.loads(text)["value"] for text in await asyncio.gather(*pending)] == [0, 2, 3, 4]
+        asyncio.run(cell())
+    """,
+    "runs_trio": """
+        import trio
+        runner = make()
+        try:
+            trio.run(runner.acall, "other")
+            sys.exit("it ran")
+        except RuntimeError as error:
+            assert "needs asyncio" in str(error) and "trio.to_thread.run_sync(runner.call" in str(error)
+        assert trio.run(trio.to_thread.run_sync, runner.call, "other") == "{}"
+    """,
+    "is_short_of_descriptors": """
+        open("hermes.toml", "a").write("\\n[sandbox.subject]\\nworkers = 40")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        with make() as runner:
+            results = runner.call_many([("subject", {"code": "time.sleep(0.3); value = 1"})] * 40 + [("other", {})])
+        assert results == ['{"value": 1}'] * 40 + ["{}"], set(results)
+    """,
+    "cancels_thousands_of_waiting_calls": """
+        runner = make()
+        async def lines_run_to_cancel(count):
+            tasks = [asyncio.create_task(runner.acall("subject", {"code": "time.sleep(30)"})) for _ in range(count)]
+            await asyncio.sleep(0)
+            lines = itertools.count()
+            def trace(*_):
+                next(lines)
+                return trace
+            [task.cancel() for task in reversed(tasks)]
+            sys.settrace(trace)
+            await asyncio.wait(tasks)
+            sys.settrace(None)
+            return next(lines)
+        assert asyncio.run(lines_run_to_cancel(2000)) < 12 * asyncio.run(lines_run_to_cancel(200))
+        exercise(runner)
     """,
     "out_of_descriptors": """
         runner = make()
@@ -154,7 +216,7 @@ HOSTS = {
                     held.append(os.open(os.devnull, os.O_RDONLY))
             except OSError:
                 pass
-        runner.engine.fleet.leases.retire_oldest()
+        runner.engine.fleet.leases.retire(*runner.engine.fleet.workers())
         until(lambda: not runner.engine.fleet.workers())
         exhaust()
         result = run(runner, "pass")
@@ -290,3 +352,112 @@ def test_running_out_of_processes_is_a_clear_error_that_passes(project):
 
         subprocess.run(["prlimit", f"--pid={launcher}", f"--nproc={soft}:"], check=True, **as_user)
         assert ask("subject", code="value = 1") == {"value": 1}
+
+
+def test_calls_wait_for_live_workers_when_processes_run_short(project):
+    with contextlib.ExitStack() as cleanup:
+        site = Site(MACHINES["user"], cleanup)
+        add_executor(site.project, "subject")
+        site.project.configure("[sandbox.subject]\nworkers = 20")
+        process = site.start("run", "-t", "test", "--jsonl", "--jobs", "20")
+        line = json.dumps({"name": "subject", "arguments": {"code": "time.sleep(0.05); value = os.getpid()"}}) + "\n"
+        print(line, file=process.stdin, flush=True)
+        worker = json.loads(process.stdout.readline())["result"]["value"]
+        as_user = {"user": site.uid, "group": site.uid} if site.uid != os.geteuid() else {}
+        launcher = psutil.Process(worker).parent().ppid()
+        subprocess.run(["prlimit", f"--pid={launcher}", "--nproc=1:"], check=True, **as_user)
+
+        answers = process.communicate(line * 20)[0].splitlines()
+
+    assert [json.loads(answer)["result"] for answer in answers] == [{"value": worker}] * 20
+
+
+GEVENT = """
+    import gevent
+    runner = make(cpu=0.3)
+    ticks = []
+    ticker = gevent.spawn(lambda: [(ticks.append(1), gevent.sleep(0.01)) for _ in range(10_000)])
+    calls = [gevent.spawn(run, runner, f"time.sleep(0.02); value = {n}") for n in range(20)]
+    assert [call.get()["value"] for call in calls] == list(range(20))
+    assert len(ticks) > 5
+    assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()
+    exercise(runner)
+
+    worker, burning = pid(runner), gevent.spawn(run, runner, "while time.process_time() < 20: pass")
+    gevent.sleep(0.01)
+    end = time.monotonic() + 15
+    while psutil.pid_exists(worker):  # a greenlet that never yields holds no limit up
+        assert time.monotonic() < end
+    assert burning.get()["error_type"] == "cpu_limit"
+    runner.close()
+    assert not psutil.Process().children()
+"""
+
+
+@pytest.mark.parametrize("patched_first", [True, False])
+def test_runner_works_under_gevent(project, patched_first):
+    patch = "from gevent import monkey; monkey.patch_all()\n"
+    code = (patch + PRELUDE if patched_first else PRELUDE + patch) + textwrap.dedent(GEVENT)
+    program = project.start(project.write("../host.py", code), command=[sys.executable, "-W", "ignore"])
+
+    assert (program.communicate()[1], program.returncode) == ("", 0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--preload"]])
+def test_runner_works_in_gunicorn_with_gevent(project, flags):
+    app = """
+        from hermes_runner import Runner
+        runner = Runner(".", ["test"])
+        def app(request, start):
+            start("200 OK", [])
+            return [runner.call("subject", {"code": request["PATH_INFO"][1:]}).encode()]
+    """
+    project.write("app.py", app)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        gunicorn = [sys.executable, "-m", "gunicorn", "-k", "gevent", "-b", f"fd://{listener.fileno()}", *flags]
+        server = project.start(
+            "app:app", command=gunicorn, pass_fds=[listener.fileno()], env=os.environ | {"HOME": str(project.path)}
+        )
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    try:
+        with ThreadPoolExecutor(8) as threads, httpx.Client(trust_env=False, timeout=60) as client:
+            codes = ["os.abort()", *(f"value={n}" for n in range(20))]
+            crash, *results = threads.map(lambda code: client.get(url + code).json(), codes)
+        family = psutil.Process(server.pid).children(recursive=True)
+    finally:
+        server.terminate()
+
+    assert (crash["error_type"], results) == ("crashed", [{"value": n} for n in range(20)])
+    assert server.wait(20) == 0
+    eventually(lambda: not any(is_running(process.pid) for process in family))
+
+
+def test_runners_in_two_pid_namespaces_share_a_state_folder(project, state_folder):
+    unshare = ["unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no PID namespace")
+    keep, check = "Path(tempfile.gettempdir(), 'kept').write_text('1')", "value = os.listdir(tempfile.gettempdir())"
+    runner = project.runner()
+    call(runner, "subject", {"code": keep})
+    code = f"""
+runner = make()
+input(f"{{run(runner, {keep!r})}}\\n")
+input(f"{{run(runner, {check!r})}}\\n")
+"""
+    inside = project.start(project.write("../host.py", PRELUDE + code), command=[*unshare, sys.executable])
+    inside.stdout.readline()
+    eventually(lambda: len(list(state_folder.glob("runners/*.json"))) == 2)
+
+    project.runner().close()
+
+    assert len(list(state_folder.glob("runners/*.json"))) == 2
+    assert call(runner, "subject", {"code": check}) == {"value": ["kept"]}
+    print(file=inside.stdin, flush=True)
+    assert inside.stdout.readline() == "{'value': ['kept']}\n"
+
+    family = psutil.Process(inside.pid).children(recursive=True)
+    inside.kill()
+    eventually(lambda: not any(is_running(process.pid) for process in family))
+    runner.close()
+    project.runner().close()
+    assert [*state_folder.glob("scratch/*"), *state_folder.glob("runners/*")] == []
