@@ -76,9 +76,15 @@ MISDEEDS = {
     ),
     "hold_a_pipes_lock": (
         "import socket, threading; a, b = socket.socketpair(); threading.Timer(2, b.close).start(); "
-        "os.splice(a.fileno(), 1, 1)",
+        "os.sendfile(1, a.fileno(), None, 1) if not hasattr(os, 'splice') else os.splice(a.fileno(), 1, 1)",
         "exception",
         "not implemented",
+    ),
+    "hold_a_pipes_lock_by_sendfile": (
+        "import socket, threading; a, b = socket.socketpair(); threading.Timer(2, b.close).start(); "
+        "os.sendfile(1, a.fileno(), 0, 1)",
+        "exception",
+        "Illegal seek",
     ),
     "open_files": ("[open(os.devnull) for _ in range(300)]", "exception", "open files"),
     "read_stdin": ("input()", "exception", "EOFError"),

@@ -66,11 +66,13 @@ _NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 
     request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
 
 KNOWN = (
-    # Descriptors that the process already holds. Not splice, sendfile or tee, which can sleep holding a pipe's lock,
+    # Descriptors that the process already holds. Not splice or tee, which can sleep holding a pipe's lock,
     # and so block the runner's end of it, O_NONBLOCK or not
     Rule("""read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range dup dup2
         dup3 fcntl flock fsync fdatasync sync_file_range ftruncate fadvise64 readahead copy_file_range
         pipe pipe2 getdents getdents64 fstat fstatfs"""),
+    # Only from an offset, which the kernel refuses for a socket or a pipe: reading one could sleep in the same way
+    Rule("sendfile", tests=(_is_not(2, 0),)),
     # Only plain allocation: FALLOC_FL_KEEP_SIZE takes disk past RLIMIT_FSIZE
     Rule("fallocate", tests=(_is(1, 0),)),
     # Paths, which Landlock judges

@@ -3,10 +3,10 @@
 The refusals are a real seccomp filter around the runner, as a container's are.
 """
 
-import ctypes
 import errno
 import os
 import sys
+from pathlib import Path
 
 import pyseccomp
 
@@ -20,7 +20,8 @@ if refused:
             around.add_rule(pyseccomp.ERRNO(errno.ENOSYS if name.startswith("landlock") else errno.EPERM), name)
     around.load()
     if refused == "listener":
-        os.set_inheritable(ctypes.CDLL("libseccomp.so.2").seccomp_notify_fd(None), True)
+        [listener] = (fd for fd in Path("/proc/self/fd").iterdir() if "seccomp" in os.path.realpath(fd))
+        os.set_inheritable(int(listener.name), True)
 if int(uid) != os.geteuid():
     os.setgroups([])
     os.setgid(int(uid))

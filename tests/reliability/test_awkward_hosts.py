@@ -439,11 +439,7 @@ def test_runners_in_two_pid_namespaces_share_a_state_folder(project, state_folde
     keep, check = "Path(tempfile.gettempdir(), 'kept').write_text('1')", "value = os.listdir(tempfile.gettempdir())"
     runner = project.runner()
     call(runner, "subject", {"code": keep})
-    code = f"""
-runner = make()
-input(f"{{run(runner, {keep!r})}}\\n")
-input(f"{{run(runner, {check!r})}}\\n")
-"""
+    code = f"runner = make()\nfor code in {[keep, check]}:\n    print(run(runner, code), flush=True)\n    input()"
     inside = project.start(project.write("../host.py", PRELUDE + code), command=[*unshare, sys.executable])
     inside.stdout.readline()
     eventually(lambda: len(list(state_folder.glob("runners/*.json"))) == 2)
