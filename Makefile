@@ -5,13 +5,17 @@ FUZZ_SECONDS ?= 600
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint bench soak fuzz
+.PHONY: demo test test-core lint bench soak fuzz
 
 demo: $(VENV)/.runner
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/.tests
 	$(BIN)/pytest --numprocesses auto $(TESTS)
+
+# The tests that depend most on the versions of Python and of the dependencies. tests/conftest.py lists them.
+test-core: $(VENV)/.tests
+	$(BIN)/pytest --numprocesses auto -m core $(TESTS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
