@@ -1,0 +1,7 @@
+"""A plugin that asks for a hook, which the log has as a notice."""
+
+
+def register(ctx):
+    ctx.register_hook("pre_tool_call", print)
+    schema = {"name": "hooked", "description": "Does nothing."}
+    ctx.register_tool(name="hooked", toolset="sample", schema=schema, handler=lambda args: {})
