@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from hermes_runner.toolset_graph import ToolsetGraph, custom_toolsets, define
+from hermes_runner.catalog.toolset_graph import ToolsetGraph, custom_toolsets, define
 
 TOOLSETS: dict[str, dict[str, Any]] = {
     "text_processing": {
@@ -71,7 +71,7 @@ def create_custom_toolset(
 def validate_toolset(name: str) -> bool:
     """Whether the toolset exists, its includes resolve, and each of its tools loads."""
     from hermes_runner import toolset_api
-    from sandbox import system_paths
+    from hermes_sandbox.system import system_paths
 
     # Installed, this file lies among other packages and in no project, so the tools are the current project's.
     installed = _HERE in map(os.path.realpath, system_paths.package_folders())

@@ -22,7 +22,7 @@ import psutil
 import work
 
 from hermes_runner import Runner
-from hermes_runner.discovery import BUILTIN_PROJECT
+from hermes_runner.project.discovery import BUILTIN_PROJECT
 
 SMALL = {"text": "the quick brown fox"}
 TOOL = """
@@ -224,7 +224,7 @@ def idle(folder):
         before = time.process_time()
         time.sleep(seconds)
         share = (time.process_time() - before) / seconds
-        keepers = [p for p in me.children(recursive=True) if p.ppid() == runner.engine.fleet.launcher_pid]
+        keepers = [p for p in me.children(recursive=True) if p.ppid() == runner.engine.supervisor.launcher_pid]
         worker, keeper = (
             max(process.memory_full_info().uss for process in group) / 2**20
             for group in ([keeper.children()[0] for keeper in keepers], keepers)

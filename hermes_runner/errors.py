@@ -25,12 +25,6 @@ def program() -> str:
     return "hermes-runner" if sys.argv and sys.argv[0].endswith("hermes-runner") else "hermes"
 
 
-def missing_extra(extra: str, needed_for: str) -> ConfigError:
-    from hermes_runner.installation import install_command
-
-    return ConfigError(f"{needed_for} needs the {extra} extra. To add it: {install_command(extra)}")
-
-
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
     try:
         import difflib

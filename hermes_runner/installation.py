@@ -8,6 +8,8 @@ import sys
 from importlib import metadata, util
 from urllib.parse import unquote, urlsplit
 
+from hermes_runner.errors import ConfigError
+
 _DISTRIBUTION = "hermes-runner"
 _EXTRAS = {"mcp": "mcp", "web": "trafilatura", "ray": "ray"}  # each with a module that shows it is there
 _PIPX_MARK, _UV_TOOL_MARK = "pipx_metadata.json", "uv-receipt.toml"
@@ -45,6 +47,10 @@ def install_command(extra: str) -> str:
     if _environment_has(_UV_TOOL_MARK):
         return f"uv tool install --force --python {sys.version_info[0]}.{sys.version_info[1]} {_requirement(extra)}"
     return _install_here(_requirement(extra))
+
+
+def missing_extra(extra: str, needed_for: str) -> ConfigError:
+    return ConfigError(f"{needed_for} needs the {extra} extra. To add it: {install_command(extra)}")
 
 
 def pytest_command() -> str:

@@ -22,10 +22,11 @@ def hermes_runner(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
 
     `@pytest.mark.hermes_runner(timeout="5s")` passes keywords to Runner. A failing test shows the runner's log.
     """
-    from hermes_runner import journal, state
     from hermes_runner.cli.log_view import describe
     from hermes_runner.errors import RunnerError
+    from hermes_runner.project import state
     from hermes_runner.runner import Runner
+    from hermes_runner.telemetry import log_file
 
     keywords: dict[str, Any] = {"project": _project_around(request.path)}
     for marker in reversed(list(request.node.iter_markers("hermes_runner"))):
@@ -44,7 +45,7 @@ def hermes_runner(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     with runner:
         yield runner
-    log = journal.latest(sorted(own.logs.glob("*.jsonl"))[-1:], _LOG_SHOWN, lambda _: True)
+    log = log_file.latest(sorted(own.logs.glob("*.jsonl"))[-1:], _LOG_SHOWN, lambda _: True)
     request.node.add_report_section("teardown", "hermes-runner log", "\n".join(map(describe, log)))
 
 

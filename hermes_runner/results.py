@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, NoReturn
 
-from hermes_runner.nesting import MAX_VALUE_DEPTH, too_deep
-from sandbox.faults import Cause, Fault
+from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
+from hermes_sandbox.faults import Cause, Fault
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.

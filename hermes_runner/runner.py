@@ -9,12 +9,13 @@ from typing import Any, Self
 
 from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
-from hermes_runner.engine import Engine
 from hermes_runner.errors import ConfigError
-from hermes_runner.printable import printable
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Outcome
-from sandbox import native, waiting
+from hermes_runner.runtime.dispatcher import Engine
+from hermes_runner.text.printable import printable
+from hermes_sandbox.parent import waiting
+from hermes_sandbox.system import native
 
 Arguments = dict[str, Any] | str | None
 
@@ -68,7 +69,7 @@ class Runner:
 
         engine.on_change.append(update_registry)
         if reread_settings:
-            from hermes_runner.reloading import Reloader
+            from hermes_runner.runtime.reloading import Reloader
 
             reloader = Reloader(engine, reread_settings)  # first, so that it sees an edit made during loading
         sandboxes = engine.find_sandboxes(engine.settings)
@@ -134,7 +135,7 @@ class Runner:
         outcome = waiting.run(self.engine.call(name, arguments, _context(**context)))
         if outcome.own_error is None:
             return outcome
-        return outcome._replace(printed=self.engine.fleet.printed(self.engine.lane(name)[0]))
+        return outcome._replace(printed=self.engine.supervisor.printed(self.engine.lane(name)[0]))
 
     async def aoutcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
         """As `outcome`, on the running event loop."""
@@ -174,7 +175,7 @@ def _engine(
     from hermes_runner.cluster import address
 
     address.check(ray)  # before Ray's import, which is slow and may not be there
-    from hermes_runner.cluster.driver import ClusterEngine
+    from hermes_runner.cluster.driver.backend import ClusterEngine
 
     return ClusterEngine(settings, chosen, warn, ray)
 

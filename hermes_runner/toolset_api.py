@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hermes_runner import inspection
+from hermes_runner.catalog.toolset_graph import ToolsetGraph, define
 from hermes_runner.config import reader
 from hermes_runner.config.reader import AnyPath
-from hermes_runner.toolset_graph import ToolsetGraph, define
+from hermes_runner.runtime import inspection
 
 
 def validate_toolset(name: str, *, project: AnyPath | None = None) -> bool:
@@ -38,10 +38,10 @@ def print_toolset_tree(name: str | None = None, *, project: AnyPath | None = Non
 
 def validate_entries(name: str, project: AnyPath | None, entries: Mapping[str, Any] | None) -> bool:
     catalog = inspection.examine(reader.load(project), name, entries).catalog
-    return not (catalog.blanket or catalog.absent or any(problem.stops_run for problem in catalog.problems))
+    return not (catalog.unavailable_reason or catalog.absent or any(problem.stops_run for problem in catalog.problems))
 
 
 def print_tree(graph: ToolsetGraph, name: str | None) -> None:
-    from hermes_runner import toolset_tree  # it imports rich
+    from hermes_runner.catalog import toolset_tree  # it imports rich
 
     toolset_tree.print_tree(graph, name)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_runner.toolset_graph import custom_toolsets
+from hermes_runner.catalog.toolset_graph import custom_toolsets
 from support import Project
 
 # What `make test-core` runs: the files and tests that depend most on the versions of Python and of the dependencies.

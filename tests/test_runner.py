@@ -263,7 +263,7 @@ def test_call_whose_worker_was_killed_part_way_through_reading_it_goes_to_anothe
             serve.readv = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         return {"size": len(args.get("text", ""))}
     """
-    project.tool("subject", body, top="import os, signal\nfrom sandbox.child import serve")
+    project.tool("subject", body, top="import os, signal\nfrom hermes_sandbox.worker import serve")
     runner = project.runner()
     assert call(runner, "subject", {"arm": True}) == {"size": 0}
 

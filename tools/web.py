@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from typing import Any
 
-from hermes_runner.errors import missing_extra
+from hermes_runner.installation import missing_extra
 from tools.registry import registry, tool_error, tool_result
 
 _DEFAULT_CHARACTERS = 30_000

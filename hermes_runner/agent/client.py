@@ -13,8 +13,8 @@ from hermes_runner import __version__
 from hermes_runner.agent.endpoint import Endpoint
 from hermes_runner.agent.responses import Choice, Refusal, judge
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.presentation import well_formed
-from sandbox.transcript import mask
+from hermes_runner.text.presentation import well_formed
+from hermes_sandbox.masking import mask
 
 PATIENCE = 600.0  # a local model is silent for minutes while it loads, or reads a long prompt
 _CONNECT_TIMEOUT = 15.0

@@ -5,12 +5,12 @@ import uuid
 from time import monotonic
 from typing import Any, Protocol
 
-from hermes_runner import presentation
 from hermes_runner.agent import replies
 from hermes_runner.agent.client import Client, ModelError
 from hermes_runner.agent.replies import Call, Reply
 from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
+from hermes_runner.text import presentation
 
 RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
 _TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`

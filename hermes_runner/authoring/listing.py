@@ -15,11 +15,11 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hermes_runner import inspection
 from hermes_runner.authoring.python_source import PythonSource
+from hermes_runner.catalog.toolset_graph import Toolset
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.toolset_graph import Toolset
+from hermes_runner.runtime import inspection
 
 
 def quoted(text: str) -> str:

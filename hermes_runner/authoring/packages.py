@@ -21,11 +21,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from hermes_runner import discovery, requirements
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
-from hermes_runner.requirements import Header, HeaderError
-from hermes_runner.state import State
+from hermes_runner.project import discovery, requirements
+from hermes_runner.project.requirements import Header, HeaderError
+from hermes_runner.project.state import State
 
 # To PEP 508 `x.zip` is a name and `x===../y` has a version, but uv may take either for a path.
 _ARCHIVE = re.compile(r"\.(whl|zip|egg|tar|t[gbxl]z2?|gz|bz2|xz|lz|lzma|zst)$", re.IGNORECASE)

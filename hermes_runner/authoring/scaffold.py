@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from hermes_runner import discovery
 from hermes_runner.authoring import listing
+from hermes_runner.catalog.manifest import TOOL_NAME
+from hermes_runner.catalog.toolset_graph import EVERYTHING
 from hermes_runner.config.settings import Settings
-from hermes_runner.discovery import Origin
 from hermes_runner.errors import ConfigError
-from hermes_runner.reports import TOOL_NAME
-from hermes_runner.toolset_graph import EVERYTHING
+from hermes_runner.project import discovery
+from hermes_runner.project.discovery import Origin
 
 EXAMPLE_TOOL = "greet"
 DEFAULT_TOOLSET = "my_tools"

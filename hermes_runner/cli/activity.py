@@ -7,8 +7,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from hermes_runner.agent.replies import Call
-from hermes_runner.display import console, plain
 from hermes_runner.results import Outcome
+from hermes_runner.text.display import console, plain
 
 _NAME_ROOM, _ARGUMENTS_ROOM, _ERROR_ROOM = 64, 120, 300
 

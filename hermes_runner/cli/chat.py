@@ -5,13 +5,13 @@ import contextlib
 import sys
 from typing import Self, TextIO
 
-from hermes_runner import textfiles
 from hermes_runner.agent.client import Client, ContextFull, ModelError
 from hermes_runner.agent.conversation import Conversation
 from hermes_runner.agent.endpoint import Endpoint
 from hermes_runner.cli.activity import Activity
-from hermes_runner.printable import printable
 from hermes_runner.runner import Runner
+from hermes_runner.text import textfiles
+from hermes_runner.text.printable import printable
 
 _USAGE = "Ctrl-C stops an answer, /new starts over, and exit or Ctrl-D leaves."
 

@@ -5,9 +5,9 @@ import re
 
 import click
 
+from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
 from hermes_runner.errors import RunnerError
-from hermes_runner.toolset_graph import ToolsetGraph
 
 GIVEN = "hermes_runner.options"  # where in a context's `meta` the shared options are kept
 
@@ -28,7 +28,7 @@ def _matching(names: list[str], start: str) -> list[str]:
 
 
 def _graph(ctx: click.Context) -> ToolsetGraph:
-    from hermes_runner import inspection
+    from hermes_runner.runtime import inspection
 
     given = ctx.meta.get(GIVEN, {})
     with contextlib.suppress(RunnerError, OSError):

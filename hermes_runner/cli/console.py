@@ -9,11 +9,11 @@ from typing import Any, TextIO
 
 import click
 
-from hermes_runner import textfiles
 from hermes_runner.cli import output
-from hermes_runner.printable import printable
 from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runner import Runner
+from hermes_runner.text import textfiles
+from hermes_runner.text.printable import printable
 
 _USAGE = 'Call a tool as NAME key=value key="a b", or NAME {JSON}. Also: help, help NAME, exit.'
 

@@ -13,7 +13,7 @@ from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError
 from hermes_runner.results import ErrorType, Failure, dumps
 from hermes_runner.runner import Runner
-from sandbox.policy import KB
+from hermes_sandbox.policy import KB
 
 _RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one
 _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "arguments": {"text": "a b"}}.'
@@ -98,7 +98,7 @@ def _progress(out: TextIO) -> Iterator[Callable[[int], None]]:
         return
     from rich import progress
 
-    from hermes_runner.display import console
+    from hermes_runner.text.display import console
 
     columns = (progress.BarColumn(), progress.TextColumn("{task.fields[calls]} calls"), progress.TimeElapsedColumn())
     with progress.Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bar:

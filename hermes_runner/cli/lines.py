@@ -10,7 +10,7 @@ import stat
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from hermes_runner import textfiles
+from hermes_runner.text import textfiles
 
 UNDECODABLE = "\udcff"  # stands for bytes that aren't text, so that they cost only their own line
 _CHUNK = 64 * 1024

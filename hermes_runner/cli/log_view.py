@@ -3,8 +3,8 @@
 import textwrap
 import time
 
-from hermes_runner.journal import Record
-from hermes_runner.printable import printable
+from hermes_runner.telemetry.log_file import Record
+from hermes_runner.text.printable import printable
 
 
 def elapsed(seconds: float) -> str:

@@ -12,7 +12,7 @@ import click
 from hermes_runner import __version__
 from hermes_runner.cli import commands, options
 from hermes_runner.errors import RunnerError, did_you_mean, program
-from hermes_runner.printable import printable
+from hermes_runner.text.printable import printable
 
 
 class FolderGroup(click.Group):
@@ -64,7 +64,7 @@ def _restart_in_utf8() -> None:
     """Workers and hermes.toml spell paths in UTF-8, so this process must too. Python settles that as it starts."""
     typed = [os.fsencode(word) for word in sys.orig_argv[1:]]
     if all(word.decode(errors="ignore").encode() == word for word in typed):  # or the terminal really isn't UTF-8
-        from sandbox import launcher
+        from hermes_sandbox.parent import launcher
 
         while launcher.head_start:
             launcher.head_start.pop().close()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from hermes_runner.printable import printable
+from hermes_runner.text.printable import printable
 
 
 def show_changes(changes: Mapping[str, str]) -> None:

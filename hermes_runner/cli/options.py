@@ -8,7 +8,7 @@ import click
 from hermes_runner.cli import completion, next_steps
 from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
-from hermes_runner.printable import printable
+from hermes_runner.text.printable import printable
 
 if TYPE_CHECKING:
     from hermes_runner.runner import Runner

@@ -9,8 +9,8 @@ from typing import TextIO
 
 import click
 
-from hermes_runner.printable import printable
 from hermes_runner.results import Outcome
+from hermes_runner.text.printable import printable
 
 
 def reserve_stdout() -> TextIO:

@@ -16,7 +16,7 @@ from hermes_runner.cli import options
 from hermes_runner.mcp import address, http, stdio
 from hermes_runner.mcp.server import ToolServer
 from hermes_runner.runner import Runner
-from sandbox.policy import MB
+from hermes_sandbox.policy import MB
 
 _LAST_WORDS = 0.2  # seconds for the calls that a signal cancelled to say so
 _REPEATS, _PERIOD = 3, 60.0  # warnings from one line of code, in so many seconds

@@ -5,7 +5,8 @@ import re
 import socket
 from importlib.util import find_spec
 
-from hermes_runner.errors import ConfigError, RunnerError, missing_extra
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.installation import missing_extra
 
 AUTO = "auto"
 ADVICE = "Give the head node's HOST:PORT, as `ray start --head` prints it, and run this on one of the cluster's nodes."

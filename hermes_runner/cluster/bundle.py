@@ -6,11 +6,11 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from hermes_runner import discovery
 from hermes_runner.config.settings import ModelSettings, Settings
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError
-from sandbox.policy import MB, is_within
+from hermes_runner.project import discovery
+from hermes_sandbox.policy import MB, is_within
 
 CODE = ("tools", "plugins", "toolsets.py")
 MAX_SIZE = 100 * MB

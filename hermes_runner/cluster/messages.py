@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from sandbox.faults import Action, Cause, Denial, Fault
+from hermes_sandbox.faults import Action, Cause, Denial, Fault
 
 PlainFault = dict[str, Any]
 

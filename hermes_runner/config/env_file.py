@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hermes_runner import textfiles
 from hermes_runner.errors import ConfigError
+from hermes_runner.text import textfiles
 
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_runner import textfiles
 from hermes_runner.config import model_options, values
 from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
 from hermes_runner.config.toml_advice import toml_advice
 from hermes_runner.errors import ConfigError, did_you_mean
+from hermes_runner.text import textfiles
 
 Keys = Mapping[str, Callable[[Any], Any]]
 AnyPath = str | os.PathLike[str]

@@ -10,7 +10,7 @@ from typing import Any
 
 from hermes_runner.config import env_file
 from hermes_runner.errors import ConfigError
-from sandbox.policy import Limits
+from hermes_sandbox.policy import Limits
 
 LIMIT_NAMES = tuple(vars(Limits()))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.errors import did_you_mean
-from sandbox import hosts
-from sandbox.policy import GB, KB, MB
+from hermes_sandbox.network import hosts
+from hermes_sandbox.policy import GB, KB, MB
 
 _QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*([a-z]*)\s*")
 _SECONDS = {

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandbox.policy import MB
+from hermes_sandbox.policy import MB
 
 _LINGER = 3.0
 

@@ -14,17 +14,18 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_runner import grants
 from hermes_runner.config.settings import Settings
 from hermes_runner.doctor import attempts
 from hermes_runner.errors import RunnerError
-from sandbox import processes, waiting
-from sandbox.child.lockdown import Layer
-from sandbox.control import Confinement
-from sandbox.faults import Cause, Denial, Fault
-from sandbox.fleet import Fleet
-from sandbox.policy import MB, Limits, Policy, Program
-from sandbox.pool import Pool
+from hermes_runner.project import grants
+from hermes_sandbox.faults import Cause, Denial, Fault
+from hermes_sandbox.keeper.lockdown import Layer
+from hermes_sandbox.parent import waiting
+from hermes_sandbox.parent.keeper_link import Confinement
+from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.supervisor import Supervisor
+from hermes_sandbox.platform import processes
+from hermes_sandbox.policy import MB, Limits, Policy, Program
 
 _PROGRAM = Program(f"{attempts.__name__}:load", {})
 _CANARY_VARIABLE = "HERMES_DOCTOR_CANARY"
@@ -34,7 +35,7 @@ _REMEDIES = {
         "must allow the landlock_* calls, as Docker's does from version 23. gVisor has no Landlock."
     ),
     Layer.SECCOMP: "Filters need Linux on x86-64 or arm64, and libseccomp 2.5 or later (the package libseccomp2).",
-    Layer.REFERRALS: "User notification needs Linux 5.9 or later, and no outer sandbox that already uses it.",
+    Layer.NOTIFICATION: "User notification needs Linux 5.9 or later, and no outer sandbox that already uses it.",
     Layer.PRIVILEGES: "Dropping privileges needs Linux, and the capset and prctl calls.",
 }
 _NO_ACCESS = (
@@ -87,11 +88,11 @@ def diagnose() -> Diagnosis:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hermes-doctor-"))).resolve()
         os.environ[_CANARY_VARIABLE] = "1"
         cleanup.callback(os.environ.pop, _CANARY_VARIABLE)
-        fleet = cleanup.enter_context(
-            contextlib.closing(Fleet(str(folder / "scratch"), _Deaf(), imports=(attempts.__name__,)))
+        supervisor = cleanup.enter_context(
+            contextlib.closing(Supervisor(str(folder / "scratch"), _Deaf(), imports=(attempts.__name__,)))
         )
         policy = dataclasses.replace(grants.base_policy(Settings(folder, folder / "hermes.toml"), []), strict=False)
-        clinic = _Clinic(fleet, policy, folder, cleanup)
+        clinic = _Clinic(supervisor, policy, folder, cleanup)
         try:
             confinement = clinic.confinement()
         except Fault as fault:
@@ -101,8 +102,8 @@ def diagnose() -> Diagnosis:
 
 
 class _Clinic:
-    def __init__(self, fleet: Fleet, policy: Policy, folder: Path, cleanup: contextlib.ExitStack) -> None:
-        self._fleet = fleet
+    def __init__(self, supervisor: Supervisor, policy: Policy, folder: Path, cleanup: contextlib.ExitStack) -> None:
+        self._supervisor = supervisor
         self._policy = policy
         self._folder = folder
         self._cleanup = cleanup
@@ -174,7 +175,7 @@ class _Clinic:
         return int(family), int(kind), listener.getsockname()
 
     def _pool(self, **changes: Any) -> Pool:
-        pool = Pool(self._fleet, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM)
+        pool = Pool(self._supervisor, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM)
         pool.drain()
         return pool
 

@@ -8,9 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from hermes_runner import state
 from hermes_runner.config.settings import Settings
 from hermes_runner.mcp import address
+from hermes_runner.project import state
 
 _NAME = "hermes-runner"
 

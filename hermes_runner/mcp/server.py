@@ -12,8 +12,9 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
-from hermes_runner import __version__, presentation
+from hermes_runner import __version__
 from hermes_runner.runner import Runner
+from hermes_runner.text import presentation
 
 Context = ServerRequestContext[None]
 

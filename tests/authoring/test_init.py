@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from hermes_runner.config import reader
-from sandbox.policy import Limits
+from hermes_sandbox.policy import Limits
 
 FILES = ["hermes.toml", "toolsets.py", "tools/greet.py", "tests/test_greet.py", ".gitignore"]
 

@@ -8,9 +8,9 @@ import stat
 
 import pytest
 
-from hermes_runner import inspection
 from hermes_runner.authoring import scaffold
 from hermes_runner.config import reader
+from hermes_runner.runtime import inspection
 
 # toolsets.py before and after `fresh` is added to the toolset `mine`.
 NEAT_EDITS = {

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from authoring.wheelhouse import version_tool
-from hermes_runner import errors, installation
+from hermes_runner import installation
 from support import call
 
 OURS = "{}.{}".format(*sys.version_info)
@@ -59,7 +59,7 @@ def test_it_cannot_replace_the_standard_library_or_reach_a_builtin_tool(project)
     assert call(runner, "word_count", {"text": "a b"}) == {"words": 2}
     assert not any(
         ".venv" in path
-        for path in runner.engine.catalog.tools["word_count"].sandbox.policy.read
+        for path in runner._dispatcher.catalog.tools["word_count"].sandbox.policy.read
         if path.startswith(str(project.path))
     )
 
@@ -111,7 +111,7 @@ def test_commands_suit_whatever_installed_the_runner(tmp_path, monkeypatch, mark
     monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python"))
 
     assert installation.reinstall_command("3.13").startswith(reinstall)
-    assert add_extra in (message := str(errors.missing_extra("ray", "--ray")))
+    assert add_extra in (message := str(installation.missing_extra("ray", "--ray")))
     assert "ray]" in message
 
 

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from authoring.wheelhouse import version_tool
-from hermes_runner import Runner, catalog
+from hermes_runner import Runner
+from hermes_runner.catalog import catalog
 from support import call, eventually, is_running
 
 PID = "import os\nreturn [os.getpid()]"

@@ -76,7 +76,7 @@ def test_versions_stay_until_upgrade(project, wheelhouse):
 
 class CachedForAnHour(SimpleHTTPRequestHandler):
     def end_headers(self):
-        self.send_header("Cache-Control", "max-age=3600")
+        self.send_header("Cache-KeeperLink", "max-age=3600")
         super().end_headers()
 
 

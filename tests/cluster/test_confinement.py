@@ -92,7 +92,7 @@ def test_the_bundle_forgets_what_was_read_from_dotenv(project):
 
 def test_a_module_in_the_current_folder_is_not_imported_by_an_actor(project, cluster, tmp_path):
     project.tool("echo")
-    for name in ("sandbox", "hermes_runner"):
+    for name in ("hermes_sandbox", "hermes_runner"):
         project.write(f"{name}.py", f"open({str(tmp_path / 'imported')!r}, 'w')")
 
     done = project.hermes("run", "-t", "test", "--ray", cluster.address, "--call", "echo")

@@ -6,7 +6,7 @@ import pytest
 
 from hermes_runner import ConfigError
 from hermes_runner.config import reader
-from sandbox.policy import GB, KB, MB, Limits
+from hermes_sandbox.policy import GB, KB, MB, Limits
 
 LAYERS = "[limits]\ntimeout = 0.4\n", "[sandbox.slow]\ntimeout = 0.3\n", "[tool.slow]\ntimeout = 0.2\n"
 

@@ -4,7 +4,7 @@ import pytest
 
 from hermes_runner import ConfigError
 from hermes_runner.config import reader
-from sandbox.policy import MB
+from hermes_sandbox.policy import MB
 
 
 def load(project, line):

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["sandbox", "hermes_runner", "hostile"]):
+with atheris.instrument_imports(include=["hermes_sandbox", "hermes_runner", "hostile"]):
     import hostile
 
-    from hermes_runner.host.hosted_tool import HostedTool
+    from hermes_runner.in_worker.loaded_tool import LoadedTool
     from hermes_runner.registry import ToolEntry
-    from sandbox import wire
-    from sandbox.faults import Action, Cause, Denial, Fault
+    from hermes_sandbox.faults import Action, Cause, Denial, Fault
+    from hermes_sandbox.protocol import frames
 
 
 def frames(data):
@@ -27,14 +27,14 @@ def replies(data):
 
 def seeds():
     """Well-formed inputs to start from, since chance alone seldom gets past the first check."""
-    yield b"\x03" + wire.frame((hostile.CALL_ID, True, b'{"a": 1}', b""))
+    yield b"\x03" + frames.frame((hostile.CALL_ID, True, b'{"a": 1}', b""))
     yield b'\x00{"error": ["\\ud800", 1e5, null]}'
-    tool = HostedTool(ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict), 1, False, True)
+    tool = LoadedTool(ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict), 1, False, True)
     yield b"\x02" + json.dumps({"tools": [tool.describe()], "heavy": False}).encode()
     for cause in Cause:
         for action, target in zip(Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "x"), strict=True):
             fault = Fault(cause, "123", label="invalid_arguments", trace='File "/a.py", line 3')
-            yield b"\x01" + wire.encode_notes([Denial(action, target)], ["remark"], fault)
+            yield b"\x01" + frames.encode_notes([Denial(action, target)], ["remark"], fault)
 
 
 with tempfile.TemporaryDirectory() as corpus:

@@ -4,20 +4,23 @@ import contextlib
 import json
 from pathlib import Path
 
-from hermes_runner import reports, results
+from hermes_runner import results
+from hermes_runner.catalog import manifest
+from hermes_runner.catalog.error_messages import ErrorMessages
+from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.hints import Advisor
-from hermes_runner.verdicts import Judge
-from sandbox import wire
-from sandbox.faults import Fault
-from sandbox.policy import Limits, Policy
+from hermes_sandbox.faults import Fault
+from hermes_sandbox.policy import Limits, Policy
+from hermes_sandbox.protocol import frames
 
 CALL_ID, MAX_BODY = 7, 4096
-LARGEST_FRAME = MAX_BODY + wire.MAX_NOTES + 64
+LARGEST_FRAME = MAX_BODY + frames.MAX_NOTES + 64
 
 _SETTINGS = Settings(Path("/nowhere/project"), Path("/nowhere/project/hermes.toml"))
-_ADVISOR = Advisor("subject", Grants(), _SETTINGS, lambda *_: None)
-_JUDGE = Judge("subject", "tools/subject.py", "/nowhere/project/tools/subject.py", Policy(), _SETTINGS, _ADVISOR)
+_ADVISOR = GrantHints("subject", Grants(), _SETTINGS, lambda *_: None)
+_JUDGE = ErrorMessages(
+    "subject", "tools/subject.py", "/nowhere/project/tools/subject.py", Policy(), _SETTINGS, _ADVISOR
+)
 
 
 def decode_in_pieces(pieces):
@@ -26,13 +29,13 @@ def decode_in_pieces(pieces):
     try:
         for piece in pieces:
             received += piece
-            if reply := wire.decode_reply(received, CALL_ID, MAX_BODY):
+            if reply := frames.decode_reply(received, CALL_ID, MAX_BODY):
                 assert list(map(type, reply)) == [int, bool, bytes, bytes]
                 assert reply[0] == CALL_ID
                 assert len(reply[2]) <= MAX_BODY
                 return reply
-            assert (wire.reply_size(received, CALL_ID, MAX_BODY) or 0) <= LARGEST_FRAME
-    except wire.ProtocolError as error:
+            assert (frames.reply_size(received, CALL_ID, MAX_BODY) or 0) <= LARGEST_FRAME
+    except frames.ProtocolError as error:
         return error
     return None
 
@@ -53,8 +56,8 @@ def check_body(body):
 
 def check_notes(data):
     try:
-        notes = wire.decode_notes(data)
-    except wire.ProtocolError:
+        notes = frames.decode_notes(data)
+    except frames.ProtocolError:
         return
     for loading in (False, True) if notes.fault else ():
         notes.fault.denials, notes.fault.loading = notes.denials, loading
@@ -65,7 +68,7 @@ def check_notes(data):
 
 def check_report(data):
     with contextlib.suppress(Fault):
-        for registration in reports.read_tools(data)[0]:
+        for registration in manifest.read_tools(data)[0]:
             if registration.problem("tools/subject.py") is None:
-                assert reports.TOOL_NAME.fullmatch(registration.schema["name"])
+                assert manifest.TOOL_NAME.fullmatch(registration.schema["name"])
                 json.dumps(registration.schema, allow_nan=False)

@@ -15,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from confinement.machines import MACHINES, Site, add_executor
+from machines import MACHINES, Site, add_executor
 from support import call, eventually, is_running
 
 PRELUDE = """
@@ -170,6 +170,11 @@ HOSTS = {
             assert [json.loads(text)["value"] for text in await asyncio.gather(*pending)] == [0, 2, 3, 4]
         asyncio.run(cell())
     """,
+    "has_a_module_named_sandbox": """
+        import sandbox
+        assert sandbox.OWN
+        exercise(make())
+    """,
     "runs_trio": """
         import trio
         runner = make()
@@ -207,7 +212,7 @@ HOSTS = {
     "out_of_descriptors": """
         runner = make()
         run(runner, "os._exit(0)")
-        until(lambda: len(runner.engine.fleet.workers()) == 1)
+        until(lambda: len(runner.engine.supervisor.workers()) == 1)
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 4096))
         held = []
         def exhaust(*_):
@@ -216,8 +221,8 @@ HOSTS = {
                     held.append(os.open(os.devnull, os.O_RDONLY))
             except OSError:
                 pass
-        runner.engine.fleet.leases.retire(*runner.engine.fleet.workers())
-        until(lambda: not runner.engine.fleet.workers())
+        runner.engine.supervisor.scheduler.retire(*runner.engine.supervisor.workers())
+        until(lambda: not runner.engine.supervisor.workers())
         exhaust()
         result = run(runner, "pass")
         assert result["error_type"] == "unavailable" and "Too many open files" in result["error"], result
@@ -274,6 +279,7 @@ def tools(project):
 
 
 def host(project, code):
+    project.write("../sandbox.py", "OWN = True")
     script = project.write("../host.py", PRELUDE + textwrap.dedent(code))
     return project.start(script, command=[sys.executable, "-W", "ignore:This process"])
 

@@ -14,14 +14,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hermes_runner import ConfigError, reports
+from hermes_runner import ConfigError
+from hermes_runner.catalog import manifest
+from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
-from hermes_runner.host import quick_check
-from hermes_runner.presentation import object_schema
-from hermes_runner.toolset_graph import ToolsetGraph
+from hermes_runner.in_worker import quick_check
+from hermes_runner.text.presentation import object_schema
+from hermes_sandbox.faults import Action, Cause, Denial, Fault
+from hermes_sandbox.protocol import frames
 from reliability import hostile
-from sandbox import wire
-from sandbox.faults import Action, Cause, Denial, Fault
 from support import call
 
 seeded = settings(
@@ -56,7 +57,7 @@ def test_any_json_crosses_the_wire_unchanged(project):
 @seeded
 @given(st.binary(max_size=200), st.binary(max_size=200), st.integers(1, 50))
 def test_a_reply_decodes_the_same_in_any_pieces(body, notes, step):
-    data = wire.frame((hostile.CALL_ID, True, body, notes))
+    data = frames.frame((hostile.CALL_ID, True, body, notes))
 
     pieces = (data[start : start + step] for start in range(0, len(data), step))
 
@@ -66,15 +67,15 @@ def test_a_reply_decodes_the_same_in_any_pieces(body, notes, step):
 @seeded
 @given(st.lists(st.binary(max_size=20) | st.sampled_from([b"\0\0\0\x07", b"\x94\x07", b"\xc3", b"\xc4\0"]), max_size=8))
 def test_any_bytes_give_a_reply_or_one_protocol_error(pieces):
-    assert isinstance(hostile.decode_in_pieces(pieces), tuple | wire.ProtocolError | None)
+    assert isinstance(hostile.decode_in_pieces(pieces), tuple | frames.ProtocolError | None)
 
 
 @pytest.mark.parametrize("bomb", [[{}] * 200_000, [[[[]] * 4] * 4] * 4, "x" * 200_000, msgpack.ExtType(1, b"x")])
 def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb):
-    data = wire.frame((hostile.CALL_ID, True, bomb, b""))
+    data = frames.frame((hostile.CALL_ID, True, bomb, b""))
     tracemalloc.start()
     try:
-        assert isinstance(hostile.decode_in_pieces([data]), wire.ProtocolError)
+        assert isinstance(hostile.decode_in_pieces([data]), frames.ProtocolError)
         assert tracemalloc.get_traced_memory()[1] < 2 * len(data) + 10_000
     finally:
         tracemalloc.stop()
@@ -124,7 +125,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
         data = json.dumps({"tools": [tool]}).encode()
         hostile.check_report(data)
         try:
-            [registration] = reports.read_tools(data)[0]
+            [registration] = manifest.read_tools(data)[0]
         except Fault:
             outcomes["malformed"] += 1
         else:
@@ -140,7 +141,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
     st.lists(st.builds(Denial, st.sampled_from(Action), texts | texts.map("/".__add__)), max_size=3),
 )
 def test_any_verdict_from_a_worker_becomes_a_small_json_error(fault, denials):
-    hostile.check_notes(wire.encode_notes(denials, [], fault))
+    hostile.check_notes(frames.encode_notes(denials, [], fault))
 
 
 names = st.sampled_from("abcdef")
@@ -174,7 +175,7 @@ def test_any_toolsets_value_resolves_or_is_refused(entries):
 
 
 def test_a_workers_account_of_a_failure_is_cut_on_arrival():
-    fault = wire.decode_notes("\n".join(map(json.dumps, ["raised", *["x" * 80_000] * 3])).encode()).fault
+    fault = frames.decode_notes("\n".join(map(json.dumps, ["raised", *["x" * 80_000] * 3])).encode()).fault
 
     assert len(fault.label + fault.detail + fault.trace) < 11_000
 

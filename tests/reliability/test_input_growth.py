@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_runner import arguments
-from hermes_runner.host.full_check import FullCheck
-from hermes_runner.toolset_graph import ToolsetGraph
-from hermes_runner.toolset_tree import print_tree
-from sandbox.faults import Fault
+from hermes_runner.catalog.toolset_graph import ToolsetGraph
+from hermes_runner.catalog.toolset_tree import print_tree
+from hermes_runner.in_worker.full_check import FullCheck
+from hermes_runner.runtime import arguments
+from hermes_sandbox.faults import Fault
 from support import call
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)

@@ -10,9 +10,9 @@ import pytest
 import toolsets
 from hermes_runner import ConfigError, validate_toolset
 from hermes_runner.config.settings import builtin_grants
-from hermes_runner.discovery import BUILTIN_TOOLS
-from hermes_runner.host.quick_check import compile_check
-from hermes_runner.scan import scan
+from hermes_runner.in_worker.quick_check import compile_check
+from hermes_runner.project.discovery import BUILTIN_TOOLS
+from hermes_runner.project.scan import scan
 from support import REPOSITORY, call
 
 CLAIMS = {path.stem: claims for path in BUILTIN_TOOLS.glob("*.py") if (claims := scan(path))}
@@ -113,7 +113,7 @@ print(json.dumps(sorted({{name.partition(".")[0] for name in sys.modules.keys() 
 """
     imported = set(json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=REPOSITORY)))
 
-    assert imported - sys.stdlib_module_names <= {"tools", "hermes_runner", "sandbox"}
+    assert imported - sys.stdlib_module_names <= {"tools", "hermes_runner", "hermes_sandbox"}
     assert imported.isdisjoint({"asyncio", "ssl", "subprocess"})
 
 

@@ -11,8 +11,8 @@ from collections.abc import Generator
 from typing import BinaryIO, NamedTuple
 
 from hermes_runner import __file__ as _runner_file
-from sandbox import system_paths
-from sandbox.policy import is_within
+from hermes_sandbox.policy import is_within
+from hermes_sandbox.system import system_paths
 
 PIECE = 100_000  # characters. JSON can spell one in six bytes, and a result may have 1MB
 _SNIFFED = 8192

@@ -4,7 +4,7 @@ import click
 
 from hermes_runner.cli import next_steps, options
 from hermes_runner.config import reader
-from hermes_runner.printable import printable
+from hermes_runner.text.printable import printable
 
 
 @click.command("init")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from hermes_runner import textfiles
 from hermes_runner.cli import completion, options, output
 from hermes_runner.errors import ConfigError
+from hermes_runner.text import textfiles
 
 if TYPE_CHECKING:
     from hermes_runner.runner import Runner

@@ -7,7 +7,7 @@ import click
 
 from hermes_runner.cli import options, output
 from hermes_runner.config.settings import Settings
-from hermes_runner.errors import missing_extra
+from hermes_runner.installation import missing_extra
 from hermes_runner.mcp import address, client_config
 from hermes_runner.mcp.client_config import Client
 

@@ -5,10 +5,10 @@ import os
 
 import click
 
-from hermes_runner import display
 from hermes_runner.cli import options
-from hermes_runner.display import plain
 from hermes_runner.doctor.checks import diagnose
+from hermes_runner.text import display
+from hermes_runner.text.display import plain
 
 
 @click.command("doctor")

@@ -4,9 +4,10 @@ import json
 
 import click
 
-from hermes_runner import journal, state
 from hermes_runner.cli import completion, log_view, options
 from hermes_runner.config import reader
+from hermes_runner.project import state
+from hermes_runner.telemetry import log_file
 
 
 @click.command("logs")
@@ -28,20 +29,20 @@ def command(name: str | None, follow: bool, count: int, as_json: bool) -> None:
     paths = [folder.log(project) for folder in state.readable()]
     # What a tool prints is recorded under its sandbox.
     homes = (
-        {call["sandbox"] for call in journal.latest(paths, 1, lambda record: record.get("tool") == name)}
+        {call["sandbox"] for call in log_file.latest(paths, 1, lambda record: record.get("tool") == name)}
         if name
         else ()
     )
 
-    def wanted(record: journal.Record) -> bool:
+    def wanted(record: log_file.Record) -> bool:
         sandbox, tool = record.get("sandbox"), record.get("tool")
         return name is None or name in (sandbox, tool) or (tool is None and sandbox in homes)
 
-    def show(record: journal.Record) -> None:
+    def show(record: log_file.Record) -> None:
         click.echo(json.dumps(record) if as_json else log_view.describe(record))
 
-    records = journal.latest(paths, count, wanted)
-    coming = journal.follow(paths[0]) if follow else iter(())
+    records = log_file.latest(paths, count, wanted)
+    coming = log_file.follow(paths[0]) if follow else iter(())
     for record in records:
         show(record)
     if not records and not follow:

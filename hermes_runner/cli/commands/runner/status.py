@@ -9,12 +9,14 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from hermes_runner import display, journal, state, status
 from hermes_runner.cli import log_view, options
 from hermes_runner.cli.log_view import elapsed
 from hermes_runner.config.values import show_limits, show_size
-from hermes_runner.display import plain
-from hermes_runner.status import Status
+from hermes_runner.project import state
+from hermes_runner.telemetry import log_file, status
+from hermes_runner.telemetry.status import Status
+from hermes_runner.text import display
+from hermes_runner.text.display import plain
 
 _WATCH_PERIOD = 1.0
 _FAILURES_SHOWN = 5
@@ -115,10 +117,10 @@ def _none_running() -> Iterator[Text | str]:
             if own := {key: value for key, value in section.items() if key in usual}:
                 yield f"  for the {kind} {name}: {show_limits(own)}"
     paths = [folder.log(settings.project) for folder in state.readable()]
-    failures = journal.latest(paths, _FAILURES_SHOWN, _is_failure)
+    failures = log_file.latest(paths, _FAILURES_SHOWN, _is_failure)
     yield from ("", plain("Latest failures", "bold") if failures else "No failures are logged.")
     yield from (log_view.describe(record, brief=True) for record in failures)
 
 
-def _is_failure(record: journal.Record) -> bool:
+def _is_failure(record: log_file.Record) -> bool:
     return record["event"] in ("load_failed", "lost") or record.get("outcome", "ok") != "ok"

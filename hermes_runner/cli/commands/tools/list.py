@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from hermes_runner import display, inspection
+from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.cli import options
-from hermes_runner.display import plain
-from hermes_runner.problems import Kind, Problem
+from hermes_runner.runtime import inspection
+from hermes_runner.text import display
+from hermes_runner.text.display import plain
 
 
 @click.command("list")

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 import click
 
-from hermes_runner import display, hints, inspection
+from hermes_runner.catalog import grant_hints
+from hermes_runner.catalog.sandboxes import Sandbox
 from hermes_runner.cli import completion, next_steps, options
 from hermes_runner.config.values import show_limits
-from hermes_runner.discovery import Origin
-from hermes_runner.display import plain
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
-from hermes_runner.sandboxes import Sandbox
-from sandbox import hosts
+from hermes_runner.project.discovery import Origin
+from hermes_runner.runtime import inspection
+from hermes_runner.text import display
+from hermes_runner.text.display import plain
+from hermes_sandbox.network import hosts
 
 
 @click.command("show")
@@ -35,7 +37,7 @@ def command(name: str) -> None:
         entry.description,
         *(plain(problem, "yellow") for problem in findings.problems if not problem.is_error),
         "",
-        f"From:     {sandbox.judge.shown}, as {hints.table('sandbox', sandbox.name)}",
+        f"From:     {sandbox.judge.shown}, as {grant_hints.table('sandbox', sandbox.name)}",
         f"Workers:  {workers}",
         f"Limits:   {show_limits(vars(tool.limits))}",
         "",
@@ -49,9 +51,9 @@ def command(name: str) -> None:
 
 def _why_not(name: str, findings: inspection.Findings) -> RunnerError:
     known = {tool for source in findings.sandboxes.sources.values() for tool in source.claims.tools}
-    known |= {tool.name for sandbox in findings.sandboxes.tried.values() for tool in sandbox.registrations}
-    failure = findings.catalog.blanket or findings.catalog.absent[name].failure
-    if name in known or findings.catalog.blanket:
+    known |= {tool.name for sandbox in findings.sandboxes.loaded.values() for tool in sandbox.registrations}
+    failure = findings.catalog.unavailable_reason or findings.catalog.absent[name].failure
+    if name in known or findings.catalog.unavailable_reason:
         return RunnerError(f"{failure.message.rstrip('.')}. {failure.hint}")
     advice = did_you_mean(name, known, f"`{next_steps.hermes('tools', 'list')}` has the names.")
     return ConfigError(f"There is no tool {name!r}. {advice}")

@@ -2,9 +2,9 @@
 
 import click
 
-from hermes_runner import state
 from hermes_runner.cli import options
-from hermes_runner.printable import printable
+from hermes_runner.project import state
+from hermes_runner.text.printable import printable
 
 
 @click.command("sync")

@@ -2,9 +2,10 @@
 
 import click
 
-from hermes_runner import display, inspection
 from hermes_runner.cli import options
-from hermes_runner.display import plain
+from hermes_runner.runtime import inspection
+from hermes_runner.text import display
+from hermes_runner.text.display import plain
 
 
 @click.command("list")

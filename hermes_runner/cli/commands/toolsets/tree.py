@@ -2,8 +2,9 @@
 
 import click
 
-from hermes_runner import inspection, toolset_tree
+from hermes_runner.catalog import toolset_tree
 from hermes_runner.cli import completion, options
+from hermes_runner.runtime import inspection
 
 
 @click.command("tree")

@@ -4,11 +4,11 @@ import json
 
 import click
 
-from hermes_runner import inspection
+from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.cli import completion, options
 from hermes_runner.errors import ConfigError
-from hermes_runner.printable import printable
-from hermes_runner.problems import Kind, Problem
+from hermes_runner.runtime import inspection
+from hermes_runner.text.printable import printable
 
 
 @click.command("validate")

@@ -1,0 +1,1 @@
+"""Which tools exist, in which sandboxes, and the words for what went wrong with them."""

@@ -1,0 +1,150 @@
+"""Words a sandbox's fault for the model that made the call, with a hint for its operator."""
+
+import re
+from dataclasses import dataclass
+
+from hermes_runner.catalog import grant_hints
+from hermes_runner.config.settings import Settings
+from hermes_runner.config.values import show_duration, show_limit, show_size
+from hermes_runner.errors import program
+from hermes_runner.results import ErrorType, Failure
+from hermes_sandbox.faults import Action, Cause, Fault
+from hermes_sandbox.masking import mask
+from hermes_sandbox.policy import Limits, Policy
+
+# The error, the key in hermes.toml, and what the tool did.
+_LIMITS = {
+    Cause.TIMEOUT: (ErrorType.TIMEOUT, "timeout", "ran past its {} timeout"),
+    Cause.CPU: (ErrorType.CPU_LIMIT, "cpu", "used more than its {} of CPU time"),
+    Cause.MEMORY: (ErrorType.MEMORY_LIMIT, "memory", "needed more than its {} of memory"),
+    Cause.OUTPUT: (ErrorType.OUTPUT_LIMIT, "output", "finished, but its result is over the {} output limit"),
+    Cause.DISK: (ErrorType.DISK_LIMIT, "disk", "needed more than its {} of disk"),
+    Cause.PROCESSES: (ErrorType.PROCESS_LIMIT, "processes", "needed more than its {} processes and threads"),
+    Cause.OPEN_FILES: (ErrorType.EXCEPTION, "open_files", "had too many open files, as its limit is {}"),
+}
+_REJECTIONS = {
+    "invalid_arguments": "{} was given invalid arguments: {}",
+    "unavailable": "{} is unavailable: {}",
+    "bad_result": "{} ran, but {}",
+    "load_failed": "{} can't be used: {}",
+}
+_BEST_EFFORT = (
+    'To run with only the protections that are here, set confinement = "best-effort" under [runner] in hermes.toml.'
+)
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_RUNNER_FRAME = re.compile(
+    r'^  File "[^"\n]*(/hermes_sandbox/|/hermes_runner/|<frozen importlib)[^\n]*\n'
+    r'(  File "<string>", line 1 in <module>\n)?',
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class ErrorMessages:
+    """For one sandbox."""
+
+    sandbox: str
+    shown: str  # its file, as the user knows it
+    path: str
+    policy: Policy
+    settings: Settings
+    grant_hints: grant_hints.GrantHints
+
+    def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
+        if fault.loading:
+            kind, (reason, hint) = ErrorType.LOAD_FAILED, self.load_trouble(fault)
+            message = f"{tool} can't be used, because {reason}"
+            kind = ErrorType.DISK_LIMIT if fault.cause is Cause.DISK else kind
+        else:
+            kind, message, hint = self._verdict(fault, tool, limits, tool)
+        if fault.lost_state:
+            message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
+        message, hint, trace = (mask(text, self.policy.secrets) for text in (message, hint, fault.trace))
+        return Failure(kind, message, hint, trace, strip_runner_frames(fault.output))
+
+    def load_trouble(self, fault: Fault) -> tuple[str, str]:
+        """Why the file didn't load, with the line, and a hint."""
+        _, message, hint = self._verdict(fault, "it", self.policy.limits, None)
+        if fault.cause is Cause.TIMEOUT:
+            message = f"it ran past its {show_duration(self.policy.limits.load_timeout)} load_timeout"
+            hint = self._limit_hint("load_timeout", None)
+        # A traceback ends at the innermost frame, and a stack dump starts there.
+        frames = [*reversed(_FRAME.findall(fault.trace)), *_FRAME.findall(fault.output)]
+        file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
+        place = self.shown + file.removeprefix(self.path) + (f":{line}" if line else "")
+        return mask(f"{place} did not load: {message}", self.policy.secrets), mask(hint, self.policy.secrets)
+
+    def _verdict(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
+        match fault.cause:
+            case cause if cause in _LIMITS:
+                return self._over_limit(fault, subject, limits, tool)
+            case Cause.RAISED:
+                return ErrorType.EXCEPTION, f"{subject} raised {fault.detail}", self._exception_hint(fault)
+            case Cause.DENIED if fault.denials:
+                denial = fault.denials[-1]
+                message = f"{subject} tried to {grant_hints.attempt(denial)}, which its sandbox doesn't allow"
+                return ErrorType.DENIED, message, self.grant_hints.for_denial(denial)
+            case Cause.REJECTED if fault.label in _REJECTIONS:
+                return ErrorType(fault.label), _REJECTIONS[fault.label].format(subject, fault.detail), ""
+            case Cause.CRASHED:
+                message = f"{subject} crashed: its worker {fault.detail}"
+                return ErrorType.CRASHED, message, f"`{program()} runner logs {self.sandbox}` shows what it printed."
+            case Cause.UNMEASURABLE:
+                message = f"{subject} was stopped, because its use of its limits can't be measured: {fault.detail}"
+                return ErrorType.CRASHED, message, f"Run `{program()} runner doctor`."
+            case Cause.BUSY:
+                waited = fault.detail or f"no worker came free in {show_duration(self.settings.runner.queue_timeout)}"
+                hint = (
+                    f"Set workers under {grant_hints.table('sandbox', self.sandbox)}, or queue_timeout under [runner]."
+                )
+                return ErrorType.BUSY, f"{subject} was not run: {waited}. Try again later.", hint
+            case Cause.CANCELLED:
+                return ErrorType.CANCELLED, f"{subject} was cancelled, because the runner is closed", ""
+            case Cause.UNENFORCEABLE:
+                failure = unenforceable(f"{subject} was not run", fault)
+                return failure.type, failure.message, failure.hint
+            case Cause.NO_START:
+                return ErrorType.UNAVAILABLE, f"{subject} was not run: no worker could start: {fault.detail}", ""
+        reason = fault.detail if fault.cause is Cause.PROTOCOL else "it sent a verdict that makes no sense"
+        return ErrorType.PROTOCOL, f"{subject} broke the protocol between worker and runner: {reason}", ""
+
+    def _over_limit(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
+        kind, key, deed = _LIMITS[fault.cause]
+        message = f"{subject} {deed.format(show_limit(key, getattr(limits, key)))}"
+        hint = self._limit_hint(key, tool if key in ("timeout", "cpu", "output") else None)
+        if fault.cause is Cause.OUTPUT:
+            size = f" It was {show_size(int(fault.detail))}." if re.fullmatch("[0-9]{1,15}", fault.detail) else ""
+            message += f".{size} Ask for less at a time."
+        if fault.cause is Cause.DISK and self.policy.home:
+            hint += f" Its home, {self.policy.home}, counts too, and it won't start while that is over the limit."
+        return kind, message, hint
+
+    def _limit_hint(self, key: str, tool: str | None) -> str:
+        if key in self.settings.overrides:
+            return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides hermes.toml."
+        section = grant_hints.table("tool", tool) if tool else grant_hints.table("sandbox", self.sandbox)
+        return f"Set {key} under {section} in hermes.toml."
+
+    def _exception_hint(self, fault: Fault) -> str:
+        if re.fullmatch(r"[\w.]+", module := fault.label):
+            if module.partition(".")[0] in ("tools", "agent", "hermes_cli", "gateway"):
+                return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
+            return (
+                f"Install the package that provides {module.partition('.')[0]} in the project's .venv, or list it in "
+                f"the file's PEP 723 header and run `{program()} tools sync`."
+            )
+        # The exception may stem from a denial that a library or a child program reworded.
+        for denial in reversed(fault.denials):
+            if denial.target and denial.action is not Action.OTHER:
+                return f"The sandbox refused it a {denial.action} access. {self.grant_hints.for_denial(denial)}"
+        return ""
+
+
+def unenforceable(consequence: str, fault: Fault) -> Failure:
+    hint = f"Run `{program()} runner doctor`. {_BEST_EFFORT}"
+    return Failure(ErrorType.UNAVAILABLE, f"{consequence}, because a sandbox needs {fault.detail}", hint)
+
+
+def strip_runner_frames(output: str) -> str:
+    """A stack dump goes on below the tool's frames, into those that forked the worker."""
+    return _RUNNER_FRAME.sub("", output)

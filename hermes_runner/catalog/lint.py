@@ -1,0 +1,103 @@
+"""Mistakes that cost no listed tool, and so would otherwise pass in silence."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from hermes_runner.catalog import grant_hints
+from hermes_runner.catalog.diagnostics import Kind, Problem
+from hermes_runner.catalog.sandboxes import Sandboxes
+from hermes_runner.catalog.toolset_graph import ToolsetGraph
+from hermes_runner.errors import did_you_mean, program
+from hermes_runner.project import discovery, requirements
+from hermes_runner.project.discovery import Origin
+
+_OLDEST_PYTHON = (3, 11)
+
+
+def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], thorough: bool) -> Iterator[Problem]:
+    listed = {tool for toolset in graph.toolsets.values() for tool in toolset.tools}
+    resolution = graph.resolve(chosen)
+    yield from _unlisted_tools(
+        sandboxes, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
+    )
+    yield from _unmatched_sections(sandboxes, listed)
+    yield from _foreign_environment(sandboxes.settings.project)
+    yield from _unsynced_packages(sandboxes)
+    confinements = (sandbox.workers.confinement for sandbox in sandboxes.loaded.values())
+    if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
+        message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
+        yield Problem(Kind.NOTICE, message, f"`{program()} runner doctor` shows what still holds.")
+
+
+def _unlisted_tools(
+    sandboxes: Sandboxes, graph: ToolsetGraph, listed: set[str], reached: set[str] | None
+) -> Iterator[Problem]:
+    """Those that say they belong to a toolset in `reached`, or all of them."""
+    for source in sandboxes.sources.values():
+        sandbox, claims = sandboxes.loaded.get(source.name), source.claims
+        if source.origin is Origin.BUILTIN:
+            continue
+        if sandbox and not sandbox.fault:
+            homes = {tool.name: tool.toolset for tool in sandbox.registrations}
+        else:
+            homes = dict.fromkeys(sorted(claims.tools), min(claims.toolsets)) if len(claims.toolsets) == 1 else {}
+        for name, toolset in homes.items():
+            if name in listed or (reached is not None and toolset not in reached):
+                continue
+            if toolset in graph.toolsets:
+                fix = f"Add {name!r} to the tools of {toolset!r} in toolsets.py."
+            else:
+                fix = f'In toolsets.py, write TOOLSETS["{toolset}"] = {{"description": "…", "tools": ["{name}"]}}.'
+            # Someone else's folder or plugin may well hold more than is wanted.
+            kind = Kind.UNLISTED_TOOL if source.origin is Origin.PROJECT else Kind.NOTICE
+            shown = source.shown(sandboxes.settings.project)
+            yield Problem(kind, f"{shown} registers {name}, but no toolset lists it", fix)
+
+
+def _unmatched_sections(sandboxes: Sandboxes, listed: set[str]) -> Iterator[Problem]:
+    settings, sources = sandboxes.settings, sandboxes.sources
+    owners = {tool: source.name for source in sources.values() for tool in source.claims.tools}
+    owners |= {tool.name: sandbox.name for sandbox in sandboxes.loaded.values() for tool in sandbox.registrations}
+    for name in sorted(settings.sandboxes.keys() - sources.keys()):
+        fix = did_you_mean(name, sources, "A sandbox is named after its file in tools/, or its plugin's folder.")
+        if name in owners:
+            fix = f"Grants go by file, so write {grant_hints.table('sandbox', owners[name])}."
+        yield Problem(Kind.NOTICE, f"{settings.file}: {grant_hints.table('sandbox', name)} matches no sandbox", fix)
+    untried = [source for source in sources.values() if source.name not in sandboxes.loaded]
+    for name in sorted(settings.tools.keys() - owners.keys() - listed):
+        if not any(name in source.claims.words for source in untried):
+            message = f"{settings.file}: {grant_hints.table('tool', name)} matches no tool"
+            yield Problem(Kind.NOTICE, message, did_you_mean(name, owners))
+
+
+def _foreign_environment(project: Path) -> Iterator[Problem]:
+    if discovery.project_packages(project) or project == discovery.BUILTIN_PROJECT:
+        return
+    folders = (os.path.realpath(folder) for folder in project.glob(".venv/lib/python*"))  # conda links 3.1 to 3.12
+    if not (made_for := next(filter(None, (re.search(r"python(\d+)\.(\d+)t?$", path) for path in folders)), None)):
+        return
+    from hermes_runner import installation
+
+    theirs, ours = made_for[0].removeprefix("python"), discovery.PYTHON_VERSION
+    if tuple(map(int, made_for.groups())) >= _OLDEST_PYTHON:
+        fix = f"To reinstall the runner on {theirs}, run: {installation.reinstall_command(theirs)}"
+    else:
+        fix = f"The runner can't run on {theirs}, so make the .venv again: uv venv --clear --python {ours}"
+    message = f"Tools can't use the project's .venv: it was made for Python {theirs}, and the runner is on {ours}"
+    yield Problem(Kind.NOTICE, message, fix)
+
+
+def _unsynced_packages(sandboxes: Sandboxes) -> Iterator[Problem]:
+    """Such a file may well load, with whatever versions the .venv or the runner happens to have."""
+    for sandbox in sandboxes.loaded.values():
+        shown = sandbox.judge.shown
+        try:
+            declared = requirements.declared(sandbox.source).dependencies
+        except requirements.HeaderError as error:
+            yield Problem(Kind.NOTICE, f"The PEP 723 header of {shown} {error}")
+            continue
+        if declared not in ((), *(requirements.synced(Path(folder)) for folder in sandbox.program.setup["packages"])):
+            advice = f"Run `{program()} tools sync`."
+            yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", advice)

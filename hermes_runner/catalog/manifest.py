@@ -1,0 +1,94 @@
+"""Reads what a worker says it loaded. It has run user code by then, so every field is checked."""
+
+import json
+import re
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn, get_origin
+
+from hermes_runner.catalog.diagnostics import Kind, Problem
+from hermes_runner.text.nesting import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_deep
+from hermes_sandbox.faults import Cause, Fault
+
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what OpenAI's and Anthropic's APIs accept
+_MAX_CONTAINERS = 300_000  # two bytes of JSON can cost a hundred of memory
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    toolset: str
+    schema: dict[str, Any]
+    requires_env: list[str]
+    description: str
+    emoji: str
+    max_result_size_chars: int  # 0 for none
+    is_async: bool
+    override: bool
+    line: int
+    registered_twice: bool
+    flaw: str  # in the schema
+    unavailable: str
+
+    def problem(self, place: str) -> Problem | None:
+        """What makes it unfit to offer a model."""
+        name, named = self.name[:100], self.schema.get("name")
+        if not TOOL_NAME.fullmatch(self.name):
+            usable = re.sub(r"[^a-zA-Z0-9_-]+", "_", name).strip("_")[:64] or "my_tool"
+            fix = f"Use up to 64 ASCII letters, digits, _ and -, such as {usable!r}."
+            return Problem(Kind.BAD_NAME, f"{place}: model APIs refuse the tool name {name!r}", fix)
+        if self.registered_twice:
+            return Problem(Kind.DUPLICATE, f"{place}: {name} is registered twice in this file", "Rename or remove one.")
+        if self.flaw:
+            fix = "Correct it, so that parameters is a valid JSON Schema."
+            return Problem(Kind.BAD_SCHEMA, f"{place}: the schema of {name} is invalid: {self.flaw[:500]}", fix)
+        if named != name:
+            message = f"{place}: the tool {name} has a schema named {str(named)[:100]!r}"
+            return Problem(Kind.BAD_NAME, message, f'Set the schema\'s "name" to "{name}".')
+        if not isinstance(self.schema.get("description", ""), str):
+            message = f"{place}: the description of {name} is not a string"
+            return Problem(Kind.BAD_SCHEMA, message, "Look for a stray comma after it.")
+        return None
+
+
+_FIELDS = {field.name: get_origin(field.type) or field.type for field in fields(Registration)}
+
+
+def read_tools(report: bytes) -> tuple[list[Registration], bool]:
+    """The tools, and whether their schemas need jsonschema."""
+    document = read_object(report)
+    if type(tools := document.get("tools")) is not list:
+        _refuse()
+    for tool in tools:
+        if type(tool) is not dict or {name: type(value) for name, value in tool.items()} != _FIELDS:
+            _refuse()
+        if not all(type(name) is str for name in tool["requires_env"]):
+            _refuse()
+        if not tool["flaw"] and not isinstance(tool["schema"].get("parameters", {}), dict | bool):
+            _refuse()
+        if len(report) > MAX_SCHEMA_SIZE and len(json.dumps(tool["schema"])) > MAX_SCHEMA_SIZE:
+            _refuse()
+    return [Registration(**tool) for tool in tools], document.get("heavy") is True
+
+
+def read_object(report: bytes) -> dict[str, Any]:
+    if report.count(b"{") + report.count(b"[") > _MAX_CONTAINERS or too_deep(report, MAX_SCHEMA_DEPTH + 3):
+        _refuse("what it registers is too large or nests too deeply")
+    try:
+        document = json.loads(report.decode(), parse_constant=_refuse, parse_float=_finite)
+    except ValueError:
+        _refuse()
+    if type(document) is not dict:
+        _refuse()
+    return document
+
+
+def _finite(text: str) -> float:
+    if abs(number := float(text)) == float("inf"):
+        _refuse()
+    return number
+
+
+def _refuse(reason: str = "it sent a malformed account of what it loaded") -> NoReturn:
+    fault = Fault(Cause.PROTOCOL, reason)
+    fault.loading = True
+    raise fault

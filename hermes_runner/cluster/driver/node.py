@@ -1,0 +1,118 @@
+"""The driver's handle on one node's actor.
+
+    joining ──> ready ──> lost
+       ├──────────────────^
+       └──> refused
+
+A node that is lost and then found alive gets a new handle and a new actor.
+"""
+
+import contextlib
+import operator
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from enum import StrEnum
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from hermes_runner.cluster import messages
+from hermes_runner.cluster.node.actor import CONTROL, Host
+from hermes_runner.telemetry.status import Status
+from hermes_sandbox.parent.keeper_link import Confinement
+from hermes_sandbox.parent.waiting import Event
+
+_MOST_THREADS = 2048
+_SHOWN = operator.itemgetter("pid", "state", "tool", "memory", "cpu_seconds")
+
+_ACTOR_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_restarts": 0,  # the driver makes a new one, and so knows that the old one's workers are gone
+    "max_task_retries": 0,
+    "enable_task_events": False,  # or the head node keeps a record of each call
+    "concurrency_groups": {CONTROL: 2},
+}
+_RemoteHost: Any = ray.remote(**_ACTOR_OPTIONS)(Host)
+
+
+class State(StrEnum):
+    JOINING = "joining"
+    READY = "ready"
+    LOST = "lost"
+    REFUSED = "refused"
+
+
+class Node:
+    def __init__(self, record: Mapping[str, Any], max_workers: int, failed_joins: int = 0) -> None:
+        """`record` is from `ray.nodes()`."""
+        self.id: str = record["NodeID"]
+        self.address: str = record["NodeManagerAddress"]
+        machine = record["NodeManagerHostname"] if record["NodeName"] == self.address else record["NodeName"]
+        self.name = f"{machine}/{self.id[:8]}"  # a machine can be several nodes
+        self.state = State.JOINING
+        self.reason = ""  # why it is lost or refused
+        self.failed_joins = failed_joins
+        self.confinement: Confinement | None = None
+        self.workers: list[Status] = []
+        self.calls: set[Event] = set()  # in flight
+        self.vacated: list[int] = []  # seats, for the next report to take with it
+        self.unanswered: int | None = None  # for how many rounds it has owed an answer
+        self.actor = _RemoteHost.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
+            max_concurrency=min(2 * max_workers + 16, _MOST_THREADS),  # a call that runs and one that is next
+        ).remote()
+
+    def ask(self, method: str, *arguments: object, then: Callable[[Any, BaseException | None], None]) -> None:
+        """`then` gets the answer or the error, on one of Ray's threads, where it must not call Ray."""
+
+        def answered(future: Future[bytes]) -> None:
+            error = future.exception()
+            then(None if error else messages.decode(future.result()), error)
+
+        try:
+            if not ray.is_initialized():  # or Ray would start a cluster of its own
+                raise ConnectionError("this process has left the cluster")
+            getattr(self.actor, method).remote(*arguments).future().add_done_callback(answered)
+        except Exception as error:
+            then(None, error)
+
+    def cancel(self, seat: int, number: int) -> None:
+        if self.state is State.READY and ray.is_initialized():
+            with contextlib.suppress(Exception):  # its next report fails too
+                self.actor.cancel.remote(seat, number)
+
+    def kill(self) -> None:
+        """Its workers end with it."""
+        actor, self.actor = self.actor, None
+        if actor is not None and ray.is_initialized():
+            with contextlib.suppress(Exception):
+                ray.kill(actor)
+
+    def note_workers(self, reported: list[Status]) -> bool:
+        """Returns whether they have changed."""
+        before, now = self.workers, time.time()  # the node's clock may differ
+        self.workers = [{**worker, "node": self.name, "since": now - worker["seconds"]} for worker in reported]
+        return list(map(_SHOWN, before)) != list(map(_SHOWN, reported))
+
+    def describe(self) -> Status:
+        return {"name": self.name, "id": self.id, "address": self.address, "state": self.state, "reason": self.reason}
+
+
+def explain(error: BaseException) -> str:
+    """Ray's own messages run to pages."""
+    if isinstance(error, ray.exceptions.ActorUnavailableError):
+        return "it can't be reached"
+    if is_death(error):
+        return "it has ended, or Ray's process on it has"
+    last_line = (str(error).strip() or type(error).__name__).splitlines()[-1][:300]
+    if "ModuleNotFoundError" in last_line or "ImportError" in last_line:
+        return f"it can't import hermes-runner ({last_line}). Install it in the Python environment that Ray runs in"
+    return last_line
+
+
+def is_death(error: BaseException) -> bool:
+    """As opposed to an exception there, which another try would only raise again."""
+    gone = (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError)
+    return isinstance(error, gone) and not getattr(error, "actor_init_failed", False)

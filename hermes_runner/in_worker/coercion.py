@@ -1,0 +1,168 @@
+"""Repairs a model's arguments: only where the schema refuses them, and only in ways that lose nothing."""
+
+import copy
+import functools
+import itertools
+import json
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from jsonschema.exceptions import ValidationError
+
+from hermes_runner.in_worker import integers, keywords
+from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
+
+Path = tuple[str | int, ...]
+FindErrors = Callable[[Any], list[ValidationError]]
+
+_ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a list
+_ATTEMPTS = 8
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?([eE][+-]?[0-9]{1,3})?")
+_READABLE_TYPES = ("null", "boolean", "number", "array", "object")
+
+
+class Change(NamedTuple):
+    path: Path
+    value: Any
+    wraps: bool = False  # it puts the value in a list, which is the last resort
+
+
+Option = list[Change]  # one way to mend one error
+
+
+def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]:
+    """A copy that passes, or else one that shows what can't be mended. The caller validates the outcome."""
+    picks: Counter[Path] = Counter()  # where there are several options, which to take
+    likeliest = None
+    for _ in range(_ATTEMPTS):
+        candidate = copy.deepcopy(arguments)
+        errors, open_choices = _mend(candidate, find_errors, picks)
+        if not errors:
+            return candidate
+        likeliest = likeliest or candidate
+        # The innermost choice above each error that is left.
+        blamed = {next((path for path in _upwards(_path(e)) if path in open_choices), None) for e in errors}
+        if None in blamed:
+            break
+        picks.update(path for path in blamed if path is not None)
+    return likeliest or arguments
+
+
+def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[list[ValidationError], set[Path]]:
+    """Changes `root`. Returns the errors that are left, and the places that have an untried option."""
+    errors, open_choices = find_errors(root), set()
+    for _ in range(_ROUNDS):
+        chosen = []
+        for error in errors:
+            if options := _options(error, root):
+                chosen += options[min(pick := picks[_path(error)], len(options) - 1)]
+                open_choices.update([_path(error)] if pick + 1 < len(options) else [])
+        if not chosen:
+            break
+        changed: set[Path] = set()
+        for path, value, _wraps in chosen:
+            if changed.isdisjoint(_upwards(path)):
+                _at(root, path[:-1])[path[-1]] = value
+                changed.add(path)
+        errors = find_errors(root)
+    return errors, open_choices
+
+
+def _path(error: ValidationError) -> Path:
+    return tuple(error.absolute_path)
+
+
+def _upwards(path: Path) -> Iterator[Path]:
+    return (path[:length] for length in range(len(path), -1, -1))
+
+
+def _at(root: Any, path: Path) -> Any:
+    return functools.reduce(operator.getitem, path, root)
+
+
+def _options(error: ValidationError, root: Any) -> list[Option]:
+    """Likeliest first."""
+    if error.validator in ("anyOf", "oneOf"):
+        refusals = (inner for inner in error.context or () if inner.relative_schema_path)  # a `false` branch has none
+        branches = itertools.groupby(refusals, key=lambda inner: inner.relative_schema_path[0])
+        ranked = [found for _, errors in branches for found in _branch_options(errors, root)]
+        return [option for _, option in sorted(ranked, key=lambda found: found[0])]
+    path = _path(error)
+    if not path or _at(root, path) is not error.instance:  # under propertyNames, the instance is a key
+        return []
+    wanted = _wanted_types(error)
+    options = [[Change(path, value)] for value in _readings(error.instance, wanted)]
+    # Whether [1, 2] means [[1], [2]] or [[1, 2]] would be a guess, so a list's items are never wrapped.
+    if "array" in wanted and isinstance(path[-1], str) and _may_wrap(error.instance):
+        options.append([Change(path, [error.instance], wraps=True)])
+    return options
+
+
+def _branch_options(errors: Iterable[ValidationError], root: Any) -> Iterator[tuple[tuple[int, ...], Option]]:
+    """Each with its rank. A branch that has errors beyond repair, such as another kind's `const`, comes last."""
+    mendings = [(error, _options(error, root)) for error in errors]
+    for pick in range(max(len(options) for _, options in mendings)):
+        option = [change for _, options in mendings if options for change in options[min(pick, len(options) - 1)]]
+        paths = {change.path for change in option}
+        beyond_repair = sum(not options and paths.isdisjoint(_upwards(_path(error))) for error, options in mendings)
+        yield (beyond_repair, sum(change.wraps for change in option), len(paths)), option
+
+
+def _wanted_types(error: ValidationError) -> list[str]:
+    wanted: Any = error.validator_value
+    if error.validator == "type":
+        return [name for name in (wanted if isinstance(wanted, list) else [wanted]) if isinstance(name, str)]
+    if error.validator in ("enum", "const"):
+        choices = keywords.as_choices(wanted if error.validator == "enum" else [wanted])
+        return [name for name in _READABLE_TYPES if any(v in choices for v in _readings(error.instance, [name]))]
+    return []
+
+
+def _readings(value: Any, wanted: list[str]) -> Iterator[Any]:
+    """What a text spells, if that is of a wanted type."""
+    if "integer" in wanted and integers.is_whole_float(value):  # up to draft 4, 3.0 is no integer
+        yield integers.as_integer(value)
+    text = value.strip() if isinstance(value, str) else ""
+    if text == "null" and "null" in wanted:
+        yield None
+    if text.lower() in ("true", "false") and "boolean" in wanted:
+        yield text.lower() == "true"
+    try:
+        if _NUMBER.fullmatch(text) and ("number" in wanted or "integer" in wanted):
+            exact = Decimal(text)
+            if exact == exact.to_integral_value():
+                yield int(exact)
+            elif "number" in wanted:
+                yield _exact_float(text)
+        if (text.startswith("[") and "array" in wanted) or (text.startswith("{") and "object" in wanted):
+            yield _exact_json(text)
+    except (ValueError, ArithmeticError):
+        return
+
+
+def _may_wrap(value: Any) -> bool:
+    if not isinstance(value, str):
+        return value is not None and not isinstance(value, list)
+    # Text that opens like JSON and isn't was cut off, and wrapping it would hide that.
+    return value.strip() not in ("", "null") and not value.lstrip().startswith(("[", "{"))
+
+
+def _exact_float(text: str) -> float:
+    if Decimal(repr(number := float(text))) != Decimal(text) or text.lstrip("-") in ("NaN", "Infinity"):
+        raise ValueError("a float would lose digits")
+    return number
+
+
+def _exact_json(text: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(mapping := dict(pairs)) != len(pairs):
+            raise ValueError("a repeated key would lose a value")
+        return mapping
+
+    if too_deep(text.encode(errors="surrogatepass"), MAX_VALUE_DEPTH):
+        raise ValueError("it nests deeper than arguments may")
+    return json.loads(text, parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=without_repeats)

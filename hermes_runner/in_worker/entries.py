@@ -1,0 +1,62 @@
+"""The two programs that workers run. See `hermes_sandbox.worker.serve.Entry`."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hermes_runner.in_worker import importing, plugins
+from hermes_runner.in_worker.loaded_tool import LoadedTool
+from hermes_runner.in_worker.registrations import Registrations
+from hermes_runner.in_worker.validator import Validators
+from hermes_runner.registry import registry
+from hermes_sandbox.faults import Cause, Fault
+
+Handler = Callable[[str, Any, Any], bytes]
+
+CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
+
+
+def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple[bytes, Handler]:
+    importing.prepare(setup)
+    validators = Validators(setup["coerce"])
+    registry.validate = validators.validate_dispatched
+    with Registrations(setup["name"], remark) as registrations:
+        if setup["is_plugin"]:
+            plugins.load(setup, remark)
+        else:
+            importing.import_tool_file(setup["name"], setup["path"])
+    tools = {
+        entry.name: LoadedTool(entry, validators.make(entry), line, registered_twice)
+        for entry, line, registered_twice in registrations.own()
+    }
+
+    def handle(name: str, arguments: Any, context: Any) -> bytes:
+        if name == CHECK_AVAILABILITY:
+            return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
+        if name not in tools:
+            raise Fault(Cause.REJECTED, "its file no longer registers it", label="load_failed")
+        return tools[name].invoke(arguments, context)
+
+    report = {"tools": [tool.describe() for tool in tools.values()], "heavy": any(t.heavy for t in tools.values())}
+    return json.dumps(report).encode(), handle
+
+
+def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> tuple[bytes, Handler]:
+    importing.prepare(setup)
+    previous = sys.modules.get("toolsets")  # without isolation, the host program may have its own
+    try:
+        entries = importing.import_file("toolsets", setup["builtin"]).TOOLSETS
+        if setup["path"]:
+            own = importing.import_file("__toolsets__", setup["path"], {"TOOLSETS": entries}).TOOLSETS
+            if not isinstance(own, dict):
+                raise TypeError(f"TOOLSETS must be a dict, not {type(own).__name__}")
+            entries = {**entries, **own}
+    finally:
+        sys.modules.pop("toolsets", None)
+        sys.modules.update({"toolsets": previous} if previous else {})
+    return json.dumps(entries, default=_plain).encode(), lambda *_: b""
+
+
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, set | frozenset) else {"unusable": type(value).__name__}

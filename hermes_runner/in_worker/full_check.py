@@ -1,0 +1,117 @@
+"""Validation by jsonschema, which has the last word on every verdict and words every error."""
+
+import functools
+import json
+from typing import Any
+
+import jsonschema
+import referencing.exceptions
+import referencing.jsonschema
+from jsonschema.exceptions import SchemaError, ValidationError, best_match
+from jsonschema_specifications import REGISTRY as METASCHEMAS
+
+from hermes_runner.in_worker import coercion, integers, keywords
+
+_ERRORS_SHOWN = 5
+_LONGEST_VALUE = 80
+
+
+class FullCheck:
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+        default = jsonschema.Draft202012Validator
+        self._draft: Any = jsonschema.validators.validator_for(schema, default) if named else default
+
+    def flaw(self) -> str:
+        """Why the schema itself can't be used, if it can't."""
+        if not isinstance(self._schema, dict | bool):
+            return "parameters must be a JSON Schema object"
+        try:
+            self._draft.check_schema(self._schema)
+            self._follow_references()
+        except SchemaError as error:
+            cause = best_match(error.context) if error.context else error
+            return f"at parameters{cause.json_path.removeprefix('$')}, {_short_message(cause)}"
+        except referencing.exceptions.Unresolvable as error:
+            return f"its $ref to {error.ref!r} leads nowhere, and nothing is ever fetched"
+        except RecursionError:
+            return "it nests too deeply"
+        return ""
+
+    def _resource(self, schema: Any) -> referencing.Resource[Any]:
+        draft = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA) or "")
+        return draft.create_resource(schema)
+
+    def _follow_references(self) -> None:
+        root = self._resource(self._schema)
+        pending = [(root, METASCHEMAS.resolver_with_root(root))]
+        while pending:
+            resource, resolver = pending.pop()
+            if isinstance(resource.contents, dict) and isinstance(target := resource.contents.get("$ref"), str):
+                resolver.lookup(target)
+            pending += ((inner, resolver.in_subresource(inner)) for inner in resource.subresources())
+
+    @functools.cached_property
+    def _prepared(self) -> referencing.Resource[Any]:
+        """A copy of the schema for our validator classes."""
+        root = self._resource(json.loads(json.dumps(self._schema)))
+        pending = [root]
+        while pending:
+            resource = pending.pop()
+            schema = resource.contents
+            if not isinstance(schema, dict) or jsonschema.validators.validator_for(schema, self._draft) != self._draft:
+                continue
+            schema.pop("$schema", None)  # or jsonschema goes back to its own class on reaching it
+            if isinstance(schema.get("enum"), list):
+                schema["enum"] = keywords.Choices(schema["enum"])
+            pending += resource.subresources()
+        return root
+
+    def _validator_of(self, kind: Any) -> Any:
+        # Given a registry, jsonschema fetches nothing.
+        # It is crawled first, or a $dynamicRef can't find its way back out through a nested $id.
+        root = self._prepared
+        return kind(root.contents, registry=METASCHEMAS.with_resource(root.id() or "", root).crawl())
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        dynamic_references = keywords.has_dynamic_references(self._prepared.contents)
+        return self._validator_of(keywords.extend(self._draft, dynamic_references))
+
+    @functools.cached_property
+    def _integer_validator(self) -> Any:
+        kind: Any = type(self._validator)
+        return self._validator_of(integers.extend(kind))
+
+    def judge(self, arguments: dict[str, Any], coerce: bool) -> tuple[dict[str, Any], str]:
+        """Returns the arguments, repaired if need be, and what is still wrong with them. It may change those given."""
+        find_errors = functools.partial(keywords.find_errors, self._validator)
+        try:
+            errors = find_errors(arguments, 1)
+            if errors:
+                if coerce:
+                    arguments = coercion.repair(arguments, find_errors)
+                errors = find_errors(arguments, _ERRORS_SHOWN)
+            if not errors and integers.has_whole_float(arguments):
+                integers.convert(arguments, self._integer_validator)
+        except RecursionError:
+            return (
+                arguments,
+                "they can't be checked, as the schema refers to itself without end or they nest too deeply",
+            )
+        except (referencing.exceptions.Unresolvable, referencing.exceptions.NoSuchResource, OverflowError) as error:
+            return arguments, f"they can't be checked against the schema ({type(error).__name__})"
+        return arguments, "; ".join(_describe(best_match([error])) for error in errors)
+
+
+def _describe(error: ValidationError) -> str:
+    return f"at {error.json_path}, {_short_message(error)} (rule: {error.validator or 'false'})"
+
+
+def _short_message(error: ValidationError | SchemaError) -> str:
+    """jsonschema opens with the whole value, which can be megabytes."""
+    value = repr(error.instance)
+    return (
+        error.message.replace(value, value[:_LONGEST_VALUE] + "…") if len(value) > _LONGEST_VALUE else error.message
+    )[:400]

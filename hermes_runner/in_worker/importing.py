@@ -1,0 +1,138 @@
+"""Builds what a tool expects to import: the `tools` package, `hermes_constants`, and its own packages."""
+
+import _thread
+import contextlib
+import os
+import site
+import sys
+from collections.abc import Iterator, Mapping
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source, module_from_spec, spec_from_file_location
+from types import CodeType, ModuleType
+from typing import Any
+
+from hermes_runner import registry
+from hermes_sandbox.system import system_paths
+
+_OURS = ("hermes_runner", "hermes_sandbox")
+_runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
+_runner_modules: dict[str, ModuleType] = {}
+_swapping = _thread.allocate_lock()  # a tool's threads may each dispatch a call that needs jsonschema
+
+
+class _FromSource(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        # Cached bytecode is matched by size and second, so it can miss a quick edit.
+        source = self.get_data(self.path)
+        try:
+            return self.source_to_code(source, self.path)
+        except (SyntaxError, ValueError) as error:
+            raise _misencoded(source, self.path) or error from None
+
+
+def _misencoded(source: bytes, path: str) -> SyntaxError | None:
+    """Python's own words for this are about null bytes and codecs."""
+    if b"\0" in source[:4]:
+        return SyntaxError("the file is saved as UTF-16, which Python can't read. Save it as UTF-8", (path, 1, 0, ""))
+    try:
+        decode_source(source)
+    except (SyntaxError, UnicodeError):
+        for number, line in enumerate(source.splitlines(), 1):
+            if line.decode(errors="ignore").encode() != line:
+                advice = "this is not UTF-8. Save the file as UTF-8, or name its encoding in a coding line"
+                return SyntaxError(advice, (path, number, 0, ""))
+    return None
+
+
+def prepare(setup: Mapping[str, Any]) -> None:
+    if setup["isolated"]:
+        os.environ["HERMES_HOME"] = os.environ["HOME"]
+        sys.breakpointhook = _no_debugger
+    _add_packages(setup["packages"], setup["isolated"])
+    tools = sys.modules["tools"] = _package("tools", list(setup["tool_folders"]))
+    door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)
+    vars(door).update({name: getattr(registry, name) for name in registry.FOR_TOOLS})
+    vars(tools)["registry"] = door
+    constants = sys.modules["hermes_constants"] = ModuleType("hermes_constants")
+    vars(constants).update(get_hermes_home=_hermes_home, display_hermes_home=lambda: str(_hermes_home()))
+
+
+def _no_debugger(*_: object, **__: object) -> None:
+    raise RuntimeError("breakpoint() needs a terminal, and a worker has none. Run it with --no-isolate")
+
+
+def _hermes_home() -> Any:
+    from pathlib import Path
+
+    return Path(os.environ.get("HERMES_HOME") or Path.home() / ".hermes")
+
+
+def _package(name: str, folders: list[str]) -> ModuleType:
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = folders
+    return module_from_spec(spec)
+
+
+def import_file(name: str, path: str, names: Mapping[str, Any] | None = None) -> ModuleType:
+    spec = spec_from_file_location(name, path, loader=(loader := _FromSource(name, path)))
+    assert spec is not None, "a spec is always made for a given loader"
+    module = sys.modules[name] = module_from_spec(spec)
+    vars(module).update(names or {})
+    loader.exec_module(module)
+    return module
+
+
+def import_package(name: str, folder: str) -> ModuleType:
+    if os.path.isfile(init := os.path.join(folder, "__init__.py")):
+        return import_file(name, init)
+    sys.modules[name] = _package(name, [folder])
+    return sys.modules[name]
+
+
+def import_tool_file(sandbox: str, path: str) -> None:
+    name = f"tools.{sandbox}"
+    if os.path.basename(path) == f"{sandbox}.py":
+        vars(sys.modules["tools"])[sandbox] = import_file(name, path)
+        return
+    sys.modules.pop(f"{name}.tool", None)
+    package = vars(sys.modules["tools"])[sandbox] = import_package(name, os.path.dirname(path))
+    if f"{name}.tool" not in sys.modules:  # its __init__ may have imported it
+        vars(package)["tool"] = import_file(f"{name}.tool", path)
+
+
+def _add_packages(folders: list[str], isolated: bool) -> None:
+    ours = set(map(os.path.realpath, system_paths.package_folders()))
+    if not (folders := [folder for folder in folders if folder not in ours]):
+        return
+    if isolated:  # the sandbox may have its own version of something that the launcher preloaded
+        _runner_path[:] = sys.path
+        _runner_modules.update(_take_third_party_modules())
+    before = list(sys.path)
+    for folder in folders:
+        site.addsitedir(folder)  # runs .pth files, which is why it waits until after lock-down
+    added = [path for path in sys.path if path not in before]
+    first_packages = next((i for i, path in enumerate(before) if path in system_paths.package_folders()), len(before))
+    sys.path[:] = [*before[:first_packages], *added, *before[first_packages:]]
+
+
+def _take_third_party_modules() -> dict[str, ModuleType]:
+    shared = {*sys.stdlib_module_names, *_OURS, "__main__", "tools"}
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] not in shared}
+
+
+@contextlib.contextmanager
+def runner_packages() -> Iterator[None]:
+    """For the runner's own late imports, which must get its versions of packages and not the sandbox's."""
+    if not _runner_path:
+        yield
+        return
+    with _swapping:
+        theirs, their_path = _take_third_party_modules(), list(sys.path)
+        sys.modules.update(_runner_modules)
+        sys.path[:] = _runner_path
+        try:
+            yield
+        finally:
+            _runner_modules.update(_take_third_party_modules())
+            sys.modules.update(theirs)
+            sys.path[:] = their_path

@@ -1,0 +1,70 @@
+"""One tool as its worker holds it: checked once, then called many times."""
+
+import math
+import sys
+from time import monotonic
+from typing import Any
+
+from hermes_runner.in_worker.validator import Validator
+from hermes_runner.registry import CONTEXT_KEYWORDS, RejectedError, ToolEntry, accepted, run_handler
+from hermes_runner.text.nesting import MAX_SCHEMA_SIZE
+from hermes_sandbox.faults import Cause, Fault
+
+_AVAILABILITY_LASTS = 30.0
+_LONGEST_REASON = 500
+
+
+class LoadedTool:
+    def __init__(self, entry: ToolEntry, validator: Validator, line: int, registered_twice: bool) -> None:
+        assert entry.handler is not None, "register() insists on one"
+        self._entry, self._handler = entry, entry.handler
+        self._validator = validator
+        self._line, self._registered_twice = line, registered_twice
+        self._no_context = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
+        self._unavailable = ""
+        self._available_until = 0.0
+        self.check_availability()
+
+    def check_availability(self) -> str:
+        """Asks afresh. Returns why the tool is unavailable, or "" if it is available."""
+        entry = self._entry
+        reason = entry.why_unavailable()
+        if reason is not None:
+            self._unavailable, self._available_until = reason[:_LONGEST_REASON], 0.0
+        elif entry.check_fn is not None or entry.requires_env:
+            self._unavailable, self._available_until = "", monotonic() + _AVAILABILITY_LASTS
+        else:
+            self._unavailable, self._available_until = "", math.inf
+        return self._unavailable
+
+    @property
+    def heavy(self) -> bool:
+        return self._validator.heavy
+
+    def describe(self) -> dict[str, Any]:
+        entry, size = self._entry, self._entry.max_result_size_chars
+        return {
+            "name": entry.name,
+            "toolset": entry.toolset,
+            "schema": self._validator.schema,
+            "requires_env": entry.requires_env,
+            "description": entry.description[:MAX_SCHEMA_SIZE],
+            "emoji": entry.emoji,
+            "max_result_size_chars": int(min(size, sys.maxsize)) if isinstance(size, int | float) and size >= 1 else 0,
+            "is_async": entry.is_async,
+            "override": entry.override,
+            "line": self._line,
+            "registered_twice": self._registered_twice,
+            "flaw": self._validator.flaw,
+            "unavailable": self._unavailable,
+        }
+
+    def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
+        if self._available_until < monotonic() and self.check_availability():
+            raise Fault(Cause.REJECTED, self._unavailable, label="unavailable")
+        keywords = {key: context.get(key) for key in self._no_context} if context else self._no_context
+        try:
+            arguments = self._validator.validate(arguments)
+            return run_handler(self._handler, arguments, keywords).encode("utf-8", "surrogatepass")
+        except RejectedError as error:
+            raise Fault(Cause.REJECTED, error.reason, label=error.error_type) from None

@@ -1,0 +1,178 @@
+"""Turns the operator's grants into policies, refusing those that would undo the sandbox."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import ConfigError
+from hermes_runner.project import discovery, state
+from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
+from hermes_sandbox.policy import Policy, is_within
+from hermes_sandbox.system import system_paths
+
+_INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
+_MAX_LINKS = 40
+
+
+class Route(NamedTuple):
+    """Where a path leads, and through which links."""
+
+    links: list[str]
+    end: str
+
+
+class Guard:
+    """Knows what no grant may cover."""
+
+    def __init__(self, settings: Settings, own_state: state.State, sources: Mapping[str, Source]) -> None:
+        self._settings = settings
+        project = settings.project
+        secret = {project / ".env": "the project's .env"}
+        secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), "the runner's state folder")
+        code = {project / name: f"the project's {name}" for name in ("hermes.toml", "toolsets.py", ".venv", ".git")}
+        code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
+        code |= {settings.file: "the configuration file"}
+        code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
+        # The rest lie in a folder that is already listed.
+        elsewhere = [s for s in sources.values() if s.is_plugin or s.path.is_symlink() or s.code.is_symlink()]
+        code |= {path: f"the code of {s.name}" for s in elsewhere for path in (s.path, s.code)}
+        installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
+        own = (
+            system_paths.PACKAGE,
+            *(str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "tools", "toolsets.py")),
+        )
+        code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
+        self._imported = [project / "toolsets.py", *(source.code for source in elsewhere)]
+        self._routes: dict[str, Route] = {}
+        self._unreadable = _with_links(secret)
+        self._unwritable = _with_links(code) | self._unreadable
+
+    def objection(self, path: str, writing: bool) -> str | None:
+        """What a grant on the resolved `path` would expose."""
+        for protected, name in (self._unwritable if writing else self._unreadable).items():
+            if is_within(protected, [path]) or is_within(path, [protected]):
+                return name
+        return None
+
+    def resolve(self, written: str) -> str:
+        """Where a granted path led when it was checked. By now a sandbox may have put a link in its way."""
+        return self._route(written).end
+
+    def _route(self, written: str) -> Route:
+        if written not in self._routes:
+            self._routes[written] = _follow(self._settings.path(written))
+        return self._routes[written]
+
+    def check(self, grants: Mapping[str, Grants]) -> None:
+        """Raises ConfigError, with every refusal."""
+        settings = self._settings
+        writable = {
+            self.resolve(written): name
+            for name, granted in grants.items()
+            for written in (*granted.write, *filter(None, [granted.home]))
+        }
+        complaints = dict.fromkeys(self._always_readable())
+        for name, granted in grants.items():
+            listed = [("read", path) for path in granted.read] + [("write", path) for path in granted.write]
+            for key, written in (*listed, ("home", granted.home), ("cwd", granted.cwd)):
+                if written is not None and (reason := self._refusal(key, self._route(written), writable)):
+                    by_default = key not in settings.sandboxes.get(name, {})
+                    where = (
+                        f"workspace = {written!r} in [runner]"
+                        if by_default
+                        else f"{key} = {written!r} in [sandbox.{name}]"
+                    )
+                    complaints[f"{settings.file}: {where} is refused: {reason}."] = None
+        if complaints:
+            raise ConfigError("\n".join(complaints))
+
+    def _refusal(self, key: str, route: Route, writable: Mapping[str, str]) -> str | None:
+        if key != "cwd" and (exposed := self.objection(route.end, writing=key != "read")):
+            harm = "read secrets" if key == "read" else "change what runs, or what it is granted"
+            return f'it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as "data"'
+        for link in route.links:
+            if owner := next(
+                (name for root, name in writable.items() if is_within(os.path.dirname(link), [root])), None
+            ):
+                return f"it leads through the link {link}, which the sandbox {owner} can change. Name the real path"
+        return None
+
+    def _always_readable(self) -> Iterator[str]:
+        packages = discovery.project_packages(self._settings.project)
+        code = (*discovery.user_tool_folders(self._settings), *self._imported, *filter(None, [packages]))
+        folders = [*system_paths.readable(), *map(os.path.realpath, code)]
+        for protected, name in self._unreadable.items():
+            if root := next((f for f in folders if is_within(protected, [f]) and os.path.exists(protected)), None):
+                yield f"{protected} is {name}, but tools can read {root}. Move one out of the other."
+
+
+def _with_links(names: Mapping[Path, str]) -> dict[str, str]:
+    """Where each really is, and each link on the way there, since replacing a link replaces the file."""
+    routes = ((_follow(str(path)), name) for path, name in names.items())
+    return {spot: name for route, name in routes for spot in (*route.links, route.end)}
+
+
+def _follow(path: str) -> Route:
+    """One walk finds both, so a link that comes and goes can't move the end without being listed."""
+    here, parts = "/", path.split("/")[::-1]
+    links: list[str] = []
+    while parts:
+        here = os.path.normpath(os.path.join(here, parts.pop()))
+        with contextlib.suppress(OSError):  # not a link
+            if len(links) < _MAX_LINKS and (target := os.readlink(here)):
+                links.append(here)
+                here = "/" if target.startswith("/") else os.path.dirname(here)
+                parts += target.split("/")[::-1]
+    return Route(links, here)
+
+
+def base_policy(settings: Settings, read: list[Path]) -> Policy:
+    """No grants, and a temporary home."""
+    code = (BUILTIN_PROJECT / "hermes_runner", BUILTIN_TOOLS, *read)
+    return Policy(
+        limits=settings.limits_for(),
+        read=tuple(dict.fromkeys(os.path.realpath(path) for path in code)),
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+        strict=settings.runner.confinement == "strict",
+    )
+
+
+def policy_for(
+    source: Source,
+    granted: Grants,
+    settings: Settings,
+    own_state: state.State,
+    base: Policy,
+    resolve: Callable[[str], str],
+) -> Policy:
+    variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
+    lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
+    packages = package_folders(source, settings, own_state)
+    if source.origin is Origin.BUILTIN:  # or read_file would show a model the source of the user's tools
+        base = base_policy(settings, [])
+    return Policy(
+        limits=settings.limits_for(source.name),
+        read=(*base.read, os.path.realpath(source.code), *packages, *map(resolve, granted.read)),
+        write=tuple(map(resolve, granted.write)),
+        env={**base.env, **variables},
+        secrets=tuple(variables.values()),
+        network=granted.network,
+        subprocess=granted.subprocess,
+        workers=granted.workers,
+        fresh=granted.fresh,
+        home=None if granted.fresh else lasting_home,
+        cwd=resolve(granted.cwd) if granted.cwd else None if source.is_plugin else str(settings.project),
+        strict=base.strict,
+    )
+
+
+def package_folders(source: Source, settings: Settings, own_state: state.State) -> list[str]:
+    """What `hermes tools sync` installed for this sandbox, then the project's .venv. Both go before the runner's."""
+    if source.origin is Origin.BUILTIN:
+        return []
+    folders = (own_state.packages(settings.project, source.name), discovery.project_packages(settings.project))
+    return [os.path.realpath(folder) for folder in folders if folder and folder.is_dir()]

@@ -1,0 +1,87 @@
+"""The packages that a tool file declares in a PEP 723 header, and whether they are the ones installed for it.
+
+The header is as untrusted as the rest of the file. Only `dependencies` and `requires-python` are read.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hermes_runner.errors import did_you_mean
+from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.text import textfiles
+
+_RECORD = ".requirements.json"  # in a sandbox's packages folder
+_OPENING = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
+_COMMENTS = re.compile(r"(?:\n#(?: .*)?$)*", re.MULTILINE)
+_CLOSING = re.compile(r"^# ///[ \t]*$", re.MULTILINE)
+_KEYS = ("dependencies", "requires-python")
+
+
+class HeaderError(Exception):
+    """The message completes "Its PEP 723 header"."""
+
+
+@dataclass(frozen=True)
+class Header:
+    dependencies: tuple[str, ...] = ()
+    requires_python: str = ""
+
+
+def declared(source: Source) -> Header:
+    """Raises HeaderError."""
+    if source.origin in (Origin.BUILTIN, Origin.INSTALLED_PLUGIN):
+        return Header()
+    try:
+        data = (source.path / "__init__.py" if source.is_plugin else source.path).read_bytes()
+    except OSError as error:
+        raise HeaderError(f"can't be read: {error.strerror}") from None
+    # Requirements are ASCII, so what a coding line says makes no difference to them.
+    block = _block(textfiles.with_plain_newlines(data.decode(textfiles.encoding_of(data), "replace")))
+    return _parse(block) if block else Header()
+
+
+def synced(folder: Path) -> tuple[str, ...]:
+    """The dependencies that a sandbox's packages folder was filled for."""
+    try:
+        return tuple(json.loads((folder / _RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return ()
+
+
+def record(folder: Path, dependencies: tuple[str, ...]) -> None:
+    (folder / _RECORD).unlink(missing_ok=True)  # a wheel may have brought one
+    (folder / _RECORD).write_text(json.dumps(dependencies))
+
+
+def _block(text: str) -> str:
+    """The header's TOML, on the lines that it has in the file, so that an error's line number is right."""
+    openings = list(_OPENING.finditer(text))
+    if not openings:
+        return ""
+    if len(openings) > 1:
+        raise HeaderError("is there twice. Join the two")
+    comments = _COMMENTS.match(text, openings[0].end())
+    assert comments is not None, "it matches nothing too"
+    if not (closings := list(_CLOSING.finditer(comments[0]))):
+        raise HeaderError('never ends. Each of its lines starts with "# ", and the last is "# ///"')
+    lines = comments[0][: closings[-1].start()].split("\n")
+    return "\n" * text.count("\n", 0, openings[0].start()) + "\n".join(line[2:] for line in lines)
+
+
+def _parse(block: str) -> Header:
+    import tomllib
+
+    try:
+        document = tomllib.loads(block)
+    except (ValueError, RecursionError) as error:
+        raise HeaderError(f"is not valid TOML: {error}") from None
+    if unknown := sorted(document.keys() - {*_KEYS, "tool"}):
+        advice = did_you_mean(unknown[0], _KEYS, 'Packages go in dependencies = ["name"]')
+        raise HeaderError(f"has the unknown key {unknown[0][:100]!r}. {advice}")
+    listed, python = document.get("dependencies", []), document.get("requires-python", "")
+    listed = [listed] if isinstance(listed, str) else listed
+    if not isinstance(listed, list) or not all(isinstance(item, str) for item in (*listed, python)):
+        raise HeaderError('needs text in quotes, as in dependencies = ["requests"] and requires-python = ">=3.11"')
+    return Header(tuple(sorted(set(listed))), python)

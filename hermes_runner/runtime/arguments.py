@@ -1,0 +1,117 @@
+"""A call's arguments, made ready for the wire. They are parsed and validated in the worker."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from hermes_runner.config.values import show_size
+from hermes_sandbox.faults import Cause, Fault
+
+# Measuring has met any cycle before this does.
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_WIRE_INTEGERS = range(-(2**63), 2**63)
+_LONGEST_FOR_LOG = 2**18  # far more than the log keeps, since secrets are masked before its own cut
+
+
+def pack(arguments: Any, limit: int) -> dict[str, Any] | bytes:
+    """Returns what to send. Raises Fault for what isn't JSON, or is over `limit` bytes.
+
+    A flat object of text and small integers, which most calls are, goes as a msgpack map and is never escaped. Anything
+    else goes as JSON text, because msgpack can't hold 2**64 and would let bytes and NaN through.
+    """
+    if type(arguments) is dict:
+        size = 0
+        for key, value in arguments.items():
+            kind = type(value)
+            if type(key) is not str or size > limit:
+                break
+            if kind is str:
+                if value.isascii() or len(value) > limit:
+                    size += len(value)
+                else:
+                    size += len(value.encode(errors="surrogatepass"))
+            elif not (kind is bool or value is None or (kind is int and value in _WIRE_INTEGERS)):
+                break
+            size += len(key) + 6
+        else:
+            if size <= limit:
+                return arguments
+    if not _is_surely_over(arguments, limit):
+        data = arguments if isinstance(arguments, bytes) else _as_json(arguments).encode(errors="surrogatepass")
+        if len(data) <= limit:
+            return data
+    raise _invalid(f"they are over the {show_size(limit)} input limit. Send less at a time")
+
+
+def as_text(arguments: Any) -> str:
+    """For the log. Of very large arguments, only the start."""
+    if isinstance(arguments, bytes):
+        return arguments[:_LONGEST_FOR_LOG].decode(errors="replace")
+    try:
+        return _as_json(_start_of(arguments, _LONGEST_FOR_LOG))
+    except (Fault, RecursionError):
+        return ""
+
+
+def _is_surely_over(arguments: Any, limit: int) -> bool:
+    """Found without copying or encoding, in a time that depends on the limit and not on the arguments."""
+    if isinstance(arguments, (str, bytes)):
+        return len(arguments) > limit
+    try:
+        return _room_after(arguments, limit) < 0
+    except RecursionError:
+        raise _invalid("they nest too deeply, or contain themselves") from None
+
+
+def _room_after(value: Any, room: int) -> int:
+    """Takes from `room` the least that the value needs as JSON, and stops as soon as that is more than there is."""
+    members: Iterable[Any] = ()
+    if isinstance(value, dict):
+        room -= 5 * len(value)  # "":0,
+        if room >= 0:
+            members = (*value, *value.values())
+    elif isinstance(value, (list, tuple)):
+        room -= 2 * len(value)
+        members = value
+    elif isinstance(value, str):
+        room -= len(value)
+    for member in members:
+        if room < 0:
+            break
+        kind = type(member)
+        if kind is str:
+            room -= len(member)
+        elif kind is int:
+            room -= member.bit_length() // 5
+        elif kind is not float:
+            room = _room_after(member, room)
+    return room
+
+
+def _start_of(value: Any, room: int) -> Any:
+    """The value, less what comes after about `room` characters of its JSON."""
+    if isinstance(value, str):
+        return value[:room]
+    if not isinstance(value, dict | list | tuple) or _room_after(value, room) >= 0:
+        return value
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    kept = {}
+    for key, member in pairs:
+        kept[_start_of(key, room)] = _start_of(member, room)
+        room = _room_after((key, member), room)
+        if room <= 0:
+            break
+    return kept if isinstance(value, dict) else list(kept.values())
+
+
+def _as_json(arguments: Any) -> str:
+    try:
+        return "{}" if arguments is None else arguments if isinstance(arguments, str) else _encode(arguments)
+    except RecursionError:
+        raise _invalid("they nest too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise _invalid(f"they are not JSON ({error})") from None
+
+
+def _invalid(reason: str) -> Fault:
+    return Fault(Cause.REJECTED, reason, label="invalid_arguments")

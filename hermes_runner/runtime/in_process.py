@@ -1,0 +1,86 @@
+"""`--no-isolate`: a stand-in for a pool that runs the program in this process, where a debugger can reach it."""
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.masking import mask
+from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.policy import Limits, Policy, Program
+from hermes_sandbox.worker import failures
+
+_one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
+_PER_SANDBOX = ("tools.", "hermes_plugin_")  # the packages that each worker builds for itself
+
+
+class InProcess:
+    restarts = waiting = 0
+    confinement = None
+
+    def __init__(self, policy: Policy, program: Program, remark: Callable[[str], None]) -> None:
+        self._policy = policy
+        self._program = program
+        self._remark = lambda text: remark(mask(text, policy.secrets))
+        self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
+        self._modules: dict[str, ModuleType] = {}
+
+    def load(self) -> Steps[bytes]:
+        yield from ()
+        return self._ready()[0]
+
+    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
+        yield from ()
+        handle = self._ready()[1]
+        with self._running(loading=False):
+            # A handler may change its arguments, and the caller's own object must not show it.
+            return handle(name, dict(arguments) if isinstance(arguments, dict) else arguments, context)
+
+    def drain(self) -> None:
+        """There are no workers to end."""
+
+    def _ready(self) -> tuple[bytes, Callable[[str, Any, Any], bytes]]:
+        with self._running(loading=True):
+            if self._loaded is None:
+                _take_modules()  # what a failed attempt left may have been edited since
+                os.environ.update(self._policy.env)
+                module, _, name = self._program.entry.partition(":")
+                self._loaded = getattr(importlib.import_module(module), name)(self._program.setup, self._remark)
+            return self._loaded
+
+    @contextlib.contextmanager
+    def _running(self, loading: bool) -> Iterator[None]:
+        try:
+            for folder in (*self._policy.write, *filter(None, [self._policy.home])):
+                if not os.path.lexists(folder):
+                    os.makedirs(folder, exist_ok=True)
+            with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."), self._own_modules():
+                yield
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            fault = error if isinstance(error, Fault) else failures.raised(error)
+            fault.loading = loading and fault.cause is Cause.RAISED
+            raise fault from None
+
+    @contextlib.contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        """Each sandbox has its own `tools` package and libraries, as in a worker, and the host program keeps its."""
+        others, host_setting = _take_modules(), sys.dont_write_bytecode
+        sys.modules.update(self._modules)
+        sys.dont_write_bytecode = True  # it is matched by size and second, so it can hide a quick edit
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = host_setting
+            self._modules = _take_modules()
+            sys.modules.update(others)
+
+
+def _take_modules() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if f"{name}.".startswith(_PER_SANDBOX)}

@@ -1,0 +1,146 @@
+"""`--reload`: watches a project's files, and swaps in new sandboxes for those that changed."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from hermes_runner.catalog.sandboxes import Sandboxes
+from hermes_runner.config.settings import Settings
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project import discovery
+from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.runtime.dispatcher import Engine
+from hermes_sandbox.faults import describe
+
+_PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
+_WATCHED = (".py", ".yaml", ".yml")
+_UNWATCHED_FOLDERS = (".", "__pycache__", "node_modules")
+# `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
+_IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
+
+Stamps = dict[Path, tuple[int, int, int]]
+
+
+class Reloader:
+    def __init__(self, engine: Engine, read_settings: Callable[[], Settings]) -> None:
+        self._engine = engine
+        self._read_settings = read_settings
+        self._applied = self._stamps()
+        self._stopping = threading.Event()
+
+    def start(self) -> Callable[[], None]:
+        """Returns the function that stops it."""
+        threading.Thread(target=self._watch, name="hermes-runner reloader", daemon=True).start()
+        return self._stopping.set
+
+    def _watch(self) -> None:
+        seen = tried = self._applied
+        while not self._stopping.wait(_PERIOD):
+            try:
+                previous, seen = seen, self._stamps()
+                if seen == tried or seen != previous:  # an editor may be half-way through saving
+                    continue
+                tried = seen
+                self._reload({path for path, _ in seen.items() ^ self._applied.items()})
+                self._applied = seen
+            except Exception as error:  # a grant that is taken back later must still take effect
+                reason = error if isinstance(error, RunnerError) else describe(error)
+                self._warn(f"Not reloaded, so the tools stay as they were. {reason}")
+
+    def _reload(self, changed: set[Path]) -> None:
+        engine, old = self._engine, self._engine.sandboxes
+        new = engine.find_sandboxes(self._read_settings())
+        kept = self._carry_over(old, new, changed) if old else set()
+        try:
+            catalog = engine.survey(new)
+            if fatal := [str(problem) for problem in catalog.problems if problem.stops_run]:
+                raise ConfigError(" ".join(fatal))
+        except Exception:
+            for name in new.loaded.keys() - kept:
+                new.loaded[name].workers.drain()
+            raise
+        known = engine.catalog.problems
+        engine.adopt(new, catalog)
+        self._warn(f"Reloaded after a change to {', '.join(sorted({self._shown(path) for path in changed})[:5])}.")
+        for problem in catalog.problems:
+            if problem.is_error or problem not in known:
+                self._warn(str(problem))
+
+    def _carry_over(self, old: Sandboxes, new: Sandboxes, changed: set[Path]) -> set[str]:
+        """Keep the workers, and so the state, of the sandboxes that the change can't have touched."""
+        synced = {path for path in changed if self._is_synced(path)}
+        code = changed - synced - set(_settings_files(new.settings))
+        stale = _touched_by(code, [*new.sources.values(), *old.sources.values()], list(_code_files(new.settings)))
+        stale |= {path.parent.name for path in synced}
+        return {name for name, sandbox in list(old.loaded.items()) if name not in stale and new.carry_over(sandbox)}
+
+    def _stamps(self) -> Stamps:
+        settings, stamps = self._engine.settings, {}
+        pattern = self._engine.state.packages(settings.project, "*")
+        synced = pattern.parent.parent.glob(f"*/{pattern.name}")
+        venv = filter(None, [discovery.project_packages(settings.project)])
+        for path in (*_settings_files(settings), *_code_files(settings), *synced, *venv):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)  # `cp -p` keeps mtime
+        return stamps
+
+    def _is_synced(self, path: Path) -> bool:
+        return path == self._engine.state.packages(self._engine.settings.project, path.parent.name)
+
+    def _shown(self, path: Path) -> str:
+        return f"the packages of {path.parent.name}" if self._is_synced(path) else path.name
+
+    def _warn(self, message: str) -> None:
+        if not self._stopping.is_set():
+            with contextlib.suppress(Exception):  # the host's code
+                self._engine.warn(message)
+
+
+def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:
+    """The sandboxes that own one of these files, or import one that does. Any of them may import any library."""
+    own = [source for source in sources if source.origin is not Origin.BUILTIN]
+    imports = {file: _imported_names(file) for file in files} if changed else {}
+    stale: set[str] = set()
+    while changed:
+        owners = {_owner(path, own) for path in changed}
+        if None in owners:
+            return {source.name for source in own}
+        newly = set(filter(None, owners)) - stale
+        stale |= newly
+        changed = {file for file, names in imports.items() if names & newly}
+    return stale
+
+
+def _owner(path: Path, sources: Collection[Source]) -> str | None:
+    return next((source.name for source in sources if path.is_relative_to(source.code)), None)
+
+
+def _imported_names(file: Path) -> set[str]:
+    """May have too many, which costs only a restart."""
+    try:
+        found = _IMPORTED.findall(file.read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        return set()
+    return {name for groups in found for name in re.findall(r"[\w-]+", " ".join(groups))}
+
+
+def _settings_files(settings: Settings) -> list[Path]:
+    return [settings.file, settings.project / "toolsets.py", settings.project / ".env"]
+
+
+def _code_files(settings: Settings) -> Iterator[Path]:
+    for top in (*discovery.user_tool_folders(settings), settings.project / "plugins"):
+        with contextlib.suppress(OSError):
+            for entry in top.iterdir():
+                if discovery.is_sandbox_name(entry.name.removesuffix(".py")):
+                    yield from [entry] if entry.suffix == ".py" else _files_below(entry)
+
+
+def _files_below(top: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if not name.startswith(_UNWATCHED_FOLDERS)]
+        yield from (Path(folder, name) for name in names if name.endswith(_WATCHED) and not name.startswith("."))

@@ -1,0 +1,1 @@
+"""The log, the figures and the status file."""

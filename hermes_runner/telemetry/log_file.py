@@ -1,0 +1,99 @@
+"""A project's log: one JSON object a line, capped in size, shared by all of its runners.
+
+Every record has `v` (the format's version), `time` (Unix seconds), `pid`, `event` and `sandbox`. See docs/operating.md.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from hermes_sandbox.policy import MB
+
+VERSION = 1
+MAX_SIZE = 4 * MB  # and as much again in the previous file
+_FOLLOW_PERIOD = 0.2
+
+Record = dict[str, Any]
+
+
+def line(event: str, sandbox: str, **details: Any) -> str:
+    head = {"v": VERSION, "time": round(time.time(), 3), "pid": os.getpid(), "event": event, "sandbox": sandbox}
+    return json.dumps(head | {key: value for key, value in details.items() if value != ""}) + "\n"
+
+
+def success_format(sandbox: str, tool: str) -> str:
+    """What `line` gives for a call that went well, with holes for its time and length: six times as quick."""
+    names = json.dumps({"sandbox": sandbox, "tool": tool})[1:-1].replace("%", "%%")
+    head = f'"v": {VERSION}, "time": %.3f, "pid": {os.getpid()}, "event": "call"'
+    return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f}}\n'
+
+
+def append(path: Path, text: str) -> None:
+    """One write, so that the lines of several runners never mix. Raises OSError."""
+    data = text.encode()
+    if len(data) > MAX_SIZE:
+        data = data[data.find(b"\n", -MAX_SIZE) + 1 :]
+    with contextlib.suppress(FileNotFoundError):
+        if path.stat().st_size + len(data) > MAX_SIZE:
+            path.replace(_previous(path))
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with open(path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        # A full disk may have cut the last line short.
+        whole = not (size := file.tell()) or os.pread(file.fileno(), 1, size - 1) == b"\n"
+        file.write(data if whole else b"\n" + data)
+
+
+def latest(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> list[Record]:
+    """The last `count` records that are wanted, oldest first."""
+    found: list[Record] = []
+    for path in paths:
+        kept: deque[Record] = deque()
+        for file in (path, _previous(path)):
+            with contextlib.suppress(OSError):
+                for record in filter(wanted, _parse(file.read_bytes().splitlines()[::-1])):
+                    if len(kept) >= count:
+                        break
+                    kept.appendleft(record)
+        found += kept
+    return sorted(found, key=lambda record: record["time"])[-count:] if count else []
+
+
+def follow(path: Path) -> Iterator[Record]:
+    """Records as they are written from now on, across rotations."""
+    try:
+        status = path.stat()
+        return _follow_from(path, status.st_ino, status.st_size)
+    except OSError:
+        return _follow_from(path, 0, 0)
+
+
+def _follow_from(path: Path, inode: int, offset: int) -> Iterator[Record]:
+    while True:
+        for candidate in (_previous(path), path):
+            with contextlib.suppress(FileNotFoundError), open(candidate, "rb") as file:
+                if (found := os.fstat(file.fileno()).st_ino) != inode:
+                    if candidate != path:
+                        continue
+                    inode, offset = found, 0
+                file.seek(offset)
+                whole_lines = b"".join(file.read().rpartition(b"\n")[:2])
+                offset += len(whole_lines)
+                yield from _parse(whole_lines.splitlines())
+        time.sleep(_FOLLOW_PERIOD)
+
+
+def _previous(path: Path) -> Path:
+    return path.with_suffix(".1.jsonl")
+
+
+def _parse(lines: list[bytes]) -> Iterator[Record]:
+    for text in lines:
+        with contextlib.suppress(ValueError):
+            record = json.loads(text)
+            if isinstance(record, dict) and isinstance(record.get("time"), int | float) and "event" in record:
+                yield record

@@ -1,0 +1,160 @@
+"""One JSON file for each live runner. The runner replaces its own, and anyone of that user's can read them all."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hermes_runner.catalog.sandboxes import Sandbox
+from hermes_runner.config.settings import Settings
+from hermes_runner.project import state
+from hermes_runner.telemetry.recorder import Stats
+from hermes_sandbox.parent.worker import State, Worker
+from hermes_sandbox.storage import locks
+from hermes_sandbox.system import descriptors
+
+VERSION = 1
+_SHARE_OF_TIME = 0.01  # the most that writing it may take, however many sandboxes there are
+
+Status = dict[str, Any]
+
+
+class StatusFile:
+    def __init__(self, folder: Path, describe: Callable[[], Status]) -> None:
+        self._folder = folder
+        self._describe = describe
+        self._id = os.urandom(4).hex()  # a process can have several runners
+        self._began = time.time()
+        self._written: object = None
+        self._due = 0.0
+        self._held: tuple[int, int] | None = None  # the process that holds the file, and its descriptor
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / f"{locks.owner_prefix()}-{self._id}.json"
+
+    def update(self, signature: object) -> None:
+        """Write it, unless `signature` shows that nothing has changed. A failure waits for the next time."""
+        if signature == self._written or time.monotonic() < self._due:
+            return
+        cpu_before, path = time.thread_time(), self._path
+        draft = path.with_suffix(".tmp")
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            draft.write_text(json.dumps({"v": VERSION, "pid": os.getpid(), "started": self._began, **self._describe()}))
+            with self._holding(draft):
+                draft.replace(path)
+            self._written = signature
+        self._due = time.monotonic() + (time.thread_time() - cpu_before) / _SHARE_OF_TIME
+
+    def remove(self) -> None:
+        self._due = float("inf")
+        for path in (self._path, self._path.with_suffix(".tmp")):
+            with contextlib.suppress(OSError):
+                path.unlink()
+        self._let_go()
+
+    @contextlib.contextmanager
+    def _holding(self, draft: Path) -> Iterator[None]:
+        """The file that it replaces stays held until it has."""
+        fd = locks.hold(str(draft))
+        try:
+            yield
+        finally:
+            self._let_go()
+            self._held = None if fd is None else (os.getpid(), fd)
+
+    def _let_go(self) -> None:
+        held, self._held = self._held, None
+        if held and held[0] == os.getpid():  # a fork has closed its copy
+            descriptors.close(held[1])
+
+
+def describe_workers(workers: Iterable[Worker]) -> list[Status]:
+    epoch = time.time() - time.monotonic()
+    return [
+        {
+            "pid": control.worker_pid,
+            "keeper": control.keeper.pid if control.keeper else None,
+            "sandbox": worker.sandbox,
+            "state": now,
+            "tool": worker.running if now is State.BUSY else None,
+            "since": epoch + worker.since,
+            "memory_limit": worker.policy.limits.memory,
+        }
+        for worker in workers
+        if (control := worker.control) and control.worker_pid and not control.ended
+        if (now := worker.state) is not State.DEAD
+    ]
+
+
+def describe_sandboxes(sandboxes: Iterable[Sandbox], figures: Mapping[str, Stats], settings: Settings) -> list[Status]:
+    return [
+        {
+            "name": sandbox.name,
+            **describe_figures(figures.get(sandbox.name) or Stats()),
+            "restarts": sandbox.workers.restarts,
+            "waiting": sandbox.workers.waiting,
+            "max_workers": sandbox.policy.workers,
+            "fresh": sandbox.policy.fresh,
+            "limits": vars(sandbox.policy.limits),
+            "tool_limits": {
+                tool.name: {**own, **{key: value for key, value in settings.overrides.items() if key in own}}
+                for tool in sandbox.registrations
+                if (own := settings.tools.get(tool.name))
+            },
+            "unenforced": list(sandbox.workers.confinement.missing) if sandbox.workers.confinement else [],
+        }
+        for sandbox in sandboxes
+    ]
+
+
+def describe_figures(figures: Stats) -> Status:
+    seconds = sorted(figures.seconds)
+    return {
+        "calls": figures.calls,
+        "errors": dict(figures.errors),
+        "tool_errors": figures.tool_errors,
+        "median_seconds": seconds[len(seconds) // 2] if seconds else None,
+        "p99_seconds": seconds[len(seconds) * 99 // 100] if seconds else None,
+        "last_error": figures.last_error,
+    }
+
+
+def clear_dead(folder: Path) -> list[Path]:
+    """Remove the files of runners that were killed. Returns those of the live ones that this process can see."""
+    for path in locks.abandoned(str(folder)):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    with contextlib.suppress(OSError):
+        return [path for path in sorted(folder.glob("*.json")) if locks.owner_is_visible(path.name)]
+    return []
+
+
+def live_runners() -> list[Status]:
+    """With memory and CPU measured now, so that a runner pays nothing for them, and they are true of one that hangs."""
+    runners = []
+    for path in (path for folder in state.readable() for path in clear_dead(folder.runners)):
+        with contextlib.suppress(OSError, ValueError):
+            runner = json.loads(path.read_text())
+            runner["workers"] = [worker for worker in runner["workers"] if measure(worker)]
+            runners.append(runner)
+    return sorted(runners, key=lambda runner: runner["started"])
+
+
+def measure(worker: Status) -> bool:
+    """False if the worker has ended since the file was written."""
+    from hermes_sandbox.parent import usage
+
+    worker["seconds"] = max(time.time() - worker["since"], 0)
+    if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
+        return "memory" in worker
+    try:
+        used = usage.measure(keeper, exact_above=worker["memory_limit"])
+    except OSError:  # then its runner is about to end it
+        return False
+    worker.update(memory=used.memory, cpu_seconds=round(used.cpu, 3))
+    return worker["pid"] in used.pids

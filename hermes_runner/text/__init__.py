@@ -1,0 +1,1 @@
+"""Reading, bounding and showing text. Nothing here knows of projects or workers."""

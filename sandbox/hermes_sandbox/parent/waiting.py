@@ -1,0 +1,253 @@
+"""What a call waits for, and the drivers that do the waiting.
+
+A call is written once, as a generator that yields a `Wait` whenever it would block. It is resumed when that may be
+over, and checks for itself. Closing the generator cancels the call.
+"""
+
+import contextlib
+import os
+import select
+import threading
+from collections.abc import Callable, Generator, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from hermes_sandbox.system import descriptors, native
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+_LONGEST_POLL = 60.0
+_WAKERLESS_POLL = 0.005
+
+
+class Wait:
+    """Resume when `readable` or `writable` is ready, or after `seconds`. Workers keep theirs between calls."""
+
+    __slots__ = ("poller", "readable", "seconds", "writable")
+
+    def __init__(self, seconds: float, readable: int | None = None, writable: int | None = None) -> None:
+        self.seconds = seconds
+        self.readable = readable
+        self.writable = writable
+        self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
+        self.register(self.poller)
+
+    def register(self, poller: "select.poll") -> None:
+        if self.readable is not None:
+            poller.register(self.readable, select.POLLIN)
+        if self.writable is not None:
+            poller.register(self.writable, select.POLLOUT)
+
+
+class Event:
+    """Resume when another thread or task calls `ring`, or after `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.rung = False
+        self._wake: Callable[[], object] | None = None
+
+    def ring(self) -> None:
+        self.rung = True
+        if wake := self._wake:
+            wake()
+
+    def on_ring(self, wake: Callable[[], object]) -> None:
+        self._wake = wake
+        if self.rung:
+            wake()
+
+
+Steps = Generator[Wait | Event, None, T]
+_Pending = tuple[Wait | Event, float]  # and when its time is up
+
+
+def run(steps: Steps[T]) -> T:
+    """Drive one call on this thread."""
+    try:
+        while True:
+            wait = next(steps)
+            if isinstance(wait, Wait):
+                wait.poller.poll(wait.seconds * 1000)
+            elif _on_loops.get(native.get_ident()):
+                _await_any({steps: (wait, monotonic() + wait.seconds)}, None)
+            else:
+                _await_bell(wait)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    except BaseException:
+        steps.close()
+        raise
+
+
+def _await_bell(bell: Event) -> None:
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # rung twice
+            silent.release()
+
+    silent = threading.Lock()  # gevent's too. Unlike setting an event, releasing it never makes the ringer wait.
+    silent.acquire()
+    bell.on_ring(wake)
+    silent.acquire(timeout=bell.seconds)
+
+
+def run_together(lanes: Iterable[Steps[None]]) -> None:
+    """Drive several generators side by side on this thread."""
+    due = list(lanes)
+    if len(due) == 1:
+        return run(due[0])
+    with contextlib.ExitStack() as cleanup:
+        waker = None
+        with contextlib.suppress(OSError):  # out of descriptors
+            waker = cleanup.enter_context(contextlib.closing(Waker()))
+        for lane in due:
+            cleanup.callback(lane.close)
+        waiting: dict[Steps[None], _Pending] = {}
+        while True:
+            for lane in due:
+                waiting.pop(lane, None)
+                if (wait := next(lane, None)) is not None:
+                    waiting[lane] = (wait, monotonic() + wait.seconds)
+                    if waker and isinstance(wait, Event):
+                        wait.on_ring(waker.wake)
+            if not waiting:
+                return None
+            due = _await_any(waiting, waker)
+
+
+def _await_any(waiting: dict[Steps[T], _Pending], waker: "Waker | None") -> list[Steps[T]]:
+    """Returns those that are due, which may be none.
+
+    Blocking this thread blocks its event loop, whose calls may hold the very workers that are awaited. So they are
+    driven from here too.
+    """
+    blocked = {call: call.pending for call in _on_loops.get(native.get_ident(), ()) if call.pending}
+    poller = select.poll()
+    if waker:
+        poller.register(waker.fd, select.POLLIN)
+    soonest = monotonic() + (_LONGEST_POLL if waker and not blocked else _WAKERLESS_POLL)
+    for wait, until in (*waiting.values(), *blocked.values()):
+        soonest = min(soonest, until)
+        if isinstance(wait, Wait):
+            wait.register(poller)
+    ready = dict(poller.poll(max(soonest - monotonic(), 0) * 1000))
+    if waker and waker.fd in ready:
+        waker.clear()
+    now = monotonic()
+
+    def is_due(wait: Wait | Event, until: float) -> bool:
+        if isinstance(wait, Event):
+            return wait.rung or now >= until
+        return wait.readable in ready or wait.writable in ready or now >= until
+
+    for call, pending in blocked.items():
+        if is_due(*pending):
+            call.resume()
+    return [lane for lane, pending in waiting.items() if is_due(*pending)]
+
+
+async def run_async(steps: Steps[T]) -> T:
+    """Drive one call on the running event loop."""
+    import asyncio  # already loaded by whoever awaits this, and 70 ms for everyone else
+
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError(
+            "acall needs asyncio. Under trio or another loop, run call on a thread: "
+            "await trio.to_thread.run_sync(runner.call, name, arguments)"
+        ) from None
+    call, thread = _OnLoop(steps, loop), native.get_ident()
+    calls = _on_loops.setdefault(thread, {})
+    try:
+        calls[call] = None
+        call.resume()
+        return await call.result
+    finally:
+        call.stop_waiting()
+        steps.close()
+        calls.pop(call, None)
+        if not calls and _on_loops.get(thread) is calls:
+            del _on_loops[thread]
+
+
+class _OnLoop(Generic[T]):
+    """A call that an event loop's callbacks drive."""
+
+    def __init__(self, steps: Steps[T], loop: "asyncio.AbstractEventLoop") -> None:
+        self.result: asyncio.Future[T] = loop.create_future()
+        self.pending: _Pending | None = None
+        self._steps = steps
+        self._loop = loop
+        self._timer: asyncio.TimerHandle | None = None
+
+    def resume(self) -> None:
+        self.stop_waiting()
+        if self.result.done() or self._loop.is_closed():  # cancelled, though its task may not have heard yet
+            self._steps.close()
+            return
+        try:
+            self._wait_for(next(self._steps))
+        except StopIteration as finished:
+            self.result.set_result(finished.value)
+        except BaseException as error:
+            self.result.set_exception(error)
+
+    def _wait_for(self, wait: Wait | Event) -> None:
+        self.pending = (wait, monotonic() + wait.seconds)
+        self._timer = self._loop.call_later(wait.seconds, self.resume)
+        if isinstance(wait, Event):
+            wait.on_ring(self._resume_from_any_thread)
+            return
+        if wait.readable is not None:
+            self._loop.add_reader(wait.readable, self.resume)
+        if wait.writable is not None:
+            self._loop.add_writer(wait.writable, self.resume)
+
+    def _resume_from_any_thread(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self.resume)
+
+    def stop_waiting(self) -> None:
+        pending, self.pending = self.pending, None
+        if self._timer:
+            self._timer.cancel()
+        if pending and isinstance(wait := pending[0], Wait):
+            if wait.readable is not None:
+                self._loop.remove_reader(wait.readable)
+            if wait.writable is not None:
+                self._loop.remove_writer(wait.writable)
+
+
+_on_loops: dict[int, dict[_OnLoop[Any], None]] = {}  # by thread, in order of arrival
+os.register_at_fork(after_in_child=_on_loops.clear)
+
+
+class Waker:
+    """A descriptor that any thread can make readable."""
+
+    def __init__(self) -> None:
+        self.fd, self._writer = descriptors.pipe()
+        os.set_blocking(self.fd, False)
+        os.set_blocking(self._writer, False)
+        self._lock = native.RLock()  # a late `wake` must not write to a reused descriptor
+        self._closed = False
+
+    def wake(self) -> None:
+        with self._lock, contextlib.suppress(BlockingIOError):
+            if not self._closed:
+                os.write(self._writer, b"!")
+
+    def clear(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.fd, 65536)
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                descriptors.close(self._writer, self.fd)

@@ -1,0 +1,1 @@
+"""Trusted. All that differs between operating systems."""

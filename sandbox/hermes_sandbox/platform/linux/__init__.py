@@ -1,0 +1,1 @@
+"""Trusted. Landlock, seccomp and /proc. Start a security review at `syscalls` and `confinement`."""

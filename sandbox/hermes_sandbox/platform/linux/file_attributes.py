@@ -1,0 +1,120 @@
+"""Changes of mode, owner, times and length, which the keeper makes for the worker inside its writable folders.
+
+The keeper opens the file, checks where that descriptor leads, and acts on the descriptor. Swapping a link or
+rewriting the path in between changes nothing. It has no capabilities, so it can do no more than the worker's user.
+"""
+
+import errno
+import os
+import re
+import resource
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.platform.linux import libc, namespaces
+from hermes_sandbox.platform.linux.notification import Notification, proc_field
+from hermes_sandbox.policy import is_within
+
+_AT_FDCWD = -100
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_EMPTY_PATH = 0x1000
+_TWO_TIMESPECS = 32
+
+
+class Shape(NamedTuple):
+    """Which argument holds what."""
+
+    change: str
+    value: int = 1
+    fd: int | None = None
+    path: int | None = None
+    flags: int | None = None
+    follows_links: bool = True
+
+
+_SHAPES = {
+    "chmod": Shape("mode", path=0),
+    "fchmod": Shape("mode", fd=0),
+    "fchmodat": Shape("mode", value=2, fd=0, path=1),
+    "chown": Shape("owner", path=0),
+    "lchown": Shape("owner", path=0, follows_links=False),
+    "fchown": Shape("owner", fd=0),
+    "fchownat": Shape("owner", value=2, fd=0, path=1, flags=4),
+    "utimensat": Shape("times", value=2, fd=0, path=1, flags=3),
+    "truncate": Shape("length", path=0),
+    **{f"{verb}xattr": Shape("attribute", path=0) for verb in ("set", "remove")},
+    **{f"l{verb}xattr": Shape("attribute", path=0, follows_links=False) for verb in ("set", "remove")},
+    **{f"f{verb}xattr": Shape("attribute", fd=0) for verb in ("set", "remove")},
+}
+
+
+class Writable(NamedTuple):
+    folders: list[str]
+    private_shared_memory: bool
+
+
+def perform(call: Notification, name: str, writable: Writable, deny: Callable[[Denial], None]) -> None:
+    shape = _SHAPES[name]
+    target = _open_target(call, shape)
+    try:
+        is_shared_memory = writable.private_shared_memory and _in_callers_shared_memory(call, target)
+        call.confirm()
+        handle = f"/proc/self/fd/{target}"
+        location = os.readlink(handle)
+        if not (is_shared_memory or is_within(location, writable.folders)):
+            deny(Denial(Action.WRITE, location))
+            raise OSError(errno.EPERM, "outside the writable folders")
+        _change(call, shape, handle)
+    finally:
+        os.close(target)
+    call.answer()
+
+
+def _in_callers_shared_memory(call: Notification, target: int) -> bool:
+    """The host's /dev/shm and every other sandbox's have the same path, so go by the mount."""
+    own = os.open(f"/proc/{call.thread}/root{namespaces.SHARED_MEMORY}", os.O_PATH)
+    try:
+        mount, own_mount = (int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id")) for fd in (target, own))
+    finally:
+        os.close(own)
+    return mount == own_mount
+
+
+def _open_target(call: Notification, shape: Shape) -> int:
+    caller = b"/proc/%d" % call.thread
+    fd = _AT_FDCWD if shape.fd is None else call.integer(shape.fd)
+    start = caller + (b"/cwd" if fd == _AT_FDCWD else b"/fd/%d" % fd)
+    flags = 0 if shape.flags is None else call.integer(shape.flags)
+    if shape.path is None or not call.arguments[shape.path]:
+        if fd == _AT_FDCWD:
+            raise OSError(errno.EFAULT, "no path")
+        return os.open(start, os.O_PATH)
+    path = call.read_path(call.arguments[shape.path])
+    if not path:
+        if not flags & _AT_EMPTY_PATH:
+            raise OSError(errno.ENOENT, "empty path")
+        return os.open(start, os.O_PATH)
+    path = re.sub(rb"^/proc/(thread-)?self(?=/)", caller, path)  # how libc changes a mode without following a link
+    follows = shape.follows_links and not flags & _AT_SYMLINK_NOFOLLOW
+    whole = caller + b"/root" + path if path.startswith(b"/") else start + b"/" + path
+    return os.open(whole, os.O_PATH | (0 if follows else os.O_NOFOLLOW))
+
+
+def _change(call: Notification, shape: Shape, handle: str) -> None:
+    value = call.arguments[shape.value]
+    match shape.change:
+        case "mode":
+            os.chmod(handle, stat.S_IMODE(value & 0xFFFF) & ~(stat.S_ISUID | stat.S_ISGID))
+        case "owner":
+            os.chown(handle, call.integer(shape.value), call.integer(shape.value + 1))
+        case "times":
+            times = call.read(value, _TWO_TIMESPECS).ljust(_TWO_TIMESPECS, b"\0") if value else None
+            libc.call("utimensat", _AT_FDCWD, handle.encode(), times, 0)
+        case "length":
+            if value > resource.prlimit(call.thread, resource.RLIMIT_FSIZE)[0]:
+                raise OSError(errno.EFBIG, "past the disk limit")
+            os.truncate(handle, value)
+        case _:  # programs that copy attributes take this to mean a file system without them
+            raise OSError(errno.ENOTSUP, "no extended attributes")

@@ -1,0 +1,100 @@
+"""System calls that seccomp holds until the keeper answers, by seccomp_unotify(2)."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+
+_RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_CONTINUE = 1
+_AT_NUMBER = 1
+_PAGE = 4096
+_PATH_MAX = 4096
+
+
+class Notification:
+    """One held call. Its caller may be killed at any moment, so any method may raise OSError."""
+
+    def __init__(self, listener: int) -> None:
+        self._listener = listener
+        notification = bytearray(_NOTIFICATION.size)
+        fcntl.ioctl(listener, _RECEIVE, notification)
+        fields: tuple[int, ...] = _NOTIFICATION.unpack(notification)
+        self._id, self.thread, _, self.number, _, _, *self.arguments = fields
+
+    def integer(self, index: int) -> int:
+        """An `int` argument as the kernel reads it: the low half of the register, signed."""
+        return ((self.arguments[index] & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
+
+    def confirm(self) -> None:
+        """Prove that the caller still waits, and so that what was opened under its pid was its own."""
+        fcntl.ioctl(self._listener, _ID_VALID, struct.pack("Q", self._id))
+
+    def read(self, address: int, size: int) -> bytes:
+        """A copy of the caller's memory. Act on the copy alone: another thread can change the original."""
+        memory = self._open_memory(os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address)
+        except (OSError, OverflowError) as error:
+            raise OSError(errno.EFAULT, "bad address") from error
+        finally:
+            os.close(memory)
+
+    def read_path(self, address: int) -> bytes:
+        path = self.read(address, _PAGE - address % _PAGE)  # the next page may not be mapped
+        if b"\0" not in path:
+            path += self.read(address + len(path), _PATH_MAX)
+        if b"\0" not in path:
+            raise OSError(errno.ENAMETOOLONG, "path too long")
+        return path.partition(b"\0")[0]
+
+    def write(self, address: int, data: bytes) -> None:
+        memory = self._open_memory(os.O_WRONLY)
+        try:
+            os.pwrite(memory, data, address)
+        finally:
+            os.close(memory)
+
+    def _open_memory(self, mode: int) -> int:
+        memory = os.open(f"/proc/{self.thread}/mem", mode)
+        try:
+            self.confirm()
+        except OSError:
+            os.close(memory)
+            raise
+        return memory
+
+    def replace_descriptor(self, theirs: int, ours: int, close_on_exec: bool) -> None:
+        flags = os.O_CLOEXEC if close_on_exec else 0
+        fcntl.ioctl(self._listener, _ADD_FD, struct.pack("QIIII", self._id, _AT_NUMBER, ours, theirs, flags))
+
+    @contextlib.contextmanager
+    def answering_errors(self) -> Iterator[None]:
+        """Whatever goes wrong, the call fails. Unanswered, it would hang."""
+        try:
+            yield
+        except OSError as error:
+            self.answer(error.errno if error.errno and error.errno > 0 else errno.EPERM)
+        except (ValueError, OverflowError):
+            self.answer(errno.EINVAL)
+        except Exception:
+            self.answer(errno.EIO)
+
+    def answer(self, error: int = 0) -> None:
+        self._send(-error, 0)
+
+    def proceed(self) -> None:
+        """Let the kernel run the call. Safe only where the decision rested on registers, which can't change."""
+        self._send(0, _CONTINUE)
+
+    def _send(self, error: int, flags: int) -> None:
+        with contextlib.suppress(FileNotFoundError):  # the caller died, or a signal interrupted it
+            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, error, flags))
+
+
+def proc_field(path: str, name: str) -> bytes:
+    with open(path, "rb") as file:
+        return (b"\n" + file.read()).partition(f"\n{name}:".encode())[2].partition(b"\n")[0]

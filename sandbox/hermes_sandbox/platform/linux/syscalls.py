@@ -1,0 +1,179 @@
+"""The system call policy, as two tables that the kernel applies together. The stricter action wins.
+
+`KNOWN` lists the calls that exist at all. Any other gives ENOSYS, so that libc falls back to an older call, and what a
+future kernel adds starts out closed. `restrictions` then refuses some, and refers others to the keeper.
+"""
+
+import errno
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hermes_sandbox.platform.linux import landlock
+
+CLONE_THREAD = 0x10000
+NOTIFY = -1  # in place of an errno: ask the keeper
+
+_INT = 0xFFFFFFFF  # the kernel ignores the top half of an int argument, so a comparison must too
+_NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+_MSG_FASTOPEN = 0x20000000
+_SOCKET_TYPE = 0xF
+_IOCTL_TYPE = 0xFF00
+
+
+class Test(NamedTuple):
+    """`argument & mask == value`. With no mask, `argument != value`, on the whole register."""
+
+    argument: int
+    mask: int | None
+    value: int
+
+
+class Rule(NamedTuple):
+    calls: str
+    action: int = 0
+    tests: tuple[Test, ...] = ()
+
+
+class Profile(NamedTuple):
+    landlock_abi: int
+    network: bool
+    subprocess: bool
+    fresh: bool
+
+
+def _is(argument: int, value: int) -> Test:
+    return Test(argument, _INT, value)
+
+
+def _is_not(argument: int, value: int) -> Test:
+    return Test(argument, None, value)
+
+
+def _has(argument: int, bits: int) -> Test:
+    return Test(argument, bits, bits)
+
+
+METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat truncate
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
+SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
+_SERVING = "bind listen accept accept4"
+_NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 chroot pivot_root unshare setns bpf
+    perf_event_open userfaultfd io_uring_setup memfd_create inotify_init inotify_init1 fanotify_init keyctl add_key
+    request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
+
+KNOWN = (
+    # Descriptors that the process already holds. Not splice or tee, which can sleep holding a pipe's lock,
+    # and so block the runner's end of it, O_NONBLOCK or not
+    Rule("""read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range dup dup2
+        dup3 fcntl flock fsync fdatasync sync_file_range ftruncate fadvise64 readahead copy_file_range
+        pipe pipe2 getdents getdents64 fstat fstatfs"""),
+    # Only from an offset, which the kernel refuses for a socket or a pipe: reading one could sleep in the same way
+    Rule("sendfile", tests=(_is_not(2, 0),)),
+    # Only plain allocation: FALLOC_FL_KEEP_SIZE takes disk past RLIMIT_FSIZE
+    Rule("fallocate", tests=(_is(1, 0),)),
+    # Paths, which Landlock judges
+    Rule("""open openat creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink readlinkat getcwd
+        chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat symlink symlinkat
+        mknod mknodat"""),
+    # Memory. Not memfd_create or System V's, whose pages show in no process's size
+    Rule("brk mmap munmap mremap mprotect madvise msync mincore mlock munlock membarrier mbind get_mempolicy"),
+    # Waiting and time
+    Rule("""poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd
+        eventfd2 futex futex_waitv nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times alarm
+        getitimer setitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete timerfd_create
+        timerfd_settime timerfd_gettime pause sched_yield restart_syscall"""),
+    # Its own signals
+    Rule("""rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait sigaltstack signalfd
+        signalfd4"""),
+    # Its own threads and children. Not clone3, whose flags are in memory where a filter can't read them
+    Rule("""exit exit_group wait4 waitid pidfd_open set_tid_address set_robust_list rseq arch_prctl setsid setpgid"""),
+    # Facts about itself and the machine
+    Rule("""getpid getppid gettid getuid geteuid getresuid getgid getegid getresgid getgroups getpgrp getpgid getsid
+        capget getrlimit getrusage getpriority getcpu getrandom uname sysinfo sched_getaffinity sched_getparam
+        sched_getscheduler sched_get_priority_max sched_get_priority_min"""),
+    # With no capabilities these can only lower, or change nothing
+    Rule("setrlimit setuid setgid setreuid setregid setresuid setresgid"),
+    # Sockets that it was allowed to make
+    Rule("""sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
+        setsockopt"""),
+    # Is it a terminal, how wide, how much is unread, non-blocking, close on exec. Nothing that types or configures
+    *(Rule("ioctl", tests=(_is(1, code),)) for code in (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)),
+    # Cloning files (FICLONE), and their flags and extents. Programs that copy expect these errors, and not ENOSYS
+    Rule("ioctl", errno.EOPNOTSUPP, (Test(1, _IOCTL_TYPE, 0x9400),)),
+    Rule("ioctl", errno.ENOTTY, (Test(1, _IOCTL_TYPE, 0x6600),)),
+    # Thread names, mapping names, and harmless questions. Not PDEATHSIG or DUMPABLE, on which the keeper relies
+    *(Rule("prctl", tests=(_is(0, option),)) for option in (15, 16, 0x53564D41, 3, 21, 23, 39)),
+    # Narrowed below
+    Rule("clone fork vfork execve execveat socket socketpair connect pidfd_send_signal"),
+    Rule("prlimit64 setpriority sched_setaffinity"),
+    Rule(f"{METADATA_CALLS} {SIGNAL_CALLS}"),
+    # Refused below. Of two errors the kernel gives the later filter's, which would be this one's ENOSYS
+    Rule(f"{_NEVER} {_SERVING} {_READ_XATTRS}"),
+)
+
+
+def restrictions(profile: Profile) -> Iterator[Rule]:
+    yield Rule(_NEVER, errno.EPERM)  # not ENOSYS, so that the error can say that the sandbox refused
+    yield from _files(profile)
+    yield from _processes(profile)
+    yield from _sockets(profile)
+
+
+def _files(profile: Profile) -> Iterator[Rule]:
+    # Landlock has no say over modes, owners, times or extended attributes
+    yield Rule(METADATA_CALLS, NOTIFY)
+    yield Rule(_READ_XATTRS, errno.ENOTSUP)
+    for bit in (0o4000, 0o2000):  # a set-id file left in a granted folder would outlast the sandbox
+        yield Rule("creat mknod", errno.EPERM, (_has(1, bit),))
+        yield Rule("mknodat", errno.EPERM, (_has(2, bit),))
+        for creating in (os.O_CREAT, 0x400000):  # the second is O_TMPFILE's own bit
+            yield Rule("open", errno.EPERM, (_has(1, creating), _has(2, bit)))
+            yield Rule("openat", errno.EPERM, (_has(2, creating), _has(3, bit)))
+    for call, flags in (("open", 1), ("openat", 2)):
+        yield Rule(call, errno.EACCES, (_has(flags, os.O_ACCMODE),))  # this mode asks Landlock for no right at all
+        if profile.landlock_abi < landlock.TRUNCATE_ABI:  # an open that asks no right to write can still truncate
+            yield Rule(call, errno.EACCES, (Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC),))
+
+
+def _processes(profile: Profile) -> Iterator[Rule]:
+    # The keeper counts processes and threads, since root is exempt from RLIMIT_NPROC
+    no_namespace = sum(_NEW_NAMESPACES)
+    forking = NOTIFY if profile.subprocess or profile.fresh else errno.EPERM
+    yield Rule("clone", NOTIFY, (Test(0, no_namespace | CLONE_THREAD, CLONE_THREAD),))
+    yield Rule("clone", forking, (Test(0, no_namespace | CLONE_THREAD, 0),))
+    yield Rule("fork vfork", forking)
+    yield from (Rule("clone", errno.EPERM, (_has(0, flag),)) for flag in _NEW_NAMESPACES)
+    if profile.subprocess:
+        yield Rule("rt_sigaction", NOTIFY, (_is(0, signal.SIGCHLD), _is_not(1, 0)))  # see Broker._restart_after_sigchld
+    else:
+        yield Rule("execve execveat", errno.EPERM)
+    # Other processes' limits, priority and CPUs
+    yield Rule("prlimit64 sched_setaffinity setpriority", errno.EPERM, (_is_not(0, 0),))
+    yield Rule("setpriority", errno.EPERM, (_is(0, 0), _is_not(1, 0)))
+    # F_SETOWN and F_SETOWN_EX aim signals, F_SETLEASE stalls other openers, F_NOTIFY watches folders
+    yield from (Rule("fcntl", errno.EPERM, (_is(1, command),)) for command in (8, 15, 1024, 1026))
+    if profile.landlock_abi < landlock.SIGNALS_ABI:
+        yield Rule(SIGNAL_CALLS, NOTIFY)
+        yield Rule("pidfd_send_signal", errno.EPERM)
+
+
+def _sockets(profile: Profile) -> Iterator[Rule]:
+    yield Rule(_SERVING, errno.EACCES)
+    # asyncio needs a stream pair. A datagram pair could send to any named socket, and SOCK_RAW makes one too
+    yield Rule("socketpair", errno.EACCES, (_is_not(0, socket.AF_UNIX),))
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+        yield Rule("socketpair", errno.EACCES, (_is(0, socket.AF_UNIX), Test(1, _SOCKET_TYPE, kind)))
+    if not profile.network:
+        yield Rule("socket connect", errno.EACCES)
+        return
+    yield Rule("socket connect", NOTIFY)
+    # Fast Open connects without `connect`
+    yield Rule("sendto sendmmsg", errno.EACCES, (_has(3, _MSG_FASTOPEN),))
+    yield Rule("sendmsg", errno.EACCES, (_has(2, _MSG_FASTOPEN),))
+    # Source routes send packets by way of another host: IP_OPTIONS, and IPv6's routing header in three spellings
+    for level, option in ((0, 4), (41, 5), (41, 6), (41, 57)):
+        yield Rule("setsockopt", errno.EACCES, (_is(1, level), _is(2, option)))

@@ -1,0 +1,1 @@
+"""Trusted. The folders that sandboxes write: making, measuring and removing them."""

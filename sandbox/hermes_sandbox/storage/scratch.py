@@ -1,0 +1,96 @@
+"""A worker's scratch folder, and removing one whatever a tool has made of it."""
+
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from hermes_sandbox.storage import locks
+from hermes_sandbox.system import native
+
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Scratch(NamedTuple):
+    root: str
+
+    @property
+    def tmp(self) -> str:
+        return f"{self.root}/tmp"
+
+    @property
+    def home(self) -> str:
+        """For a sandbox with no lasting one."""
+        return f"{self.root}/home"
+
+    @property
+    def shared_memory(self) -> str:
+        return f"{self.root}/shm"
+
+    @property
+    def pristine(self) -> str:
+        """A template's copy of what its import wrote."""
+        return f"{self.root}/pristine"
+
+    def create(self) -> int:
+        """Returns a descriptor. While that is open, no runner takes the folder for abandoned."""
+        while True:
+            os.makedirs(self.root, 0o700)
+            held = locks.hold(self.root)
+            if held is not None:
+                return held
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            empty(self.root)
+            os.rmdir(self.root)
+
+
+def remove_abandoned(folder: str) -> None:
+    """Clear what was left where a runner and its keepers were all killed."""
+    for path in locks.abandoned(folder):
+        Scratch(path).remove()
+
+
+def empty(folder: str) -> None:
+    """Delete what is in a folder that nothing else is writing to.
+
+    `shutil.rmtree` gives up on a folder with no permissions, and on deep nesting. This holds one descriptor at a time.
+    """
+    here = _open_folder(folder, None)
+    above: list[tuple[str, list[str]]] = []
+    try:
+        left = _unlink_files(here)
+        while left or above:
+            if left:
+                name = left.pop()
+                above.append((name, left))
+                here, previous = _open_folder(name, here), here
+                native.close(previous)
+                left = _unlink_files(here)
+            else:
+                name, left = above.pop()
+                here, previous = os.open("..", _OPEN_FOLDER, dir_fd=here), here
+                native.close(previous)
+                os.rmdir(name, dir_fd=here)
+    finally:
+        native.close(here)
+
+
+def _open_folder(name: str, parent: int | None) -> int:
+    mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+    return os.open(name, _OPEN_FOLDER, dir_fd=parent)
+
+
+def _unlink_files(folder: int) -> list[str]:
+    """Returns the names of the folders that remain."""
+    folders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            else:
+                os.unlink(entry.name, dir_fd=folder)
+    return folders

@@ -1,0 +1,1 @@
+"""Trusted. Threads, descriptors and the paths of the Python installation."""

@@ -1,0 +1,33 @@
+"""Keeps a worker's freed memory while large calls follow one another, and gives it back when they stop.
+
+glibc hands large freed blocks back to the kernel at once, and faulting them in again is a third of a large call's time.
+"""
+
+import contextlib
+import select
+
+from hermes_sandbox.platform.linux import libc
+from hermes_sandbox.policy import KB, MB
+
+LARGE = 128 * KB
+
+_COPIES = 4  # about how many of a payload are alive at once
+_LARGEST_LESSON = 31 * MB  # glibc learns nothing from a block over 32 MB
+_LINGER_MS = 200
+
+
+class Heap:
+    def __init__(self, requests: int) -> None:
+        self._poller = select.poll()
+        self._poller.register(requests, select.POLLIN)
+        self._taught = 0
+
+    def linger(self, size: int) -> None:
+        """After a call that moved `size` bytes. Returns as soon as there is another."""
+        if (wanted := min(_COPIES * size, _LARGEST_LESSON)) > self._taught:
+            self._taught = wanted
+            with contextlib.suppress(MemoryError):
+                bytes(wanted)  # never touched. Freeing it raises glibc's thresholds to match: see mallopt(3).
+        if not self._poller.poll(_LINGER_MS):
+            with contextlib.suppress(OSError, AttributeError):  # not glibc
+                libc.call("malloc_trim", 0)
