@@ -11,6 +11,7 @@ demo: $(VENV)/.runner
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/.tests
+	@$(BIN)/python -m compileall -q hermes_runner sandbox tools
 	$(BIN)/pytest --numprocesses auto $(TESTS)
 
 # The tests that depend most on the versions of Python and of the dependencies. tests/conftest.py lists them.

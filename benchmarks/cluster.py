@@ -72,7 +72,7 @@ def rate(batch, clock=time.perf_counter):
 
 def quick_calls(project, address):
     with project.runner(ray=address) as runner:
-        described = runner.engine.describe
+        described = runner.status
         while not (workers := [worker for worker in described()["workers"] if worker["sandbox"] == "echo"]):
             time.sleep(0.1)
         [node] = [node["id"] for node in described()["cluster"]["nodes"] if node["name"] == workers[0]["node"]]

@@ -224,7 +224,7 @@ def idle(folder):
         before = time.process_time()
         time.sleep(seconds)
         share = (time.process_time() - before) / seconds
-        keepers = [p for p in me.children(recursive=True) if p.ppid() == runner.engine.supervisor.launcher_pid]
+        keepers = [p for p in me.children(recursive=True) if p.ppid() == runner.status()["launcher"]]
         worker, keeper = (
             max(process.memory_full_info().uss for process in group) / 2**20
             for group in ([keeper.children()[0] for keeper in keepers], keepers)

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, NoReturn
 
 from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
@@ -36,7 +36,7 @@ class ErrorType(StrEnum):
 
 @dataclass(frozen=True)
 class Failure:
-    """The runner's verdict on a call. `trace` and `output` are for the operator, and stay out of the result."""
+    """Why a call failed. `trace` and `output` are for the operator, and stay out of the result."""
 
     type: ErrorType
     message: str
@@ -54,7 +54,7 @@ class Failure:
 class Outcome(NamedTuple):
     text: str
     failure: Failure | None
-    own_error: str | None  # the handler's result has an `error`, which is its word and no verdict of the runner's
+    own_error: str | None  # the handler's result has an `error`, which is its word and not the runner's
     printed: str = ""  # beside an own error, where someone is there to read it
 
     @property
@@ -85,7 +85,7 @@ def from_handler(body: bytes, limit: int) -> Outcome:
         encodable = escape_surrogates(text)
     bare = text.strip(_JSON_SPACE)
     if len(body) > MAX_VALUE_DEPTH and bare[:1] in ("[", "{") and too_deep(body, MAX_VALUE_DEPTH):
-        raise Fault(Cause.REJECTED, f"its result nests more than {MAX_VALUE_DEPTH} deep", label="bad_result")
+        raise rejected("bad_result", f"its result nests more than {MAX_VALUE_DEPTH} deep")
     try:
         value, end = _parse_start(bare)
     except (ValueError, RecursionError):
@@ -93,7 +93,7 @@ def from_handler(body: bytes, limit: int) -> Outcome:
     if end != len(bare):
         value, encodable = None, dumps({"result": text})
     if (encodable is not text or len(body) > limit) and (size := len(encodable.encode())) > limit:
-        raise Fault(Cause.OUTPUT, str(size))
+        raise FaultError(Fault(Cause.OUTPUT, str(size)))
     if type(value) is dict and (error := value.get("error")):
         return Outcome(encodable, None, str(error)[:5000])
     return Outcome(encodable, None, None)

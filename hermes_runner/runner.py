@@ -1,4 +1,4 @@
-"""The Python API."""
+"""The Python API. The commands, the agent and the MCP server use nothing below it."""
 
 import contextlib
 import functools
@@ -7,12 +7,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+from hermes_runner.catalog.sandbox import Pool
 from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Outcome
-from hermes_runner.runtime.dispatcher import Engine
+from hermes_runner.runtime.backend import NewBackend
+from hermes_runner.runtime.dispatcher import Dispatcher
+from hermes_runner.runtime.local import LocalBackend
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.system import native
@@ -42,18 +45,20 @@ class Runner:
         on_warning: Callable[[str], None] | None = None,
         **limits: float | str | None,
     ) -> None:
-        def read_settings() -> Settings:
-            return reader.load(folder, config_file, confinement=confinement, **limits)
-
         # Fixed now, as the host may change its working folder before a reload.
-        folder, config_file = reader.find_project(project), config and os.path.abspath(os.path.expanduser(config))
-        engine = self.engine = _engine(read_settings(), _names(toolsets), on_warning or log_warning, isolate, ray)
-        self._stops: list[Callable[[], None]] = [engine.close]
+        folder = reader.find_project(project)
+        config_file = config and os.path.abspath(os.path.expanduser(config))
+        read_settings = functools.partial(reader.load, folder, config_file, confinement=confinement, **limits)
+
+        dispatcher = Dispatcher(read_settings(), _names(toolsets), on_warning or log_warning, _backend(isolate, ray))
+        self._dispatcher = dispatcher
+        self._stops: list[Callable[[], None]] = [dispatcher.close]
         # The registry works on its own too. It doesn't refer back, or dropping the runner would end nothing.
-        self.registry = ToolRegistry(dispatcher=functools.partial(_dispatch, engine))
-        # This can run on a thread that holds one of the engine's locks, so closing gets a thread of its own.
+        self.registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
+        # This can run on a thread that holds one of the dispatcher's locks, so closing gets a thread of its own.
         self._finalizer = weakref.finalize(self.registry, native.Thread, functools.partial(_stop, self._stops))
         self._finalizer.atexit = False
+        dispatcher.on_change.append(functools.partial(_update_registry, weakref.ref(self.registry), dispatcher))
         try:
             self._start(read_settings if reload else None)
         except BaseException:
@@ -61,25 +66,18 @@ class Runner:
             raise
 
     def _start(self, reread_settings: Callable[[], Settings] | None) -> None:
-        engine, registry = self.engine, weakref.proxy(self.registry)
-
-        def update_registry() -> None:
-            with contextlib.suppress(ReferenceError):  # dropped, and about to close
-                registry.replace_all(tool.entry() for tool in engine.catalog.tools.values())
-
-        engine.on_change.append(update_registry)
+        dispatcher = self._dispatcher
         if reread_settings:
             from hermes_runner.runtime.reloading import Reloader
 
-            reloader = Reloader(engine, reread_settings)  # first, so that it sees an edit made during loading
-        sandboxes = engine.find_sandboxes(engine.settings)
-        catalog = engine.survey(sandboxes)
+            reloader = Reloader(dispatcher, reread_settings)  # first, so that it sees an edit made during loading
+        catalog = dispatcher.new_loader(self.settings).catalog()
         if any(problem.stops_run for problem in catalog.problems):
             raise ConfigError("\n".join(str(problem) for problem in catalog.problems if problem.is_error))
         for problem in catalog.problems:
             if not problem.expected:
-                engine.warn(str(problem))
-        engine.adopt(sandboxes, catalog)
+                dispatcher.warn(str(problem))
+        dispatcher.adopt(catalog)
         if reread_settings:
             self._stops.insert(0, reloader.start())
 
@@ -98,7 +96,7 @@ class Runner:
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
         context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
-        return waiting.run(self.engine.call(name, arguments, context)).text
+        return waiting.run(self._dispatcher.call(name, arguments, context)).text
 
     async def acall(
         self,
@@ -111,35 +109,29 @@ class Runner:
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker."""
         context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
-        return (await waiting.run_async(self.engine.call(name, arguments, context))).text
+        return (await waiting.run_async(self._dispatcher.call(name, arguments, context))).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
-        """Runs the calls side by side, as far as each sandbox's `workers` allows, and returns results in order."""
+        """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
         calls = list(calls)
         results = [""] * len(calls)
-        queues: dict[tuple[str, int], list[int]] = {}
+        tools = self._dispatcher.catalog.tools
+        by_pool: dict[Pool | None, list[int]] = {}
         for index, (name, _) in enumerate(calls):
-            queues.setdefault(self.engine.lane(name), []).append(index)
+            tool = tools.get(name) if isinstance(name, str) else None
+            by_pool.setdefault(tool.sandbox.pool if tool else None, []).append(index)
 
-        def lane(queue: Iterator[int]) -> waiting.Steps[None]:
-            for index in queue:
-                results[index] = (yield from self.engine.call(*calls[index], None)).text
+        def call_each(indexes: Iterator[int]) -> waiting.Steps[None]:
+            for index in indexes:
+                results[index] = (yield from self._dispatcher.call(*calls[index], None)).text
 
-        shared = ((iter(queue), min(width, len(queue))) for (_, width), queue in queues.items())
-        with self.engine.batch():
-            waiting.run_together([lane(queue) for queue, width in shared for _ in range(width)])
+        lanes: list[waiting.Steps[None]] = []
+        for pool, indexes in by_pool.items():
+            queue = iter(indexes)
+            lanes += (call_each(queue) for _ in indexes[: pool.width if pool else 1])
+        with self.batch():
+            waiting.run_together(lanes)
         return results
-
-    def outcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
-        """As `call`, with the verdict and the tool's traceback. For the commands: not part of the public API."""
-        outcome = waiting.run(self.engine.call(name, arguments, _context(**context)))
-        if outcome.own_error is None:
-            return outcome
-        return outcome._replace(printed=self.engine.supervisor.printed(self.engine.lane(name)[0]))
-
-    async def aoutcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
-        """As `outcome`, on the running event loop."""
-        return await waiting.run_async(self.engine.call(name, arguments, _context(**context)))
 
     def close(self) -> None:
         """Ends every worker. Calls in progress, and any made later, return a `cancelled` error."""
@@ -158,6 +150,48 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
+    # The rest is for the commands, the agent and the MCP server. It is not part of the public API.
+
+    @property
+    def settings(self) -> Settings:
+        return self._dispatcher.catalog.settings
+
+    @property
+    def isolated(self) -> bool:
+        return self._dispatcher.backend.isolates
+
+    @property
+    def largest_input(self) -> int:
+        """The highest `input` limit of any tool."""
+        limits = [self.settings.limits_for(), *(tool.limits for tool in self._dispatcher.catalog.tools.values())]
+        return max(each.input for each in limits)
+
+    def outcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
+        """As `call`, with the kind of failure, the tool's traceback and what it printed."""
+        return waiting.run(self._dispatcher.call(name, arguments, _context(**context), wants_output=True))
+
+    async def aoutcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
+        """As `outcome`, on the running event loop."""
+        return await waiting.run_async(self._dispatcher.call(name, arguments, _context(**context)))
+
+    def batch(self) -> contextlib.AbstractContextManager[int]:
+        """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""
+        return self._dispatcher.backend.batch(self._dispatcher.catalog)
+
+    @contextlib.contextmanager
+    def watching(self, on_change: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, `on_change` is called, on any thread, whenever `definitions` may have changed."""
+        self._dispatcher.on_change.append(on_change)
+        try:
+            yield
+        finally:
+            self._dispatcher.on_change.remove(on_change)
+
+    def status(self) -> dict[str, Any]:
+        """What `hermes runner status` shows, less the figures that it measures."""
+        with self._dispatcher.recorder.lock:
+            return self._dispatcher.describe()
+
 
 def log_warning(message: str) -> None:
     import logging
@@ -165,23 +199,31 @@ def log_warning(message: str) -> None:
     logging.getLogger("hermes_runner").warning("%s", printable(message))
 
 
-def _engine(
-    settings: Settings, chosen: list[str], warn: Callable[[str], None], isolate: bool, ray: str | None
-) -> Engine:
-    if ray is None:
-        return Engine(settings, chosen, warn, isolate)
-    if not isolate:
+def _backend(isolate: bool, ray: str | None) -> NewBackend:
+    if ray is not None and not isolate:
         raise ConfigError("--no-isolate runs tools in this process, and --ray runs them on a cluster. Choose one.")
-    from hermes_runner.cluster import address
+    if ray is not None:
+        from hermes_runner.cluster import address
 
-    address.check(ray)  # before Ray's import, which is slow and may not be there
-    from hermes_runner.cluster.driver.backend import ClusterEngine
+        address.check(ray)  # before Ray's import, which is slow and may not be there
+        from hermes_runner.cluster.driver.backend import RayBackend
 
-    return ClusterEngine(settings, chosen, warn, ray)
+        return functools.partial(RayBackend, address=ray)
+    if not isolate:
+        from hermes_runner.runtime.in_process import InProcessBackend
+
+        return InProcessBackend
+    return LocalBackend
 
 
-def _dispatch(engine: Engine, name: str, arguments: Arguments, **context: object) -> str:
-    return waiting.run(engine.call(name, arguments, _context(**context))).text
+def _dispatch(dispatcher: Dispatcher, name: str, arguments: Arguments, **context: object) -> str:
+    return waiting.run(dispatcher.call(name, arguments, _context(**context))).text
+
+
+def _update_registry(reference: weakref.ref[ToolRegistry], dispatcher: Dispatcher) -> None:
+    registry = reference()
+    if registry:
+        registry.replace_all(tool.entry() for tool in dispatcher.catalog.tools.values())
 
 
 def _stop(stops: list[Callable[[], None]]) -> None:
@@ -190,7 +232,9 @@ def _stop(stops: list[Callable[[], None]]) -> None:
 
 
 def _names(toolsets: Iterable[str] | str | None) -> list[str]:
-    given = ["all"] if toolsets is None else [toolsets] if isinstance(toolsets, str) else toolsets
+    if toolsets is None:
+        return ["all"]
+    given = [toolsets] if isinstance(toolsets, str) else toolsets
     return list(dict.fromkeys(name.strip() for item in given for name in item.split(",") if name.strip()))
 
 

@@ -37,8 +37,8 @@ def print_toolset_tree(name: str | None = None, *, project: AnyPath | None = Non
 
 
 def validate_entries(name: str, project: AnyPath | None, entries: Mapping[str, Any] | None) -> bool:
-    catalog = inspection.examine(reader.load(project), name, entries).catalog
-    return not (catalog.unavailable_reason or catalog.absent or any(problem.stops_run for problem in catalog.problems))
+    catalog = inspection.examine(reader.load(project), name, entries)
+    return not (catalog.unavailable_reason or catalog.missing or any(problem.stops_run for problem in catalog.problems))
 
 
 def print_tree(graph: ToolsetGraph, name: str | None) -> None:

@@ -152,7 +152,7 @@ def test_workers_grow_only_on_demand(project):
 def test_threads_and_tasks_share_one_queue_in_order_of_arrival(project):
     gates = Gates(project)
     runner = project.runner()
-    pool = runner.engine.catalog.tools["gated"].sandbox.workers
+    pool = runner._dispatcher.catalog.tools["gated"].sandbox.pool
 
     with ThreadPoolExecutor(7) as threads:
         calls = []

@@ -9,7 +9,6 @@ from hermes_runner.config.values import show_duration, show_limit, show_size
 from hermes_runner.errors import program
 from hermes_runner.results import ErrorType, Failure
 from hermes_sandbox.faults import Action, Cause, Fault
-from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits, Policy
 
 # The error, the key in hermes.toml, and what the tool did.
@@ -52,19 +51,18 @@ class ErrorMessages:
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:
-            kind, (reason, hint) = ErrorType.LOAD_FAILED, self.load_trouble(fault)
+            reason, hint = self.load_trouble(fault)
+            kind = ErrorType.DISK_LIMIT if fault.cause is Cause.DISK else ErrorType.LOAD_FAILED
             message = f"{tool} can't be used, because {reason}"
-            kind = ErrorType.DISK_LIMIT if fault.cause is Cause.DISK else kind
         else:
-            kind, message, hint = self._verdict(fault, tool, limits, tool)
+            kind, message, hint = self._explain(fault, tool, limits, tool)
         if fault.lost_state:
             message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
-        message, hint, trace = (mask(text, self.policy.secrets) for text in (message, hint, fault.trace))
-        return Failure(kind, message, hint, trace, strip_runner_frames(fault.output))
+        return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
 
     def load_trouble(self, fault: Fault) -> tuple[str, str]:
         """Why the file didn't load, with the line, and a hint."""
-        _, message, hint = self._verdict(fault, "it", self.policy.limits, None)
+        _, message, hint = self._explain(fault, "it", self.policy.limits, None)
         if fault.cause is Cause.TIMEOUT:
             message = f"it ran past its {show_duration(self.policy.limits.load_timeout)} load_timeout"
             hint = self._limit_hint("load_timeout", None)
@@ -72,20 +70,20 @@ class ErrorMessages:
         frames = [*reversed(_FRAME.findall(fault.trace)), *_FRAME.findall(fault.output)]
         file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
         place = self.shown + file.removeprefix(self.path) + (f":{line}" if line else "")
-        return mask(f"{place} did not load: {message}", self.policy.secrets), mask(hint, self.policy.secrets)
+        return f"{place} did not load: {message}", hint
 
-    def _verdict(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
+    def _explain(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
         match fault.cause:
             case cause if cause in _LIMITS:
                 return self._over_limit(fault, subject, limits, tool)
             case Cause.RAISED:
                 return ErrorType.EXCEPTION, f"{subject} raised {fault.detail}", self._exception_hint(fault)
-            case Cause.DENIED if fault.denials:
-                denial = fault.denials[-1]
+            case Cause.DENIED if fault.culprit:
+                denial = fault.culprit
                 message = f"{subject} tried to {grant_hints.attempt(denial)}, which its sandbox doesn't allow"
                 return ErrorType.DENIED, message, self.grant_hints.for_denial(denial)
-            case Cause.REJECTED if fault.label in _REJECTIONS:
-                return ErrorType(fault.label), _REJECTIONS[fault.label].format(subject, fault.detail), ""
+            case Cause.REJECTED if fault.rejection in _REJECTIONS:
+                return ErrorType(fault.rejection), _REJECTIONS[fault.rejection].format(subject, fault.detail), ""
             case Cause.CRASHED:
                 message = f"{subject} crashed: its worker {fault.detail}"
                 return ErrorType.CRASHED, message, f"`{program()} runner logs {self.sandbox}` shows what it printed."
@@ -94,9 +92,8 @@ class ErrorMessages:
                 return ErrorType.CRASHED, message, f"Run `{program()} runner doctor`."
             case Cause.BUSY:
                 waited = fault.detail or f"no worker came free in {show_duration(self.settings.runner.queue_timeout)}"
-                hint = (
-                    f"Set workers under {grant_hints.table('sandbox', self.sandbox)}, or queue_timeout under [runner]."
-                )
+                section = grant_hints.table("sandbox", self.sandbox)
+                hint = f"Set workers under {section}, or queue_timeout under [runner]."
                 return ErrorType.BUSY, f"{subject} was not run: {waited}. Try again later.", hint
             case Cause.CANCELLED:
                 return ErrorType.CANCELLED, f"{subject} was cancelled, because the runner is closed", ""
@@ -105,7 +102,7 @@ class ErrorMessages:
                 return failure.type, failure.message, failure.hint
             case Cause.NO_START:
                 return ErrorType.UNAVAILABLE, f"{subject} was not run: no worker could start: {fault.detail}", ""
-        reason = fault.detail if fault.cause is Cause.PROTOCOL else "it sent a verdict that makes no sense"
+        reason = fault.detail if fault.cause is Cause.PROTOCOL else "it sent a failure that makes no sense"
         return ErrorType.PROTOCOL, f"{subject} broke the protocol between worker and runner: {reason}", ""
 
     def _over_limit(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
@@ -116,7 +113,8 @@ class ErrorMessages:
             size = f" It was {show_size(int(fault.detail))}." if re.fullmatch("[0-9]{1,15}", fault.detail) else ""
             message += f".{size} Ask for less at a time."
         if fault.cause is Cause.DISK and self.policy.home:
-            hint += f" Its home, {self.policy.home}, counts too, and it won't start while that is over the limit."
+            home = fault.home or self.policy.home
+            hint += f" Its home, {home}, counts too, and it won't start while that is over the limit."
         return kind, message, hint
 
     def _limit_hint(self, key: str, tool: str | None) -> str:
@@ -126,7 +124,7 @@ class ErrorMessages:
         return f"Set {key} under {section} in hermes.toml."
 
     def _exception_hint(self, fault: Fault) -> str:
-        if re.fullmatch(r"[\w.]+", module := fault.label):
+        if re.fullmatch(r"[\w.]+", module := fault.missing_module):
             if module.partition(".")[0] in ("tools", "agent", "hermes_cli", "gateway"):
                 return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
             return (

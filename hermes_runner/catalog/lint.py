@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from hermes_runner.catalog import grant_hints
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
-from hermes_runner.catalog.sandboxes import Sandboxes
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import did_you_mean, program
 from hermes_runner.project import discovery, requirements
@@ -16,27 +16,28 @@ from hermes_runner.project.discovery import Origin
 _OLDEST_PYTHON = (3, 11)
 
 
-def find(sandboxes: Sandboxes, graph: ToolsetGraph, chosen: Collection[str], thorough: bool) -> Iterator[Problem]:
+def find(catalog: Catalog, thorough: bool) -> Iterator[Problem]:
+    graph, chosen = catalog.graph, catalog.chosen
     listed = {tool for toolset in graph.toolsets.values() for tool in toolset.tools}
     resolution = graph.resolve(chosen)
     yield from _unlisted_tools(
-        sandboxes, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
+        catalog, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
     )
-    yield from _unmatched_sections(sandboxes, listed)
-    yield from _foreign_environment(sandboxes.settings.project)
-    yield from _unsynced_packages(sandboxes)
-    confinements = (sandbox.workers.confinement for sandbox in sandboxes.loaded.values())
+    yield from _unmatched_sections(catalog, listed)
+    yield from _foreign_environment(catalog.settings.project)
+    yield from _unsynced_packages(catalog)
+    confinements = (sandbox.pool.confinement for sandbox in catalog.sandboxes.values())
     if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
         message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
         yield Problem(Kind.NOTICE, message, f"`{program()} runner doctor` shows what still holds.")
 
 
 def _unlisted_tools(
-    sandboxes: Sandboxes, graph: ToolsetGraph, listed: set[str], reached: set[str] | None
+    catalog: Catalog, graph: ToolsetGraph, listed: set[str], reached: set[str] | None
 ) -> Iterator[Problem]:
     """Those that say they belong to a toolset in `reached`, or all of them."""
-    for source in sandboxes.sources.values():
-        sandbox, claims = sandboxes.loaded.get(source.name), source.claims
+    for source in catalog.sources.values():
+        sandbox, claims = catalog.sandboxes.get(source.name), source.claims
         if source.origin is Origin.BUILTIN:
             continue
         if sandbox and not sandbox.fault:
@@ -52,20 +53,20 @@ def _unlisted_tools(
                 fix = f'In toolsets.py, write TOOLSETS["{toolset}"] = {{"description": "…", "tools": ["{name}"]}}.'
             # Someone else's folder or plugin may well hold more than is wanted.
             kind = Kind.UNLISTED_TOOL if source.origin is Origin.PROJECT else Kind.NOTICE
-            shown = source.shown(sandboxes.settings.project)
+            shown = source.shown(catalog.settings.project)
             yield Problem(kind, f"{shown} registers {name}, but no toolset lists it", fix)
 
 
-def _unmatched_sections(sandboxes: Sandboxes, listed: set[str]) -> Iterator[Problem]:
-    settings, sources = sandboxes.settings, sandboxes.sources
+def _unmatched_sections(catalog: Catalog, listed: set[str]) -> Iterator[Problem]:
+    settings, sources = catalog.settings, catalog.sources
     owners = {tool: source.name for source in sources.values() for tool in source.claims.tools}
-    owners |= {tool.name: sandbox.name for sandbox in sandboxes.loaded.values() for tool in sandbox.registrations}
+    owners |= {tool.name: sandbox.name for sandbox in catalog.sandboxes.values() for tool in sandbox.registrations}
     for name in sorted(settings.sandboxes.keys() - sources.keys()):
         fix = did_you_mean(name, sources, "A sandbox is named after its file in tools/, or its plugin's folder.")
         if name in owners:
             fix = f"Grants go by file, so write {grant_hints.table('sandbox', owners[name])}."
         yield Problem(Kind.NOTICE, f"{settings.file}: {grant_hints.table('sandbox', name)} matches no sandbox", fix)
-    untried = [source for source in sources.values() if source.name not in sandboxes.loaded]
+    untried = [source for source in sources.values() if source.name not in catalog.sandboxes]
     for name in sorted(settings.tools.keys() - owners.keys() - listed):
         if not any(name in source.claims.words for source in untried):
             message = f"{settings.file}: {grant_hints.table('tool', name)} matches no tool"
@@ -89,10 +90,10 @@ def _foreign_environment(project: Path) -> Iterator[Problem]:
     yield Problem(Kind.NOTICE, message, fix)
 
 
-def _unsynced_packages(sandboxes: Sandboxes) -> Iterator[Problem]:
+def _unsynced_packages(catalog: Catalog) -> Iterator[Problem]:
     """Such a file may well load, with whatever versions the .venv or the runner happens to have."""
-    for sandbox in sandboxes.loaded.values():
-        shown = sandbox.judge.shown
+    for sandbox in catalog.sandboxes.values():
+        shown = sandbox.messages.shown
         try:
             declared = requirements.declared(sandbox.source).dependencies
         except requirements.HeaderError as error:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, get_origin
 
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.text.nesting import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_deep
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import Cause, Fault, FaultError
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what OpenAI's and Anthropic's APIs accept
 _MAX_CONTAINERS = 300_000  # two bytes of JSON can cost a hundred of memory
@@ -89,6 +89,4 @@ def _finite(text: str) -> float:
 
 
 def _refuse(reason: str = "it sent a malformed account of what it loaded") -> NoReturn:
-    fault = Fault(Cause.PROTOCOL, reason)
-    fault.loading = True
-    raise fault
+    raise FaultError(Fault(Cause.PROTOCOL, reason, loading=True))

@@ -21,7 +21,7 @@ class Chat:
         self._runner = runner
         self._endpoint = endpoint
         self._out = out
-        self._activity = Activity(spin=runner.engine.isolated)  # a spinner would draw over a debugger
+        self._activity = Activity(spin=runner.isolated)  # a spinner would draw over a debugger
         self._client = Client(endpoint, self._activity.warn)
         self._conversation = Conversation(runner, self._client, self._activity, max_turns)
         self._loop = asyncio.Runner()  # on Ctrl-C it cancels what it runs, then raises KeyboardInterrupt

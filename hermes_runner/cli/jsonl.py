@@ -20,14 +20,13 @@ _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "argu
 
 
 def stream(runner: Runner, jobs: int | None, out: TextIO) -> None:
-    with _progress(out) as advance, contextlib.nullcontext() if jobs else runner.engine.batch():
-        asyncio.run(_stream(runner, jobs or runner.engine.usual_jobs(), out, advance))
+    with _progress(out) as advance, contextlib.nullcontext(jobs) if jobs else runner.batch() as width:
+        asyncio.run(_stream(runner, width, out, advance))
 
 
 async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int], None]) -> None:
-    engine = runner.engine
     # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
-    longest = 6 * max((tool.limits.input for tool in engine.catalog.tools.values()), default=0) + 64 * KB
+    longest = 6 * runner.largest_input + 64 * KB
     pending: asyncio.Queue[tuple[asyncio.Task[str], int] | None] = asyncio.Queue(jobs * _RESULTS_HELD)
     running = asyncio.Semaphore(jobs)
 

@@ -29,12 +29,10 @@ def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
 
 
 def over_http(runner: Runner, soft_errors: bool, port: int) -> None:
-    engine = runner.engine
-    chosen = address.chosen_token(engine.settings)
+    chosen = address.chosen_token(runner.settings)
     token = chosen or secrets.token_urlsafe(32)
     # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
-    limits = (engine.settings.limits_for(), *(tool.limits for tool in engine.catalog.tools.values()))
-    largest_request = 6 * max(limit.input for limit in limits) + MB
+    largest_request = 6 * runner.largest_input + MB
     with http.listen(port) as listener:
         click.echo(f"Serving MCP at {address.url(listener.getsockname()[1])}", err=True)
         shown = f"the value of {address.TOKEN_VARIABLE}" if chosen else f"{token} (or set {address.TOKEN_VARIABLE})"

@@ -1,9 +1,9 @@
 """Workers on a Ray cluster. The driver does all that a runner does, except that its pools' workers are on the nodes.
 
-    driver                                      each node
-    ClusterEngine  catalog, verdicts, log       Host, a Ray actor
-      ClusterPool  a sandbox's seats    ──────>   Engine, the ordinary local one
-      Nodes        who is there, and news <────     confined workers
+    driver/                                         node/
+    RayBackend
+      RayPool     a sandbox's slots     ──────>     Actor
+      Nodes       who is there, and news <────        LocalBackend, with confined workers
 
-A seat is the place of one worker on one node. Nothing that a user wrote runs in the driver or in an actor.
+A slot is the place of one worker on one node. Nothing that a user wrote runs in the driver or in an actor.
 """

@@ -10,14 +10,14 @@ PlainFault = dict[str, Any]
 
 
 class Request(NamedTuple):
-    seat: int
-    number: int  # a seat's calls run in this order, whatever order they arrive in
+    slot: int
+    number: int  # a slot's calls run in this order, whatever order they arrive in
     patience: float  # how long it may wait for those before it
     tool: str | None  # None asks what the sandbox registers
     arguments: Any
     context: dict[str, str] | None
     limits: tuple[Any, ...]
-    opening: tuple[str, dict[str, str]] | None  # until the seat has answered: its sandbox, and the granted variables
+    opening: tuple[str, dict[str, str]] | None  # until the slot has answered: its sandbox, and the granted variables
 
 
 class Reply(NamedTuple):
@@ -36,9 +36,9 @@ def decode(data: bytes) -> Any:
 
 
 def to_fault(plain: PlainFault) -> Fault:
-    fault = Fault(Cause(plain["cause"]))
-    vars(fault).update(plain, cause=fault.cause, denials=[to_denial(*denial) for denial in plain["denials"]])
-    return fault
+    denials = tuple(to_denial(*denial) for denial in plain["denials"])
+    culprit = plain["culprit"] and to_denial(*plain["culprit"])
+    return Fault(**{**plain, "cause": Cause(plain["cause"]), "denials": denials, "culprit": culprit})
 
 
 def to_denial(action: str, target: str) -> Denial:

@@ -18,14 +18,13 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.doctor import attempts
 from hermes_runner.errors import RunnerError
 from hermes_runner.project import grants
-from hermes_sandbox.faults import Cause, Denial, Fault
-from hermes_sandbox.keeper.lockdown import Layer
+from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import waiting
-from hermes_sandbox.parent.keeper_link import Confinement
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.pool import Pool
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.platform import processes
-from hermes_sandbox.policy import MB, Limits, Policy, Program
+from hermes_sandbox.policy import MB, Confinement, Layer, Limits, Policy, Program
 
 _PROGRAM = Program(f"{attempts.__name__}:load", {})
 _CANARY_VARIABLE = "HERMES_DOCTOR_CANARY"
@@ -73,14 +72,13 @@ class Diagnosis:
         return advice + [_SHARED_ENVIRONMENT] * (self.hermes_agent is not None)
 
 
-class _Deaf:
+class _Silent:
     """The doctor's attempts are no project's to log."""
 
-    def printed(self, sandbox: str, text: str) -> None: ...
-    def denied(self, sandbox: str, denial: Denial) -> None: ...
-    def remarked(self, sandbox: str, text: str) -> None: ...
-    def lost(self, sandbox: str, fault: Fault) -> None: ...
-    def upkeep(self) -> None: ...
+    def printed(self, text: str) -> None: ...
+    def denied(self, denial: Denial) -> None: ...
+    def remarked(self, text: str) -> None: ...
+    def lost(self, fault: Fault) -> None: ...
 
 
 def diagnose() -> Diagnosis:
@@ -89,19 +87,19 @@ def diagnose() -> Diagnosis:
         os.environ[_CANARY_VARIABLE] = "1"
         cleanup.callback(os.environ.pop, _CANARY_VARIABLE)
         supervisor = cleanup.enter_context(
-            contextlib.closing(Supervisor(str(folder / "scratch"), _Deaf(), imports=(attempts.__name__,)))
+            contextlib.closing(Supervisor(str(folder / "scratch"), imports=(attempts.__name__,)))
         )
         policy = dataclasses.replace(grants.base_policy(Settings(folder, folder / "hermes.toml"), []), strict=False)
-        clinic = _Clinic(supervisor, policy, folder, cleanup)
+        tried = _Checks(supervisor, policy, folder, cleanup)
         try:
-            confinement = clinic.confinement()
-        except Fault as fault:
-            raise RunnerError(f"No worker could start: {fault.detail or fault.cause}") from None
-        checks = [*clinic.limits(), *clinic.files(), *clinic.network(), *clinic.processes()]
+            confinement = tried.confinement()
+        except FaultError as error:
+            raise RunnerError(f"No worker could start: {error.fault.detail or error.fault.cause}") from None
+        checks = [*tried.limits(), *tried.files(), *tried.network(), *tried.processes()]
     return Diagnosis(confinement, checks, _hermes_agent_version())
 
 
-class _Clinic:
+class _Checks:
     def __init__(self, supervisor: Supervisor, policy: Policy, folder: Path, cleanup: contextlib.ExitStack) -> None:
         self._supervisor = supervisor
         self._policy = policy
@@ -175,7 +173,7 @@ class _Clinic:
         return int(family), int(kind), listener.getsockname()
 
     def _pool(self, **changes: Any) -> Pool:
-        pool = Pool(self._supervisor, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM)
+        pool = Pool(self._supervisor, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM, _Silent())
         pool.drain()
         return pool
 
@@ -183,9 +181,9 @@ class _Clinic:
         """What it returned in a new worker, or the cause of its failure."""
         pool = self._pool(**changes)
         try:
-            return json.loads(waiting.run(pool.call(attempt, arguments, None, pool.policy.limits)))
-        except Fault as fault:
-            return Cause.NO_START if fault.loading else fault.cause
+            return json.loads(waiting.run(pool.call(Call(attempt, arguments, None, pool.policy.limits))))
+        except FaultError as error:
+            return Cause.NO_START if error.fault.loading else error.fault.cause
 
     def _refused(self, attempt: str, *arguments: Any, **changes: Any) -> bool:
         return self._try(attempt, *arguments, **changes) is Cause.DENIED
@@ -193,9 +191,9 @@ class _Clinic:
 
 def _ends_soon(pid: int) -> bool:
     give_up = time.monotonic() + 1.5
-    while processes.start_time(pid) is not None and time.monotonic() < give_up:
+    while processes.table.start_time(pid) is not None and time.monotonic() < give_up:
         time.sleep(0.01)
-    return processes.start_time(pid) is None
+    return processes.table.start_time(pid) is None
 
 
 def _hermes_agent_version() -> str | None:

@@ -10,7 +10,7 @@ from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.in_worker.validator import Validators
 from hermes_runner.registry import registry
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import rejected
 
 Handler = Callable[[str, Any, Any], bytes]
 
@@ -35,7 +35,7 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple
         if name == CHECK_AVAILABILITY:
             return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
         if name not in tools:
-            raise Fault(Cause.REJECTED, "its file no longer registers it", label="load_failed")
+            raise rejected("load_failed", "its file no longer registers it")
         return tools[name].invoke(arguments, context)
 
     report = {"tools": [tool.describe() for tool in tools.values()], "heavy": any(t.heavy for t in tools.values())}

@@ -8,7 +8,7 @@ from typing import Any
 from hermes_runner.in_worker.validator import Validator
 from hermes_runner.registry import CONTEXT_KEYWORDS, RejectedError, ToolEntry, accepted, run_handler
 from hermes_runner.text.nesting import MAX_SCHEMA_SIZE
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import rejected
 
 _AVAILABILITY_LASTS = 30.0
 _LONGEST_REASON = 500
@@ -61,10 +61,10 @@ class LoadedTool:
 
     def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
         if self._available_until < monotonic() and self.check_availability():
-            raise Fault(Cause.REJECTED, self._unavailable, label="unavailable")
+            raise rejected("unavailable", self._unavailable)
         keywords = {key: context.get(key) for key in self._no_context} if context else self._no_context
         try:
             arguments = self._validator.validate(arguments)
             return run_handler(self._handler, arguments, keywords).encode("utf-8", "surrogatepass")
         except RejectedError as error:
-            raise Fault(Cause.REJECTED, error.reason, label=error.error_type) from None
+            raise rejected(error.error_type, error.reason) from None

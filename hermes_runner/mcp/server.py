@@ -64,11 +64,8 @@ class ToolServer(Server[None]):
             if announced != previous:  # a new list costs a client its prompt cache
                 asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
 
-        self._runner.engine.on_change.append(announce)
-        try:
+        with self._runner.watching(announce):
             yield
-        finally:
-            self._runner.engine.on_change.remove(announce)
 
     async def _relay_changes(self, context: Context, _: types.NotificationParams) -> None:
         """A client that shook hands is told without subscribing. The end of its connection cancels this."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_runner.errors import RunnerError
+from hermes_sandbox import platform
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ def project_key(project: Path) -> str:
 def usual() -> State:
     if chosen := os.environ.get("HERMES_RUNNER_HOME"):
         return State(Path(os.path.realpath(os.path.expanduser(chosen))))
-    default = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
-    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser(default)
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser(platform.STATE_HOME)
     return State(Path(os.path.realpath(base), "hermes-runner"))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hermes_runner.config.values import show_size
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import FaultError, rejected
 
 # Measuring has met any cycle before this does.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
@@ -14,7 +14,7 @@ _LONGEST_FOR_LOG = 2**18  # far more than the log keeps, since secrets are maske
 
 
 def pack(arguments: Any, limit: int) -> dict[str, Any] | bytes:
-    """Returns what to send. Raises Fault for what isn't JSON, or is over `limit` bytes.
+    """Returns what to send. Raises FaultError for what isn't JSON, or is over `limit` bytes.
 
     A flat object of text and small integers, which most calls are, goes as a msgpack map and is never escaped. Anything
     else goes as JSON text, because msgpack can't hold 2**64 and would let bytes and NaN through.
@@ -49,7 +49,7 @@ def as_text(arguments: Any) -> str:
         return arguments[:_LONGEST_FOR_LOG].decode(errors="replace")
     try:
         return _as_json(_start_of(arguments, _LONGEST_FOR_LOG))
-    except (Fault, RecursionError):
+    except (FaultError, RecursionError):
         return ""
 
 
@@ -113,5 +113,5 @@ def _as_json(arguments: Any) -> str:
         raise _invalid(f"they are not JSON ({error})") from None
 
 
-def _invalid(reason: str) -> Fault:
-    return Fault(Cause.REJECTED, reason, label="invalid_arguments")
+def _invalid(reason: str) -> FaultError:
+    return rejected("invalid_arguments", reason)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 
 from hermes_runner.catalog import manifest
 from hermes_runner.catalog.catalog import Catalog
-from hermes_runner.catalog.sandboxes import Sandbox
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.project.discovery import Origin
-from hermes_sandbox.faults import Fault
+from hermes_sandbox.faults import FaultError
 from hermes_sandbox.parent import waiting
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.system import native
 
 _ASK = ""  # in place of a tool's name
@@ -23,16 +24,15 @@ def worth_asking(catalog: Catalog) -> list[Sandbox]:
     return [sandbox for sandbox in sandboxes.values() if sandbox.source.origin is not Origin.BUILTIN]
 
 
-def update(sandbox: Sandbox, reasons: Mapping[str, object]) -> bool:
-    """`reasons` says, by name, why tools are unavailable, and is empty for those that aren't. True if any changed."""
-    before, after = sandbox.registrations, []
-    for tool in before:
+def updated(sandbox: Sandbox, reasons: Mapping[str, object]) -> Sandbox:
+    """`reasons` says, by name, why tools are unavailable, and is empty for those that aren't."""
+    registrations = []
+    for tool in sandbox.registrations:
         reason = reasons.get(tool.name)
         if isinstance(reason, str) and bool(reason) != bool(tool.unavailable):
             tool = dataclasses.replace(tool, unavailable=reason[:500])
-        after.append(tool)
-    sandbox.registrations = after
-    return after != before
+        registrations.append(tool)
+    return dataclasses.replace(sandbox, registrations=tuple(registrations))
 
 
 class Poller:
@@ -70,5 +70,5 @@ class Poller:
     def _ask(self, sandbox: Sandbox) -> None:
         limits = sandbox.policy.limits
         limits = dataclasses.replace(limits, timeout=limits.load_timeout)
-        with contextlib.suppress(Fault):  # its tools stay as they are
-            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.workers.call(_ASK, {}, None, limits))))
+        with contextlib.suppress(FaultError):  # its tools stay as they are
+            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(Call(_ASK, {}, None, limits)))))

@@ -1,32 +1,64 @@
-"""`--no-isolate`: a stand-in for a pool that runs the program in this process, where a debugger can reach it."""
+"""The back end of `--no-isolate`, which runs tools in this process, where a debugger can reach them."""
 
 import contextlib
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.masking import mask
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.config.settings import Settings
+from hermes_runner.project.discovery import Source
+from hermes_runner.runtime.backend import Context, NewPool
+from hermes_sandbox.faults import Cause, FaultError
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.waiting import Steps
-from hermes_sandbox.policy import Limits, Policy, Program
+from hermes_sandbox.policy import Policy, Program
 from hermes_sandbox.worker import failures
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
 _PER_SANDBOX = ("tools.", "hermes_plugin_")  # the packages that each worker builds for itself
 
 
-class InProcess:
+class InProcessBackend:
+    isolates = does_upkeep = False
+
+    def __init__(self, context: Context) -> None:
+        pass
+
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        return InProcessPool
+
+    def adopt(self, catalog: Catalog) -> None:
+        pass
+
+    def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
+        return contextlib.nullcontext(1)
+
+    def describe(self) -> dict[str, Any]:
+        return {"launcher": None, "workers": []}
+
+    def revision(self) -> object:
+        return os.getpid()
+
+    def close(self) -> None:
+        pass
+
+
+class InProcessPool:
+    width = 1
     restarts = waiting = 0
     confinement = None
 
-    def __init__(self, policy: Policy, program: Program, remark: Callable[[str], None]) -> None:
+    def __init__(self, name: str, policy: Policy, program: Program, listener: Listener) -> None:
         self._policy = policy
         self._program = program
-        self._remark = lambda text: remark(mask(text, policy.secrets))
+        self._remark = Masked(listener, policy.secrets).remarked
         self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
         self._modules: dict[str, ModuleType] = {}
 
@@ -34,12 +66,13 @@ class InProcess:
         yield from ()
         return self._ready()[0]
 
-    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
+    def call(self, call: Call) -> Steps[bytes]:
         yield from ()
         handle = self._ready()[1]
         with self._running(loading=False):
             # A handler may change its arguments, and the caller's own object must not show it.
-            return handle(name, dict(arguments) if isinstance(arguments, dict) else arguments, context)
+            arguments = dict(call.arguments) if isinstance(call.arguments, dict) else call.arguments
+            return handle(call.name, arguments, call.context)
 
     def drain(self) -> None:
         """There are no workers to end."""
@@ -64,9 +97,9 @@ class InProcess:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            fault = error if isinstance(error, Fault) else failures.raised(error)
-            fault.loading = loading and fault.cause is Cause.RAISED
-            raise fault from None
+            fault = error.fault if isinstance(error, FaultError) else failures.raised(error)
+            fault = replace(fault, loading=loading and fault.cause is Cause.RAISED)
+            raise FaultError(fault.masked(self._policy.secrets)) from None
 
     @contextlib.contextmanager
     def _own_modules(self) -> Iterator[None]:

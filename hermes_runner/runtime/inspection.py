@@ -2,65 +2,54 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.error_messages import unenforceable
-from hermes_runner.catalog.sandboxes import Sandboxes
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
-from hermes_runner.runtime import loading
-from hermes_runner.runtime.dispatcher import Engine
-from hermes_sandbox.faults import Fault
+from hermes_runner.runtime.dispatcher import Dispatcher
+from hermes_runner.runtime.local import LocalBackend
+from hermes_sandbox.faults import FaultError
 
 
-@dataclass(frozen=True)
-class Findings:
-    catalog: Catalog
-    sandboxes: Sandboxes
-    remarks: Mapping[str, Mapping[str, None]]  # by sandbox: what it asked for that isn't provided
-
-    @property
-    def problems(self) -> list[Problem]:
-        notices = (Problem(Kind.NOTICE, f"{name} {text}") for name, said in self.remarks.items() for text in said)
-        return [*self.catalog.problems, *notices]
+def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str, Any] | None = None) -> Catalog:
+    """Load every file, since only that is sure to find each duplicate, and check one toolset or the whole project."""
+    with _dispatcher(settings, toolset) as dispatcher:
+        loader = dispatcher.new_loader(settings)
+        if toolset is not None:
+            loader.load_all(loader.builder.sources.values())
+        return _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), dispatcher)
 
 
-def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str, Any] | None = None) -> Findings:
-    """Load every file, since only that is sure to find each duplicate, and judge one toolset or the whole project."""
-    with _engine(settings, toolset) as engine:
-        sandboxes = engine.find_sandboxes(settings)
-        if toolset is None:
-            catalog = engine.survey(sandboxes, thorough=True, entries=entries)
-        else:
-            loading.load(sandboxes, sandboxes.sources.values())
-            catalog = engine.survey(sandboxes, entries=entries)
-        return Findings(catalog, sandboxes, engine.recorder.remarks)
-
-
-def examine_tool(settings: Settings, name: str) -> Findings:
+def examine_tool(settings: Settings, name: str) -> Catalog:
     """Load only what may register this tool, whether or not a toolset lists it."""
-    with _engine(settings, name) as engine:
-        sandboxes = engine.find_sandboxes(settings)
-        catalog = engine.survey(sandboxes, entries={name: {"tools": [name]}})
-        return Findings(catalog, sandboxes, engine.recorder.remarks)
+    with _dispatcher(settings, name) as dispatcher:
+        return _with_remarks(dispatcher.new_loader(settings).catalog(entries={name: {"tools": [name]}}), dispatcher)
 
 
 def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
     """Loads no tool file, and only the plugins that may create a wanted toolset."""
-    with _engine(settings, toolset) as engine:
-        sandboxes = engine.find_sandboxes(settings)
+    with _dispatcher(settings, toolset) as dispatcher:
+        loader = dispatcher.new_loader(settings)
         try:
-            return loading.load_toolsets(sandboxes, loading.read_entries(sandboxes), engine.chosen)
-        except Fault as fault:
-            failure = unenforceable("toolsets.py can't be read here", fault)
+            return loader.load_toolsets(loader.read_entries())
+        except FaultError as error:
+            failure = unenforceable("toolsets.py can't be read here", error.fault)
             raise RunnerError(f"{failure.message}. {failure.hint}") from None
 
 
+def _with_remarks(catalog: Catalog, dispatcher: Dispatcher) -> Catalog:
+    """What sandboxes asked for that isn't provided."""
+    remarks = dispatcher.recorder.remarks
+    notices = (Problem(Kind.NOTICE, f"{name} {text}") for name, said in remarks.items() for text in said)
+    return replace(catalog, problems=(*catalog.problems, *notices))
+
+
 @contextlib.contextmanager
-def _engine(settings: Settings, toolset: str | None) -> Iterator[Engine]:
-    with contextlib.closing(Engine(settings, [toolset or "all"], warn=lambda _: None)) as engine:
-        yield engine
+def _dispatcher(settings: Settings, toolset: str | None) -> Iterator[Dispatcher]:
+    with contextlib.closing(Dispatcher(settings, [toolset or "all"], lambda _: None, LocalBackend)) as dispatcher:
+        yield dispatcher

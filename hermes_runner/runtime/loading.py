@@ -1,91 +1,143 @@
-"""Decides which of a project's files must be loaded for the chosen toolsets, and loads them."""
+"""Loads the files that the chosen toolsets need, and makes a catalog of them."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from hermes_runner.catalog import manifest
-from hermes_runner.catalog.sandboxes import Sandboxes
+from hermes_runner.catalog import assembly, lint, manifest
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.diagnostics import Kind, Problem
+from hermes_runner.catalog.error_messages import unenforceable
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.toolset_graph import EVERYTHING, ToolsetGraph, custom_toolsets
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project.discovery import Source
-from hermes_sandbox.faults import Cause, Fault
+from hermes_runner.runtime.builder import Builder
+from hermes_runner.telemetry.recorder import Recorder
+from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent import waiting
 
 _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
 
 
-def read_entries(sandboxes: Sandboxes) -> dict[str, Any]:
-    """TOOLSETS, with those made at run time. Raises Fault where the kernel can't confine the worker that reads it."""
-    workers, judge = sandboxes.toolsets_loader()
+def load(sandbox: Sandbox) -> waiting.Steps[Sandbox]:
+    """The sandbox with its tools, or with the reason that it has none."""
     try:
-        entries = manifest.read_object(waiting.run(workers.load()))
-    except Fault as fault:
-        if fault.cause is Cause.UNENFORCEABLE:
-            raise
-        if fault.cause is Cause.NO_START:
-            raise RunnerError(f"No worker could start: {fault.detail}") from None
-        reason, hint = judge.load_trouble(fault)
-        hint = (
-            "It runs confined, with no grants."
-            if fault.denials
-            else hint.replace('[sandbox."toolsets.py"]', "[limits]")
-        )
-        raise ConfigError(f"{reason.rstrip('.')}. {hint}".strip()) from None
-    return {**entries, **custom_toolsets.get(None, {}), **custom_toolsets.get(str(sandboxes.settings.project), {})}
+        registrations, needs_jsonschema = manifest.read_tools((yield from sandbox.manifest_pool.load()))
+    except FaultError as error:
+        return replace(sandbox, fault=error.fault)
+    return replace(sandbox, registrations=tuple(registrations), needs_jsonschema=needs_jsonschema, fault=None)
 
 
-def graph_of(entries: Mapping[str, Any], sandboxes: Sandboxes) -> ToolsetGraph:
-    """A plugin's `toolset` creates that toolset, but can't add to one that the operator defined."""
-    created: dict[str, dict[str, Any]] = {}
-    for sandbox in (sandboxes.loaded[name] for name in sorted(sandboxes.loaded)):
-        for tool in sandbox.registrations if sandbox.source.is_plugin else ():
-            if tool.toolset not in entries and tool.toolset not in EVERYTHING:
-                entry = created.setdefault(
-                    tool.toolset, {"description": f"From the plugin {sandbox.name}", "tools": []}
-                )
-                entry["tools"].append(tool.name)
-    return ToolsetGraph({**entries, **created})
+class Loader:
+    """For one look at a project: its start, or a reload."""
+
+    def __init__(self, builder: Builder, chosen: Collection[str], recorder: Recorder) -> None:
+        self.builder = builder
+        self.loaded: dict[str, Sandbox] = {}  # with those that failed to
+        self._chosen = chosen
+        self._recorder = recorder
+
+    def catalog(self, thorough: bool = False, entries: Mapping[str, Any] | None = None) -> Catalog:
+        """Load what the chosen toolsets need, or with `thorough` every file. Mistakes in tools are not raised."""
+        builder = self.builder
+        empty = Catalog(builder.settings, self._chosen, sources=builder.sources)
+        try:
+            entries = self.read_entries() if entries is None else entries
+        except FaultError as error:
+            reason = unenforceable("No tool can run here", error.fault)
+            problem = Problem(Kind.LOAD_FAILED, reason.message, reason.hint)
+            return replace(empty, problems=[problem], unavailable_reason=reason)
+        if thorough:
+            self.load_all(builder.sources.values())
+        self._load_tools(set(self.load_toolsets(entries).resolve(self._chosen).tools))
+        catalog = assembly.assemble(replace(empty, graph=self._graph(entries), sandboxes=dict(self.loaded)), thorough)
+        return replace(catalog, problems=(*catalog.problems, *lint.find(catalog, thorough)))
+
+    def carry_over(self, old: Sandbox) -> bool:
+        """Keep a sandbox's workers across a reload, if its grants and limits are as they were."""
+        if old.fault or old.name not in self.builder.sources:
+            return False
+        new = self.builder.build(self.builder.sources[old.name])
+        if (new.policy, new.program) != (old.policy, old.program):
+            return False
+        self.loaded[old.name] = replace(old, source=new.source, messages=new.messages)
+        return True
+
+    def read_entries(self) -> dict[str, Any]:
+        """TOOLSETS, with those made at run time. Raises FaultError where the kernel can't confine a worker."""
+        pool, messages = self.builder.toolsets_reader()
+        try:
+            entries = manifest.read_object(waiting.run(pool.load()))
+        except FaultError as error:
+            fault = error.fault
+            if fault.cause is Cause.UNENFORCEABLE:
+                raise
+            if fault.cause is Cause.NO_START:
+                raise RunnerError(f"No worker could start: {fault.detail}") from None
+            reason, hint = messages.load_trouble(fault)
+            hint = hint.replace('[sandbox."toolsets.py"]', "[limits]")
+            if fault.denials:
+                hint = "It runs confined, with no grants."
+            raise ConfigError(f"{reason.rstrip('.')}. {hint}".strip()) from None
+        project = str(self.builder.settings.project)
+        return {**entries, **custom_toolsets.get(None, {}), **custom_toolsets.get(project, {})}
+
+    def load_toolsets(self, entries: Mapping[str, Any]) -> ToolsetGraph:
+        """Load the plugins that may create a wanted toolset."""
+        plugins = [source for source in self.builder.sources.values() if source.is_plugin]
+        unknown = ToolsetGraph(entries).resolve(self._chosen).unknown
+        everything = any(name in EVERYTHING for name in self._chosen)
+        self.load_all(source for source in plugins if everything or unknown & source.claims.words)
+        for source in plugins:
+            if not self._graph(entries).resolve(self._chosen).unknown:
+                break
+            self.load_all([source])
+        return self._graph(entries)
+
+    def load_all(self, sources: Iterable[Source]) -> None:
+        due = [source for source in sources if source.name not in self.loaded]
+
+        def load_each(queue: Iterator[Source]) -> waiting.Steps[None]:
+            for source in queue:
+                sandbox = self.loaded[source.name] = yield from load(self.builder.build(source))
+                if sandbox.fault:  # later failures are logged with their calls
+                    self._recorder.load_failed(sandbox.messages, sandbox.fault)
+
+        if due:
+            queue = iter(due)
+            waiting.run_together(load_each(queue) for _ in due[:_SIDE_BY_SIDE])
+
+    def _graph(self, entries: Mapping[str, Any]) -> ToolsetGraph:
+        """A plugin's `toolset` creates that toolset, but can't add to one that the operator defined."""
+        created: dict[str, dict[str, Any]] = {}
+        for name, sandbox in sorted(self.loaded.items()):
+            for tool in sandbox.registrations if sandbox.source.is_plugin else ():
+                if tool.toolset not in entries and tool.toolset not in EVERYTHING:
+                    entry = created.setdefault(tool.toolset, {"description": f"From the plugin {name}", "tools": []})
+                    entry["tools"].append(tool.name)
+        return ToolsetGraph({**entries, **created})
+
+    def _load_tools(self, wanted: set[str]) -> None:
+        """Load the files that name a wanted tool. Those with computed names are tried only while one is missing."""
+
+        def is_named(source: Source) -> bool:
+            claims = source.claims
+            return bool(wanted & claims.tools or (claims.overrides and wanted & claims.words))
+
+        sources = self.builder.sources.values()
+        self.load_all(filter(is_named, sources))
+        missing = wanted - {name for sandbox in self.loaded.values() for name in _accounted_for(sandbox)}
+        computed = [source for source in sources if source.claims.computed]
+        for source in sorted(computed, key=lambda source: not missing & source.claims.words):
+            if not missing:
+                break
+            self.load_all([source])
+            missing.difference_update(_accounted_for(self.loaded[source.name]))
 
 
-def load_toolsets(sandboxes: Sandboxes, entries: Mapping[str, Any], chosen: Collection[str]) -> ToolsetGraph:
-    """Load the plugins that may create a wanted toolset."""
-    plugins = [source for source in sandboxes.sources.values() if source.is_plugin]
-    unknown = ToolsetGraph(entries).resolve(chosen).unknown
-    everything = any(name in EVERYTHING for name in chosen)
-    load(sandboxes, (source for source in plugins if everything or unknown & source.claims.words))
-    for source in plugins:
-        if not graph_of(entries, sandboxes).resolve(chosen).unknown:
-            break
-        load(sandboxes, [source])
-    return graph_of(entries, sandboxes)
-
-
-def load_tools(sandboxes: Sandboxes, wanted: set[str]) -> None:
-    """Load the files that name a wanted tool. Those with computed names are tried only while one is missing."""
-    sources = sandboxes.sources.values()
-    load(sandboxes, (s for s in sources if wanted & s.claims.tools or (s.claims.overrides and wanted & s.claims.words)))
-    missing = wanted - {name for sandbox in sandboxes.loaded for name in _accounted_for(sandboxes, sandbox)}
-    computed = [source for source in sources if source.claims.computed]
-    for source in sorted(computed, key=lambda source: not missing & source.claims.words):
-        if not missing:
-            break
-        load(sandboxes, [source])
-        missing.difference_update(_accounted_for(sandboxes, source.name))
-
-
-def _accounted_for(sandboxes: Sandboxes, name: str) -> Iterable[str]:
-    sandbox = sandboxes.loaded[name]
-    return sandbox.source.claims.tools if sandbox.fault else (tool.name for tool in sandbox.registrations)
-
-
-def load(sandboxes: Sandboxes, sources: Iterable[Source]) -> None:
-    due = [source for source in sources if source.name not in sandboxes.loaded]
-
-    def lane(queue: Iterator[Source]) -> waiting.Steps[None]:
-        for source in queue:
-            yield from sandboxes.load(sandboxes.build(source))
-
-    if due:
-        queue = iter(due)
-        waiting.run_together(lane(queue) for _ in due[:_SIDE_BY_SIDE])
+def _accounted_for(sandbox: Sandbox) -> Iterable[str]:
+    if sandbox.fault:
+        return sandbox.source.claims.tools
+    return (tool.name for tool in sandbox.registrations)

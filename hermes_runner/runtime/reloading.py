@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from hermes_runner.catalog.sandboxes import Sandboxes
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project import discovery
 from hermes_runner.project.discovery import Origin, Source
-from hermes_runner.runtime.dispatcher import Engine
+from hermes_runner.runtime.dispatcher import Dispatcher
+from hermes_runner.runtime.loading import Loader
 from hermes_sandbox.faults import describe
 
 _PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
@@ -25,8 +26,8 @@ Stamps = dict[Path, tuple[int, int, int]]
 
 
 class Reloader:
-    def __init__(self, engine: Engine, read_settings: Callable[[], Settings]) -> None:
-        self._engine = engine
+    def __init__(self, dispatcher: Dispatcher, read_settings: Callable[[], Settings]) -> None:
+        self._dispatcher = dispatcher
         self._read_settings = read_settings
         self._applied = self._stamps()
         self._stopping = threading.Event()
@@ -51,35 +52,37 @@ class Reloader:
                 self._warn(f"Not reloaded, so the tools stay as they were. {reason}")
 
     def _reload(self, changed: set[Path]) -> None:
-        engine, old = self._engine, self._engine.sandboxes
-        new = engine.find_sandboxes(self._read_settings())
-        kept = self._carry_over(old, new, changed) if old else set()
+        dispatcher = self._dispatcher
+        old = dispatcher.catalog
+        loader = dispatcher.new_loader(self._read_settings())
+        kept = self._carry_over(old, loader, changed)
         try:
-            catalog = engine.survey(new)
-            if fatal := [str(problem) for problem in catalog.problems if problem.stops_run]:
+            catalog = loader.catalog()
+            fatal = [str(problem) for problem in catalog.problems if problem.stops_run]
+            if fatal:
                 raise ConfigError(" ".join(fatal))
         except Exception:
-            for name in new.loaded.keys() - kept:
-                new.loaded[name].workers.drain()
+            for name in loader.loaded.keys() - kept:
+                loader.loaded[name].pool.drain()
             raise
-        known = engine.catalog.problems
-        engine.adopt(new, catalog)
+        dispatcher.adopt(catalog)
         self._warn(f"Reloaded after a change to {', '.join(sorted({self._shown(path) for path in changed})[:5])}.")
         for problem in catalog.problems:
-            if problem.is_error or problem not in known:
+            if problem.is_error or problem not in old.problems:
                 self._warn(str(problem))
 
-    def _carry_over(self, old: Sandboxes, new: Sandboxes, changed: set[Path]) -> set[str]:
+    def _carry_over(self, old: Catalog, loader: Loader, changed: set[Path]) -> set[str]:
         """Keep the workers, and so the state, of the sandboxes that the change can't have touched."""
+        new = loader.builder
         synced = {path for path in changed if self._is_synced(path)}
         code = changed - synced - set(_settings_files(new.settings))
         stale = _touched_by(code, [*new.sources.values(), *old.sources.values()], list(_code_files(new.settings)))
         stale |= {path.parent.name for path in synced}
-        return {name for name, sandbox in list(old.loaded.items()) if name not in stale and new.carry_over(sandbox)}
+        return {name for name, sandbox in old.sandboxes.items() if name not in stale and loader.carry_over(sandbox)}
 
     def _stamps(self) -> Stamps:
-        settings, stamps = self._engine.settings, {}
-        pattern = self._engine.state.packages(settings.project, "*")
+        settings, stamps = self._dispatcher.catalog.settings, {}
+        pattern = self._dispatcher.state.packages(settings.project, "*")
         synced = pattern.parent.parent.glob(f"*/{pattern.name}")
         venv = filter(None, [discovery.project_packages(settings.project)])
         for path in (*_settings_files(settings), *_code_files(settings), *synced, *venv):
@@ -89,7 +92,7 @@ class Reloader:
         return stamps
 
     def _is_synced(self, path: Path) -> bool:
-        return path == self._engine.state.packages(self._engine.settings.project, path.parent.name)
+        return path == self._dispatcher.state.packages(self._dispatcher.catalog.settings.project, path.parent.name)
 
     def _shown(self, path: Path) -> str:
         return f"the packages of {path.parent.name}" if self._is_synced(path) else path.name
@@ -97,7 +100,7 @@ class Reloader:
     def _warn(self, message: str) -> None:
         if not self._stopping.is_set():
             with contextlib.suppress(Exception):  # the host's code
-                self._engine.warn(message)
+                self._dispatcher.warn(message)
 
 
 def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:

@@ -21,13 +21,13 @@ _FOLLOW_PERIOD = 0.2
 Record = dict[str, Any]
 
 
-def line(event: str, sandbox: str, **details: Any) -> str:
+def record(event: str, sandbox: str, **details: Any) -> Record:
     head = {"v": VERSION, "time": round(time.time(), 3), "pid": os.getpid(), "event": event, "sandbox": sandbox}
-    return json.dumps(head | {key: value for key, value in details.items() if value != ""}) + "\n"
+    return head | {key: value for key, value in details.items() if value != ""}
 
 
 def success_format(sandbox: str, tool: str) -> str:
-    """What `line` gives for a call that went well, with holes for its time and length: six times as quick."""
+    """The line for a call that went well, with holes for its time and length: six times as quick."""
     names = json.dumps({"sandbox": sandbox, "tool": tool})[1:-1].replace("%", "%%")
     head = f'"v": {VERSION}, "time": %.3f, "pid": {os.getpid()}, "event": "call"'
     return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f}}\n'

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.catalog.sandboxes import Sandbox
-from hermes_runner.config.settings import Settings
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.project import state
-from hermes_runner.telemetry.recorder import Stats
-from hermes_sandbox.parent.worker import State, Worker
+from hermes_runner.telemetry.stats import Stats
+from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.parent.worker_state import State
 from hermes_sandbox.storage import locks
 from hermes_sandbox.system import descriptors
 
@@ -75,53 +75,50 @@ class StatusFile:
 
 def describe_workers(workers: Iterable[Worker]) -> list[Status]:
     epoch = time.time() - time.monotonic()
-    return [
-        {
-            "pid": control.worker_pid,
-            "keeper": control.keeper.pid if control.keeper else None,
-            "sandbox": worker.sandbox,
-            "state": now,
-            "tool": worker.running if now is State.BUSY else None,
-            "since": epoch + worker.since,
-            "memory_limit": worker.policy.limits.memory,
-        }
-        for worker in workers
-        if (control := worker.control) and control.worker_pid and not control.ended
-        if (now := worker.state) is not State.DEAD
-    ]
+    described = []
+    for worker in workers:
+        link, now = worker.link, worker.state
+        if not link.worker_pid or link.ended or now is State.DEAD:
+            continue
+        calls = [call for call in list(worker.unanswered.values()) if call.name]
+        described.append(
+            {
+                "pid": link.worker_pid,
+                "keeper": link.keeper.pid if link.keeper else None,
+                "sandbox": worker.sandbox,
+                "state": now if now in (State.STARTING, State.IDLE) else State.BUSY,
+                "tool": calls[0].name if calls else None,
+                "since": epoch + (calls[0].sent_at if calls else worker.since),
+                "memory_limit": worker.policy.limits.memory,
+            }
+        )
+    return described
 
 
-def describe_sandboxes(sandboxes: Iterable[Sandbox], figures: Mapping[str, Stats], settings: Settings) -> list[Status]:
-    return [
-        {
-            "name": sandbox.name,
-            **describe_figures(figures.get(sandbox.name) or Stats()),
-            "restarts": sandbox.workers.restarts,
-            "waiting": sandbox.workers.waiting,
-            "max_workers": sandbox.policy.workers,
-            "fresh": sandbox.policy.fresh,
-            "limits": vars(sandbox.policy.limits),
-            "tool_limits": {
-                tool.name: {**own, **{key: value for key, value in settings.overrides.items() if key in own}}
-                for tool in sandbox.registrations
-                if (own := settings.tools.get(tool.name))
-            },
-            "unenforced": list(sandbox.workers.confinement.missing) if sandbox.workers.confinement else [],
-        }
-        for sandbox in sandboxes
-    ]
-
-
-def describe_figures(figures: Stats) -> Status:
-    seconds = sorted(figures.seconds)
-    return {
-        "calls": figures.calls,
-        "errors": dict(figures.errors),
-        "tool_errors": figures.tool_errors,
-        "median_seconds": seconds[len(seconds) // 2] if seconds else None,
-        "p99_seconds": seconds[len(seconds) * 99 // 100] if seconds else None,
-        "last_error": figures.last_error,
-    }
+def describe_sandboxes(catalog: Catalog, stats: Mapping[str, Stats]) -> list[Status]:
+    settings = catalog.settings
+    described = []
+    for name, sandbox in catalog.sandboxes.items():
+        pool, policy = sandbox.pool, sandbox.policy
+        own_limits = {tool.name: settings.tools.get(tool.name) for tool in sandbox.registrations}
+        described.append(
+            {
+                "name": name,
+                **(stats.get(name) or Stats()).describe(),
+                "restarts": pool.restarts,
+                "waiting": pool.waiting,
+                "max_workers": policy.workers,
+                "fresh": policy.fresh,
+                "limits": vars(policy.limits),
+                "tool_limits": {
+                    tool: {key: settings.overrides.get(key, value) for key, value in limits.items()}
+                    for tool, limits in own_limits.items()
+                    if limits
+                },
+                "unenforced": list(pool.confinement.missing) if pool.confinement else [],
+            }
+        )
+    return described
 
 
 def clear_dead(folder: Path) -> list[Path]:

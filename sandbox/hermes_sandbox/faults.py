@@ -2,12 +2,16 @@
 
 import errno
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from hermes_sandbox.masking import mask
 
+MAX_DENIALS = 16  # kept for one call
 MAX_TARGET = 1024  # characters of a denial's target
+
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETOOMANYREFS)
 
 
 class Cause(StrEnum):
@@ -20,8 +24,8 @@ class Cause(StrEnum):
     CANCELLED = "cancelled"
     UNENFORCEABLE = "unenforceable"  # the kernel lacks a layer that the policy requires
     NO_START = "no_start"  # the machine could not start a worker
-    SHORTAGE = "shortage"  # nor could it now, for want of descriptors or processes
-    UNMEASURABLE = "unmeasurable"  # the monitor could not tell whether it kept to its limits
+    SHORTAGE = "shortage"  # it could not just now, for want of descriptors or processes
+    UNMEASURABLE = "unmeasurable"  # the monitor could not tell whether the worker kept to its limits
     # Seen by either side.
     MEMORY = "memory"
     DISK = "disk"
@@ -31,19 +35,7 @@ class Cause(StrEnum):
     OPEN_FILES = "open_files"
     RAISED = "raised"
     DENIED = "denied"
-    REJECTED = "rejected"  # the program's own verdict, named by `Fault.label`
-
-
-_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETOOMANYREFS)
-
-
-def start_failure(error: BaseException) -> Cause:
-    return Cause.SHORTAGE if isinstance(error, OSError) and error.errno in _SHORTAGES else Cause.NO_START
-
-
-def describe(error: BaseException) -> str:
-    """An error of the trusted side's, for the operator."""
-    return str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+    REJECTED = "rejected"  # by the program itself, for the reason in `Fault.rejection`
 
 
 class Action(StrEnum):
@@ -65,16 +57,53 @@ class Denial(NamedTuple):
         return Denial(self.action, mask(self.target, secrets))
 
 
-class Fault(Exception):
+@dataclass(frozen=True)
+class Fault:
     """A call's failure, with what is known about it."""
 
-    def __init__(self, cause: Cause, detail: str = "", *, label: str = "", trace: str = "") -> None:
-        super().__init__(cause, detail)
-        self.cause = cause
-        self.detail = detail
-        self.label = label
-        self.trace = trace
-        self.output = ""
-        self.denials: Sequence[Denial] = ()
-        self.loading = False
-        self.lost_state = False
+    cause: Cause
+    detail: str = ""
+    trace: str = ""
+    output: str = ""  # the end of what the worker printed meanwhile
+    signal: str = ""  # the one that ended the worker
+    missing_module: str = ""
+    rejection: str = ""  # the program's own name for the kind of failure
+    home: str = ""  # where the home that is too full is, if not where the policy says
+    denials: tuple[Denial, ...] = ()  # all that were seen during the call, oldest first
+    culprit: Denial | None = None  # the one that caused the failure
+    loading: bool = False  # it struck while the program loaded
+    lost_state: bool = False  # the worker ended, and its memory with it
+    interrupted: bool = False  # the worker had other calls, and this one can't be blamed
+
+    def masked(self, secrets: Sequence[str]) -> "Fault":
+        return replace(
+            self,
+            detail=mask(self.detail, secrets),
+            trace=mask(self.trace, secrets),
+            missing_module=mask(self.missing_module, secrets),
+            denials=tuple(denial.masked(secrets) for denial in self.denials),
+            culprit=self.culprit and self.culprit.masked(secrets),
+        )
+
+
+class FaultError(Exception):
+    """Carries a fault out of a call."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+def rejected(rejection: str, reason: str) -> FaultError:
+    return FaultError(Fault(Cause.REJECTED, reason, rejection=rejection))
+
+
+def start_failure(error: BaseException) -> Cause:
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return Cause.SHORTAGE
+    return Cause.NO_START
+
+
+def describe(error: BaseException) -> str:
+    """An error of the trusted side's, for the operator."""
+    return str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"

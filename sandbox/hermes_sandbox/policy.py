@@ -1,8 +1,9 @@
 """What a sandbox may use and reach, and the program that it runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 KB = 1024
 MB = 1024 * KB
@@ -36,10 +37,19 @@ class Policy:
     network: tuple[str, ...] = ()  # rules, as `hosts` reads them
     subprocess: bool = False
     workers: int = 1
+    concurrency: int = 1  # calls under way at once in one worker
+    idle_timeout: float | None = None
     fresh: bool = False
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home
     strict: bool = True
+
+    @property
+    def max_tasks(self) -> int:
+        """A template, and the threads that run calls side by side, are not the program's to pay for."""
+        if self.fresh:
+            return self.limits.processes + 1
+        return self.limits.processes + (self.concurrency if self.concurrency > 1 else 0)
 
     def to_wire(self) -> dict[str, Any]:
         return {**vars(self), "limits": vars(self.limits), "env": dict(self.env), "secrets": ()}
@@ -51,10 +61,34 @@ class Policy:
 
 @dataclass(frozen=True)
 class Program:
-    """A function named `module:name`, called after lock-down with `setup`. See `child.serve.Entry`."""
+    """A function named `module:name`, called after lock-down with `setup`. See `worker.serve.Entry`."""
 
     entry: str
     setup: Mapping[str, Any]
+
+
+class Reach(NamedTuple):
+    """All that one worker may touch: its policy's grants, and what every sandbox gets."""
+
+    read: list[str]
+    write: list[str]
+    network: Sequence[str]
+    subprocess: bool
+
+
+class Layer(StrEnum):
+    PRIVILEGES = "dropping privileges"
+    LANDLOCK = "Landlock"
+    SECCOMP = "seccomp filters"
+    NOTIFICATION = "seccomp user notification"
+
+
+class Confinement(NamedTuple):
+    """What the kernel gave a worker."""
+
+    missing: tuple[str, ...]  # layers
+    landlock_abi: int
+    private_shared_memory: bool
 
 
 def is_within(path: str, roots: Iterable[str]) -> bool:

@@ -12,7 +12,7 @@ import pytest
 
 from authoring.wheelhouse import version_tool
 from hermes_runner import Runner
-from hermes_runner.catalog import catalog
+from hermes_runner.catalog import assembly
 from support import call, eventually, is_running
 
 PID = "import os\nreturn [os.getpid()]"
@@ -309,7 +309,7 @@ def test_call_that_retries_a_file_never_undoes_a_reload(project):
     project.tool("flaky", top="open('gate/ready')")
     (project.path / "gate").mkdir()
     runner = project.runner(reload=True)
-    assemble, assembling = catalog.assemble, threading.Event()
+    assemble, assembling = assembly.assemble, threading.Event()
 
     def slowly(*given, **named):
         if threading.current_thread() is threading.main_thread():
@@ -322,7 +322,7 @@ def test_call_that_retries_a_file_never_undoes_a_reload(project):
 
     project.write("gate/ready", "")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(catalog, "assemble", slowly)
+        patch.setattr(assembly, "assemble", slowly)
         eventually(lambda: runner.call("flaky") and assembling.is_set())
     eventually(lambda: any("Reloaded" in text for text in project.warnings))
 

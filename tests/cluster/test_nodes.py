@@ -12,7 +12,7 @@ from support import call, eventually, is_running
 
 
 def states(runner):
-    return {node["name"].partition("/")[0]: node["state"] for node in runner.engine.describe()["cluster"]["nodes"]}
+    return {node["name"].partition("/")[0]: node["state"] for node in runner.status()["cluster"]["nodes"]}
 
 
 @pytest.mark.parametrize("loss", ["node dies", "actor dies", "actor freezes"])

@@ -119,7 +119,7 @@ def test_reload_sends_the_edit_and_keeps_other_workers(project, cluster):
 
     eventually(lambda: call(runner, "edited") == {"result": "after"})
     assert call(runner, "counter") == 2
-    eventually(lambda: len(runner.engine.describe()["workers"]) == 2)
+    eventually(lambda: len(runner.status()["workers"]) == 2)
 
 
 def test_a_home_lasts_between_runs_and_a_full_one_is_named(project, cluster):

@@ -24,10 +24,10 @@ def test_worker_checks_every_tool_afresh_and_calls_follow(project):
     project.write("tools/service.py", TOOLS)
     project.list("flaky", "set_trouble")
     runner = project.runner()
-    tool = runner.engine.catalog.tools["set_trouble"]
+    tool = runner._dispatcher.catalog.tools["set_trouble"]
 
     def reasons():
-        return json.loads(run(tool.sandbox.workers.call("", {}, None, tool.limits)))
+        return json.loads(run(tool.sandbox.pool.call("", {}, None, tool.limits)))
 
     assert reasons() == {"flaky": "its check_fn raised OSError: down", "set_trouble": ""}
     call(runner, "set_trouble", {"TROUBLE": ""})

@@ -11,34 +11,43 @@ with atheris.instrument_imports(include=["hermes_sandbox", "hermes_runner", "hos
     import hostile
 
     from hermes_runner.in_worker.loaded_tool import LoadedTool
+    from hermes_runner.in_worker.validator import Validators
     from hermes_runner.registry import ToolEntry
     from hermes_sandbox.faults import Action, Cause, Denial, Fault
-    from hermes_sandbox.protocol import frames
+    from hermes_sandbox.protocol import frames, replies
 
 
-def frames(data):
+def fuzz_frames(data):
     step = data[0] + 1 if data else 1
     hostile.decode_in_pieces(data[start : start + step] for start in range(1, len(data), step))
 
 
-def replies(data):
+def fuzz_replies(data):
     (hostile.check_body, hostile.check_notes, hostile.check_report)[data[0] % 3 if data else 0](data[1:])
 
 
 def seeds():
     """Well-formed inputs to start from, since chance alone seldom gets past the first check."""
-    yield b"\x03" + frames.frame((hostile.CALL_ID, True, b'{"a": 1}', b""))
+    progress = frames.frame((hostile.CALL_ID, replies.PROGRESS, b"", replies.encode_progress("half", 1, 2.5)))
+    yield b"\x03" + progress + frames.frame((hostile.CALL_ID, replies.RESULT, b'{"a": 1}', b""))
     yield b'\x00{"error": ["\\ud800", 1e5, null]}'
-    tool = LoadedTool(ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict), 1, False, True)
+    entry = ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict)
+    tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
     yield b"\x02" + json.dumps({"tools": [tool.describe()], "heavy": False}).encode()
     for cause in Cause:
         for action, target in zip(Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "x"), strict=True):
-            fault = Fault(cause, "123", label="invalid_arguments", trace='File "/a.py", line 3')
-            yield b"\x01" + frames.encode_notes([Denial(action, target)], ["remark"], fault)
+            fault = Fault(
+                cause,
+                "123",
+                rejection="invalid_arguments",
+                culprit=Denial(action, target),
+                trace='File "/a.py", line 3',
+            )
+            yield b"\x01" + replies.encode_notes(replies.Notes([Denial(action, target)], ["remark"]), fault)
 
 
 with tempfile.TemporaryDirectory() as corpus:
     for number, seed in enumerate(seeds()):
         Path(corpus, str(number)).write_bytes(seed)
-    atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], {"frames": frames, "replies": replies}[sys.argv[1]])
+    atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], {"frames": fuzz_frames, "replies": fuzz_replies}[sys.argv[1]])
     atheris.Fuzz()

@@ -1,6 +1,7 @@
 """What must hold whatever a worker sends. The property tests and the fuzzers both check these."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 
@@ -9,35 +10,38 @@ from hermes_runner.catalog import manifest
 from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.config.settings import Grants, Settings
-from hermes_sandbox.faults import Fault
+from hermes_sandbox.faults import FaultError
 from hermes_sandbox.policy import Limits, Policy
-from hermes_sandbox.protocol import frames
+from hermes_sandbox.protocol import frames, replies
 
 CALL_ID, MAX_BODY = 7, 4096
-LARGEST_FRAME = MAX_BODY + frames.MAX_NOTES + 64
+LARGEST_FRAME = MAX_BODY + replies.MAX_NOTES + 64
 
 _SETTINGS = Settings(Path("/nowhere/project"), Path("/nowhere/project/hermes.toml"))
-_ADVISOR = GrantHints("subject", Grants(), _SETTINGS, lambda *_: None)
-_JUDGE = ErrorMessages(
-    "subject", "tools/subject.py", "/nowhere/project/tools/subject.py", Policy(), _SETTINGS, _ADVISOR
+_HINTS = GrantHints("subject", Grants(), _SETTINGS, lambda *_: None)
+_MESSAGES = ErrorMessages(
+    "subject", "tools/subject.py", "/nowhere/project/tools/subject.py", Policy(), _SETTINGS, _HINTS
 )
 
 
 def decode_in_pieces(pieces):
-    """A reply, None while more is due, or the one ProtocolError. It never asks for more than a frame can hold."""
-    received = b""
+    """The replies that have come whole, or the one ProtocolError. It never asks for more than a frame can hold."""
+    decoder, decoded = replies.Decoder(), []
+    decoder.expect(CALL_ID, MAX_BODY)
     try:
         for piece in pieces:
-            received += piece
-            if reply := frames.decode_reply(received, CALL_ID, MAX_BODY):
-                assert list(map(type, reply)) == [int, bool, bytes, bytes]
-                assert reply[0] == CALL_ID
-                assert len(reply[2]) <= MAX_BODY
-                return reply
-            assert (frames.reply_size(received, CALL_ID, MAX_BODY) or 0) <= LARGEST_FRAME
+            while piece and decoder.space is not None:
+                assert len(decoder.space) <= LARGEST_FRAME
+                count = min(len(piece), len(decoder.space))
+                decoder.space[:count], piece = piece[:count], piece[count:]
+                decoded += decoder.fill(count)
+            decoded += decoder.feed(piece) if piece else []
     except frames.ProtocolError as error:
         return error
-    return None
+    assert all(reply.call_id == CALL_ID for reply in decoded)
+    assert all(isinstance(reply, replies.Progress) for reply in decoded[:-1])
+    assert all(len(getattr(reply, "body", b"")) <= MAX_BODY for reply in decoded)
+    return decoded
 
 
 def strict_json(text):
@@ -48,7 +52,7 @@ def strict_json(text):
 
 
 def check_body(body):
-    with contextlib.suppress(Fault):
+    with contextlib.suppress(FaultError):
         text = results.from_handler(body, MAX_BODY).text
         strict_json(text)
         assert len(text.encode()) <= MAX_BODY
@@ -56,18 +60,18 @@ def check_body(body):
 
 def check_notes(data):
     try:
-        notes = frames.decode_notes(data)
+        notes, fault = replies.decode_notes(data)
     except frames.ProtocolError:
         return
-    for loading in (False, True) if notes.fault else ():
-        notes.fault.denials, notes.fault.loading = notes.denials, loading
-        text = _JUDGE.failure(notes.fault, "subject", Limits()).outcome("subject").text
+    for loading in (False, True) if fault else ():
+        fault = dataclasses.replace(fault, denials=notes.denials, loading=loading)
+        text = _MESSAGES.failure(fault, "subject", Limits()).outcome("subject").text
         assert strict_json(text)["error_type"] in list(results.ErrorType)
         assert len(text.encode()) < 4096
 
 
 def check_report(data):
-    with contextlib.suppress(Fault):
+    with contextlib.suppress(FaultError):
         for registration in manifest.read_tools(data)[0]:
             if registration.problem("tools/subject.py") is None:
                 assert manifest.TOOL_NAME.fullmatch(registration.schema["name"])

@@ -212,7 +212,7 @@ HOSTS = {
     "out_of_descriptors": """
         runner = make()
         run(runner, "os._exit(0)")
-        until(lambda: len(runner.engine.supervisor.workers()) == 1)
+        until(lambda: len(runner._dispatcher.backend.supervisor.workers()) == 1)
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 4096))
         held = []
         def exhaust(*_):
@@ -221,8 +221,8 @@ HOSTS = {
                     held.append(os.open(os.devnull, os.O_RDONLY))
             except OSError:
                 pass
-        runner.engine.supervisor.scheduler.retire(*runner.engine.supervisor.workers())
-        until(lambda: not runner.engine.supervisor.workers())
+        runner._dispatcher.backend.supervisor.workers()[0].stop()
+        until(lambda: not runner._dispatcher.backend.supervisor.workers())
         exhaust()
         result = run(runner, "pass")
         assert result["error_type"] == "unavailable" and "Too many open files" in result["error"], result
@@ -245,7 +245,7 @@ HOSTS = {
         exercise(runner)
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         run(runner, "raise ValueError('recovered')")
-        log = runner.engine.state.log(runner.engine.settings.project)
+        log = runner._dispatcher.state.log(runner.settings.project)
         until(lambda: "recovered" in log.read_text())
         assert len(warnings) == 1
     """,
@@ -313,6 +313,7 @@ def test_leavings_of_a_killed_runner_are_cleared_by_the_next(project, state_fold
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
     program.wait()
+    eventually(lambda: not any(is_running(process.pid) for process in family))
     assert list(state_folder.glob("scratch/*"))
     assert list(state_folder.glob("runners/*"))
 

@@ -20,8 +20,8 @@ from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
 from hermes_runner.in_worker import quick_check
 from hermes_runner.text.presentation import object_schema
-from hermes_sandbox.faults import Action, Cause, Denial, Fault
-from hermes_sandbox.protocol import frames
+from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.protocol import frames, replies
 from reliability import hostile
 from support import call
 
@@ -55,24 +55,25 @@ def test_any_json_crosses_the_wire_unchanged(project):
 
 
 @seeded
-@given(st.binary(max_size=200), st.binary(max_size=200), st.integers(1, 50))
-def test_a_reply_decodes_the_same_in_any_pieces(body, notes, step):
-    data = frames.frame((hostile.CALL_ID, True, body, notes))
+@given(st.binary(max_size=200), st.text(max_size=200), st.integers(1, 50))
+def test_replies_decode_the_same_in_any_pieces(body, message, step):
+    progress = (hostile.CALL_ID, replies.PROGRESS, b"", replies.encode_progress(message, 1, 2.5))
+    data = frames.frame(progress) + frames.frame((hostile.CALL_ID, replies.RESULT, body, b""))
 
     pieces = (data[start : start + step] for start in range(0, len(data), step))
 
-    assert hostile.decode_in_pieces(pieces) == (hostile.CALL_ID, True, body, notes)
+    assert hostile.decode_in_pieces(pieces) == [(hostile.CALL_ID, message, 1, 2.5), (hostile.CALL_ID, body, None)]
 
 
 @seeded
-@given(st.lists(st.binary(max_size=20) | st.sampled_from([b"\0\0\0\x07", b"\x94\x07", b"\xc3", b"\xc4\0"]), max_size=8))
+@given(st.lists(st.binary(max_size=20) | st.sampled_from([b"\0\0\0\x07", b"\x94\x07", b"\0", b"\xc4\0"]), max_size=8))
 def test_any_bytes_give_a_reply_or_one_protocol_error(pieces):
-    assert isinstance(hostile.decode_in_pieces(pieces), tuple | frames.ProtocolError | None)
+    assert isinstance(hostile.decode_in_pieces(pieces), list | frames.ProtocolError)
 
 
 @pytest.mark.parametrize("bomb", [[{}] * 200_000, [[[[]] * 4] * 4] * 4, "x" * 200_000, msgpack.ExtType(1, b"x")])
 def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb):
-    data = frames.frame((hostile.CALL_ID, True, bomb, b""))
+    data = frames.frame((hostile.CALL_ID, replies.RESULT, bomb, b""))
     tracemalloc.start()
     try:
         assert isinstance(hostile.decode_in_pieces([data]), frames.ProtocolError)
@@ -110,9 +111,16 @@ SOUND_TOOL = {
 def reported_tools(draw):
     """A sound report of a tool with a little spoiled, as random JSON never has the shape of one."""
     odd = small | st.sampled_from([float("nan"), float("inf")])
-    name = draw(st.sampled_from(["subject", "a-1", "x" * 64, "x" * 65, "a b", "a\n", ""]))
-    schema = draw(st.dictionaries(st.sampled_from(["name", "description", "parameters", "other"]), odd, max_size=1))
-    spoiled = draw(st.just({}) | st.dictionaries(st.sampled_from(list(SOUND_TOOL)), odd, max_size=1))
+    name, schema, spoiled = draw(st.sampled_from(["subject", "a-1", "x" * 64])), {}, {}
+    match draw(st.sampled_from(["nothing", "name", "schema", "field"])):
+        case "name":
+            name = draw(st.sampled_from(["x" * 65, "a b", "a\n", "", "é", "a.b", " ", "a/b"]))
+        case "schema":
+            schema = {draw(st.sampled_from(["name", "description", "parameters"])): draw(odd)}
+        case "field":
+            spoiled = {draw(st.sampled_from(list(SOUND_TOOL))): draw(odd)}
+        case _:
+            schema = {"description": draw(st.text(max_size=5)), "other": draw(st.integers())}
     return {**SOUND_TOOL, "name": name, "schema": {"name": name, **schema}, **spoiled}
 
 
@@ -126,7 +134,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
         hostile.check_report(data)
         try:
             [registration] = manifest.read_tools(data)[0]
-        except Fault:
+        except FaultError:
             outcomes["malformed"] += 1
         else:
             outcomes["unfit" if registration.problem("tools/subject.py") else "offered"] += 1
@@ -137,11 +145,11 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
 
 @seeded
 @given(
-    st.builds(Fault, st.sampled_from(Cause), texts, label=texts | st.just("bad_result"), trace=texts),
+    st.builds(Fault, st.sampled_from(Cause), texts, rejection=texts | st.just("bad_result"), trace=texts),
     st.lists(st.builds(Denial, st.sampled_from(Action), texts | texts.map("/".__add__)), max_size=3),
 )
-def test_any_verdict_from_a_worker_becomes_a_small_json_error(fault, denials):
-    hostile.check_notes(frames.encode_notes(denials, [], fault))
+def test_any_failure_from_a_worker_becomes_a_small_json_error(fault, denials):
+    hostile.check_notes(replies.encode_notes(replies.Notes(denials), fault))
 
 
 names = st.sampled_from("abcdef")
@@ -175,9 +183,12 @@ def test_any_toolsets_value_resolves_or_is_refused(entries):
 
 
 def test_a_workers_account_of_a_failure_is_cut_on_arrival():
-    fault = frames.decode_notes("\n".join(map(json.dumps, ["raised", *["x" * 80_000] * 3])).encode()).fault
+    fields = ["detail", "trace", "missing_module", "rejection"]
+    texts = ["cause", "raised", *(text for field in fields for text in (field, "x" * 60_000))]
 
-    assert len(fault.label + fault.detail + fault.trace) < 11_000
+    _, fault = replies.decode_notes("\n".join(map(json.dumps, texts)).encode())
+
+    assert sum(len(getattr(fault, field)) for field in fields) < 11_000
 
 
 def test_schema_is_shown_to_clients_without_what_they_would_refuse():

@@ -17,6 +17,7 @@ from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.parent import monitor, usage
 from hermes_sandbox.parent.keeper_link import KeeperLink
 from hermes_sandbox.platform import processes
+from hermes_sandbox.platform.linux import process_table
 from hermes_sandbox.storage import disk
 from hermes_sandbox.storage.scratch import Scratch
 from machines import MACHINES, Site, add_executor
@@ -81,9 +82,9 @@ def test_short_lived_threaded_programs_leave_the_limits_working(project):
     ("owner", "name", "error"),
     [
         (usage, "measure", ValueError("injected")),
-        (usage, "_read", OSError(24, "injected")),
+        (process_table, "_read", OSError(24, "injected")),
         (processes, "descendants", MemoryError("injected")),
-        (disk, "_deleted_but_open", PermissionError(13, "injected")),
+        (process_table, "deleted_files", PermissionError(13, "injected")),
         (monitor.Monitor, "_round", SystemExit("injected")),
         (monitor.Monitor, "_pass_on_news", RuntimeError("injected")),
     ],
@@ -111,12 +112,12 @@ def test_one_failed_measurement_costs_nothing(project, monkeypatch):
     assert next(tries) > 1
 
 
-@pytest.mark.parametrize("name", ["printed", "lost", "upkeep"])
+@pytest.mark.parametrize("name", ["add", "flush"])
 def test_failing_listener_costs_no_call_and_no_limit(project, monkeypatch, name):
     runner = project.runner(cpu="200ms")
     worker = run(runner, "value = os.getpid()")["value"]
     heard = []
-    monkeypatch.setattr(Recorder, name, lambda *_: heard.append(1) or sys.exit())
+    monkeypatch.setattr(Recorder, name, lambda *_, **__: heard.append(1) or sys.exit())
 
     run(runner, "print('printed'); threading.Timer(0.05, os._exit, [0]).start()")
     eventually(lambda: heard and not is_running(worker))
@@ -128,7 +129,7 @@ def test_failing_listener_costs_no_call_and_no_limit(project, monkeypatch, name)
 def test_close_returns_though_the_monitor_keeps_failing(project, monkeypatch):
     runner = project.runner()
     worker = run(runner, "value = os.getpid()")["value"]
-    monkeypatch.setattr(KeeperLink, "absorb", breaking(RuntimeError()))
+    monkeypatch.setattr(KeeperLink, "read", breaking(RuntimeError()))
 
     runner.close()
 

@@ -43,7 +43,7 @@ def command(port: int | None, soft_errors: bool, client: str | None) -> None:
     out = output.reserve_stdout()
     runner = options.open_runner()  # for a snippet too, as a client would hide a mistake in it
     if client:
-        _print_config(Client(client), runner.engine.settings, port, soft_errors, out)
+        _print_config(Client(client), runner.settings, port, soft_errors, out)
         return
     from hermes_runner.cli import serving
 

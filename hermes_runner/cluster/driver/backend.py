@@ -1,122 +1,104 @@
-"""The engine of a runner whose workers are on a cluster."""
+"""The back end whose workers are on a Ray cluster."""
 
 import atexit
 import contextlib
-import dataclasses
 import os
-import weakref
-from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+import sys
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import ray
 
 from hermes_runner.catalog import grant_hints
-from hermes_runner.catalog.catalog import Catalog, Tool
-from hermes_runner.catalog.sandboxes import Sandboxes, Workers
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.cluster import bundle
 from hermes_runner.cluster.driver import connection
 from hermes_runner.cluster.driver.nodes import Nodes
-from hermes_runner.cluster.driver.pool import ClusterPool, in_batch
-from hermes_runner.cluster.driver.slots import DEEPEST
+from hermes_runner.cluster.driver.pool import MOST_UNDER_WAY, RayPool, in_batch
+from hermes_runner.cluster.driver.slot import Slot
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
-from hermes_runner.results import Failure
-from hermes_runner.runtime.dispatcher import Engine
-from hermes_runner.telemetry import status
-from hermes_sandbox.faults import Cause, Fault
+from hermes_runner.project.discovery import Source
+from hermes_runner.runtime import dispatcher
+from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.network import hosts
-from hermes_sandbox.parent.scheduler import MAX_WAITING
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.policy import Policy, Program
 
-_MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the queue for other callers
+atexit.register(dispatcher.close_all)  # again, after Ray's own, so that it runs first
 
 
-class ClusterEngine(Engine):
-    def __init__(self, settings: Settings, chosen: Collection[str], warn: Callable[[str], None], address: str) -> None:
+class RayBackend:
+    isolates = True
+
+    def __init__(self, context: Context, address: str) -> None:
         """Connects when it first has sandboxes to place, so that a mistake in the project is reported without that."""
-        super().__init__(settings, chosen, warn)
         self._address = address
-        self._nodes = Nodes(settings.runner.max_workers, self.recorder, warn)
-        self._pid = os.getpid()
+        self._warn = context.warn
+        self._upkeep = context.upkeep
+        self._scheduler: Scheduler[Slot] = Scheduler(sys.maxsize)  # each node keeps to `max_workers` itself
+        self._nodes = Nodes(context.settings.runner.max_workers, self._round, context.warn)
         self._exposed: set[str] = set()
-        _engines.add(self)
 
-    def find_sandboxes(self, settings: Settings, code: Path | None = None) -> Sandboxes:
-        def new_workers(name: str, policy: Policy, _: Program) -> Workers:
-            return ClusterPool(self._nodes, stored, name, policy, settings.runner.queue_timeout)
+    @property
+    def does_upkeep(self) -> bool:
+        return not self._nodes.closed
 
-        sandboxes = Sandboxes(settings, self.state, new_workers, True, self.recorder)
-        packed = bundle.pack(settings, sandboxes.sources.values())
-        if first := self._nodes.bundle is None:
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        nodes = self._nodes
+        packed = bundle.pack(settings, sources)
+        is_first = nodes.bundle is None
+        if is_first:
             self._address = connection.join(self, self._address)
-        elif self._closed or not ray.is_initialized():  # a reload, and Ray would start a cluster of its own for it
+        elif nodes.closed or not ray.is_initialized():  # a reload, and Ray would start a cluster of its own for it
             raise RunnerError("This process has left the cluster.")
-        stored = self._nodes.bundle = ray.put(packed)
-        if first:
-            self._nodes.start()
-        return sandboxes
+        stored = nodes.bundle = ray.put(packed)
+        if is_first:
+            nodes.start()
 
-    def adopt(self, sandboxes: Sandboxes, found: Catalog) -> None:
-        super().adopt(sandboxes, found)
+        def new_pool(name: str, policy: Policy, _: Program, listener: Listener) -> RayPool:
+            return RayPool(nodes, self._scheduler, stored, settings.runner.queue_timeout, name, policy, listener)
+
+        return new_pool
+
+    def adopt(self, catalog: Catalog) -> None:
         addresses = filter(None, (hosts.parse_address(node.address) for node in self._nodes.ready))
-        too_wide = {hosts.ANY, *[hosts.PUBLIC] * any(map(hosts.is_public, addresses))}
-        for name, sandbox in list(sandboxes.loaded.items()):
+        too_wide = {hosts.ANY, hosts.PUBLIC} if any(map(hosts.is_public, addresses)) else {hosts.ANY}
+        for name, sandbox in catalog.sandboxes.items():
             if too_wide.intersection(sandbox.policy.network) and name not in self._exposed:
                 self._exposed.add(name)
-                self.warn(
+                self._warn(
                     f"The network grant of {name} covers the cluster's own ports, through which a tool can run code "
                     f"outside its sandbox. List the hosts that it needs under {grant_hints.table('sandbox', name)}."
                 )
 
-    def lane(self, name: object) -> tuple[str, int]:
-        sandbox, workers = super().lane(name)
-        return sandbox, min(workers * DEEPEST, _MOST_UNDER_WAY)
-
-    def usual_jobs(self) -> int:
-        return min(sum(dict(map(self.lane, self.catalog.tools)).values()), _MOST_UNDER_WAY) or 1
-
     @contextlib.contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self, catalog: Catalog) -> Iterator[int]:
+        pools = {tool.sandbox.pool for tool in catalog.tools.values()}
         token = in_batch.set(True)
         try:
-            yield
+            yield min(sum(pool.width for pool in pools), MOST_UNDER_WAY) or 1
         finally:
             in_batch.reset(token)
 
-    def _failure(self, tool: Tool, fault: Fault) -> Failure:
-        failure = super()._failure(tool, fault)
-        if fault.cause is Cause.DISK and (home := tool.sandbox.policy.home):  # the node says where its own is
-            return dataclasses.replace(failure, hint=failure.hint.replace(home, fault.detail))
-        return failure
-
-    def describe(self) -> status.Status:
+    def describe(self) -> dict[str, Any]:
         nodes = list(self._nodes.all.values())
-        return super().describe() | {
+        return {
+            "launcher": None,
             "cluster": {"address": self._address, "nodes": [node.describe() for node in nodes]},
             "workers": [worker for node in nodes for worker in node.workers],
         }
 
-    def _publish(self) -> None:
-        with self.recorder.lock:
-            self._status.update((id(self.catalog), self.recorder.calls, self._nodes.changes))
+    def revision(self) -> object:
+        return self._nodes.changes
 
     def close(self) -> None:
-        self._closed = True
-        if os.getpid() == self._pid:  # the actors are not a fork's to end
+        if os.getpid() == self._nodes.pid:  # the actors are not a fork's to end
+            self._scheduler.close()
             self._nodes.close()
             connection.leave(self)
-        super().close()
 
-    def _start_over(self) -> None:
-        """Ray's threads don't survive a fork, so there the runner is as good as closed."""
-        super()._start_over()
-        self._closed = True
-
-
-_engines: weakref.WeakSet[ClusterEngine] = weakref.WeakSet()
-
-
-@atexit.register  # after Ray's own, and so it runs first
-def _close_all() -> None:
-    for engine in list(_engines):
-        engine.close()
+    def _round(self) -> None:
+        self._scheduler.retire_idle()
+        self._upkeep()

@@ -19,10 +19,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hermes_runner.cluster import messages
-from hermes_runner.cluster.node.actor import CONTROL, Host
+from hermes_runner.cluster.node.actor import CONTROL, Actor
 from hermes_runner.telemetry.status import Status
-from hermes_sandbox.parent.keeper_link import Confinement
 from hermes_sandbox.parent.waiting import Event
+from hermes_sandbox.policy import Confinement
 
 _MOST_THREADS = 2048
 _SHOWN = operator.itemgetter("pid", "state", "tool", "memory", "cpu_seconds")
@@ -34,7 +34,7 @@ _ACTOR_OPTIONS: dict[str, Any] = {
     "enable_task_events": False,  # or the head node keeps a record of each call
     "concurrency_groups": {CONTROL: 2},
 }
-_RemoteHost: Any = ray.remote(**_ACTOR_OPTIONS)(Host)
+_RemoteActor: Any = ray.remote(**_ACTOR_OPTIONS)(Actor)
 
 
 class State(StrEnum):
@@ -57,9 +57,9 @@ class Node:
         self.confinement: Confinement | None = None
         self.workers: list[Status] = []
         self.calls: set[Event] = set()  # in flight
-        self.vacated: list[int] = []  # seats, for the next report to take with it
+        self.vacated: list[int] = []  # slots, for the next report to take with it
         self.unanswered: int | None = None  # for how many rounds it has owed an answer
-        self.actor = _RemoteHost.options(
+        self.actor = _RemoteActor.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
             max_concurrency=min(2 * max_workers + 16, _MOST_THREADS),  # a call that runs and one that is next
         ).remote()
@@ -78,10 +78,10 @@ class Node:
         except Exception as error:
             then(None, error)
 
-    def cancel(self, seat: int, number: int) -> None:
+    def cancel(self, slot: int, number: int) -> None:
         if self.state is State.READY and ray.is_initialized():
             with contextlib.suppress(Exception):  # its next report fails too
-                self.actor.cancel.remote(seat, number)
+                self.actor.cancel.remote(slot, number)
 
     def kill(self) -> None:
         """Its workers end with it."""

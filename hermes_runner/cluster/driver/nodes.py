@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import threading
 import weakref
@@ -15,9 +16,9 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, State, explain, is_death
 from hermes_runner.errors import RunnerError
-from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.parent.keeper_link import Confinement
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.policy import Confinement
 
 _ROUND = 0.25
 # Counted in rounds, so that a driver that was itself suspended blames no node.
@@ -34,22 +35,29 @@ class Tenant(Protocol):
 
 
 class Nodes:
-    def __init__(self, max_workers: int, recorder: Recorder, warn: Callable[[str], None]) -> None:
+    def __init__(self, max_workers: int, upkeep: Callable[[], None], warn: Callable[[str], None]) -> None:
         self.lock = threading.RLock()  # for the tenants' state too. Never held while calling Ray
         self.all: dict[str, Node] = {}
         self.ready: list[Node] = []
         self.tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
         self.bundle: ray.ObjectRef[Bundle] | None = None  # what a node joins with
         self.changes = 0  # to the nodes or their workers
-        self.closed = False
+        self._closed = False
         self.max_workers = max_workers  # on each
-        self.recorder = recorder
+        self.listeners: dict[str, Listener] = {}  # by sandbox
+        self.pid = os.getpid()
+        self._upkeep = upkeep
         self._warn = warn
         self._news: list[Callable[[], None]] = []  # it reaches the host's code, so not from Ray's threads
         self._settled = threading.Condition(self.lock)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="hermes-runner cluster", daemon=True)
         self._asked = 0
+
+    @property
+    def closed(self) -> bool:
+        """Ray's threads don't survive a fork, so there it is as good as closed."""
+        return self._closed or os.getpid() != self.pid
 
     @property
     def expected(self) -> bool:
@@ -82,11 +90,11 @@ class Nodes:
             node.state, node.reason, node.workers = state, reason.rstrip("."), []
             self._changed()
             for call in list(node.calls):
-                call.ring()
+                call.set()
 
-    def lost_idle_worker(self, sandbox: str, node: Node) -> None:
+    def lost_idle_worker(self, listener: Listener, node: Node) -> None:
         fault = Fault(Cause.CRASHED, f"was lost with the node {node.name}")
-        self._news.append(functools.partial(self.recorder.lost, sandbox, fault))
+        self._news.append(functools.partial(listener.lost, fault))
 
     def _changed(self) -> None:
         self.changes += 1
@@ -110,7 +118,7 @@ class Nodes:
         self._ask_for_reports()
         if self.ready or number > _CENSUS:  # until then, `start` may make one error of the refusals
             self._pass_on_news()
-        self.recorder.upkeep()
+        self._upkeep()
 
     def _count_silence(self) -> None:
         for node in self.all.values():
@@ -180,14 +188,14 @@ class Nodes:
 
     def _record(self, node: Node, event: str, sandbox: str, details: Any) -> None:
         match event:
-            case "printed":
-                self.recorder.printed(sandbox, details)
-            case "remarked":
-                self.recorder.remarked(sandbox, details)
-            case "denied":
-                self.recorder.denied(sandbox, messages.to_denial(*details))
-            case "lost":
-                self.recorder.lost(sandbox, messages.to_fault(details))
+            case "printed" if sandbox in self.listeners:
+                self.listeners[sandbox].printed(details)
+            case "remarked" if sandbox in self.listeners:
+                self.listeners[sandbox].remarked(details)
+            case "denied" if sandbox in self.listeners:
+                self.listeners[sandbox].denied(messages.to_denial(*details))
+            case "lost" if sandbox in self.listeners:
+                self.listeners[sandbox].lost(messages.to_fault(details))
             case "warned":
                 self._warn(f"On the node {node.name}: {details}")
 
@@ -202,11 +210,11 @@ class Nodes:
         with self.lock:
             if self.closed:
                 return
-            self.closed = True
+            self._closed = True
             self._changed()
             for node in self.all.values():
                 for call in list(node.calls):
-                    call.ring()
+                    call.set()
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_PATIENCE)

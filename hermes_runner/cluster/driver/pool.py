@@ -1,6 +1,8 @@
-"""One sandbox's workers across the cluster, as the engine sees a local pool: bytes come back, or a Fault is raised."""
+"""One sandbox's workers across the cluster. As from a local pool, bytes come back or FaultError is raised."""
 
 import contextvars
+import hashlib
+from collections import Counter
 from time import monotonic
 from typing import Any
 
@@ -10,41 +12,64 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, State, explain
 from hermes_runner.cluster.driver.nodes import Nodes
-from hermes_runner.cluster.driver.slots import SLOW, Seats
+from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
 from hermes_runner.cluster.messages import Reply, Request
-from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.parent.keeper_link import Confinement
+from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.scheduler import MAX_WAITING, Queue, Scheduler
 from hermes_sandbox.parent.waiting import Event, Steps
-from hermes_sandbox.policy import Limits, Policy
+from hermes_sandbox.policy import Confinement, Policy
+
+MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the queue for other callers
 
 # A batch starts calls early to keep the workers fed. On one machine they wouldn't have begun, so they can't be `busy`.
 in_batch = contextvars.ContextVar("in_batch", default=False)
+
 _FOREVER = 20 * 24 * 3600.0
 _UNSENT = Reply()
+_NO_NODE = Fault(Cause.NO_START, "the cluster has no node left that can run tools")
 
 
-class _Flight(Event):
+class _PendingReply(Event):
+    seconds = _FOREVER
     reply: Reply | None = None
 
 
-class ClusterPool:
+class RayPool:
     def __init__(
-        self, nodes: Nodes, bundle: "ray.ObjectRef[Bundle]", name: str, policy: Policy, queue_timeout: float
+        self,
+        nodes: Nodes,
+        scheduler: Scheduler[Slot],
+        bundle: "ray.ObjectRef[Bundle]",
+        queue_timeout: float,
+        name: str,
+        policy: Policy,
+        listener: Listener,
     ) -> None:
+        self.width = min(policy.workers * max(policy.concurrency, DEEPEST), MOST_UNDER_WAY)
         self._nodes = nodes
+        self._scheduler = scheduler
         self._bundle = bundle
-        self._opening = (name, dict(policy.env))
-        self._alone = policy.workers == 1
         self._queue_timeout = queue_timeout
-        self._seats = Seats(nodes, name, policy)
+        self._name = name
+        self._policy = policy
+        self._listener = listener
+        self._queue = Queue(policy.workers, self._new_slot, policy.concurrency == 1, policy.idle_timeout)
+        self._slots: list[Slot] = []  # and those discarded since the nodes last changed
+        self._past_restarts = 0
+        with nodes.lock:
+            nodes.tenants.add(self)
+            nodes.listeners[name] = listener
+            self.nodes_changed()
 
     @property
     def restarts(self) -> int:
-        return self._seats.restarts
+        return self._past_restarts + sum(slot.restarts for slot in self._slots)
 
     @property
     def waiting(self) -> int:
-        return len(self._seats.waiting)
+        return len(self._queue.waiting)
 
     @property
     def confinement(self) -> Confinement | None:
@@ -52,67 +77,111 @@ class ClusterPool:
         each = [node.confinement for node in self._nodes.ready if node.confinement]
         return max(each, key=lambda confinement: len(confinement.missing), default=None)
 
-    def load(self) -> Steps[bytes]:
-        return self._run(None, None, None, ())
+    def call(self, call: Call) -> Steps[bytes]:
+        return self._run(call, call.name)
 
-    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[bytes]:
-        return self._run(name, arguments, context, tuple(vars(limits).values()))
+    def load(self) -> Steps[bytes]:
+        return self._run(Call("", None, None, self._policy.limits), None)
 
     def drain(self) -> None:
-        self._seats.drain()
+        self._scheduler.drain(self._queue)
 
-    def _run(self, tool: str | None, arguments: Any, context: Any, limits: tuple[Any, ...]) -> Steps[bytes]:
-        deadline, again = monotonic() + (_FOREVER if in_batch.get() else self._queue_timeout), False
+    def nodes_changed(self) -> None:
+        for slot in list(self._queue.workers):
+            if not slot.usable and slot in self._slots:
+                if not slot.calls:
+                    self._nodes.lost_idle_worker(self._listener, slot.node)
+                self._slots.remove(slot)
+                self._past_restarts += slot.restarts + 1
+                self._scheduler.review(slot)
+        self._queue.refusal = None if self._nodes.ready or self._nodes.expected else _NO_NODE
+        self._scheduler.review()
+
+    def _run(self, call: Call, tool: str | None) -> Steps[bytes]:
+        if self._nodes.closed:
+            raise FaultError(Fault(Cause.CANCELLED))
+        deadline = monotonic() + (_FOREVER if in_batch.get() else self._queue_timeout)
         while True:
-            seat, number = yield from self._seats.take(deadline, again)
-            # Stuck behind a slow call, it comes back for another seat, if there can be one.
-            patience = max(deadline - monotonic(), 0) if self._alone else SLOW
-            opening, reply = None if seat.opened else self._opening, _UNSENT
             try:
-                request = Request(seat.id, number, patience, tool, arguments, context, limits, opening)
-                reply = yield from self._send(seat.node, request)
-            except (GeneratorExit, KeyboardInterrupt):
-                seat.node.cancel(seat.id, number)
+                slot = yield from self._scheduler.wait(self._queue, call, deadline)
+                call.sent_at = monotonic()
+                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline))
+                slot.learn_from(reply)
+            except BaseException:
+                self._scheduler.note_cancelled(self._queue, call)
+                self._give_up(call)
                 raise
-            finally:
-                self._seats.give_back(seat, reply)
+            self._scheduler.release(self._queue, call)
             if isinstance(reply.result, bytes):
                 return reply.result
             if reply.result is not None:
-                raise messages.to_fault(reply.result)
+                raise FaultError(messages.to_fault(reply.result))
             if monotonic() >= deadline:
-                raise Fault(Cause.BUSY)
-            again = True
+                raise FaultError(Fault(Cause.BUSY))
+
+    def _give_up(self, call: Call) -> None:
+        """The node is told, or the calls after this one would wait for it."""
+        self._scheduler.leave(self._queue, call)
+        slot: Slot | None = call.worker
+        number = slot.calls.get(call) if slot else None
+        self._scheduler.release(self._queue, call)
+        if slot and number is not None:
+            slot.node.cancel(slot.id, number)
+
+    def _request(self, slot: Slot, call: Call, tool: str | None, deadline: float) -> Request:
+        # Stuck behind a slow call, it comes back for another slot, if there can be one.
+        patience = max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW
+        opening = None if slot.opened else (self._name, dict(self._policy.env))
+        limits = tuple(vars(call.limits).values())
+        return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening)
 
     def _send(self, node: Node, request: Request) -> Steps[Reply]:
-        nodes, flight = self._nodes, _Flight(_FOREVER)
+        nodes, pending = self._nodes, _PendingReply()
 
         def answered(answer: Any, error: BaseException | None) -> None:
             if error:
                 nodes.give_up_on(node, State.LOST, explain(error))
             else:
-                flight.reply = Reply(*answer)
-                flight.ring()
+                pending.reply = Reply(*answer)
+                pending.set()
 
-        if node.state is not State.READY:  # since the seat was given, so this call needn't be lost with it
+        if node.state is not State.READY:  # since the slot was given, so this call needn't be lost with it
             return _UNSENT
-        node.calls.add(flight)
+        node.calls.add(pending)
         try:
             if not nodes.closed:
-                node.ask("run", messages.encode(request), *[self._bundle] * bool(request.opening), then=answered)
-            while flight.reply is None:
+                node.ask("run", messages.encode(request), self._bundle if request.opening else None, then=answered)
+            while pending.reply is None:
                 if nodes.closed:
-                    raise Fault(Cause.CANCELLED)
+                    raise FaultError(Fault(Cause.CANCELLED))
                 if node.state is not State.READY:
-                    raise _lost_with(node, loading=request.tool is None)
-                yield flight
+                    raise FaultError(_lost_with(node, loading=request.tool is None))
+                yield pending
         finally:
-            node.calls.discard(flight)
-        return flight.reply
+            node.calls.discard(pending)
+        return pending.reply
+
+    def _new_slot(self) -> Slot | None:
+        """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""
+        ready = self._nodes.ready
+        on_node = Counter(slot.node for slot in self._queue.workers)
+        fewest = min((on_node[node] for node in ready), default=self._nodes.max_workers)
+        if fewest >= self._nodes.max_workers:
+            return None
+        affinity = min(self._policy.write, default=self._name)  # as `terminal` must see what `file` wrote
+
+        def rank(node: Node) -> list[bytes]:
+            keys = (f"{affinity} {part}" for part in (node.address, node.id))
+            return [hashlib.sha256(key.encode(errors="surrogatepass")).digest() for key in keys]
+
+        slot = Slot(min((node for node in ready if on_node[node] == fewest), key=rank), self._policy.concurrency)
+        self._past_restarts += sum(each.restarts for each in self._slots if each.discarded)
+        self._slots = [*(each for each in self._slots if not each.discarded), slot]
+        return slot
 
 
 def _lost_with(node: Node, loading: bool) -> Fault:
-    doubt = "" if loading else ". The call may have run, and is not sent again"
-    fault = Fault(Cause.CRASHED, f"was lost with the node {node.name} ({node.reason}){doubt}")
-    fault.loading, fault.lost_state = loading, not loading
-    return fault
+    detail = f"was lost with the node {node.name} ({node.reason})"
+    if loading:
+        return Fault(Cause.CRASHED, detail, loading=True)
+    return Fault(Cause.CRASHED, f"{detail}. The call may have run, and is not sent again", lost_state=True)

@@ -1,60 +1,66 @@
-"""Lets a seat's calls through one at a time and in order. Ray hands them to an actor's threads in any order."""
+"""Lets a slot's calls start in order, and only so many at a time. Ray hands them to an actor's threads in any order."""
 
 import contextlib
 import threading
 
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.waiting import Event, Steps, Wait
 
 
-class Turns:
+class CallOrder:
     def __init__(self) -> None:
+        self.at_once = 1
         self._changed = threading.Condition()
         self._next = 0
         self._over: set[int] = set()  # those after `_next` that have given up their turns
-        self._running = False
-        self._cancelled = False
-        self._awaited: Wait | Event | None = None
+        self._running: dict[int, Wait | Event | None] = {}  # each with what it waits for
+        self._cancelled: set[int] = set()  # of those
 
-    def take(self, number: int, patience: float) -> bool:
+    def take_turn(self, number: int, patience: float) -> bool:
         """False if the turn didn't come in time, or was cancelled. After True, call `finish`."""
-        with self._changed:
-            self._changed.wait_for(lambda: number <= self._next or number in self._over, patience)
-            if number != self._next:
-                self._give_up(number)
-                return False
-            self._running, self._cancelled = True, False
-            return True
 
-    def finish(self) -> None:
+        def is_due() -> bool:
+            return number == self._next and len(self._running) < self.at_once
+
         with self._changed:
-            self._running = False
-            self._give_up(self._next)
+            self._changed.wait_for(lambda: is_due() or number < self._next or number in self._over, patience)
+            started = is_due()
+            if started:
+                self._running[number] = None
+            self._pass(number)
+            return started
+
+    def finish(self, number: int) -> None:
+        with self._changed:
+            del self._running[number]
+            self._cancelled.discard(number)
+            self._changed.notify_all()
 
     def cancel(self, number: int) -> None:
         """The call may be running, waiting, finished, still on its way, or never sent."""
         with self._changed:
-            if number == self._next and self._running:
-                self._cancelled = True
-                if isinstance(awaited := self._awaited, Event):  # a Wait is always short
-                    awaited.ring()
-            else:
-                self._give_up(number)
+            if number not in self._running:
+                self._pass(number)
+                return
+            self._cancelled.add(number)
+            awaited = self._running[number]
+            if isinstance(awaited, Event):  # a Wait is always short
+                awaited.set()
 
-    def until_cancelled(self, steps: Steps[bytes]) -> Steps[bytes]:
-        """For the call whose turn it is."""
+    def until_cancelled(self, number: int, steps: Steps[bytes]) -> Steps[bytes]:
+        """For a call that has its turn."""
         with contextlib.closing(steps):
             try:
-                while not self._cancelled:
-                    awaited = self._awaited = next(steps)
-                    if not self._cancelled:
+                while number not in self._cancelled:
+                    awaited = self._running[number] = next(steps)
+                    if number not in self._cancelled:
                         yield awaited
             except StopIteration as finished:
                 result: bytes = finished.value
                 return result
-        raise Fault(Cause.CANCELLED)
+        raise FaultError(Fault(Cause.CANCELLED))
 
-    def _give_up(self, number: int) -> None:
+    def _pass(self, number: int) -> None:
         if number >= self._next:
             self._over.add(number)
         while self._next in self._over:

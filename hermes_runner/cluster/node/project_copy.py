@@ -3,16 +3,16 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
-from hermes_runner.catalog.sandboxes import Sandbox
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.cluster import bundle as bundles
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import state
-from hermes_runner.runtime.dispatcher import Engine
+from hermes_runner.runtime.builder import Builder
 from hermes_sandbox.policy import is_within
 
 
@@ -35,13 +35,21 @@ def project_folder(drivers: Path, own_state: state.State) -> Path:
 
 
 class ProjectCopy:
-    def __init__(self, bundle: Bundle, root: str, project: Path, engine: Engine, rays_folders: Collection[str]) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        root: str,
+        project: Path,
+        new_builder: Callable[..., Builder],
+        rays_folders: Collection[str],
+    ) -> None:
         """Raises ConfigError if the grants can't be had on this node."""
         sent, code = bundle.settings, Path(root + str(bundle.settings.project))
         runner = dataclasses.replace(sent.runner, tool_dirs=tuple(root + folder for folder in sent.runner.tool_dirs))
-        self._settings = _NodeSettings(**{**vars(sent), "project": project, "runner": runner})
+        sandboxes = {name: {**section, "workers": 1} for name, section in sent.sandboxes.items()}  # for each slot
+        self._settings = _NodeSettings(**{**vars(sent), "project": project, "runner": runner, "sandboxes": sandboxes})
         bundles.unpack(bundle, root)
-        self.sandboxes = engine.find_sandboxes(self._settings, code)
+        self.builder = new_builder(self._settings, code=code)
         self._link_neighbours(code)
         for folder in rays_folders:
             self._keep_out_of(folder)
@@ -50,7 +58,7 @@ class ProjectCopy:
         """Not for two threads at once."""
         self._settings.variables.update(variables)
         try:
-            return self.sandboxes.build(self.sandboxes.sources[name])
+            return self.builder.build(self.builder.sources[name])
         finally:
             self._settings.variables.clear()
 
@@ -70,7 +78,7 @@ class ProjectCopy:
                 )
 
     def _granted_paths(self) -> Iterator[tuple[str, str]]:
-        for name, granted in self.sandboxes.granted.items():
+        for name, granted in self.builder.granted.items():
             for written in (*granted.read, *granted.write, *filter(None, [granted.home])):
                 yield name, written
 

@@ -1,62 +1,56 @@
 """Puts what happens on a node into plain data and the driver's paths, and keeps it until the driver asks."""
 
-import os
+import dataclasses
 import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from hermes_runner.catalog import grant_hints
+from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.cluster.messages import PlainFault
-from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Action, Denial, Fault
+from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import is_within
 
 _MAX_EVENTS = 5000
 
+Event = tuple[str, str, Any]  # what happened, in which sandbox, and the details
 
-class Relay(Recorder):
+
+class Relay:
     """A node writes no log and no status of its own."""
 
     def __init__(
         self, copies: str, project: Path, drivers_project: Path, rays_folders: Collection[str], rays_port: str
-    ):
-        super().__init__(Path(os.devnull), self.warned, lambda: None)
+    ) -> None:
         self._copy = re.compile(re.escape(copies) + "/[0-9a-f]+")
         self._project = str(project)
         self._drivers_project = str(drivers_project)
         self._rays_folders = rays_folders
         self._rays_port = rays_port
-        self._events: deque[tuple[str, str, Any]] = deque(maxlen=_MAX_EVENTS)
+        self._events: deque[Event] = deque(maxlen=_MAX_EVENTS)
 
-    def take(self) -> list[tuple[str, str, Any]]:
-        with self.lock:
-            return [self._events.popleft() for _ in range(len(self._events))]
+    def take(self) -> list[Event]:
+        return [self._events.popleft() for _ in range(len(self._events))]
 
     def warned(self, text: str) -> None:
         self._events.append(("warned", "", text))
 
-    def printed(self, sandbox: str, text: str) -> None:
-        self._events.append(("printed", sandbox, self.plain_text(text)))
-
-    def remarked(self, sandbox: str, text: str) -> None:
-        self._events.append(("remarked", sandbox, self.plain_text(text)))
-
-    def denied(self, sandbox: str, denial: Denial) -> None:
-        self._events.append(("denied", sandbox, self._plain_denial(denial)))
-
-    def lost(self, sandbox: str, fault: Fault) -> None:
-        self._events.append(("lost", sandbox, self.plain_fault(fault)))
+    def listener(self, messages: ErrorMessages) -> Listener:
+        return _SandboxEvents(self, lambda kind, details: self._events.append((kind, messages.sandbox, details)))
 
     def plain_text(self, text: str) -> str:
         return self._copy.sub("", text)
 
     def plain_fault(self, fault: Fault) -> PlainFault:
-        texts = {key: self.plain_text(value) for key, value in vars(fault).items() if isinstance(value, str)}
-        return {**vars(fault), **texts, "denials": list(map(self._plain_denial, fault.denials))}
+        fields = {field.name: getattr(fault, field.name) for field in dataclasses.fields(fault)}
+        texts = {name: self.plain_text(value) for name, value in fields.items() if isinstance(value, str)}
+        denials = list(map(self.plain_denial, fault.denials))
+        return {**fields, **texts, "denials": denials, "culprit": fault.culprit and self.plain_denial(fault.culprit)}
 
-    def _plain_denial(self, denial: Denial) -> Denial:
+    def plain_denial(self, denial: Denial) -> Denial:
         action, target = denial.action, self.plain_text(denial.target)
         if is_within(target, [self._project]):  # so that the hint's path is relative, as it would be on the driver
             return Denial(action, self._drivers_project + target.removeprefix(self._project))
@@ -64,3 +58,21 @@ class Relay(Recorder):
             attempt = grant_hints.attempt(Denial(action, target))
             return Denial(Action.OTHER, f"{attempt} (Ray's own)")  # so that no grant is offered
         return Denial(action, target)
+
+
+class _SandboxEvents:
+    def __init__(self, relay: Relay, add: Callable[[str, Any], None]) -> None:
+        self._relay = relay
+        self._add = add
+
+    def printed(self, text: str) -> None:
+        self._add("printed", self._relay.plain_text(text))
+
+    def remarked(self, text: str) -> None:
+        self._add("remarked", self._relay.plain_text(text))
+
+    def denied(self, denial: Denial) -> None:
+        self._add("denied", self._relay.plain_denial(denial))
+
+    def lost(self, fault: Fault) -> None:
+        self._add("lost", self._relay.plain_fault(fault))

@@ -17,9 +17,10 @@ import sys
 import time
 from typing import NoReturn
 
+from hermes_sandbox import platform
 from hermes_sandbox.faults import start_failure
-from hermes_sandbox.platform.linux import pidfd
-from hermes_sandbox.protocol import frames, spawning
+from hermes_sandbox.platform import processes
+from hermes_sandbox.protocol import spawning
 from hermes_sandbox.system import system_paths
 
 _LAST_KEEPERS_PATIENCE = 10.0
@@ -66,23 +67,22 @@ def _import_all(names: str) -> None:
 class Launcher:
     def __init__(self, requests: socket.socket, parent: int, abi_ceiling: int, heavy_imports: str) -> None:
         # Imported here so that a broken installation is reported to the parent.
-        from hermes_sandbox.keeper import keeper, lockdown
-        from hermes_sandbox.platform.linux import privileges
+        from hermes_sandbox.keeper import keeper
 
         self._requests = requests
         self._heavy_imports = heavy_imports
         self._keepers: set[int] = set()
-        self._keep, self._end_children = keeper.keep, privileges.end_children
+        self._keep = keeper.keep
         # End of file alone would miss the parent's death while some fork of it holds the socket.
         self._parent: int | None = None
         with contextlib.suppress(OSError):
-            self._parent = pidfd.open_process(parent)
+            self._parent = processes.table.open_process(parent)
         if os.getppid() != parent:
             raise ProcessLookupError("the runner has ended")
         with contextlib.suppress(OSError):  # each keeper finds out for itself, and says so
-            privileges.adopt_orphans()
+            platform.confiner().adopt_orphans()
         system_paths.readable()
-        self._abi = lockdown.prepare(abi_ceiling)
+        self._abi = platform.confiner().prepare(abi_ceiling)
         self._child_ended = keeper.watch_children()
 
     def serve(self) -> None:
@@ -113,9 +113,11 @@ class Launcher:
             elif fds:  # the kernel drops those that it has no room for
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         except OSError as error:
+            from hermes_sandbox.protocol import keeper_messages
+
             with contextlib.suppress(OSError):
                 reason = f"no process could be made: {error.strerror}"
-                os.write(fds[0], frames.frame(["failed", start_failure(error), reason]))
+                os.write(fds[0], keeper_messages.encode(keeper_messages.Failed(start_failure(error), reason)))
         for fd in fds:
             os.close(fd)
         return bool(kind)
@@ -133,7 +135,7 @@ class Launcher:
                     self._keepers.discard(pid)
                     orphans |= status != 0
         if orphans:  # a keeper was killed before it could end its worker's family
-            self._end_children(frozenset(self._keepers))
+            processes.end_children(frozenset(self._keepers))
 
     def _see_keepers_out(self) -> None:
         """Each has seen the parent go too, and is ending its worker and removing its scratch folder."""
@@ -145,4 +147,4 @@ class Launcher:
             poller.poll(100)
             self._reap()
         if self._keepers:
-            self._end_children(frozenset())
+            processes.end_children(frozenset())

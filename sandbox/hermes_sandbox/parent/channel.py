@@ -1,13 +1,15 @@
-"""The parent's ends of one worker's pipes: requests out, replies in. Nothing here waits."""
+"""The parent's ends of one worker's pipes: requests out, replies in. For one thread at a time. Nothing here waits."""
 
-import contextlib
 import os
+from collections import deque
 
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol import frames
+from hermes_sandbox.protocol.replies import Decoder, Reply
 from hermes_sandbox.system import descriptors
 
 _PIPE_SIZE = 64 * KB
+_READS_AT_ONCE = 32  # so that a flood holds up neither a deadline nor the caller's event loop
 
 
 class Channel:
@@ -16,70 +18,73 @@ class Channel:
     def __init__(self, requests: int, far_requests: int, replies: int) -> None:
         self.requests = requests
         self.replies = replies
+        self.decoder = Decoder()
+        self.queued = 0  # bytes of requests so far
+        self.written = 0  # and how many of them have gone into the pipe
+        self.at_end = False  # no more replies can come
         self._far_requests = far_requests
-        self._received: bytes | memoryview = b""
-        self._room: memoryview | None = None  # for a reply that comes in pieces, once its size is known
+        self._framer = frames.Framer()
+        self._unwritten: deque[bytes | memoryview] = deque()
         self._widened = False
         self._closed = False
 
-    def send(self, unsent: frames.Pieces) -> int:
-        """Move what the pipe has room for out of `unsent`, and return how many bytes that was."""
-        if len(unsent) > 1:
+    def send(self, message: object) -> None:
+        """What the pipe has no room for waits for `flush`."""
+        pieces = self._framer.pieces(message)
+        if len(pieces) > 1:
             self._widen()
-        sent = 0
+        for piece in pieces:
+            self.queued += len(piece)
+        self._unwritten += pieces
+        self.flush()
+
+    def flush(self) -> None:
+        unwritten = self._unwritten
         try:
-            while unsent:
-                sent += (count := os.write(self.requests, unsent[0]))
-                if count < len(unsent[0]):
-                    unsent[0] = memoryview(unsent[0])[count:]
+            while unwritten and not self._closed:
+                count = os.write(self.requests, unwritten[0])
+                self.written += count
+                if count < len(unwritten[0]):
+                    unwritten[0] = memoryview(unwritten[0])[count:]
                     break
-                del unsent[0]
+                unwritten.popleft()
         except BlockingIOError:
             pass
-        return sent
 
-    def read(self) -> int | None:
-        """How many more bytes of the reply have come: 0 at end of file, and None if there are none yet."""
+    def receive(self) -> list[Reply]:
+        """The replies that have come whole since the last time. Raises ProtocolError."""
+        decoder = self.decoder
+        replies: list[Reply] = []
         try:
-            if self._room is None:
-                count = len(data := os.read(self.replies, _PIPE_SIZE))
-                self._received = bytes(self._received) + data if self._received else data
-            else:
-                count = os.readv(self.replies, [self._room[len(self._received) :]])
-                self._received = self._room[: len(self._received) + count]
+            for _ in range(0 if self.at_end else _READS_AT_ONCE):
+                if decoder.space is None:
+                    data = os.read(self.replies, _PIPE_SIZE)
+                    count, asked = len(data), _PIPE_SIZE
+                    replies += decoder.feed(data)
+                else:
+                    self._widen()
+                    count, asked = os.readv(self.replies, [decoder.space]), len(decoder.space)
+                    replies += decoder.fill(count)
+                if count < asked:
+                    self.at_end = not count
+                    break
         except BlockingIOError:
-            return None
-        return count
+            pass
+        return replies
 
-    def take_reply(self, call_id: int, max_body: int) -> frames.Reply | None:
-        """None until it has been read whole. Raises ProtocolError."""
-        if reply := frames.decode_reply(self._received, call_id, max_body):
-            self._received, self._room = b"", None
-        elif self._room is None and (size := frames.reply_size(self._received, call_id, max_body)):
-            if size > _PIPE_SIZE:
-                self._widen()
-            self._room = memoryview(bytearray(size + 1))  # so that a byte too many shows
-            self._room[: len(self._received)] = self._received
-        return reply
-
-    def unread_request_bytes(self) -> int:
-        return self._unread(self._far_requests)
-
-    def unread_reply_bytes(self) -> int:
-        return self._unread(self.replies)
+    def taken(self) -> int:
+        """How many bytes of requests the worker has read."""
+        return self.written if self._closed else self.written - descriptors.unread(self._far_requests)
 
     def close(self) -> None:
         if not self._closed:
-            self._closed, self._received, self._room = True, b"", None
+            self._closed = self.at_end = True
+            self.decoder = Decoder()
+            self._unwritten.clear()
             descriptors.close(self.requests, self._far_requests, self.replies)
 
-    def _unread(self, pipe: int) -> int:
-        with contextlib.suppress(OSError):  # the monitor asks too, and the lease's holder may close it meanwhile
-            return 0 if self._closed else descriptors.unread(pipe)
-        return 0
-
     def _widen(self) -> None:
-        if not self._widened:
+        if not self._widened and not self._closed:
             self._widened = True
             descriptors.widen(self.requests, MB)
             descriptors.widen(self.replies, MB)

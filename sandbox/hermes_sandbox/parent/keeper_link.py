@@ -1,97 +1,119 @@
-"""The parent's line to one keeper, and the worker's output. The caller and the monitor both read these."""
+"""The parent's socket to one keeper, and the worker's output. Callers and the monitor both read these."""
 
 import contextlib
+import math
 import os
 import signal
-from typing import Any, NamedTuple
+from time import monotonic
 
-from hermes_sandbox.faults import MAX_TARGET, Action, Cause, Denial, Fault
-from hermes_sandbox.masking import Transcript
-from hermes_sandbox.platform.processes import ProcessHandle
-from hermes_sandbox.policy import MB
-from hermes_sandbox.protocol import frames
+from hermes_sandbox.faults import MAX_DENIALS, Action, Cause, Denial, Fault
+from hermes_sandbox.parent.transcript import Transcript
+from hermes_sandbox.platform import processes
+from hermes_sandbox.policy import MB, Confinement
+from hermes_sandbox.protocol import keeper_messages as messages
+from hermes_sandbox.protocol.order import ExitReason
 from hermes_sandbox.system import descriptors, native
-
-_LONGEST_PRINTED = 20_000
-
-
-class Confinement(NamedTuple):
-    missing: tuple[str, ...]
-    landlock_abi: int
-    private_shared_memory: bool
 
 
 class KeeperLink:
     def __init__(self, socket: int, output: int, secrets: tuple[str, ...]) -> None:
         self.socket = socket
         self.output = output
-        self.keeper: ProcessHandle | None = None
+        self.output_open = True
+        self.keeper: processes.ProcessHandle | None = None
         self.worker_pid: int | None = None
         self.confinement: Confinement | None = None
-        self.failure: Fault | None = None  # why the worker never started
-        self.crowded = False  # a fork or a thread was refused
+        self.failure: Fault | None = None  # the keeper's own, or why the worker never started
+        self.refused_process_at = 0.0
+        self.stop_sent_at: float | None = None
         self.ended = False  # the worker and all its family are dead
-        self.status: int | None = None  # None if the keeper killed it
-        self.exit_reason = 0
-        self.hung_up = False
-        self.keeper_lost = False
-        self.output_open = True
-        self.printed = ""  # the end of what `take_printed` gave; a call starts it afresh
-        self._denials: dict[Denial, None] = {}
+        self.hung_up = False  # and so is the keeper
+        self.denials: dict[Denial, float] = {}  # not yet taken, each with its time
+        self._ending: messages.Ended | None = None
         self._transcript = Transcript(secrets)
+        self._unsent = b""
         self._inbox = bytearray()
         self._lock = native.Lock()
         self._closed = False
 
     @property
     def has_news(self) -> bool:
-        return bool(self._transcript or self._denials)
+        return bool(self._transcript or self.denials)
 
-    @property
-    def has_denials(self) -> bool:
-        return bool(self._denials)
+    def send(self, message: messages.ToKeeper) -> None:
+        """What the socket has no room for waits for `flush`."""
+        with self._lock:
+            self._unsent += messages.encode(message)
+        self.flush()
 
-    def send(self, data: bytes) -> int:
-        """Returns how much is dealt with. To a keeper that has gone, that is all of it."""
+    def flush(self) -> bool:
+        """Returns whether all has gone. To a keeper that has ended, it has."""
         with self._lock:
             try:
-                return len(data) if self._closed else descriptors.send(self.socket, data)
+                if self._unsent and not self._closed:
+                    self._unsent = self._unsent[descriptors.send(self.socket, self._unsent) :]
             except BlockingIOError:
-                return 0
+                pass
             except OSError:
-                return len(data)
+                self._unsent = b""
+            return self._closed or not self._unsent
+
+    def stop(self, wait: bool, with_stack: bool) -> None:
+        """Have the keeper kill the worker's family. Only the first time counts."""
+        if self.stop_sent_at is None:
+            self.stop_sent_at = monotonic()
+            self.send(messages.Stop(wait, with_stack))
+            self.signal_keeper(signal.SIGCONT)
 
     def signal_keeper(self, number: signal.Signals) -> None:
         with self._lock:
             if self.keeper:
                 self.keeper.signal(number)
 
-    def absorb(self) -> None:
-        """Read what has come, without waiting."""
+    def read(self) -> None:
+        """Take in what has come, without waiting."""
         with self._lock:
             if self._closed:
                 return
             with contextlib.suppress(BlockingIOError):
                 while not self.hung_up:
-                    self._read_events()
+                    self._read_messages()
             with contextlib.suppress(BlockingIOError):
                 if self.output_open:
-                    self._transcript.feed(data := os.read(self.output, MB))
+                    data = os.read(self.output, MB)
+                    self._transcript.feed(data)
                     self.output_open = bool(data)
 
     def take_printed(self) -> str:
         with self._lock:
-            if text := self._transcript.take():
-                self.printed = (self.printed + text)[-_LONGEST_PRINTED:]
-            return text
+            return self._transcript.take()
 
-    def take_denials(self) -> list[Denial]:
+    def take_denials(self, until: float = math.inf) -> dict[Denial, float]:
         with self._lock:
-            denials, self._denials = list(self._denials), {}
-            return denials
+            taken = {denial: time for denial, time in self.denials.items() if time < until}
+            for denial in taken:
+                del self.denials[denial]
+            return taken
+
+    def cause_of_death(self) -> Fault:
+        """Of a worker that the parent had no reason to kill."""
+        if self.failure:
+            return Fault(Cause.CRASHED, f"was ended, as its keeper failed: {self.failure.detail}")
+        status, reason = self._ending or (None, ExitReason.NONE)
+        if self.hung_up and self._ending is None:  # the keeper was killed, and the worker dies with it
+            status = -signal.SIGKILL
+        if reason == ExitReason.OUT_OF_MEMORY:
+            return Fault(Cause.MEMORY)
+        if status == -signal.SIGXFSZ:
+            return Fault(Cause.DISK)
+        if reason == ExitReason.BROKEN_PIPES or status is None:
+            return Fault(Cause.PROTOCOL, "it closed its pipes")
+        name = processes.signal_name(-status) if status < 0 else ""
+        return Fault(Cause.CRASHED, processes.ending(status), signal=name)
 
     def abandon(self) -> None:
-        self.ended = self.hung_up = self.keeper_lost = True
+        """For a keeper that was never forked. If it ever is, it will find the socket closed."""
+        self.ended = self.hung_up = True
 
     def close(self) -> None:
         with self._lock:
@@ -102,31 +124,34 @@ class KeeperLink:
                 if self.keeper:
                     self.keeper.close()
 
-    def _read_events(self) -> None:
+    def _read_messages(self) -> None:
         try:
             data = os.read(self.socket, 65536)
         except ConnectionError:
             data = b""
         if not data:
-            self.keeper_lost = not self.ended
             self.ended = self.hung_up = True
         self._inbox += data
-        for event in frames.take_trusted(self._inbox):
-            self._note(event)
+        for message in messages.take(self._inbox):
+            self._note(message)
 
-    def _note(self, event: Any) -> None:
-        match event:
-            case ("keeper", pid):
-                self.keeper = ProcessHandle(pid)
-            case ("started", pid):
+    def _note(self, message: messages.ToKeeper | messages.FromKeeper) -> None:
+        match message:
+            case messages.KeeperStarted(pid):
+                self.keeper = processes.ProcessHandle(pid)
+            case messages.WorkerStarted(pid):
                 self.worker_pid = pid
-            case ("confined", *details):
-                self.confinement = Confinement(*details)
-            case ("failed", cause, detail):
+            case Confinement():
+                self.confinement = message
+            case messages.Failed(cause, detail):
                 self.failure = Fault(Cause(cause), detail)
-            case ("denied", action, target) if len(self._denials) < frames.MAX_DENIALS:
-                self._denials[Denial(Action(action), target[:MAX_TARGET])] = None
-            case ("crowded",):
-                self.crowded = True
-            case ("ended", status, exit_reason):
-                self.status, self.exit_reason, self.ended = status, exit_reason, True
+            case messages.Denied(action, target, time):
+                denial = Denial(Action(action), target)
+                self.denials.pop(denial, None)
+                self.denials[denial] = time
+                if len(self.denials) > MAX_DENIALS:
+                    del self.denials[next(iter(self.denials))]
+            case messages.ProcessRefused(time):
+                self.refused_process_at = time
+            case messages.Ended():
+                self._ending, self.ended = message, True

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 
+from hermes_sandbox import platform
 from hermes_sandbox.platform.processes import ProcessHandle
 from hermes_sandbox.protocol.spawning import SPAWN, SPAWN_AFTER_IMPORTS, TERMINAL_SIGNALS
 from hermes_sandbox.system import descriptors, native, system_paths
@@ -87,8 +88,9 @@ def _folder_above(module: str) -> str:
 
 def _environment() -> dict[str, str]:
     variables = {"LANG": "C.UTF-8"}
-    if "LD_LIBRARY_PATH" in os.environ:
-        variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    for name in ("LD_LIBRARY_PATH", platform.PORTABLE_VARIABLE):
+        if name in os.environ:
+            variables[name] = os.environ[name]
     if "t" in sys.abiflags:  # its allocator would reserve 1 GB, within which RLIMIT_DATA stops nothing
         variables["MIMALLOC_ARENA_RESERVE"] = "0"
     return variables

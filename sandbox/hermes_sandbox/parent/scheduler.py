@@ -1,196 +1,275 @@
-"""Who gets which worker: one queue for threads and tasks, in order of arrival, under a cap on live workers.
+"""Who gets which worker, on this machine or on a cluster: a queue for each sandbox, under one cap on workers.
 
-KeyboardInterrupt can strike between any two steps here. So each lease is marked with its holder, and the steps come in
-an order from which `reclaim` can always put things right.
+A call gets an idle worker, or else a new one, or else a share of a busy one. A queue is served in order of arrival, and
+of several queues the one with the fewest workers goes first, so that no backlog holds up another sandbox.
+
+KeyboardInterrupt can strike between any two steps here. So a call points to its worker before anything else changes,
+and `release` puts things right from any point, however often it is called.
 """
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from time import monotonic
+from typing import Generic, Protocol, TypeVar
 
-from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.parent.waiting import Event, Steps
-from hermes_sandbox.parent.worker import State, Worker
+from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
 MAX_WAITING = 10_000  # for each sandbox
+EXTRA_WORKERS_REST = 60.0  # how long a sandbox's workers beyond the first may be idle
+
 _SHORTAGE_LASTS = 1.0
+_OVERLOAD_LASTS = 2.0
 
 
-class Ticket(Event):
-    def __init__(self, number: int, holder: object, seconds: float) -> None:
-        super().__init__(seconds)
-        self.number = number
-        self.holder = holder
-        self.worker: Worker | None = None
+class Schedulable(Protocol):
+    """A worker, as the scheduler sees it. Its methods are called with the scheduler's lock held."""
 
-
-class Line:
-    """One sandbox's workers, and the calls that wait for them."""
-
-    def __init__(self, size: int, new_worker: Callable[[], Worker]) -> None:
-        self.size = size
-        self.new_worker = new_worker
-        self.workers: set[Worker] = set()
-        self.idle: list[Worker] = []  # the latest last, as it is the warmest
-        self.waiting: OrderedDict[object, Ticket] = OrderedDict()  # by holder
-        self.draining = False  # keep no idle worker
+    since: float  # when it was last left with no call
 
     @property
-    def first(self) -> Ticket:
-        return next(iter(self.waiting.values()))
+    def calls(self) -> Collection[Call]: ...
+
+    @property
+    def usable(self) -> bool:
+        """Whether it may ever take another call."""
+
+    @property
+    def room(self) -> int:
+        """How many more it can take now."""
+
+    def admit(self, call: Call) -> None: ...
+    def release(self, call: Call) -> None: ...
+    def discard(self) -> None: ...
 
 
-class Scheduler:
-    def __init__(self, max_workers: int, queue_timeout: float) -> None:
-        self._max_workers = max_workers
-        self.queue_timeout = queue_timeout
-        self._lock = native.Lock()
-        self._lines: dict[Worker, Line] = {}  # of every live worker
-        self._queued: set[Line] = set()
-        self._numbers = itertools.count()
+W = TypeVar("W", bound=Schedulable)
+
+
+class Queue(Generic[W]):
+    """One sandbox's workers, and the calls that wait for them. Dicts serve as ordered sets."""
+
+    def __init__(
+        self, size: int, new_worker: Callable[[], W | None], in_order: bool, idle_timeout: float | None
+    ) -> None:
+        """`new_worker` gives None if there can be no more just now."""
+        self.size = size
+        self.new_worker = new_worker
+        self.in_order = in_order  # its callers may rely on the order of arrival
+        self.idle_timeout = idle_timeout
+        self.workers: dict[W, None] = {}
+        self.idle: dict[W, None] = {}  # the latest last, as it is the warmest
+        self.waiting: OrderedDict[Call, None] = OrderedDict()
+        self.draining = False  # keep no idle worker
+        self.refusal: Fault | None = None  # why no call can be served
+        self.overloaded_until = 0.0
+
+    def next_call(self) -> Call:
+        """When callers give up before their turn is over, the newest are the only ones that can still be in time."""
+        if self.overloaded_until and monotonic() < self.overloaded_until:
+            return next(reversed(self.waiting))
+        return next(iter(self.waiting))
+
+
+class Scheduler(Generic[W]):
+    def __init__(self, max_workers: int) -> None:
         self.closed = False
-        self._room = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
+        self._max_workers = max_workers
+        self._lock = native.Lock()
+        self._queues: dict[W, Queue[W]] = {}  # of every live worker
+        self._backlog: set[Queue[W]] = set()  # the queues in which calls wait
+        self._numbers = itertools.count()
+        self._shortage = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
 
-    def take_idle(self, line: Line, holder: object) -> Worker | None:
-        """The quick way. A sandbox with an idle worker has no queue to jump."""
+    def take_idle(self, queue: Queue[W], call: Call) -> W | None:
+        """The quick way. A sandbox with an idle worker has no queue to jump. After any outcome, call `release`."""
         with self._lock:
-            if not line.idle:
+            if not queue.idle:
                 return None
-            line.idle[-1].holder = holder
-            return line.idle.pop()
+            worker = call.worker = next(reversed(queue.idle))
+            del queue.idle[worker]
+            worker.admit(call)
+            return worker
 
-    def wait(self, line: Line, holder: object, deadline: float, again: bool = False) -> Steps[Worker]:
-        """An idle worker, or a new one that the caller must start. After any exception, call `reclaim`."""
-        ticket = Ticket(-1 if again else next(self._numbers), holder, self.queue_timeout)
+    def wait(self, queue: Queue[W], call: Call, deadline: float) -> Steps[W]:
+        """The worker may be new, and then the caller starts it. After any outcome, call `release`."""
         with self._lock:
-            if len(line.waiting) >= MAX_WAITING:
-                raise Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting")
-            self._queued.add(line)
-            line.waiting[holder] = ticket
-            line.waiting.move_to_end(holder, last=not again)
-            self._serve_queue()
-        while ticket.worker is None:
+            again = bool(call.queued_at)  # it has waited its turn already
+            if not again:
+                if len(queue.waiting) >= MAX_WAITING:
+                    raise FaultError(Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting"))
+                call.number, call.queued_at = next(self._numbers), monotonic()
+            call.is_set = False
+            self._backlog.add(queue)
+            queue.waiting[call] = None
+            queue.waiting.move_to_end(call, last=not again)
+            self._serve()
+        while True:
+            call.is_set = False
+            worker: W | None = call.worker
+            if worker is not None and call in worker.calls:
+                return worker
             if self.closed:
-                raise Fault(Cause.CANCELLED)
-            ticket.seconds = deadline - monotonic()
-            if ticket.seconds <= 0:
-                raise Fault(Cause.BUSY)
-            yield ticket
-        return ticket.worker
+                raise FaultError(Fault(Cause.CANCELLED))
+            if queue.refusal:
+                raise FaultError(queue.refusal)
+            call.seconds = deadline - monotonic()
+            if call.seconds <= 0:
+                raise FaultError(Fault(Cause.BUSY))
+            yield call
 
-    def give_back(self, worker: Worker, reusable: bool) -> None:
+    def leave(self, queue: Queue[W], call: Call) -> None:
+        """Give up only its place in the queue, so that `call.worker` changes no more."""
         with self._lock:
-            if line := self._lines.get(worker):
-                self._release(worker, line, reusable)
-            if self._queued:
-                self._serve_queue()
+            queue.waiting.pop(call, None)
 
-    def reclaim(self, line: Line, holder: object) -> None:
-        """Undo whatever a call that ended abruptly still has: its place in the queue, or its worker."""
+    def release(self, queue: Queue[W], call: Call) -> None:
+        """Give up whatever the call has: its place in the queue, or its worker."""
         with self._lock:
-            line.waiting.pop(holder, None)
-            for worker, own_line in list(self._lines.items()):
-                idle = worker.holder is None and worker in own_line.idle
-                if worker.holder is holder or (worker.holder is None and not idle):
-                    self._release(worker, own_line, reusable=worker.state is State.IDLE)
-            self._serve_queue()
+            if queue.waiting:
+                queue.waiting.pop(call, None)
+            worker = call.worker
+            if worker is not None:
+                worker.release(call)
+                self._file(worker, queue)
+                call.worker = None
+            if self._backlog:
+                self._serve()
 
-    def replace(self, worker: Worker) -> Worker:
-        """Swap a leased worker for a new one, without going back to the queue."""
-        with self._lock:
-            line, holder = self._lines[worker], worker.holder
-            self._remove(worker)
-            successor = self._add_worker(line)
-            successor.holder = holder
-            return successor
+    def note_cancelled(self, queue: Queue[W], call: Call) -> None:
+        """Its caller has given up. If that wasted a turn that it had long waited for, the queue is overloaded."""
+        now = monotonic()
+        wasted = call.queued_at and call.sent_at - call.queued_at > now - call.sent_at
+        if queue.waiting and not queue.in_order and (wasted or now < queue.overloaded_until):
+            queue.overloaded_until = now + _OVERLOAD_LASTS
 
-    def retire(self, worker: Worker) -> bool:
-        """End a worker if it is idle."""
+    def review(self, worker: W | None = None) -> bool:
+        """After a change in a worker's room, or in what a queue can offer. True if that worker was discarded."""
         with self._lock:
-            line = self._lines.get(worker)
-            if line is None or worker not in line.idle:
-                return False
-            self._remove(worker)
-            self._serve_queue()
-            return True
+            queue = self._queues.get(worker) if worker else None
+            if worker and queue:
+                self._file(worker, queue)
+            discarded = queue is not None and worker not in self._queues
+            for refused in [queue for queue in self._backlog if queue.refusal]:
+                _wake_all(refused)
+            self._serve()
+            return discarded
 
-    def make_do(self, worker: Worker) -> bool:
-        """The machine has no room for this worker. If there are others, give it up and start no more for a while."""
+    def replace(self, queue: Queue[W], call: Call) -> None:
+        """Swap a worker that failed to start for a new one, without going back to the queue."""
         with self._lock:
-            others = sum(other is not worker and other.control is not None for other in self._lines)
+            self._remove(call.worker, queue)
+            call.worker = queue.new_worker()
+            self._admit(queue, call)
+
+    def note_shortage(self) -> bool:
+        """The machine has no room for a new worker. If there are others, start no more for a while, and return True."""
+        with self._lock:
+            others = len(self._queues) - 1
             if others:
-                self._room = (others, monotonic() + _SHORTAGE_LASTS)
-                self._remove(worker)
+                self._shortage = (others, monotonic() + _SHORTAGE_LASTS)
             return bool(others)
 
-    def drain(self, line: Line) -> None:
+    def retire_idle(self) -> None:
+        """End the workers that have rested for too long."""
+        now = monotonic()
         with self._lock:
-            line.draining = True
-            for worker in list(line.idle):
-                self._remove(worker)
-            self._serve_queue()
+            for queue in {queue for queue in self._queues.values() if queue.idle}:
+                for worker in list(queue.idle):
+                    rest = now - worker.since
+                    is_extra = len(queue.workers) > 1 and rest > EXTRA_WORKERS_REST
+                    if is_extra or (queue.idle_timeout is not None and rest > queue.idle_timeout):
+                        self._remove(worker, queue)
 
-    def close(self) -> None:
+    def drain(self, queue: Queue[W]) -> None:
+        """Let its running and waiting calls finish, and keep no worker after them."""
+        with self._lock:
+            queue.draining = True
+            for worker in list(queue.idle):
+                self._remove(worker, queue)
+            self._serve()
+
+    def close(self) -> list[W]:
+        """Returns the workers that still have calls."""
         with self._lock:
             self.closed = True
-            for worker, line in list(self._lines.items()):
-                worker.condemn(Fault(Cause.CANCELLED))
-                if worker in line.idle:
-                    self._remove(worker)
-            self._serve_queue()
+            for worker, queue in list(self._queues.items()):
+                self._file(worker, queue)
+            for queue in self._backlog:
+                _wake_all(queue)
+            return list(self._queues)
 
-    def _release(self, worker: Worker, line: Line, reusable: bool) -> None:
-        if reusable and not (worker.verdict or self.closed or (line.draining and not line.waiting)):
-            worker.state, worker.since, worker.holder = State.IDLE, monotonic(), None
-            if worker not in line.idle:
-                line.idle.append(worker)
+    def _file(self, worker: W, queue: Queue[W]) -> None:
+        """Put a worker where it now belongs."""
+        if worker.calls:
+            return
+        if not worker.usable or self.closed or (queue.draining and not queue.waiting):
+            self._remove(worker, queue)
+        elif worker.room > 0 and worker in queue.workers:
+            queue.idle[worker] = None
         else:
-            self._remove(worker)
+            queue.idle.pop(worker, None)
 
-    def _remove(self, worker: Worker) -> None:
-        line = self._lines[worker]
-        worker.state, worker.holder = State.DEAD, None
-        if worker in line.idle:
-            line.idle.remove(worker)
+    def _remove(self, worker: W, queue: Queue[W]) -> None:
+        queue.idle.pop(worker, None)
         worker.discard()
-        line.workers.discard(worker)
-        del self._lines[worker]
+        queue.workers.pop(worker, None)
+        self._queues.pop(worker, None)
 
-    def _retire_oldest(self) -> bool:
-        idle = [line.idle[0] for line in self._lines.values() if line.idle]
-        if idle:
-            self._remove(min(idle, key=lambda worker: worker.since))
-        return bool(idle)
-
-    def _serve_queue(self) -> None:
-        """Serve the longest-waiting call that can be served, until none can."""
-        while True:
-            self._queued = {line for line in self._queued if line.waiting}
-            for line in sorted(self._queued, key=lambda line: line.first.number):
-                ticket = line.first
-                if not (ticket.worker or self.closed) and (worker := self._find_worker(line)):
-                    worker.holder, ticket.worker = ticket.holder, worker
-                if ticket.worker or self.closed:
-                    ticket.ring()
-                    del line.waiting[ticket.holder]
+    def _serve(self) -> None:
+        """Serve the call that is first in line, until none can be served."""
+        while not self.closed:
+            self._backlog = {queue for queue in self._backlog if queue.waiting}
+            for queue in sorted(self._backlog, key=lambda queue: (len(queue.workers), queue.next_call().number)):
+                call = queue.next_call()
+                call.worker = call.worker or self._find_worker(queue)
+                if call.worker:
+                    self._admit(queue, call)
+                    call.set()
+                    del queue.waiting[call]
                     break
             else:
                 return
 
-    def _find_worker(self, line: Line) -> Worker | None:
-        if line.idle:
-            return line.idle.pop()
-        if len(line.workers) >= line.size:
-            return None
-        room, until = self._room
-        if len(self._lines) >= (room if monotonic() < until else self._max_workers) and not self._retire_oldest():
-            return None
-        return self._add_worker(line)
+    def _admit(self, queue: Queue[W], call: Call) -> None:
+        worker = call.worker
+        self._queues[worker] = queue
+        queue.workers[worker] = None
+        queue.idle.pop(worker, None)
+        worker.admit(call)
 
-    def _add_worker(self, line: Line) -> Worker:
-        worker = line.new_worker()
-        self._lines[worker] = line
-        line.workers.add(worker)
-        return worker
+    def _find_worker(self, queue: Queue[W]) -> W | None:
+        if queue.idle:
+            return next(reversed(queue.idle))
+        # A worker that is only finishing its calls has given up its place, within bounds.
+        in_service = sum(worker.usable for worker in queue.workers)
+        limit = queue.size if queue.in_order else 2 * queue.size
+        if in_service < queue.size and len(queue.workers) < limit and self._make_room(queue):
+            worker = queue.new_worker()
+            if worker:
+                return worker
+        with_room = [worker for worker in queue.workers if worker.room > 0]
+        return min(with_room, key=lambda worker: len(worker.calls), default=None)
+
+    def _make_room(self, queue: Queue[W]) -> bool:
+        """At the cap, end the idle worker that will be missed least, if this queue has the better claim."""
+        room, until = self._shortage
+        if len(self._queues) < (room if monotonic() < until else self._max_workers):
+            return True
+        own = len(queue.workers)
+        spare = [
+            (worker, other)
+            for worker, other in self._queues.items()
+            if worker in other.idle and (not own or len(other.workers) > (own + 1 if other.waiting else 1))
+        ]
+        if spare:
+            self._remove(*min(spare, key=lambda pair: (len(pair[1].workers) == 1, pair[0].since)))
+        return bool(spare)
+
+
+def _wake_all(queue: Queue[W]) -> None:
+    for call in queue.waiting:
+        call.set()

@@ -1,14 +1,17 @@
-"""What all of a runner's sandboxes share: the launcher, the monitor, and the cap on workers."""
+"""What all of a runner's sandboxes share: the launcher, the monitor, and the scheduler."""
 
 import os
 import signal
 import weakref
+from collections.abc import Callable
 
+from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import launcher
 from hermes_sandbox.parent.launcher import Launcher
-from hermes_sandbox.parent.monitor import Listener, Monitor
+from hermes_sandbox.parent.monitor import Monitor
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.parent.worker_state import State
 from hermes_sandbox.platform import processes
 from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
@@ -23,23 +26,25 @@ class Supervisor:
     def __init__(
         self,
         scratch_folder: str,
-        listener: Listener,
         *,
         imports: tuple[str, ...],
         heavy_imports: tuple[str, ...] = (),
         max_workers: int = 128,
         queue_timeout: float = 300.0,
+        upkeep: Callable[[], None] = lambda: None,
     ) -> None:
-        self.listener = listener
+        """`upkeep` is called on the monitor's thread, a few times a second."""
+        self.queue_timeout = queue_timeout
         self.wants_heavy_imports = False
         self._scratch_folder = scratch_folder
         self._imports = (imports, heavy_imports)
-        self._capacity = (max_workers, queue_timeout)
+        self._max_workers = max_workers
+        self._upkeep = upkeep
         self._start_over()
         _supervisors.add(self)
 
     def _start_over(self) -> None:
-        self.scheduler = Scheduler(*self._capacity)
+        self.scheduler: Scheduler[Worker] = Scheduler(self._max_workers)
         self.monitor: Monitor | None = None
         self.launcher_trouble = "it gave no reason"  # why the last one ended
         self.launchers_killed = 0
@@ -51,6 +56,13 @@ class Supervisor:
     def launcher_pid(self) -> int | None:
         return self._launcher.pid if self._launcher else None
 
+    def workers(self) -> list[Worker]:
+        """Those that are open, until their keepers have ended."""
+        return self.monitor.workers() if self.monitor else []
+
+    def has_ending_workers(self) -> bool:
+        return any(worker.state is State.DEAD for worker in self.workers())
+
     def new_scratch(self) -> Scratch:
         return Scratch(os.path.join(self._scratch_folder, f"{self._owner}-{os.urandom(6).hex()}"))
 
@@ -58,12 +70,21 @@ class Supervisor:
         """Ask the launcher for the worker's processes. Raises OSError if the machine has run out of something."""
         with self._lock:
             if self.scheduler.closed:
-                raise BrokenPipeError("the runner is closed")
+                raise FaultError(Fault(Cause.CANCELLED))
             if self.monitor is None:
-                self.monitor = Monitor(self.scheduler, self.listener)
+                self.monitor = Monitor(self.scheduler, self._upkeep)
             running = self._live_launcher()
-            control = worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
-            self.monitor.watch(worker, control)
+            worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
+            self.monitor.watch(worker)
+
+    def wake_monitor_if_dozing(self) -> None:
+        monitor = self.monitor
+        if monitor and monitor.dozing:
+            monitor.wake()
+
+    def wake_monitor(self) -> None:
+        if self.monitor:
+            self.monitor.wake()
 
     def nudge_launcher(self) -> None:
         """In case someone has stopped it."""
@@ -71,41 +92,39 @@ class Supervisor:
             if self._launcher:
                 self._launcher.resume()
 
-    def _live_launcher(self) -> Launcher:
-        if self._launcher and (last_words := self._launcher.last_words()) is not None:
-            dead, self._launcher = self._launcher, None
-            code = dead.close()
-            if last_words or code is not None:
-                self.launcher_trouble = last_words or f"it {processes.ending(code or 0)}"
-            self.launchers_killed += code == -signal.SIGKILL and not last_words
-        if self._launcher is None:
-            early = launcher.head_start
-            self._launcher = early.pop() if early and early[-1].imports == self._imports else Launcher(*self._imports)
-        return self._launcher
-
-    def workers(self) -> list[Worker]:
-        return self.monitor.workers() if self.monitor else []
-
-    def printed(self, sandbox: str) -> str:
-        """What the sandbox's workers printed in their latest calls."""
-        controls = [worker.control for worker in self.workers() if worker.sandbox == sandbox and worker.control]
-        for control in controls:
-            control.absorb()
-            if text := control.take_printed():
-                self.listener.printed(sandbox, text)
-        return "".join(control.printed for control in controls)
-
     def close(self) -> None:
         """End every process. Calls in progress fail as cancelled."""
         with self._lock:
-            self.scheduler.close()
-            monitor, running, self._launcher = self.monitor, self._launcher, None
+            for worker in self.scheduler.close():
+                worker.kill(Fault(Cause.CANCELLED))
+            running, self._launcher = self._launcher, None
         if running:
             running.resume()
-        if monitor:
-            monitor.close()
+        if self.monitor:
+            self.monitor.close()
         if running:
             running.close(_CLOSING_PATIENCE)
+
+    def _live_launcher(self) -> Launcher:
+        last_words = self._launcher.last_words() if self._launcher else None
+        if self._launcher and last_words is not None:
+            dead, self._launcher = self._launcher, None
+            self._note_end(last_words, dead.close())
+        if self._launcher is None:
+            early = launcher.head_start
+            if early and early[-1].imports == self._imports:
+                self._launcher = early.pop()
+            else:
+                self._launcher = Launcher(*self._imports)
+        return self._launcher
+
+    def _note_end(self, last_words: str, exit_code: int | None) -> None:
+        if last_words:
+            self.launcher_trouble = last_words
+        elif exit_code is not None:
+            self.launcher_trouble = f"it {processes.ending(exit_code)}"
+            if exit_code == -signal.SIGKILL:
+                self.launchers_killed += 1
 
 
 _supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()

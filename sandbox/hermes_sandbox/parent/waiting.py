@@ -43,21 +43,20 @@ class Wait:
 
 
 class Event:
-    """Resume when another thread or task calls `ring`, or after `seconds`."""
+    """Resume when another thread or task calls `set`, or after `seconds`."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.rung = False
-        self._wake: Callable[[], object] | None = None
+    seconds = 0.0
+    is_set = False
+    _wake: Callable[[], object] | None = None
 
-    def ring(self) -> None:
-        self.rung = True
-        if wake := self._wake:
-            wake()
+    def set(self) -> None:
+        self.is_set = True
+        if self._wake:
+            self._wake()
 
-    def on_ring(self, wake: Callable[[], object]) -> None:
+    def on_set(self, wake: Callable[[], object]) -> None:
         self._wake = wake
-        if self.rung:
+        if self.is_set:
             wake()
 
 
@@ -75,7 +74,7 @@ def run(steps: Steps[T]) -> T:
             elif _on_loops.get(native.get_ident()):
                 _await_any({steps: (wait, monotonic() + wait.seconds)}, None)
             else:
-                _await_bell(wait)
+                _await_event(wait)
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -84,15 +83,15 @@ def run(steps: Steps[T]) -> T:
         raise
 
 
-def _await_bell(bell: Event) -> None:
+def _await_event(event: Event) -> None:
     def wake() -> None:
-        with contextlib.suppress(RuntimeError):  # rung twice
-            silent.release()
+        with contextlib.suppress(RuntimeError):  # set twice
+            unset.release()
 
-    silent = threading.Lock()  # gevent's too. Unlike setting an event, releasing it never makes the ringer wait.
-    silent.acquire()
-    bell.on_ring(wake)
-    silent.acquire(timeout=bell.seconds)
+    unset = threading.Lock()  # gevent's too. Unlike threading.Event, releasing it never makes the other side wait.
+    unset.acquire()
+    event.on_set(wake)
+    unset.acquire(timeout=event.seconds)
 
 
 def run_together(lanes: Iterable[Steps[None]]) -> None:
@@ -113,7 +112,7 @@ def run_together(lanes: Iterable[Steps[None]]) -> None:
                 if (wait := next(lane, None)) is not None:
                     waiting[lane] = (wait, monotonic() + wait.seconds)
                     if waker and isinstance(wait, Event):
-                        wait.on_ring(waker.wake)
+                        wait.on_set(waker.wake)
             if not waiting:
                 return None
             due = _await_any(waiting, waker)
@@ -141,7 +140,7 @@ def _await_any(waiting: dict[Steps[T], _Pending], waker: "Waker | None") -> list
 
     def is_due(wait: Wait | Event, until: float) -> bool:
         if isinstance(wait, Event):
-            return wait.rung or now >= until
+            return wait.is_set or now >= until
         return wait.readable in ready or wait.writable in ready or now >= until
 
     for call, pending in blocked.items():
@@ -201,7 +200,7 @@ class _OnLoop(Generic[T]):
         self.pending = (wait, monotonic() + wait.seconds)
         self._timer = self._loop.call_later(wait.seconds, self.resume)
         if isinstance(wait, Event):
-            wait.on_ring(self._resume_from_any_thread)
+            wait.on_set(self._resume_from_any_thread)
             return
         if wait.readable is not None:
             self._loop.add_reader(wait.readable, self.resume)
@@ -210,7 +209,11 @@ class _OnLoop(Generic[T]):
 
     def _resume_from_any_thread(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self.resume)
+            self._loop.call_soon_threadsafe(self._resume_if_set)
+
+    def _resume_if_set(self) -> None:
+        if self.pending and isinstance(self.pending[0], Event) and self.pending[0].is_set:
+            self.resume()
 
     def stop_waiting(self) -> None:
         pending, self.pending = self.pending, None

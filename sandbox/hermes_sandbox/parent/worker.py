@@ -1,40 +1,42 @@
-"""The parent's handle on one worker.
+"""The parent's handle on one worker: sends it calls, reads their replies, and finds out why it ended.
 
-    starting ──> idle <──> busy
-        └─────────┴─────────┴──> dead
-
-Whoever holds the lease does the I/O. Anyone may condemn the worker: its keeper kills it, which wakes the holder.
+Callers do their own I/O. Where a worker has several calls, the one that has been there longest reads the replies of
+all, and wakes the others. Any thread may kill the worker, which wakes them all.
 """
 
 import contextlib
+import math
 import os
-import signal
 from collections.abc import Callable
-from enum import StrEnum
+from dataclasses import replace
 from time import monotonic
-from typing import Any
 
-from hermes_sandbox.faults import Cause, Fault
+from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.channel import Channel
+from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.keeper_link import KeeperLink
-from hermes_sandbox.parent.waiting import Steps, Wait
-from hermes_sandbox.platform import processes
-from hermes_sandbox.policy import Limits, Policy, Program
-from hermes_sandbox.protocol import frames
-from hermes_sandbox.protocol.order import ExitReason
+from hermes_sandbox.parent.waiting import Event, Steps, Wait
+from hermes_sandbox.parent.worker_state import TRANSITIONS, Change, State
+from hermes_sandbox.policy import Policy
+from hermes_sandbox.protocol import rate_limit
+from hermes_sandbox.protocol.frames import ProtocolError
+from hermes_sandbox.protocol.replies import Failure, Progress, Reply, Result
+from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request
 from hermes_sandbox.storage.scratch import Scratch
-from hermes_sandbox.system import descriptors
+from hermes_sandbox.system import descriptors, native
 
-_SLICE = 0.1  # the longest that a caller sleeps without looking at the verdict
-_BURIAL_PATIENCE = 0.15
+_SLICE = 0.1  # the longest that a caller sleeps without looking at its worker
+_PIPE_RETRY = 0.005
+_EXIT_PATIENCE = 0.15
+_STOP_PATIENCE = 1.0  # for a cancelled call to stop, in a worker that has others
+_LATE_STOP_PATIENCE = 0.25  # and for one that is past its deadline
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
+_LONGEST_OUTPUT = 20_000
 
-
-class State(StrEnum):
-    STARTING = "starting"
-    IDLE = "idle"
-    BUSY = "busy"
-    DEAD = "dead"
+# Looked up once: on a call's path an enum's attribute is slow.
+_IDLE, _BUSY, _STOPPING = State.IDLE, State.BUSY, State.STOPPING
+_GIVEN_CALL, _EMPTIED = Change.GIVEN_CALL, Change.EMPTIED
 
 
 class UndeliveredError(Exception):
@@ -42,25 +44,46 @@ class UndeliveredError(Exception):
 
 
 class Worker:
-    def __init__(self, sandbox: str, policy: Policy, scratch: Scratch) -> None:
+    link: KeeperLink  # these two are there once it is open
+    channel: Channel
+
+    def __init__(
+        self,
+        sandbox: str,
+        policy: Policy,
+        scratch: Scratch,
+        listener: Listener,
+        on_change: Callable[["Worker"], object],
+    ) -> None:
+        """`on_change` is called, with no lock held, when its room may have changed and no call has left it."""
         self.sandbox = sandbox
         self.policy = policy
         self.scratch = scratch
-        self.folders = [scratch.root, *([policy.home] if policy.home else [])]  # what `disk` counts
+        self.listener = listener
+        self.on_change = on_change
+        self.folders = [scratch.root, policy.home] if policy.home else [scratch.root]  # what `disk` counts
         self.state = State.STARTING
-        self.since = monotonic()
-        self.calls = frames.LOAD_CALL  # also the id of the latest
-        self.running = ""  # the name in the current call
-        self.limits = policy.limits  # those of the current call
-        self.verdict: Fault | None = None
-        self.condemned_at: float | None = None
+        self.since = monotonic()  # when it took that state
+        self.calls: dict[Call, None] = {}  # those that the scheduler gave it, oldest first
+        self.unanswered: dict[int, Call] = {}  # those that it was sent
+        self.abandoned: dict[int, Call] = {}  # those of them whose callers have left
+        self.last_id = LOAD_CALL
+        self.cpu_granted = 0.0  # the budgets of all its calls so far
+        self.kill_reason: Fault | None = None
         self.single_use = False
-        self.holder: object = None  # stands for the call that has the lease
-        self.control: KeeperLink | None = None
-        self.channel: Channel | None = None
-        self._framer = frames.Framer()
+        self.is_open = False
+        self._shared = False  # it has loaded, and takes several calls at once
+        self._last_read = 0.0
+        self._lock = native.RLock()
 
-    def open(self, spawn: Callable[[tuple[int, ...]], None]) -> KeeperLink:
+    def change(self, change: Change) -> None:
+        with self._lock:
+            state = TRANSITIONS[self.state].get(change)
+            if state:
+                self.state, self.since = state, monotonic()
+                self._shared = self._shared or (self.policy.concurrency > 1 and change is Change.LOADED)
+
+    def open(self, spawn: Callable[[tuple[int, ...]], None]) -> None:
         """Make the pipes, and pass their far ends to `spawn`."""
         made: list[int] = []
         kept: list[int] = []
@@ -75,146 +98,264 @@ class Worker:
                 os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
             self.channel = Channel(requests, far_requests, replies)
+            self.link = KeeperLink(socket, output, self.policy.secrets)
+            self._reply_wait = Wait(_SLICE, readable=replies)
+            self.is_open = True
             kept = [requests, far_requests, replies, socket, output]
         finally:
             descriptors.close(*(fd for fd in made if fd not in kept))
-        self._reply_wait = Wait(_SLICE, readable=replies)
-        self.control = KeeperLink(socket, output, self.policy.secrets)
-        return self.control
 
-    def load(self, program: Program, nudge_launcher: Callable[[], None]) -> Steps[frames.Reply]:
-        control = self._control()
-        order = frames.frame([self.policy.to_wire(), program.entry, dict(program.setup), self.scratch.root])
-        deadline = monotonic() + max(self.policy.limits.load_timeout, 30)
-        while order or not control.confinement:
-            order = order[control.send(order) :] if order else order
-            if self.verdict or control.ended or control.failure:
-                yield from self._bury()
-                raise control.failure or self.verdict or self._early_death()
-            if monotonic() > deadline:
-                raise Fault(Cause.NO_START, "the launcher did not answer")
-            began = monotonic()
-            # The monitor reads this socket too, and may get there first. A reply ends the wait as well.
-            yield Wait(0.02, readable=self._channel().replies, writable=control.socket if order else None)
-            control.absorb()
-            if not control.keeper and monotonic() - began >= 0.02:
-                nudge_launcher()
-        self.since = monotonic()
-        reply = yield from self._exchange([], frames.MAX_LOAD_REPORT, self.since + self.policy.limits.load_timeout)
-        if reply[1] and self.policy.fresh:
-            self._become_template(control)
-        return reply
+    # What the scheduler uses.
 
-    def _early_death(self) -> Exception:
-        control = self._control()
-        if control.status in (None, -signal.SIGKILL):  # the keeper or the worker was killed from outside
-            return UndeliveredError()
-        ending = f"it {processes.ending(control.status or 0)} before it was confined"
-        return Fault(Cause.NO_START, f"{ending}. {control.take_printed()}".strip())
+    @property
+    def usable(self) -> bool:
+        return self.state is _BUSY or self.state is _IDLE or self.state is State.STARTING
 
-    def _become_template(self, control: KeeperLink) -> None:
-        # A fork would inherit locks that the other threads hold. The worker's word on this counts for nothing.
-        self.single_use = processes.threads(control.worker_pid or 0) != 1
-        if not self.single_use:
-            control.send(frames.frame(["template"]))
-        self._channel().send([frames.frame(not self.single_use)])
+    @property
+    def is_ending(self) -> bool:
+        return self.state is _STOPPING or self.state is State.DEAD
 
-    def call(self, name: str, arguments: Any, context: Any, limits: Limits) -> Steps[frames.Reply]:
-        self.calls += 1
-        request = self._framer.pieces((self.calls, name, arguments, context, limits.output))
-        if self.control:
-            self.control.printed, self.control.crowded = "", False
-        self.running, self.limits, self.since, self.state = name, limits, monotonic(), State.BUSY
-        return self._exchange(request, limits.output, self.since + limits.timeout)
+    @property
+    def room(self) -> int:
+        if self.state is not _IDLE and self.state is not _BUSY:
+            return 0
+        if self.abandoned and any(call.stop_by > call.deadline for call in list(self.abandoned.values())):
+            return 0  # a call that is past its deadline may be blocking the worker
+        return self.policy.concurrency - len(self.calls) - len(self.abandoned)
 
-    def _exchange(self, unsent: frames.Pieces, max_body: int, deadline: float) -> Steps[frames.Reply]:
-        """With nothing to send, it awaits the load's report."""
-        channel, is_call = self._channel(), bool(unsent)
-        sent = channel.send(unsent)
-        while True:
-            left = deadline - monotonic()
-            self._reply_wait.seconds = seconds = _SLICE if left > _SLICE else max(left, 0)
-            if unsent:
-                yield Wait(seconds, channel.replies, channel.requests)
-                sent += channel.send(unsent)
-            else:
-                yield self._reply_wait
-            if count := channel.read():
-                try:
-                    if reply := channel.take_reply(self.calls, max_body):
-                        if unsent:
-                            raise frames.ProtocolError("it replied before it had the whole request")
-                        return reply
-                except frames.ProtocolError as error:
-                    self.condemn(Fault(Cause.PROTOCOL, str(error)))
-            elif monotonic() >= deadline:
-                self.condemn(Fault(Cause.TIMEOUT), with_stack=True)
-            if count == 0 or self.verdict or (count is None and self._control().ended):
-                raise (yield from self._failure(sent if is_call else None, unsent))
+    def admit(self, call: Call) -> None:
+        with self._lock:
+            self.calls[call] = None
+            self.change(_GIVEN_CALL)
 
-    def _failure(self, sent: int | None, unsent: frames.Pieces) -> Steps[Exception]:
-        verdict = self.verdict
-        yield from self._bury()
-        control = self._control()
-        verdict = verdict or self.verdict
-        if verdict and verdict.cause in (Cause.TIMEOUT, Cause.CANCELLED):
-            return verdict
-        fault = verdict or self.cause_of_death()
-        if sent is not None and control.ended:
-            unread = self._channel().unread_request_bytes()
-            # A worker that is being killed may still read once, but no handler runs on a part of a request.
-            if unread >= sent or (fault.label == "SIGKILL" and (unread or unsent)):
-                return UndeliveredError()
-        return fault
-
-    def cause_of_death(self) -> Fault:
-        control = self._control()
-        if control.failure:
-            return Fault(Cause.CRASHED, f"was ended, as its keeper failed: {control.failure.detail}")
-        if control.exit_reason == ExitReason.OUT_OF_MEMORY:
-            return Fault(Cause.MEMORY)
-        if control.status == -signal.SIGXFSZ:
-            return Fault(Cause.DISK)
-        if control.exit_reason == ExitReason.BROKEN_PIPES or (control.status is None and not control.keeper_lost):
-            return Fault(Cause.PROTOCOL, "it closed its pipes")
-        status = -signal.SIGKILL if control.status is None else control.status
-        return Fault(
-            Cause.CRASHED, processes.ending(status), label=processes.signal_name(-status) if status < 0 else ""
-        )
-
-    def _bury(self) -> Steps[None]:
-        """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
-        control = self._control()
-        self._stop(wait=True, with_stack=False)
-        give_up = monotonic() + _BURIAL_PATIENCE
-        control.absorb()
-        while not control.ended and monotonic() < give_up:
-            yield Wait(0.005, readable=control.socket)
-            control.absorb()
-
-    def condemn(self, verdict: Fault, with_stack: bool = False) -> None:
-        """Have the worker killed. The first verdict stands."""
-        if self.verdict is None:
-            self.verdict = verdict
-        self._stop(wait=with_stack, with_stack=with_stack)
-
-    def _stop(self, wait: bool, with_stack: bool) -> None:
-        if self.control and self.condemned_at is None:
-            self.condemned_at = monotonic()
-            self.control.send(frames.frame(["stop", wait, with_stack]))
-            self.control.signal_keeper(signal.SIGCONT)
+    def release(self, call: Call) -> None:
+        with self._lock:
+            if self.unanswered and self.unanswered.get(call.id) is call:
+                self._abandon(call)
+            self.calls.pop(call, None)
+            if self.single_use and call.sent_at:
+                self.change(Change.RETIRED)
+            if self.calls:
+                next(iter(self.calls)).set()  # it reads the replies now
+            elif not self.abandoned:
+                self.change(_EMPTIED)
 
     def discard(self) -> None:
-        """For the holder, or for anyone once there is none. The monitor sees the keeper out."""
-        self._stop(wait=False, with_stack=False)
-        if self.channel:
-            self.channel.close()
-        self.state = State.DEAD
+        """Once it has no caller. The monitor sees its keeper out."""
+        with self._lock:
+            self.change(Change.DISCARDED)
+            if self.is_open:
+                self.link.stop(wait=False, with_stack=False)
+                self.channel.close()
 
-    def _channel(self) -> Channel:
-        assert self.channel is not None, "the worker was never opened"
-        return self.channel
+    # A call.
 
-    def _control(self) -> KeeperLink:
-        assert self.control is not None, "the worker was never opened"
-        return self.control
+    def send(self, call: Call) -> None:
+        with self._lock:
+            self.last_id += 1
+            self.expect(call, self.last_id)
+            start = self.channel.queued
+            self.channel.send(Request(call.id, call.name, call.arguments, call.context, call.limits.output))
+            call.span = (start, self.channel.queued)
+
+    def expect(self, call: Call, call_id: int) -> None:
+        """Its time runs from now."""
+        limits = call.limits
+        call.id = call_id
+        call.sent_at = monotonic()
+        call.deadline = call.sent_at + limits.timeout
+        self.cpu_granted += limits.cpu
+        self.unanswered[call_id] = call
+        self.channel.decoder.expect(call_id, limits.output)
+
+    def await_reply(self, call: Call) -> Steps[Result | Failure]:
+        """Raises FaultError if there will be none, or UndeliveredError if the call can go to another worker."""
+        while True:
+            wait = self._next_wait(call)
+            yield wait
+            # A reader whose event loop is blocked mustn't hold up the other calls.
+            if wait is not call or self.state is _STOPPING or monotonic() - self._last_read > 1.5 * _SLICE:
+                stopping = len(self.abandoned)
+                self._receive()
+                if len(self.abandoned) < stopping:
+                    self.on_change(self)
+            if call.undelivered:
+                self._deliver_progress(call)
+            if call.reply:
+                return call.reply
+            if self.state is _STOPPING or self.channel.at_end or self.link.ended:
+                raise (yield from self._loss_of(call))
+            if monotonic() >= call.deadline:
+                if self._shared:
+                    raise FaultError(Fault(Cause.TIMEOUT))  # releasing the call cancels it
+                self.kill(Fault(Cause.TIMEOUT), with_stack=True)
+                raise (yield from self._loss_of(call))
+
+    def _next_wait(self, call: Call) -> Wait | Event:
+        channel = self.channel
+        left = call.deadline - monotonic()
+        seconds = _SLICE if left > _SLICE else max(left, 0)
+        if not self._shared and channel.written == channel.queued:
+            self._reply_wait.seconds = seconds
+            return self._reply_wait
+        with self._lock:
+            call.is_set = False
+            start, end = call.span
+            is_reader = not self._shared or next(iter(self.calls)) is call
+            if call.reply or call.undelivered or self.state is _STOPPING:
+                return Wait(0)
+            if start <= channel.written < end:
+                return Wait(seconds, channel.replies if is_reader else None, channel.requests)
+            if channel.written < end:  # behind another request
+                return Wait(min(seconds, _PIPE_RETRY), channel.replies if is_reader else None)
+            if is_reader:
+                self._reply_wait.seconds = seconds
+                return self._reply_wait
+            call.seconds = seconds
+            return call
+
+    def _receive(self) -> None:
+        with self._lock:
+            try:
+                if self.channel.written < self.channel.queued:
+                    self.channel.flush()
+                for reply in self.channel.receive():
+                    self._route(reply)
+            except ProtocolError as error:
+                self.channel.at_end = True
+                self.kill(Fault(Cause.PROTOCOL, str(error)))
+            except BaseException:  # such as KeyboardInterrupt, and what was being read is lost
+                self.channel.at_end = True
+                self.kill(Fault(Cause.CRASHED, "was ended when another caller was interrupted", interrupted=True))
+                raise
+            self._last_read = monotonic()
+
+    def _route(self, reply: Reply) -> None:
+        call = self.unanswered[reply.call_id]
+        if isinstance(reply, Progress):
+            call.progress = reply
+            allowed, call.progress_due = rate_limit.spend(call.progress_due, slack=2)
+            if allowed and call.on_progress and not call.stop_by:
+                call.undelivered = (*call.undelivered[-2 * rate_limit.BURST :], reply)
+                call.set()
+            return
+        if call.span[1] > self.channel.written:
+            raise ProtocolError("it replied before it had the whole request")
+        call.reply = reply
+        del self.unanswered[call.id]
+        if self._shared:
+            call.set()
+            if self.abandoned.pop(call.id, None) and not self.calls and not self.abandoned:
+                self.change(_EMPTIED)
+
+    def _deliver_progress(self, call: Call) -> None:
+        with self._lock:
+            reports, call.undelivered = call.undelivered, ()
+        for report in reports:
+            if call.on_progress:
+                call.on_progress(report.message, report.done, report.total)
+
+    # Calls whose callers have left.
+
+    def _abandon(self, call: Call) -> None:
+        if not self._shared or not call.span[1]:  # or else its request may be only partly queued
+            self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
+        elif not call.stop_by and self.state is not _STOPPING:
+            now = monotonic()
+            if now >= call.deadline:
+                call.stop_by = now + _LATE_STOP_PATIENCE
+            else:
+                call.stop_by = min(now + _STOP_PATIENCE, call.deadline)
+            self.abandoned[call.id] = call
+            self.channel.send(Cancel(call.id))
+
+    def check_deadlines(self, allowance: float) -> None:
+        """For the monitor. A deadline holds even if the caller's event loop is blocked."""
+        if self.abandoned:
+            self.check_abandoned()
+        late = monotonic() - allowance
+        with self._lock:
+            if not any(call.deadline < late and not call.stop_by for call in self.unanswered.values()):
+                return
+            self._receive()  # its reply may be waiting to be read
+            for call in list(self.unanswered.values()):
+                if call.deadline < late and self._shared:
+                    self._abandon(call)
+                elif call.deadline < late:
+                    self.kill(Fault(Cause.TIMEOUT), with_stack=True)
+
+    def check_abandoned(self) -> None:
+        """For the monitor. A worker with a call that won't stop takes no more."""
+        with self._lock:
+            if not self.calls:  # or else one of them is reading
+                self._receive()
+        if any(monotonic() > call.stop_by for call in list(self.abandoned.values())):
+            with self._lock:
+                self.change(Change.RETIRED)
+                if all(call.stop_by for call in self.calls):
+                    self.kill(Fault(Cause.TIMEOUT), with_stack=True)
+        self.on_change(self)
+
+    # Its end.
+
+    def kill(self, reason: Fault, with_stack: bool = False) -> None:
+        """The first reason stands."""
+        with self._lock:
+            self.kill_reason = self.kill_reason or reason
+            self.stop(wait=with_stack, with_stack=with_stack)
+
+    def stop(self, wait: bool = False, with_stack: bool = False) -> None:
+        """For a worker that is ending by itself, or has a reason to be killed already."""
+        with self._lock:
+            self.change(Change.KILLED)
+            if self.is_open:
+                self.link.stop(wait, with_stack)
+            for call in list(self.calls):
+                call.set()
+
+    def await_exit(self) -> Steps[None]:
+        """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
+        self.stop(wait=True)
+        give_up = monotonic() + _EXIT_PATIENCE
+        self.link.read()
+        while not self.link.ended and monotonic() < give_up:
+            yield Wait(0.005, readable=None if self._shared else self.link.socket)
+            self.link.read()
+
+    def _loss_of(self, call: Call) -> Steps[Exception]:
+        yield from self.await_exit()
+        reason = self.kill_reason
+        is_late = reason and reason.cause is Cause.TIMEOUT and monotonic() >= call.deadline
+        if reason and (is_late or reason.cause is Cause.CANCELLED):
+            return FaultError(reason)
+        fault = reason or self.link.cause_of_death()
+        if call.id != LOAD_CALL and self.link.ended:
+            start, end = call.span
+            with self._lock:
+                taken = self.channel.taken()
+            # A worker that is being killed may still read once, but no handler runs on a part of a request.
+            if taken <= start or (fault.signal == "SIGKILL" and taken < end):
+                return UndeliveredError()
+        if len(self.unanswered) > 1:
+            fault = replace(fault, interrupted=True)
+        return FaultError(fault)
+
+    # What it says outside its replies.
+
+    def pass_on_output(self, *loading: Call) -> None:
+        text = self.link.take_printed()
+        if text:
+            for call in {*list(self.calls), *list(self.unanswered.values()), *loading}:
+                call.output = (call.output + text)[-_LONGEST_OUTPUT:]
+            self.listener.printed(text)
+
+    def take_unclaimed_denials(self) -> list[Denial]:
+        """Those that came before every call that it has now. A call takes its own, to explain its failure with."""
+        began = [call.sent_at for call in list(self.calls) if call.sent_at]
+        if self.state is State.STARTING:
+            return []
+        return list(self.link.take_denials(until=min(began, default=math.inf)))
+
+    def has_unread_requests(self) -> bool:
+        with self._lock:
+            return self.channel.taken() < self.channel.queued

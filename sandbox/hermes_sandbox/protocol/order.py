@@ -1,4 +1,4 @@
-"""What the parent tells a new keeper."""
+"""What a new worker is started with."""
 
 import mmap
 from enum import IntEnum
@@ -38,9 +38,11 @@ class Order(NamedTuple):
     program: Program
     scratch: Scratch
 
+    def to_wire(self) -> tuple[Any, ...]:
+        return (self.policy.to_wire(), self.program.entry, dict(self.program.setup), self.scratch.root)
+
     @classmethod
-    def from_wire(cls, message: Any) -> "Order":
-        policy, entry, setup, scratch = message
+    def from_wire(cls, policy: dict[str, Any], entry: str, setup: dict[str, Any], scratch: str) -> "Order":
         return cls(Policy.from_wire(policy), Program(entry, setup), Scratch(scratch))
 
     @property

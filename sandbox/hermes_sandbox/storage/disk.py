@@ -6,6 +6,7 @@ import stat
 from collections.abc import Generator, Iterator, Sequence
 from time import monotonic
 
+from hermes_sandbox.platform import processes
 from hermes_sandbox.system import native
 
 _BLOCK = 512
@@ -22,6 +23,7 @@ class DiskMeter:
         self._limit = limit
         self._walk: Generator[int, None, None] | None = None
         self._total = 0
+        self.entries = 0  # counted so far
 
     @property
     def unfinished(self) -> bool:
@@ -31,10 +33,12 @@ class DiskMeter:
         """Go on with the count for up to `seconds`. False also means not yet known."""
         walk, self._walk = self._walk, None
         if walk is None:
-            walk, self._total = self._sizes(pids), 0
+            walk = self._sizes(pids)
+            self._total = self.entries = 0
         pause = monotonic() + seconds
         for size in walk:
             self._total += size
+            self.entries += 1
             if self._total > self._limit:
                 walk.close()
                 return True
@@ -50,7 +54,7 @@ class DiskMeter:
 
     def _sizes(self, pids: Sequence[int]) -> Generator[int, None, None]:
         counted: set[int] = set()
-        for files in (*map(_entries_below, self._folders), *map(_deleted_but_open, pids)):
+        for files in (*map(_entries_below, self._folders), *map(processes.table.deleted_files, pids)):
             for status in files:
                 if status.st_nlink != 1:
                     if status.st_ino in counted:
@@ -149,27 +153,3 @@ class _Cursor:
         finally:
             if stat.S_IMODE(os.fstat(self._fd).st_mode) == mode | _LIST_AND_ENTER:  # or the tool has changed it since
                 os.chmod(handle, mode)
-
-
-def _deleted_but_open(pid: int) -> Iterator[os.stat_result]:
-    """A deleted file takes space for as long as it is open."""
-    try:
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(FileNotFoundError):
-                status = os.stat(f"/proc/{pid}/fd/{fd}")
-                if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                    yield status
-    except (FileNotFoundError, ProcessLookupError):
-        pass
-    except PermissionError:
-        if not _is_ending(pid):
-            raise
-
-
-def _is_ending(pid: int) -> bool:
-    """Once a process has let go of its memory, its entries in /proc are root's."""
-    try:
-        with open(f"/proc/{pid}/statm", "rb") as file:
-            return file.read().startswith(b"0 ")
-    except (FileNotFoundError, ProcessLookupError):
-        return True

@@ -14,13 +14,13 @@ from hermes_sandbox.system import descriptors
 
 def owner_prefix() -> str:
     """How the names of this process's files start."""
-    return f"{os.getpid()}-{processes.start_time(os.getpid())}"
+    return f"{os.getpid()}-{processes.table.start_time(os.getpid())}"
 
 
 def owner_is_visible(name: str) -> bool:
     """Whether the process that the name starts with lives, in this PID namespace."""
     pid, _, rest = name.partition("-")
-    return pid.isdigit() and str(processes.start_time(int(pid))) == rest.partition("-")[0]
+    return pid.isdigit() and str(processes.table.start_time(int(pid))) == rest.partition("-")[0]
 
 
 def hold(path: str) -> int | None:

@@ -39,6 +39,7 @@ _SYSTEM = (
     "/dev/urandom",
 )
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+SHARED_MEMORY = "/dev/shm"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
 RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")  # for best effort, with no keeper to ask
 

@@ -7,23 +7,15 @@ tool swallows, but not those of C libraries or child programs.
 import os
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.faults import MAX_DENIALS, Action, Denial
 from hermes_sandbox.network import hosts
-from hermes_sandbox.policy import is_within
-from hermes_sandbox.protocol.frames import MAX_DENIALS
+from hermes_sandbox.policy import Reach, is_within
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-
-
-class Reach(NamedTuple):
-    read: list[str]
-    write: list[str]
-    network: Sequence[str]
-    subprocess: bool
 
 
 def resolve(path: str) -> str:

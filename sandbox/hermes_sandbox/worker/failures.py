@@ -5,7 +5,7 @@ import os
 import socket
 import traceback
 
-from hermes_sandbox.faults import Action, Cause, Denial, Fault
+from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.worker.denials import Observer, resolve
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
@@ -15,9 +15,8 @@ _LONGEST_CHAIN = 32
 
 
 def explain(error: BaseException, denials: list[Denial], observer: Observer) -> Fault:
-    """If the sandbox caused it, the denial to blame goes last in `denials`, and the fault is labelled "known"."""
-    if type(error) is Fault:
-        return error
+    if type(error) is FaultError:
+        return error.fault
     summary, trace = summarise(error), _trace(error)
     chain = _chain(error)
     for link in chain:
@@ -28,14 +27,13 @@ def explain(error: BaseException, denials: list[Denial], observer: Observer) -> 
     for link in chain:
         refused, culprit = _refusal(link, denials, observer)
         if refused:
-            denials += [culprit] if culprit else []
-            return Fault(Cause.DENIED, summary, label="known" if culprit else "", trace=trace)
-    return Fault(Cause.RAISED, summary, label=_missing_module(chain), trace=trace)
+            return Fault(Cause.DENIED, summary, culprit=culprit, trace=trace)
+    return Fault(Cause.RAISED, summary, missing_module=_missing_module(chain), trace=trace)
 
 
 def raised(error: BaseException) -> Fault:
     """For where there is no sandbox to blame."""
-    return Fault(Cause.RAISED, summarise(error), label=_missing_module(_chain(error)), trace=_trace(error))
+    return Fault(Cause.RAISED, summarise(error), missing_module=_missing_module(_chain(error)), trace=_trace(error))
 
 
 def summarise(error: BaseException) -> str:
@@ -101,6 +99,8 @@ def _refusal(error: BaseException, denials: list[Denial], observer: Observer) ->
         return True, culprit
     names = [name for name in (error.filename2, error.filename) if isinstance(name, str | bytes | os.PathLike)]
     paths = [resolve(os.fsdecode(name)) for name in names]
+    if not paths and _raised_in(error).endswith("/socket.py"):
+        return True, latest(Action.NETWORK, Action.OTHER)
     if not paths:
         return True, latest(Action.NETWORK, Action.SUBPROCESS, Action.OTHER)
     if culprit := next((d for d in reversed(denials) if d.action in _FILE_ACTIONS and d.target in paths), None):

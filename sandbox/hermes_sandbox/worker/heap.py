@@ -29,5 +29,5 @@ class Heap:
             with contextlib.suppress(MemoryError):
                 bytes(wanted)  # never touched. Freeing it raises glibc's thresholds to match: see mallopt(3).
         if not self._poller.poll(_LINGER_MS):
-            with contextlib.suppress(OSError, AttributeError):  # not glibc
+            with contextlib.suppress(AttributeError):  # not glibc
                 libc.call("malloc_trim", 0)

@@ -8,18 +8,19 @@ from collections.abc import Callable, Mapping
 from os import _exit, getpid, read, readv, write  # bound now, since tools patch `os`
 from typing import Any, NoReturn
 
-from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.policy import MB
-from hermes_sandbox.protocol import frames
+from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.policy import MB, Reach
+from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
+from hermes_sandbox.protocol.requests import LOAD_CALL, Request
 from hermes_sandbox.worker import failures, heap, template
-from hermes_sandbox.worker.denials import Observer, Reach
+from hermes_sandbox.worker.denials import Observer
 from hermes_sandbox.worker.randomness import Generators
 
 STACK_SIGNAL = signal.SIGVTALRM  # seldom used, and fatal without a core dump
 
 Handler = Callable[[str, Any, Any], bytes]
-"""Takes a call's name, arguments and context, and gives its result. It may raise `Fault(Cause.REJECTED)`."""
+"""Takes a call's name, arguments and context, and gives its result. It may raise what `faults.rejected` gives."""
 
 Entry = Callable[[Mapping[str, Any], Callable[[str], None]], tuple[bytes, Handler]]
 """Takes the program's setup, and a way to send the operator a remark. Gives a report and the handler."""
@@ -32,7 +33,7 @@ def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
     server = Server(pipes, reach)
     try:
         generators = Generators() if order.policy.fresh else None
-        server.answer(frames.LOAD_CALL, frames.MAX_LOAD_REPORT, server.load, order.program.entry, order.program.setup)
+        server.answer(LOAD_CALL, replies.MAX_LOAD_REPORT, server.load, order.program.entry, order.program.setup)
         if generators:
             generators.stop_watching()
         # The parent says whether this process is fit to be forked. A call may follow at once, so read no further.
@@ -76,8 +77,8 @@ class Server:
         return report
 
     def serve_call(self) -> None:
-        call_id, name, arguments, context, max_body = self.receive()
-        self.answer(call_id, max_body, self._handler, name, arguments, context)
+        request = Request(*self.receive())
+        self.answer(request.call_id, request.max_body, self._handler, request.name, request.arguments, request.context)
 
     def receive(self, first_read: int = 65536) -> Any:
         data = read(self._pipes.requests, first_read)
@@ -98,7 +99,7 @@ class Server:
             body = work(*arguments)
             if (size := len(body)) > max_body:
                 body = b""
-                raise Fault(Cause.OUTPUT, str(size))
+                raise FaultError(Fault(Cause.OUTPUT, str(size)))
             if size > self.bulk:
                 self.bulk = size
             succeeded = True
@@ -112,7 +113,7 @@ class Server:
             _exit(int(not succeeded))
         if succeeded and (self.observer.suspects or self._remarks):
             notes = self._notes(None)
-        for unsent in self._framer.pieces((call_id, succeeded, body, notes)):
+        for unsent in self._framer.pieces((call_id, replies.RESULT if succeeded else replies.FAILURE, body, notes)):
             while (sent := write(self._pipes.replies, unsent)) < len(unsent):
                 unsent = memoryview(unsent)[sent:]
 
@@ -129,4 +130,4 @@ class Server:
             fault = Fault(Cause.RAISED, "an exception that can't be examined")
         finally:
             self.observer.pauses -= 1
-        return frames.encode_notes(denials, remarks, fault) if denials or remarks or fault else b""
+        return replies.encode_notes(replies.Notes(denials, remarks), fault) if denials or remarks or fault else b""

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.cli import options
 from hermes_runner.runtime import inspection
@@ -23,9 +24,9 @@ def command(as_json: bool) -> None:
     Example:
       hermes tools list
     """
-    findings = inspection.examine(options.settings())
-    rows = _rows(findings)
-    for problem in _not_in_rows(findings):
+    catalog = inspection.examine(options.settings())
+    rows = _rows(catalog)
+    for problem in _not_in_rows(catalog):
         options.warn(str(problem))
     if as_json:
         click.echo(json.dumps({"tools": rows}, indent=2))
@@ -40,25 +41,25 @@ def command(as_json: bool) -> None:
     display.show(table)
 
 
-def _not_in_rows(findings: inspection.Findings) -> Iterator[Problem]:
-    messages = [absence.failure.message for absence in findings.catalog.absent.values()]
+def _not_in_rows(catalog: Catalog) -> Iterator[Problem]:
+    messages = [absence.failure.message for absence in catalog.missing.values()]
     # A problem that rules a tool out is all that follows the first sentence. A file's failure to load is reworded.
     ruled_out = {message.partition(" can't be used. ")[2] for message in messages}
     everything = "\n".join(messages)
-    for problem in findings.problems:
+    for problem in catalog.problems:
         if problem.kind in (Kind.HIDDEN, Kind.UNLISTED_TOOL) or problem.message in ruled_out:
             continue
         if problem.kind is not Kind.LOAD_FAILED or problem.message not in everything:
             yield problem
 
 
-def _rows(findings: inspection.Findings) -> list[dict[str, Any]]:
-    catalog, rows = findings.catalog, []
+def _rows(catalog: Catalog) -> list[dict[str, Any]]:
+    rows = []
     listings: dict[str, list[str]] = {}
     for toolset in catalog.graph.toolsets.values():
         for name in toolset.tools:
             listings.setdefault(name, []).append(toolset.name)
-    for name in sorted({*catalog.tools, *catalog.absent}):
+    for name in sorted({*catalog.tools, *catalog.missing}):
         if tool := catalog.tools.get(name):
             unlisted = (
                 "" if name in listings else f"{name} is hidden: no toolset lists it. Add it to one in toolsets.py."
@@ -69,7 +70,7 @@ def _rows(findings: inspection.Findings) -> list[dict[str, Any]]:
                 str(tool.hidden or unlisted),
             )
         else:
-            failure, retry = catalog.absent[name]
+            failure, retry = catalog.missing[name]
             sandbox, description = retry.name if retry else "", ""
             reason = f"{failure.message.rstrip('.')}. {failure.hint}".strip()
         facts = {"toolsets": listings.get(name, []), "sandbox": sandbox, "description": description}

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import click
 
 from hermes_runner.catalog import grant_hints
-from hermes_runner.catalog.sandboxes import Sandbox
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.cli import completion, next_steps, options
 from hermes_runner.config.values import show_limits
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
@@ -27,17 +28,17 @@ def command(name: str) -> None:
     Example:
       hermes tools show word_count
     """
-    findings = inspection.examine_tool(options.settings(), name)
-    if (tool := findings.catalog.tools.get(name)) is None:
-        raise _why_not(name, findings)
+    catalog = inspection.examine_tool(options.settings(), name)
+    if (tool := catalog.tools.get(name)) is None:
+        raise _why_not(name, catalog)
     sandbox, entry = tool.sandbox, tool.entry()
     workers = f"up to {sandbox.policy.workers}" + ", a new process for every call" * sandbox.policy.fresh
     display.show(
         plain(name, "bold"),
         entry.description,
-        *(plain(problem, "yellow") for problem in findings.problems if not problem.is_error),
+        *(plain(problem, "yellow") for problem in catalog.problems if not problem.is_error),
         "",
-        f"From:     {sandbox.judge.shown}, as {grant_hints.table('sandbox', sandbox.name)}",
+        f"From:     {sandbox.messages.shown}, as {grant_hints.table('sandbox', sandbox.name)}",
         f"Workers:  {workers}",
         f"Limits:   {show_limits(vars(tool.limits))}",
         "",
@@ -49,18 +50,18 @@ def command(name: str) -> None:
     )
 
 
-def _why_not(name: str, findings: inspection.Findings) -> RunnerError:
-    known = {tool for source in findings.sandboxes.sources.values() for tool in source.claims.tools}
-    known |= {tool.name for sandbox in findings.sandboxes.loaded.values() for tool in sandbox.registrations}
-    failure = findings.catalog.unavailable_reason or findings.catalog.absent[name].failure
-    if name in known or findings.catalog.unavailable_reason:
+def _why_not(name: str, catalog: Catalog) -> RunnerError:
+    known = {tool for source in catalog.sources.values() for tool in source.claims.tools}
+    known |= {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.registrations}
+    failure = catalog.unavailable_reason or catalog.missing[name].failure
+    if name in known or catalog.unavailable_reason:
         return RunnerError(f"{failure.message.rstrip('.')}. {failure.hint}")
     advice = did_you_mean(name, known, f"`{next_steps.hermes('tools', 'list')}` has the names.")
     return ConfigError(f"There is no tool {name!r}. {advice}")
 
 
 def _grants(sandbox: Sandbox) -> Iterator[str]:
-    granted, policy, path = sandbox.granted, sandbox.policy, sandbox.judge.settings.path
+    granted, policy, path = sandbox.granted, sandbox.policy, sandbox.messages.settings.path
     code = "its own code" if sandbox.source.origin is Origin.BUILTIN else "the tools folders"
     reads = "".join(f", and {path(folder)}" for folder in granted.read)
     yield f"It can read Python, system libraries and {code}{reads}."

@@ -24,10 +24,10 @@ def command(name: str | None, as_json: bool) -> int:
       hermes toolsets validate text_processing --json
     """
     try:
-        findings = inspection.examine(options.settings(), name)
+        catalog = inspection.examine(options.settings(), name)
         # A built-in tool that lacks its extra is no fault of the project, and matters only to a toolset that has it.
-        problems = [problem for problem in findings.problems if name or not problem.expected]
-        tools, status = sorted(findings.catalog.tools), 0
+        problems = [problem for problem in catalog.problems if name or not problem.expected]
+        tools, status = sorted(catalog.tools), 0
     except ConfigError as error:
         if not as_json:
             raise

@@ -1,39 +1,38 @@
-"""The keeper's answers to referred calls. Processes and signals are judged here, the rest next door."""
+"""The keeper's answers to held system calls. Processes and signals are decided here."""
 
 import contextlib
 import errno
 import os
 import resource
 import sys
-from collections.abc import Callable
 
-from hermes_sandbox.faults import MAX_TARGET, Action, Denial
-from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.linux import file_attributes, privileges, seccomp, syscalls
+from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.platform import processes, rlimits
+from hermes_sandbox.platform.interface import BrokerListener, Writable
+from hermes_sandbox.platform.linux import file_attributes, seccomp, syscalls
 from hermes_sandbox.platform.linux.connections import Network
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.policy import Policy
 
 _SA_FLAGS_OFFSET = 8
 _SA_RESTART = 0x10000000
-_REFERRED = f"clone fork vfork socket connect rt_sigaction {syscalls.SIGNAL_CALLS} {syscalls.METADATA_CALLS}".split()
+_HELD = f"clone fork vfork socket connect rt_sigaction {syscalls.SIGNAL_CALLS} {syscalls.METADATA_CALLS}".split()
 
 
 class Broker:
-    def __init__(
-        self, policy: Policy, worker: int, writable: file_attributes.Writable, report: Callable[..., None]
-    ) -> None:
+    def __init__(self, fd: int, policy: Policy, worker: int, writable: Writable, listener: BrokerListener) -> None:
+        self._fd = fd
         self._policy = policy
         self._worker = worker
         self._writable = writable
-        self._report = report
-        self._network = Network(policy.network, self._deny) if policy.network else None
-        self._names = {seccomp.number(name): name for name in _REFERRED}
+        self._listener = listener
+        self._network = Network(policy.network, listener.denied) if policy.network else None
+        self._names = {seccomp.number(name): name for name in _HELD}
         self.worker_is_template = False
 
-    def answer_next(self, listener: int) -> None:
+    def answer_next(self) -> None:
         try:
-            call = Notification(listener)
+            call = Notification(self._fd)
         except (FileNotFoundError, InterruptedError):  # withdrawn since the poll
             return
         with call.answering_errors():
@@ -49,27 +48,23 @@ class Broker:
             elif self._network and name == "connect":
                 self._network.connect(call)
             else:
-                file_attributes.perform(call, name, self._writable, self._deny)
-
-    def _deny(self, denial: Denial) -> None:
-        self._report("denied", denial.action, denial.target[:MAX_TARGET])
+                file_attributes.perform(call, name, self._writable, self._listener.denied)
 
     def _clone(self, call: Notification, is_thread: bool) -> None:
         if self.worker_is_template and call.thread == self._worker and not is_thread:
-            privileges.end_children(spare=frozenset({self._worker}))  # what the last call left running
-            if not self._policy.subprocess and not processes.children(self._worker):
+            processes.end_children(spare=frozenset({self._worker}))  # what the last call left running
+            if not self._policy.subprocess and not processes.table.children(self._worker):
                 return call.proceed()
         if not is_thread and not self._policy.subprocess:
             return call.answer(errno.EPERM)
-        limits = self._policy.limits
-        tasks = sum(map(processes.threads, processes.descendants(os.getpid()))) - self.worker_is_template
-        if tasks >= limits.processes:
-            self._report("crowded")
+        tasks = sum(map(processes.table.threads, processes.descendants(os.getpid())))
+        if tasks >= self._policy.max_tasks:
+            self._listener.refused_process()
             return call.answer(errno.EAGAIN)
         if is_thread:  # a stack is mapped before its clone, so make room for the one after this
             with contextlib.suppress(OSError):
                 soft, hard = resource.prlimit(call.thread, resource.RLIMIT_DATA)
-                wanted = privileges.data_limit(limits, processes.threads(call.thread) + 4)
+                wanted = rlimits.data_limit(self._policy, processes.table.threads(call.thread) + 4)
                 resource.prlimit(call.thread, resource.RLIMIT_DATA, (min(max(soft, wanted), hard), hard))
         return call.proceed()
 
@@ -99,7 +94,7 @@ class Broker:
             return call.proceed()
         if name == "kill" and target != -1:
             os.kill(target, 0)  # ESRCH for a child that has ended, as its parent expects
-        self._deny(Denial(Action.OTHER, f"signal process {target}"))
+        self._listener.denied(Denial(Action.OTHER, f"signal process {target}"))
         return call.answer(errno.EPERM)
 
 

@@ -13,9 +13,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_sandbox.faults import Action, Denial
-from hermes_sandbox.platform.linux import libc, namespaces
+from hermes_sandbox.platform.interface import Writable
+from hermes_sandbox.platform.linux import libc
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
 from hermes_sandbox.policy import is_within
+from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -50,11 +52,6 @@ _SHAPES = {
 }
 
 
-class Writable(NamedTuple):
-    folders: list[str]
-    private_shared_memory: bool
-
-
 def perform(call: Notification, name: str, writable: Writable, deny: Callable[[Denial], None]) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
@@ -74,7 +71,7 @@ def perform(call: Notification, name: str, writable: Writable, deny: Callable[[D
 
 def _in_callers_shared_memory(call: Notification, target: int) -> bool:
     """The host's /dev/shm and every other sandbox's have the same path, so go by the mount."""
-    own = os.open(f"/proc/{call.thread}/root{namespaces.SHARED_MEMORY}", os.O_PATH)
+    own = os.open(f"/proc/{call.thread}/root{SHARED_MEMORY}", os.O_PATH)
     try:
         mount, own_mount = (int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id")) for fd in (target, own))
     finally:

@@ -38,6 +38,8 @@ class Ruleset:
     """Refuses all that its version can refuse, less what `allow` adds."""
 
     def __init__(self, version: int, close_tcp: bool) -> None:
+        if not version:
+            raise OSError(0, "the kernel doesn't offer it")
         added = ((2, _REFER), (TRUNCATE_ABI, _TRUNCATE), (5, _IOCTL_DEV))
         self._handled = _FIRST_RIGHTS | sum(right for since, right in added if version >= since)
         network = _TCP_BIND_AND_CONNECT if close_tcp and version >= 4 else 0

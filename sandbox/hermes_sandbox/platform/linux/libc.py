@@ -1,9 +1,7 @@
 """The system calls that Python doesn't wrap."""
 
 import ctypes
-import errno
 import os
-import sys
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -11,9 +9,7 @@ Argument = int | bytes | ctypes.Array[ctypes.c_char] | None
 
 
 def call(function: str, *arguments: Argument) -> int:
-    """Call into libc, passing each integer as a whole register. Raises OSError, with ENOSYS off Linux."""
-    if sys.platform != "linux":
-        raise OSError(errno.ENOSYS, "only Linux has this")
+    """Call into libc, passing each integer as a whole register. Raises OSError."""
     registers = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
     result: int = getattr(_libc, function)(*registers)
     if result == -1:

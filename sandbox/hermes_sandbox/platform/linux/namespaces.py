@@ -3,8 +3,7 @@
 import os
 
 from hermes_sandbox.platform.linux import libc
-
-SHARED_MEMORY = "/dev/shm"
+from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x00020000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18

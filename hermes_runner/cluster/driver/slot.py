@@ -1,0 +1,60 @@
+"""The place of one worker on one node. The scheduler hands slots out as it does local workers."""
+
+import itertools
+from time import monotonic
+
+from hermes_runner.cluster.driver.node import Node, State
+from hermes_runner.cluster.messages import Reply
+from hermes_sandbox.parent.call import Call
+
+DEEPEST = 4  # calls in flight for one worker that runs them in turn
+SLOW = 0.1  # a call this long gains too little from hiding the round trip to be worth queueing behind
+_INSTANT = 0.002
+
+_ids = itertools.count()
+
+
+class Slot:
+    """While its calls are quick it is sent the next ones early, so that its worker never waits for the network."""
+
+    def __init__(self, node: Node, concurrency: int) -> None:
+        self.id = next(_ids)
+        self.node = node
+        self.since = monotonic()
+        self.calls: dict[Call, int] = {}  # each with its number: the node runs them in that order
+        self.opened = False  # the node knows which sandbox it is for
+        self.restarts = 0
+        self.discarded = False
+        self._concurrency = concurrency
+        self._depth = concurrency
+        self._numbers = itertools.count()
+
+    @property
+    def usable(self) -> bool:
+        return self.node.state is State.READY
+
+    @property
+    def room(self) -> int:
+        return self._depth - len(self.calls) if self.usable else 0
+
+    def admit(self, call: Call) -> None:
+        if call not in self.calls:
+            self.calls[call] = next(self._numbers)
+
+    def release(self, call: Call) -> None:
+        self.calls.pop(call, None)
+        self.since = monotonic()
+
+    def discard(self) -> None:
+        self.discarded = True
+        self.node.vacated.append(self.id)
+
+    def learn_from(self, reply: Reply) -> None:
+        self.opened = self.opened or isinstance(reply.result, bytes)
+        self.restarts = max(self.restarts, reply.restarts)
+        if self._concurrency > 1:
+            return
+        if reply.result is None or reply.seconds > SLOW:
+            self._depth = 1
+        else:
+            self._depth = 2 if reply.seconds > _INSTANT else DEEPEST

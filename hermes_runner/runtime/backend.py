@@ -1,0 +1,56 @@
+"""Where workers run. There are three back ends: `local`, `in_process`, and Ray's in `cluster`."""
+
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, Protocol
+
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import Pool
+from hermes_runner.config.settings import Settings
+from hermes_runner.project.discovery import Source
+from hermes_runner.project.state import State
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.policy import Policy, Program
+
+NewPool = Callable[[str, Policy, Program, Listener], Pool]
+"""Takes a sandbox's name too. It starts nothing."""
+
+
+class Context(NamedTuple):
+    """What a back end is made with."""
+
+    settings: Settings
+    state: State
+    warn: Callable[[str], None]
+    upkeep: Callable[[], None]  # to be called a few times a second, on a thread of the back end's
+
+
+class Backend(Protocol):
+    @property
+    def isolates(self) -> bool:
+        """Whether tools run outside this process."""
+
+    @property
+    def does_upkeep(self) -> bool:
+        """Whether its thread is running. If not, each call does the upkeep itself."""
+
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        """For a project as it is now. There is another after each reload."""
+
+    def adopt(self, catalog: Catalog) -> None:
+        """Calls are served from this catalog from now on."""
+
+    def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
+        """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""
+
+    def describe(self) -> dict[str, Any]:
+        """Its part of the status: `launcher`, `workers`, and any more."""
+
+    def revision(self) -> object:
+        """Cheap, and different whenever `describe` would be."""
+
+    def close(self) -> None:
+        """Returns once its workers have ended."""
+
+
+NewBackend = Callable[[Context], Backend]

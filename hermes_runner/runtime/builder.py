@@ -1,0 +1,110 @@
+"""Turns a project's files and grants into sandboxes that are ready to load. It starts nothing."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from hermes_runner.catalog.error_messages import ErrorMessages
+from hermes_runner.catalog.grant_hints import GrantHints
+from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.project import discovery, grants
+from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
+from hermes_runner.project.state import State
+from hermes_runner.runtime.backend import Backend
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.policy import Policy, Program
+
+TOOLSETS_SANDBOX = "toolsets.py"  # no tool file's stem can be this
+
+_LOAD_TOOLS = "hermes_runner.in_worker.entries:load_tools"
+_LOAD_TOOLSETS = "hermes_runner.in_worker.entries:load_toolsets"
+
+
+class Builder:
+    def __init__(
+        self,
+        settings: Settings,
+        state: State,
+        backend: Backend,
+        new_listener: Callable[[ErrorMessages], Listener],
+        code: Path | None = None,
+    ) -> None:
+        """Raises ConfigError for a grant that is refused.
+
+        `code` is a copy of the project to take tool files from. Grants and homes still go by the project itself.
+        """
+        self.settings = settings
+        self._state = state
+        self._new_listener = new_listener
+        self._isolated = backend.isolates
+        self._code = dataclasses.replace(settings, project=code) if code else settings
+        self.sources = discovery.find_sources(self._code)
+        self.granted = {
+            name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in self.sources.items()
+        }
+        self._guard = grants.Guard(settings, state, self.sources)
+        self._guard.check(self.granted)
+        self._user_folders = discovery.user_tool_folders(self._code)
+        self._base = grants.base_policy(settings, self._user_folders)
+        self._new_pool = backend.prepare(settings, self.sources.values())
+
+    def build(self, source: Source) -> Sandbox:
+        settings, granted = self.settings, self.granted[source.name]
+        policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve)
+        setup = {
+            "name": source.name,
+            "path": str(source.path),
+            "is_plugin": source.is_plugin,
+            "entry_point": source.entry_point,
+            "coerce": settings.runner.coerce,
+            "isolated": self._isolated,
+            "packages": grants.package_folders(source, settings, self._state),
+            "tool_folders": self._tool_folders(source),
+        }
+        program = Program(_LOAD_TOOLS, setup)
+        shown = source.shown(settings.project)
+        if source.is_package:
+            shown = shown.removesuffix("/tool.py")
+        messages = self._messages(source.name, shown, str(source.code), policy, granted)
+        listener = self._new_listener(messages)
+        pool = manifest_pool = self._new_pool(source.name, policy, program, listener)
+        if source.origin is Origin.BUILTIN and not all(map(os.path.exists, policy.write)):
+            # Merely offering the terminal shouldn't leave a workspace folder behind.
+            bare = dataclasses.replace(policy, write=(), cwd=None)
+            manifest_pool = self._new_pool(source.name, bare, program, listener)
+            manifest_pool.drain()
+        return Sandbox(source, granted, policy, program, messages, pool, manifest_pool)
+
+    def toolsets_reader(self, builtin_only: bool = False) -> tuple[Pool, ErrorMessages]:
+        """Reads the built-in toolsets.py and then the project's, in a worker with no grants that then ends."""
+        builtin, own = BUILTIN_PROJECT / "toolsets.py", self._code.project / "toolsets.py"
+        has_own = not builtin_only and self._code.project != BUILTIN_PROJECT and os.path.lexists(own)
+        files = [builtin, own] if has_own else [builtin]
+        packages = list(filter(None, [discovery.project_packages(self.settings.project)]))
+        policy = grants.base_policy(self.settings, [*files, *self._user_folders, *packages])
+        setup = {
+            "builtin": str(builtin),
+            "path": str(own) if has_own else "",
+            "isolated": self._isolated,
+            "packages": list(map(str, packages)),
+            "tool_folders": [*map(str, self._user_folders), str(BUILTIN_TOOLS)],
+        }
+        messages = self._messages(TOOLSETS_SANDBOX, "toolsets.py", str(own), policy, Grants())
+        pool = self._new_pool(TOOLSETS_SANDBOX, policy, Program(_LOAD_TOOLSETS, setup), self._new_listener(messages))
+        pool.drain()
+        return pool, messages
+
+    def _messages(self, name: str, shown: str, path: str, policy: Policy, granted: Grants) -> ErrorMessages:
+        hints = GrantHints(name, granted, self.settings, self._guard.objection)
+        return ErrorMessages(name, shown, path, policy, self.settings, hints)
+
+    def _tool_folders(self, source: Source) -> list[str]:
+        """Where `import tools.NAME` looks. A built-in has grants by default, so it looks in no user's folder."""
+        if source.origin is Origin.BUILTIN:
+            return [str(BUILTIN_TOOLS)]
+        folders = [*self._user_folders, BUILTIN_TOOLS]
+        if source.origin is Origin.TOOL_DIRS:
+            folders.insert(0, source.code.parent)
+        return list(map(str, dict.fromkeys(folders)))

@@ -1,0 +1,56 @@
+"""The usual back end: confined workers on this machine."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Collection
+from typing import Any
+
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.config.settings import Settings
+from hermes_runner.project.discovery import Source
+from hermes_runner.runtime import preload
+from hermes_runner.runtime.backend import Context, NewPool
+from hermes_runner.telemetry import status
+from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.supervisor import Supervisor
+from hermes_sandbox.storage import scratch
+
+
+class LocalBackend:
+    isolates = True
+
+    def __init__(self, context: Context) -> None:
+        scratch.remove_abandoned(str(context.state.scratch))
+        self.supervisor = Supervisor(
+            str(context.state.scratch),
+            imports=preload.IMPORTS,
+            heavy_imports=preload.HEAVY_IMPORTS,
+            max_workers=context.settings.runner.max_workers,
+            queue_timeout=context.settings.runner.queue_timeout,
+            upkeep=context.upkeep,
+        )
+
+    @property
+    def does_upkeep(self) -> bool:
+        return self.supervisor.monitor is not None
+
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        return functools.partial(Pool, self.supervisor)
+
+    def adopt(self, catalog: Catalog) -> None:
+        if any(tool.sandbox.needs_jsonschema for tool in catalog.tools.values()):
+            self.supervisor.wants_heavy_imports = True  # so that the workers which replace these needn't import it
+
+    def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
+        return contextlib.nullcontext(1)
+
+    def describe(self) -> dict[str, Any]:
+        return {"launcher": self.supervisor.launcher_pid, "workers": status.describe_workers(self.supervisor.workers())}
+
+    def revision(self) -> object:
+        workers = self.supervisor.workers()
+        return os.getpid(), [(worker.state, worker.last_id, worker.link.worker_pid) for worker in workers]
+
+    def close(self) -> None:
+        self.supervisor.close()

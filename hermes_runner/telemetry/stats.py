@@ -1,0 +1,41 @@
+"""The figures that status shows for one sandbox."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any
+
+_TIMED_CALLS = 1000  # the latest, for the median and p99
+
+
+@dataclass
+class Stats:
+    calls: int = 0
+    errors: Counter[str] = field(default_factory=Counter)  # the runner's, by type
+    tool_errors: int = 0  # results in which the handler itself reported an error
+    seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_TIMED_CALLS))
+    last_error: dict[str, Any] | None = None
+
+    def count(self, seconds: float) -> None:
+        self.calls += 1
+        self.seconds.append(seconds)
+
+    def count_outcome(self, record: dict[str, Any]) -> None:
+        """Takes a call's record in the log."""
+        outcome = record["outcome"]
+        if outcome == "tool_error":
+            self.tool_errors += 1
+        elif outcome != "ok":
+            self.errors[outcome] += 1
+            self.last_error = {"error_type": outcome}
+            self.last_error |= {key: record.get(key, "") for key in ("time", "tool", "error", "hint")}
+
+    def describe(self) -> dict[str, Any]:
+        seconds = sorted(self.seconds)
+        return {
+            "calls": self.calls,
+            "errors": dict(self.errors),
+            "tool_errors": self.tool_errors,
+            "median_seconds": seconds[len(seconds) // 2] if seconds else None,
+            "p99_seconds": seconds[len(seconds) * 99 // 100] if seconds else None,
+            "last_error": self.last_error,
+        }

@@ -1,0 +1,41 @@
+"""What a sandbox's workers do outside any call's result."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hermes_sandbox.faults import Denial, Fault
+from hermes_sandbox.masking import mask
+
+
+class Listener(Protocol):
+    """Hears of one sandbox, on any thread. The sandbox's secrets are masked in all that it is told."""
+
+    def printed(self, text: str) -> None: ...
+
+    def denied(self, denial: Denial) -> None: ...
+
+    def remarked(self, text: str) -> None:
+        """The program has something to tell the operator."""
+
+    def lost(self, fault: Fault) -> None:
+        """A worker ended between calls."""
+
+
+class Masked:
+    """Stands at a pool's edge. Only there is it sure which values its workers were given, whatever a reload does."""
+
+    def __init__(self, listener: Listener, secrets: Sequence[str]) -> None:
+        self._listener = listener
+        self._secrets = secrets
+
+    def printed(self, text: str) -> None:
+        self._listener.printed(text)  # masked as it was read, since a secret can span two reads
+
+    def denied(self, denial: Denial) -> None:
+        self._listener.denied(denial.masked(self._secrets))
+
+    def remarked(self, text: str) -> None:
+        self._listener.remarked(mask(text, self._secrets))
+
+    def lost(self, fault: Fault) -> None:
+        self._listener.lost(fault.masked(self._secrets))

@@ -1,0 +1,102 @@
+"""Checks one worker against the limits that the kernel can't enforce, by sampling what it uses."""
+
+import contextlib
+import signal
+
+from hermes_sandbox.faults import Cause, Fault, describe
+from hermes_sandbox.parent import usage
+from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.platform import processes
+from hermes_sandbox.storage.disk import DiskMeter
+
+_DISK_SLICE = 0.003
+_MAX_FAILED_CHECKS = 4  # in a row. One can fail as a process ends, or while the host has every descriptor open.
+
+
+class LimitChecker:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._disk = DiskMeter(worker.folders, worker.policy.limits.disk)
+        self._cpu = _CpuBudget(worker)
+        self._pids: list[int] = []
+        self._clocks: list[int | None] = [None]
+        self._failed_checks = 0
+
+    def check(self) -> Fault | None:
+        """Why the worker must end, if it must."""
+        try:
+            fault = self._check()
+        except Exception as error:
+            self._failed_checks += 1
+            self._clocks = [None]
+            return Fault(Cause.UNMEASURABLE, describe(error)) if self._failed_checks >= _MAX_FAILED_CHECKS else None
+        if not self._disk.unfinished:
+            self._failed_checks = 0
+        return fault
+
+    def close(self) -> None:
+        self._disk.close()
+
+    def _check(self) -> Fault | None:
+        worker = self._worker
+        keeper, policy = worker.link.keeper, worker.policy
+        if keeper is None:
+            return None
+        # A family that hasn't run since the last look can't have changed, and this costs a microsecond a process.
+        clocks = list(map(processes.table.cpu_clock, self._pids))
+        has_slept = bool(clocks) and clocks == self._clocks and None not in clocks
+        if has_slept and worker.state is State.IDLE and not self._disk.unfinished:
+            return None
+        used = usage.measure(keeper.pid, exact_above=policy.limits.memory)
+        self._clocks = clocks if used.pids == self._pids else [None]
+        self._pids = used.pids
+
+        if used.memory > policy.limits.memory:
+            return Fault(Cause.MEMORY)
+        if used.tasks > policy.max_tasks:
+            return Fault(Cause.PROCESSES)
+        if self._cpu.is_spent(used.cpu):
+            return Fault(Cause.CPU)
+        if self._disk.exceeded(used.pids, _DISK_SLICE):
+            return Fault(Cause.DISK)
+        if used.stopped:
+            self._resume(used.stopped)
+        return None
+
+    def _resume(self, stopped: list[int]) -> None:
+        """A signal from outside mustn't cost the next call its turn. Children that a tool stopped stay so."""
+        worker = self._worker
+        worker.link.signal_keeper(signal.SIGCONT)
+        if worker.state is State.STARTING or worker.has_unread_requests():
+            for pid in stopped:
+                if pid == worker.link.worker_pid or worker.policy.fresh:
+                    with contextlib.closing(processes.ProcessHandle(pid)) as process:
+                        process.signal(signal.SIGCONT)
+
+
+class _CpuBudget:
+    """Each call brings its own budget, and so does each rest between calls. Calls that overlap pool theirs.
+
+    What a call leaves unused goes with it, so the pool never holds more than the budgets of the calls under way.
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._left = 0.0
+        self._used = 0.0
+        self._granted = 0.0
+        self._calls: set[int] = {-1}  # at the last look. A rest has the negative of the next id.
+
+    def is_spent(self, used: float) -> bool:
+        worker = self._worker
+        granted = worker.cpu_granted
+        budgets = {call.id: call.limits.cpu for call in list(worker.unanswered.values())}
+        budgets = budgets or {-2 - worker.last_id: worker.policy.limits.cpu}
+        most = sum(budgets.values())
+        if self._calls.isdisjoint(budgets) or worker.state is State.STARTING:
+            self._left = most
+        else:
+            self._left = min(self._left + (granted - self._granted) - (used - self._used), most)
+        self._calls, self._used, self._granted = set(budgets), used, granted
+        return self._left < 0

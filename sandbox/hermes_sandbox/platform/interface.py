@@ -1,0 +1,109 @@
+"""What an operating system must provide. A module implements each protocol with plain functions."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Protocol
+
+from hermes_sandbox.faults import Cause, Denial, start_failure
+from hermes_sandbox.policy import Layer, Policy, Reach
+
+Missing = dict[Layer, str]  # the layers that the kernel lacks, each with the reason
+
+
+class Sample(NamedTuple):
+    """One process's use."""
+
+    pid: int
+    cpu: float  # with that of the children that it has reaped
+    threads: int
+    stopped: bool
+    memory: int  # resident: an upper bound, with mapped files and all that it shares with others
+    thread: int  # one under which its memory shows
+
+
+class ProcessTable(Protocol):
+    """Finding and measuring processes. What can't be found out raises, unless a function says otherwise."""
+
+    def open_process(self, pid: int) -> int:
+        """A descriptor that stands for it. Raises OSError where there are none."""
+
+    def send_signal(self, pidfd: int, number: int) -> None: ...
+
+    def start_time(self, pid: int) -> float | None:
+        """With the pid, this identifies a live process. None if it can't be seen."""
+
+    def threads(self, pid: int) -> int:
+        """0 if it has ended."""
+
+    def children(self, pid: int) -> list[int]: ...
+
+    def cpu_clock(self, pid: int) -> int | None:
+        """A number that grows whenever the process runs, for a microsecond's work. None where there is none."""
+
+    def sample(self, pid: int) -> Sample:
+        """Raises ProcessLookupError if it has ended."""
+
+    def exact_memory(self, sample: Sample) -> int:
+        """Slow. It has only the process's share of the pages that it has in common with others."""
+
+    def deleted_files(self, pid: int) -> Iterator[os.stat_result]:
+        """Those that it keeps on the disk by holding them."""
+
+
+class BrokerListener(Protocol):
+    def denied(self, denial: Denial) -> None: ...
+    def refused_process(self) -> None: ...
+
+
+class Broker(Protocol):
+    """Answers the system calls that the kernel holds for the keeper."""
+
+    worker_is_template: bool
+
+    def answer_next(self) -> None: ...
+
+
+class Writable(NamedTuple):
+    folders: list[str]
+    private_shared_memory: bool
+
+
+class Confiner(Protocol):
+    """The steps of confinement. Each that the kernel lacks raises OSError, unless it takes `missing`."""
+
+    def prepare(self, abi_ceiling: int) -> int:
+        """Do once, in the launcher, what is the same for every worker. Returns the Landlock version to use."""
+
+    def adopt_orphans(self) -> None:
+        """From here on, a descendant whose parent dies becomes our child. Neither setsid nor a double fork escapes."""
+
+    def drop_privileges(self) -> None: ...
+
+    def die_with(self, parent: int) -> None: ...
+
+    def try_private_shared_memory(self, folder: str) -> bool:
+        """Show `folder` to this process as /dev/shm, if the host allows it."""
+
+    def confine(self, policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
+        """Apply every layer that there is to this process. Returns the descriptor on which held calls arrive."""
+
+    def new_broker(self, fd: int, policy: Policy, worker: int, writable: Writable, listener: BrokerListener) -> Broker:
+        """For the descriptor that `confine` returned."""
+
+
+@contextlib.contextmanager
+def attempting(layer: Layer, missing: Missing) -> Iterator[None]:
+    """Adds the layer to `missing`, with the reason, if the kernel refuses it."""
+    try:
+        yield
+    except OSError as error:
+        if start_failure(error) is Cause.SHORTAGE:
+            raise
+        missing[layer] = f"{layer} ({error.strerror})"
+
+
+def refuse_link(path: str, leads_to: str) -> None:
+    """A policy's paths hold no links, so this one was planted after they were checked."""
+    if leads_to != path:
+        raise OSError(f"the granted path {path} has become a link to {leads_to}; remove the link")

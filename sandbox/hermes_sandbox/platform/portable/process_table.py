@@ -1,0 +1,63 @@
+"""`interface.ProcessTable`, through psutil."""
+
+import errno
+import os
+from collections.abc import Iterator
+
+import psutil
+
+from hermes_sandbox.platform.interface import Sample
+
+
+def open_process(pid: int) -> int:
+    raise OSError(errno.ENOSYS, "only Linux has this")
+
+
+def send_signal(pidfd: int, number: int) -> None:
+    raise OSError(errno.ENOSYS, "only Linux has this")
+
+
+def start_time(pid: int) -> float | None:
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
+    except psutil.Error:
+        return None
+
+
+def threads(pid: int) -> int:
+    try:
+        return psutil.Process(pid).num_threads()
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def children(pid: int) -> list[int]:
+    """Reads every process on the machine, which takes milliseconds."""
+    try:
+        return [child.pid for child in psutil.Process(pid).children()]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def cpu_clock(pid: int) -> int | None:
+    return None
+
+
+def sample(pid: int) -> Sample:
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            cpu = sum(process.cpu_times()[:4])
+            stopped = process.status() == psutil.STATUS_STOPPED
+            return Sample(pid, cpu, process.num_threads(), stopped, process.memory_info().rss, pid)
+    except psutil.NoSuchProcess:
+        raise ProcessLookupError(pid) from None
+
+
+def exact_memory(sample: Sample) -> int:
+    return sample.memory
+
+
+def deleted_files(pid: int) -> Iterator[os.stat_result]:
+    return iter(())

@@ -1,0 +1,73 @@
+"""Between the parent and a keeper, which trust each other.
+
+The parent sends an `Order`, and later perhaps `BecomeTemplate` or `Stop`. End of file means stop too. The keeper sends
+`KeeperStarted`, `WorkerStarted`, and then `Confinement` or `Failed`. `Denied` and `ProcessRefused` may follow, and
+`Ended` comes last.
+"""
+
+from typing import NamedTuple, get_args
+
+from hermes_sandbox.policy import Confinement
+from hermes_sandbox.protocol import frames
+from hermes_sandbox.protocol.order import Order
+
+
+class BecomeTemplate(NamedTuple):
+    """From now on the worker forks a process for each call."""
+
+
+class Stop(NamedTuple):
+    wait: bool  # a moment, for the worker to finish dying by itself
+    with_stack: bool  # have it print where it is first
+
+
+class KeeperStarted(NamedTuple):
+    pid: int
+
+
+class WorkerStarted(NamedTuple):
+    pid: int
+
+
+class Failed(NamedTuple):
+    cause: str
+    detail: str
+
+
+class Denied(NamedTuple):
+    action: str
+    target: str
+    time: float  # on the monotonic clock
+
+
+class ProcessRefused(NamedTuple):
+    """A fork or a thread would have passed the limit."""
+
+    time: float
+
+
+class Ended(NamedTuple):
+    """The worker and all its family are dead."""
+
+    status: int | None  # None if the keeper killed it
+    exit_reason: int
+
+
+ToKeeper = Order | BecomeTemplate | Stop
+FromKeeper = KeeperStarted | WorkerStarted | Confinement | Failed | Denied | ProcessRefused | Ended
+
+_KINDS = {kind.__name__: kind for kind in get_args(ToKeeper | FromKeeper)}
+
+
+def encode(message: ToKeeper | FromKeeper) -> bytes:
+    fields = message.to_wire() if isinstance(message, Order) else message
+    return frames.frame((type(message).__name__, *fields))
+
+
+def take(buffer: bytearray) -> list[ToKeeper | FromKeeper]:
+    """Remove and decode the whole messages at the start of `buffer`."""
+    messages = []
+    for name, *fields in frames.take_trusted(buffer):
+        kind = _KINDS[name]
+        messages.append(Order.from_wire(*fields) if kind is Order else kind(*fields))
+    return messages
