@@ -14,7 +14,6 @@ from hermes_runner.text import textfiles
 
 UNDECODABLE = "\udcff"  # stands for bytes that aren't text, so that they cost only their own line
 _CHUNK = 64 * 1024
-_SNIFFED = 4
 
 codecs.register_error("hermes-undecodable", lambda error: (UNDECODABLE, getattr(error, "end", 0)))
 
@@ -33,7 +32,7 @@ def size(fd: int) -> int | None:
 async def read(fd: int, longest: int) -> AsyncIterator[Line]:
     """Those that aren't blank."""
     data = b""
-    while len(data) < _SNIFFED and b"\n" not in data and (more := await _chunk(fd)):
+    while len(data) < textfiles.OPENING_BYTES and b"\n" not in data and (more := await _chunk(fd)):
         data += more
     characters = codecs.getincrementaldecoder(textfiles.encoding_of(data))("hermes-undecodable")
     decoder = io.IncrementalNewlineDecoder(characters, translate=True)
@@ -41,14 +40,19 @@ async def read(fd: int, longest: int) -> AsyncIterator[Line]:
     length = number = offset = 0
     while True:
         offset += len(data)
-        *ends, rest = (decoder.decode(data, final=not data) + ("" if data else "\n")).split("\n")
+        decoded = decoder.decode(data, final=not data)
+        if not data:
+            decoded += "\n"  # the last line may have no ending
+        *ends, rest = decoded.split("\n")
         for end in ends:
             number += 1
+            text = "".join([*parts, end]).strip(" \t\ufeff")  # files joined with cat keep their marks
             if length + len(end) > longest:
                 yield Line(number, None, offset)
-            elif text := "".join([*parts, end]).strip(" \t\ufeff"):  # files joined with cat keep their marks
+            elif text:
                 yield Line(number, text, offset)
-            parts, length = [], 0
+            parts = []
+            length = 0
         length += len(rest)
         parts = [*parts, rest] if length <= longest else []
         if not data:
@@ -60,7 +64,8 @@ async def _chunk(fd: int) -> bytes:
     poller = select.poll()
     poller.register(fd, select.POLLIN)
     if not poller.poll(0):  # a file is always ready, and the loop would refuse to watch one
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        ready = asyncio.Event()
         with contextlib.ExitStack() as cleanup:
             loop.add_reader(fd, ready.set)
             cleanup.callback(loop.remove_reader, fd)

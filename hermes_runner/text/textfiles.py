@@ -1,39 +1,28 @@
 """Text as editors and shells really save it."""
 
-import codecs
 import io
+import json
 import sys
 from pathlib import Path
 
 from hermes_runner.errors import ConfigError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+OPENING_BYTES = 4  # as many as `encoding_of` looks at
 
 
 def encoding_of(start: bytes) -> str:
-    """The codec for text that opens with these bytes. It drops any byte order mark."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):  # UTF-16 with no mark, starting in ASCII
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+    """The codec for text that opens with these bytes: UTF-8, 16 or 32. It drops any byte order mark."""
+    return json.detect_encoding(start)
 
 
 def prepare_standard_input(errors: str) -> None:
     """For `input`. What is piped in may be UTF-16, as PowerShell saves it. Otherwise the locale decides."""
     if not isinstance(sys.stdin, io.TextIOWrapper):
         return
-    start = (
-        sys.stdin.buffer.peek() if isinstance(sys.stdin.buffer, io.BufferedReader) and not sys.stdin.isatty() else b""
-    )
-    if (encoding := encoding_of(start)) == "utf-8-sig":
+    encoding = "utf-8"
+    if isinstance(sys.stdin.buffer, io.BufferedReader) and not sys.stdin.isatty():
+        encoding = encoding_of(sys.stdin.buffer.peek())
+    if encoding.startswith("utf-8"):
         sys.stdin.reconfigure(errors=errors)
     else:
         sys.stdin.reconfigure(encoding=encoding, errors="replace")
