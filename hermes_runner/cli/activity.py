@@ -10,7 +10,9 @@ from hermes_runner.agent.replies import Call
 from hermes_runner.results import Outcome
 from hermes_runner.text.display import console, plain
 
-_NAME_ROOM, _ARGUMENTS_ROOM, _ERROR_ROOM = 64, 120, 300
+_NAME_ROOM = 64
+_ARGUMENTS_ROOM = 120
+_ERROR_ROOM = 300
 
 
 class Activity:
@@ -63,4 +65,5 @@ class Activity:
 
 
 def _line(text: str, room: int) -> str:
-    return " ".join(text[:room].split()) + "…" * (len(text) > room)
+    line = " ".join(text[:room].split())
+    return f"{line}…" if len(text) > room else line

@@ -41,7 +41,8 @@ class Chat:
     def converse(self) -> None:
         """A person can go on after a failure. Prompts from a pipe stop at the first, as the rest may build on it."""
         textfiles.prepare_standard_input(errors="replace")
-        if interactive := sys.stdin.isatty():
+        interactive = sys.stdin.isatty()
+        if interactive:
             self._greet()
         with contextlib.suppress(EOFError):
             while (line := input("you> " if interactive else "").lstrip("\ufeff").strip()) not in ("exit", "quit"):

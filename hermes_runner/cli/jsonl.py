@@ -51,15 +51,18 @@ async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int
 
 
 async def _answer(runner: Runner, line: lines.Line, longest: int) -> str:
-    call_id, name = None, ""
+    call_id = None
+    name = ""
     try:
         if line.text is None:
             raise ValueError(f"it is over {show_size(longest)}")
         request = _parse(line.text)
         call_id = request.get("id")
-        if not isinstance(name := request.get("name", ""), str) or not name:
+        name = request.get("name", "")
+        if not isinstance(name, str) or not name:
             raise ValueError('it has no "name"')
-        if stray := request.keys() & {"args", "parameters", "input"} if "arguments" not in request else None:
+        stray = request.keys() & {"args", "parameters", "input"}
+        if stray and "arguments" not in request:
             raise ValueError(f'it has "{min(stray)}" in place of "arguments"')
     except ValueError as error:
         failure = Failure(ErrorType.INVALID_ARGUMENTS, f"Line {line.number} can't be used: {error}", _SHAPE)
@@ -101,5 +104,6 @@ def _progress(out: TextIO) -> Iterator[Callable[[int], None]]:
 
     columns = (progress.BarColumn(), progress.TextColumn("{task.fields[calls]} calls"), progress.TimeElapsedColumn())
     with progress.Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bar:
-        task, calls = bar.add_task("", total=lines.size(sys.stdin.fileno()), calls=0), itertools.count(1)
+        task = bar.add_task("", total=lines.size(sys.stdin.fileno()), calls=0)
+        calls = itertools.count(1)
         yield lambda offset: bar.update(task, completed=offset, calls=next(calls))

@@ -10,9 +10,11 @@ from hermes_runner.text.printable import printable
 def elapsed(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.3g}ms" if seconds < 0.9995 else "1s"
-    return (
-        f"{seconds:.1f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
-    )
+    if seconds < 120:
+        return f"{seconds:.1f}s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f}m"
+    return f"{seconds / 3600:.0f}h"
 
 
 def describe(record: Record, brief: bool = False) -> str:
@@ -20,8 +22,8 @@ def describe(record: Record, brief: bool = False) -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record["time"]))
     what = str(record["event"]).replace("_", " ")
     if record["event"] == "call":
-        verdict = "returned its own error" if record.get("outcome") == "tool_error" else record.get("outcome")
-        what = f"{record.get('tool')} {verdict} in {elapsed(record.get('seconds', 0))}"
+        outcome = "returned its own error" if record.get("outcome") == "tool_error" else record.get("outcome")
+        what = f"{record.get('tool')} {outcome} in {elapsed(record.get('seconds', 0))}"
     keys = ("error", "text") if brief else ("arguments", "error", "text", "trace", "hint")
     details = [textwrap.indent(str(record[key]).rstrip(), "    ") for key in keys if record.get(key)]
     heading = f"{when} {record.get('sandbox') or '-'}: {what}".replace("\n", " ")

@@ -23,8 +23,8 @@ class FolderGroup(click.Group):
         self._package = package
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        names = os.listdir(self._package.__path__[0])
-        return sorted(stem for name in names if (stem := name.removesuffix(".py")).isalpha())
+        stems = (name.removesuffix(".py") for name in os.listdir(self._package.__path__[0]))
+        return sorted(stem for stem in stems if stem.isalpha())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -38,8 +38,10 @@ class FolderGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """click suggests only among commands that are already imported."""
         names = self.list_commands(ctx)
-        if args[0] not in names and not ctx.resilient_parsing and (advice := did_you_mean(args[0], names)):
-            ctx.fail(f"No such command {args[0]!r}. {advice}")
+        if args[0] not in names and not ctx.resilient_parsing:
+            advice = did_you_mean(args[0], names)
+            if advice:
+                ctx.fail(f"No such command {args[0]!r}. {advice}")
         return super().resolve_command(ctx, args)
 
 

@@ -17,9 +17,10 @@ def show_changes(changes: Mapping[str, str]) -> None:
 
 
 def show_commands(project: Path, *commands: str) -> None:
-    elsewhere = [f"cd {shlex.quote(os.path.relpath(project))}"] * (project != Path.cwd())
+    if project != Path.cwd():
+        commands = (f"cd {shlex.quote(os.path.relpath(project))}", *commands)
     click.echo("\nNext:")
-    for command in (*elsewhere, *commands):
+    for command in commands:
         click.echo(f"  {printable(command)}")
 
 

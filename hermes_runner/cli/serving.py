@@ -18,8 +18,9 @@ from hermes_runner.mcp.server import ToolServer
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import MB
 
-_LAST_WORDS = 0.2  # seconds for the calls that a signal cancelled to say so
-_REPEATS, _PERIOD = 3, 60.0  # warnings from one line of code, in so many seconds
+_CANCEL_GRACE = 0.2  # seconds for the calls that a signal cancelled to say so
+_REPEATS = 3  # warnings from one line of code in each period
+_PERIOD = 60.0  # seconds
 
 
 def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
@@ -43,7 +44,7 @@ def over_http(runner: Runner, soft_errors: bool, port: int) -> None:
 def _run(runner: Runner, serving: Coroutine[Any, Any, None]) -> None:
     def stop(number: signal.Signals) -> None:
         runner.close()
-        asyncio.get_running_loop().call_later(_LAST_WORDS, _exit, number)
+        asyncio.get_running_loop().call_later(_CANCEL_GRACE, _exit, number)
 
     async def serve() -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -56,11 +56,13 @@ class ToolServer(Server[None]):
 
     @contextlib.asynccontextmanager
     async def _watching_tools(self) -> AsyncIterator[None]:
-        loop, announced = asyncio.get_running_loop(), self._runner.definitions()
+        loop = asyncio.get_running_loop()
+        announced = self._runner.definitions()
 
         def announce() -> None:
             nonlocal announced
-            previous, announced = announced, self._runner.definitions()
+            previous = announced
+            announced = self._runner.definitions()
             if announced != previous:  # a new list costs a client its prompt cache
                 asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
 

@@ -84,7 +84,8 @@ def _talk(
 ) -> None:
     from hermes_runner.agent import endpoint
 
-    if found := endpoint.find(runner.settings, model, base_url):
+    found = endpoint.find(runner.settings, model, base_url)
+    if found:
         from hermes_runner.cli.chat import Chat
 
         with Chat(runner, found, max_turns or _MAX_TURNS, out) as chat:

@@ -21,7 +21,8 @@ def command(as_json: bool) -> None:
     Example:
       hermes runner doctor
     """
-    found, system = diagnose(), os.uname()
+    found = diagnose()
+    system = os.uname()
     missing, abi, _ = found.confinement
     holds = not missing and all(check.holds for check in found.checks)
     platform = f"{system.sysname} {system.release} {system.machine}"
@@ -35,12 +36,12 @@ def command(as_json: bool) -> None:
     for check in found.checks:
         table.add_row(plain("yes", "green") if check.holds else plain("NO", "bold red"), plain(check.promise))
     if missing:
-        verdict = (
+        summary = (
             f"This machine lacks {', '.join(missing)}, so no tool runs unless hermes.toml has "
             'confinement = "best-effort" under [runner]. The table shows what that keeps.'
         )
     else:
-        verdict = "Every protection holds." if holds else "Sandboxes start here, but not everything works."
+        summary = "Every protection holds." if holds else "Sandboxes start here, but not everything works."
     heading = f"{platform}, {f'Landlock ABI {abi}' if abi else 'no Landlock'}, user {os.geteuid()}"
     advice = (line for text in found.advice for line in ("", text))
-    display.show(plain(heading, "bold"), "", table, "", plain(verdict, "green" if holds else "red"), *advice)
+    display.show(plain(heading, "bold"), "", table, "", plain(summary, "green" if holds else "red"), *advice)

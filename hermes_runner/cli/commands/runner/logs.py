@@ -35,7 +35,8 @@ def command(name: str | None, follow: bool, count: int, as_json: bool) -> None:
     )
 
     def wanted(record: log_file.Record) -> bool:
-        sandbox, tool = record.get("sandbox"), record.get("tool")
+        sandbox = record.get("sandbox")
+        tool = record.get("tool")
         return name is None or name in (sandbox, tool) or (tool is None and sandbox in homes)
 
     def show(record: log_file.Record) -> None:

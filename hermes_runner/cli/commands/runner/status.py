@@ -69,7 +69,8 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
     for limits, names in by_limits.items():
         yield f"Limits{' for ' + ', '.join(names) if len(by_limits) > 1 else ''}: {limits}"
     for sandbox in runner["sandboxes"]:
-        if last := sandbox["last_error"]:
+        last = sandbox["last_error"]
+        if last:
             ago = elapsed(max(time.time() - last["time"], 1))
             yield plain(
                 f"Last error in {sandbox['name']}, {ago} ago: {last['error_type']}: {last['error'][:300]}", "red"
@@ -88,13 +89,13 @@ def _cluster(cluster: Status) -> Iterator[Text]:
 
 def _workers(workers: list[Status]) -> Table:
     on_nodes = any("node" in worker for worker in workers)
-    table = display.table(*["Node"] * on_nodes, "Sandbox", "Pid", "State", "Tool", "For", "Memory", "CPU")
+    node_heading = ["Node"] if on_nodes else []
+    table = display.table(*node_heading, "Sandbox", "Pid", "State", "Tool", "For", "Memory", "CPU")
     for worker in sorted(workers, key=lambda worker: (worker.get("node", ""), worker["sandbox"], worker["pid"])):
         memory = f"{show_size(worker['memory'])} / {show_size(worker['memory_limit'])}"
         cells = (worker["sandbox"], worker["pid"], worker["state"], worker["tool"] or "-", elapsed(worker["seconds"]))
-        table.add_row(
-            *map(plain, (*[worker.get("node", "")] * on_nodes, *cells, memory, f"{worker['cpu_seconds']:.2f}s"))
-        )
+        node = [worker.get("node", "")] if on_nodes else []
+        table.add_row(*map(plain, (*node, *cells, memory, f"{worker['cpu_seconds']:.2f}s")))
     return table
 
 
@@ -114,7 +115,8 @@ def _none_running() -> Iterator[Text | str]:
     yield from (plain("No runner is running.", "bold"), "", f"Limits in {settings.project}: {show_limits(usual)}")
     for kind, sections in (("sandbox", settings.sandboxes), ("tool", settings.tools)):
         for name, section in sections.items():
-            if own := {key: value for key, value in section.items() if key in usual}:
+            own = {key: value for key, value in section.items() if key in usual}
+            if own:
                 yield f"  for the {kind} {name}: {show_limits(own)}"
     paths = [folder.log(settings.project) for folder in state.readable()]
     failures = log_file.latest(paths, _FAILURES_SHOWN, _is_failure)

@@ -60,18 +60,18 @@ def _rows(catalog: Catalog) -> list[dict[str, Any]]:
         for name in toolset.tools:
             listings.setdefault(name, []).append(toolset.name)
     for name in sorted({*catalog.tools, *catalog.missing}):
-        if tool := catalog.tools.get(name):
+        tool = catalog.tools.get(name)
+        if tool:
             unlisted = (
                 "" if name in listings else f"{name} is hidden: no toolset lists it. Add it to one in toolsets.py."
             )
-            sandbox, description, reason = (
-                tool.sandbox.name,
-                tool.registration.description,
-                str(tool.hidden or unlisted),
-            )
+            sandbox = tool.sandbox.name
+            description = tool.registration.description
+            reason = str(tool.hidden or unlisted)
         else:
             failure, retry = catalog.missing[name]
-            sandbox, description = retry.name if retry else "", ""
+            sandbox = retry.name if retry else ""
+            description = ""
             reason = f"{failure.message.rstrip('.')}. {failure.hint}".strip()
         facts = {"toolsets": listings.get(name, []), "sandbox": sandbox, "description": description}
         rows.append({"name": name, **facts, "available": not reason, "reason": reason})

@@ -25,7 +25,9 @@ def command(name: str, toolset: str | None) -> None:
     from hermes_runner import installation
     from hermes_runner.authoring import scaffold
 
-    settings, toolset = options.settings(), scaffold.DEFAULT_TOOLSET if toolset is None else toolset
+    settings = options.settings()
+    if toolset is None:
+        toolset = scaffold.DEFAULT_TOOLSET
     made = scaffold.new_tool(settings, name, toolset)
     next_steps.show_changes(made.changes)
     if made.replaces_builtin:

@@ -29,10 +29,14 @@ def command(name: str) -> None:
       hermes tools show word_count
     """
     catalog = inspection.examine_tool(options.settings(), name)
-    if (tool := catalog.tools.get(name)) is None:
+    tool = catalog.tools.get(name)
+    if tool is None:
         raise _why_not(name, catalog)
-    sandbox, entry = tool.sandbox, tool.entry()
-    workers = f"up to {sandbox.policy.workers}" + ", a new process for every call" * sandbox.policy.fresh
+    sandbox = tool.sandbox
+    entry = tool.entry()
+    workers = f"up to {sandbox.policy.workers}"
+    if sandbox.policy.fresh:
+        workers += ", a new process for every call"
     display.show(
         plain(name, "bold"),
         entry.description,
@@ -61,7 +65,9 @@ def _why_not(name: str, catalog: Catalog) -> RunnerError:
 
 
 def _grants(sandbox: Sandbox) -> Iterator[str]:
-    granted, policy, path = sandbox.granted, sandbox.policy, sandbox.messages.settings.path
+    granted = sandbox.granted
+    policy = sandbox.policy
+    path = sandbox.messages.settings.path
     code = "its own code" if sandbox.source.origin is Origin.BUILTIN else "the tools folders"
     reads = "".join(f", and {path(folder)}" for folder in granted.read)
     yield f"It can read Python, system libraries and {code}{reads}."
@@ -69,7 +75,7 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     writes = "".join(f", and {folder}" for folder in policy.write)
     yield f"It can read and write its scratch folder and {home}{writes}."
     yield f"It starts in {policy.cwd or 'its home'}."
-    variables = ", ".join(name + " (not set)" * (name not in policy.env) for name in granted.env)
+    variables = ", ".join(name if name in policy.env else f"{name} (not set)" for name in granted.env)
     yield f"It sees these variables: {variables}." if variables else "It sees none of the runner's variables."
     words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
     reached = ", ".join(words.get(rule, rule) for rule in granted.network)

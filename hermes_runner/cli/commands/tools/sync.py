@@ -21,7 +21,8 @@ def command(upgrade: bool) -> int:
     """
     from hermes_runner.authoring import packages
 
-    settings, (own_state, trouble) = options.settings(), state.writable()
+    settings = options.settings()
+    own_state, trouble = state.writable()
     if trouble:
         options.warn(trouble)
     results = []

@@ -27,12 +27,14 @@ def command(name: str | None, as_json: bool) -> int:
         catalog = inspection.examine(options.settings(), name)
         # A built-in tool that lacks its extra is no fault of the project, and matters only to a toolset that has it.
         problems = [problem for problem in catalog.problems if name or not problem.expected]
-        tools, status = sorted(catalog.tools), 0
+        tools = sorted(catalog.tools)
+        status = 0
     except ConfigError as error:
         if not as_json:
             raise
         problems = [Problem(Kind.CONFIGURATION, line) for line in str(error).splitlines()]
-        tools, status = [], error.exit_status
+        tools = []
+        status = error.exit_status
     errors = sum(problem.is_error for problem in problems)
     if as_json:
         listed = [
@@ -44,11 +46,13 @@ def command(name: str | None, as_json: bool) -> int:
         for problem in problems:
             label = click.style(_severity(problem), fg="red" if problem.is_error else "yellow")
             click.echo(f"{label}: {printable(str(problem))}")
-        click.echo(
-            f"{errors} error{'s' * (errors > 1)}." if errors else f"OK: {len(tools)} tool{'s' * (len(tools) != 1)}."
-        )
+        click.echo(f"{_count(errors, 'error')}." if errors else f"OK: {_count(len(tools), 'tool')}.")
     return status or int(errors > 0)
 
 
 def _severity(problem: Problem) -> str:
     return "error" if problem.is_error else "warning"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
