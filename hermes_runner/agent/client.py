@@ -11,7 +11,7 @@ import httpx
 
 from hermes_runner import __version__
 from hermes_runner.agent.endpoint import Endpoint
-from hermes_runner.agent.responses import Choice, Refusal, judge
+from hermes_runner.agent.http_response import Choice, Refusal, parse_response
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.text.presentation import well_formed
 from hermes_sandbox.masking import mask
@@ -19,7 +19,8 @@ from hermes_sandbox.masking import mask
 PATIENCE = 600.0  # a local model is silent for minutes while it loads, or reads a long prompt
 _CONNECT_TIMEOUT = 15.0
 _ATTEMPTS = 5
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 120.0
 _REASON_ROOM = 1000
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # OpenAI refuses them in a request with no tools
 
@@ -89,18 +90,21 @@ class Client:
             self._reached = True
             return Refusal("dropped the connection", str(error) or type(error).__name__, passing=True)
         self._reached = True
-        return judge(response)
+        return parse_response(response)
 
     def _describe(self, refusal: Refusal) -> str:
         secrets = filter(None, (self._endpoint.key, self._endpoint.url.password))  # servers quote a key they refuse
         reason = " ".join(mask(refusal.reason, secrets).split())
-        return f"{self._endpoint} {refusal.what}: {reason[:_REASON_ROOM]}{'…' * (len(reason) > _REASON_ROOM)}"
+        if len(reason) > _REASON_ROOM:
+            reason = f"{reason[:_REASON_ROOM]}…"
+        return f"{self._endpoint} {refusal.what}: {reason}"
 
     def _advice(self, refusal: Refusal, attempts: int) -> str:
         endpoint = self._endpoint
         if refusal.context_full:
             return "The model's context is full. Give it a larger one, fewer toolsets, or shorter results."
-        if refusal.passing and (wait := refusal.retry_after or 0) > _LONGEST_PAUSE:
+        wait = refusal.retry_after or 0
+        if refusal.passing and wait > _LONGEST_PAUSE:
             return f"It asks for a wait of {wait:.0f}s. Try again then."
         if refusal.passing:
             return f"That was the last of {attempts} tries."

@@ -5,9 +5,8 @@ import uuid
 from time import monotonic
 from typing import Any, Protocol
 
-from hermes_runner.agent import replies
 from hermes_runner.agent.client import Client, ModelError
-from hermes_runner.agent.replies import Call, Reply
+from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
 from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
 from hermes_runner.text import presentation
@@ -20,9 +19,9 @@ class Observer(Protocol):
     def said(self, text: str) -> None:
         """What the model wrote alongside its calls."""
 
-    def started(self, call: Call) -> None: ...
+    def started(self, call: ToolCall) -> None: ...
 
-    def finished(self, call: Call, outcome: Outcome, seconds: float) -> None: ...
+    def finished(self, call: ToolCall, outcome: Outcome, seconds: float) -> None: ...
 
     def warn(self, message: str) -> None: ...
 
@@ -58,7 +57,7 @@ class Conversation:
     async def _take_turns(self, prompt: str) -> str:
         for turn in range(1, self._max_turns + 1):
             choice = await self._client.complete(self._messages, self._tools())
-            reply = replies.read(choice, self._call_ids)
+            reply = read_message(choice, self._call_ids)
             if not reply.calls:
                 if not reply.text:
                     raise ModelError(f"The model's answer is empty. Its finish_reason is {choice.finish_reason!r}.")
@@ -82,11 +81,11 @@ class Conversation:
             for schema in schemas
         ]
 
-    async def _run_calls(self, reply: Reply, prompt: str) -> None:
+    async def _run_calls(self, reply: AssistantMessage, prompt: str) -> None:
         outcomes = {call: _cancelled(call) for call in reply.calls}
         context = {"task_id": self._id, "session_id": self._id, "user_task": prompt[:_TASK_ROOM]}
 
-        async def run(call: Call) -> None:
+        async def run(call: ToolCall) -> None:
             began = monotonic()
             self._observer.started(call)
             try:
@@ -103,7 +102,7 @@ class Conversation:
             for call, outcome in outcomes.items():
                 self._messages.append({"role": "tool", "tool_call_id": call.id, "content": self._fit(call, outcome)})
 
-    def _fit(self, call: Call, outcome: Outcome) -> str:
+    def _fit(self, call: ToolCall, outcome: Outcome) -> str:
         if outcome.failure:  # which is short, and of no use in part
             return outcome.text
         text = "\n".join(
@@ -118,6 +117,6 @@ class Conversation:
         return f"{text[:room]}\n[The result is cut: these are the first {room:,} of its {len(text):,} characters.]"
 
 
-def _cancelled(call: Call) -> Outcome:
+def _cancelled(call: ToolCall) -> Outcome:
     message = f"{call.name} was cancelled by the user. It may have done part of its work."
     return Failure(ErrorType.CANCELLED, message).outcome(call.name)

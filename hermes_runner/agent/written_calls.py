@@ -17,7 +17,8 @@ _decode = json.JSONDecoder(strict=False).raw_decode
 
 def extract(text: str) -> tuple[str, list[dict[str, Any]]]:
     """The text without its calls, and each call's `name` and `arguments`."""
-    kept, calls = [], []
+    kept = []
+    calls = []
     position = 0
     while found := _LANDMARK.search(text, position):
         if found["call"]:
@@ -25,7 +26,9 @@ def extract(text: str) -> tuple[str, list[dict[str, Any]]]:
             call, position = _read_call(text, found.end())
             calls.append(call)
         elif found["thought"] and "<think>" not in text[: found.start()]:  # some templates put that in the prompt
-            kept, calls, position = [text[: found.end()]], [], found.end()
+            position = found.end()
+            kept = [text[:position]]
+            calls = []
         else:
             kept.append(text[position : found.end()])
             position = found.end()

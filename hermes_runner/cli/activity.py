@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.live import Live
 from rich.spinner import Spinner
 
-from hermes_runner.agent.replies import Call
+from hermes_runner.agent.messages import ToolCall
 from hermes_runner.results import Outcome
 from hermes_runner.text.display import console, plain
 
@@ -20,7 +20,7 @@ class Activity:
         self._console = console(stderr=True)
         self._spin = spin and self._console.is_terminal
         self._spinner = Spinner("dots")
-        self._running: list[Call] = []
+        self._running: list[ToolCall] = []
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -32,12 +32,12 @@ class Activity:
     def said(self, text: str) -> None:
         self._show(text, "dim")
 
-    def started(self, call: Call) -> None:
+    def started(self, call: ToolCall) -> None:
         self._running.append(call)
         self._update_spinner()
         self._show(f"→ {_line(call.name, _NAME_ROOM)} {_line(call.arguments, _ARGUMENTS_ROOM)}", "dim")
 
-    def finished(self, call: Call, outcome: Outcome, seconds: float) -> None:
+    def finished(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:
         self._running.remove(call)
         self._update_spinner()
         took = f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"

@@ -7,28 +7,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from hermes_runner.agent import written_calls
-from hermes_runner.agent.responses import Choice
+from hermes_runner.agent.http_response import Choice
 
 # Some templates put the opening tag in the prompt.
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>|```).)*?\n</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     id: str
     name: str
-    arguments: str  # as the model wrote them, JSON or not: the runner is their judge
+    arguments: str  # as the model wrote them, JSON or not: the runner validates them
 
 
 @dataclass(frozen=True)
-class Reply:
+class AssistantMessage:
     message: dict[str, Any]  # for the history
     text: str  # for the person
-    calls: tuple[Call, ...]
+    calls: tuple[ToolCall, ...]
     cut_short: bool
 
 
-def read(choice: Choice, used_ids: set[str]) -> Reply:
+def read_message(choice: Choice, used_ids: set[str]) -> AssistantMessage:
     """Adds the calls' ids to `used_ids`. Unknown fields stay, as some servers need their reasoning back."""
     message = {name: value for name, value in choice.message.items() if value is not None}
     content = message.get("content")
@@ -37,7 +37,8 @@ def read(choice: Choice, used_ids: set[str]) -> Reply:
     entries = [entry for entry in (listed if isinstance(listed, list) else [listed]) if isinstance(entry, dict)]
     if not entries:
         text, written = written_calls.extract(text)
-        if entries := [{"function": function} for function in written]:
+        entries = [{"function": function} for function in written]
+        if entries:
             content = text.strip() or None
     cut_short = choice.finish_reason == "length"
     calls = []
@@ -45,12 +46,12 @@ def read(choice: Choice, used_ids: set[str]) -> Reply:
         function = entry["function"] if isinstance(entry.get("function"), dict) else {}
         # Where the reply ran out of room, no arguments means that they were still to come.
         arguments = _as_text(function.get("arguments")) or ("{" if cut_short and entry is entries[-1] else "{}")
-        call = Call(_unique(entry.get("id"), used_ids), str(function.get("name") or "unnamed"), arguments)
+        call = ToolCall(_unique(entry.get("id"), used_ids), str(function.get("name") or "unnamed"), arguments)
         calls.append(call)
         function = {**function, "name": _acceptable_name(call.name), "arguments": _acceptable_object(arguments)}
         message.setdefault("tool_calls", []).append({**entry, "id": call.id, "type": "function", "function": function})
     message |= {"role": "assistant", "content": content if calls else content or text}
-    return Reply(message, _THINKING.sub("", text).strip(), tuple(calls), cut_short)
+    return AssistantMessage(message, _THINKING.sub("", text).strip(), tuple(calls), cut_short)
 
 
 def _text(content: object) -> str:
@@ -66,7 +67,9 @@ def _as_text(arguments: object) -> str:
         inner = json.loads(arguments)
     except (ValueError, RecursionError):
         return arguments.strip()
-    return "" if inner is None else inner.strip() if isinstance(inner, str) else arguments  # some encode them twice
+    if inner is None:
+        return ""
+    return inner.strip() if isinstance(inner, str) else arguments  # some encode them twice
 
 
 def _unique(given: object, used: set[str]) -> str:

@@ -1,4 +1,4 @@
-"""Judges an HTTP response: a model's reply, or a refusal that may be worth another try. No I/O."""
+"""Parses an HTTP response into a model's message, or a refusal that may be worth another try. No I/O."""
 
 import json
 import math
@@ -35,7 +35,7 @@ class Refusal:
     context_full: bool = False
 
 
-def judge(response: httpx.Response) -> Choice | Refusal:
+def parse_response(response: httpx.Response) -> Choice | Refusal:
     body = _body(response)
     status = response.status_code
     if response.is_success:
@@ -44,7 +44,8 @@ def judge(response: httpx.Response) -> Choice | Refusal:
                 body = failed
             case {"choices": [{"message": dict(message)} as choice, *_]}:
                 return Choice(message, choice.get("finish_reason"))
-    what, reason = f"answered HTTP {status}", _reason(body) or response.text.strip() or response.reason_phrase
+    what = f"answered HTTP {status}"
+    reason = _reason(body) or response.text.strip() or response.reason_phrase
     if response.is_redirect:
         reason = f"it redirects to {response.headers.get('location')}"
     elif response.is_success:
