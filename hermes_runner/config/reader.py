@@ -7,7 +7,6 @@ from typing import Any
 
 from hermes_runner.config import model_options, values
 from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
-from hermes_runner.config.toml_advice import toml_advice
 from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.text import textfiles
 
@@ -104,7 +103,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} is not valid TOML: {error}. {toml_advice(text, str(error))}".strip()) from None
+        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
 
 
 class _Parser:

@@ -80,20 +80,20 @@ def test_bad_or_ambiguous_value_names_the_file_the_key_and_the_cause(project, li
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "column"),
     [
-        ("memory = 512MB", "need quotes"),
-        ("memory = “512MB”", "LEFT DOUBLE QUOTATION MARK"),
-        ("memory =\u00a0'512MB'", "NO-BREAK SPACE"),
-        ("env = ['A'，'B']", "FULLWIDTH COMMA"),
-        ('read = "data\\docs"', "backslash"),
-        ("subprocess = True", "lower case"),
-        ("[sandbox.x]", "only once"),
-        ("```", "Markdown"),
+        ("memory = 512MB", 13),
+        ("memory = “512MB”", 10),
+        ("memory =\u00a0'512MB'", 9),
+        ("env = ['A'，'B']", 11),
+        ('read = "data\\docs"', 15),
+        ("subprocess = True", 14),
+        ("[sandbox.x]", 11),
+        ("```", 1),
     ],
 )
-def test_syntax_error_names_the_line_and_its_likely_cause(project, line, said):
-    with pytest.raises(ConfigError, match=f"line 2.*{said}"):
+def test_syntax_error_names_the_line_and_column(project, line, column):
+    with pytest.raises(ConfigError, match=f"hermes.toml is not valid TOML: .*line 2, column {column}\\)"):
         load(project, line + "\n")
 
 
