@@ -17,7 +17,8 @@ _OLDEST_PYTHON = (3, 11)
 
 
 def find(catalog: Catalog, thorough: bool) -> Iterator[Problem]:
-    graph, chosen = catalog.graph, catalog.chosen
+    graph = catalog.graph
+    chosen = catalog.chosen
     listed = {tool for toolset in graph.toolsets.values() for tool in toolset.tools}
     resolution = graph.resolve(chosen)
     yield from _unlisted_tools(
@@ -27,7 +28,8 @@ def find(catalog: Catalog, thorough: bool) -> Iterator[Problem]:
     yield from _foreign_environment(catalog.settings.project)
     yield from _unsynced_packages(catalog)
     confinements = (sandbox.pool.confinement for sandbox in catalog.sandboxes.values())
-    if missing := sorted({layer for confinement in confinements if confinement for layer in confinement.missing}):
+    missing = sorted({layer for confinement in confinements if confinement for layer in confinement.missing})
+    if missing:
         message = f"Confinement is best-effort, and here goes without {', '.join(missing)}"
         yield Problem(Kind.NOTICE, message, f"`{program()} runner doctor` shows what still holds.")
 
@@ -37,7 +39,8 @@ def _unlisted_tools(
 ) -> Iterator[Problem]:
     """Those that say they belong to a toolset in `reached`, or all of them."""
     for source in catalog.sources.values():
-        sandbox, claims = catalog.sandboxes.get(source.name), source.claims
+        sandbox = catalog.sandboxes.get(source.name)
+        claims = source.claims
         if source.origin is Origin.BUILTIN:
             continue
         if sandbox and not sandbox.fault:
@@ -58,7 +61,8 @@ def _unlisted_tools(
 
 
 def _unmatched_sections(catalog: Catalog, listed: set[str]) -> Iterator[Problem]:
-    settings, sources = catalog.settings, catalog.sources
+    settings = catalog.settings
+    sources = catalog.sources
     owners = {tool: source.name for source in sources.values() for tool in source.claims.tools}
     owners |= {tool.name: sandbox.name for sandbox in catalog.sandboxes.values() for tool in sandbox.registrations}
     for name in sorted(settings.sandboxes.keys() - sources.keys()):
@@ -77,13 +81,14 @@ def _foreign_environment(project: Path) -> Iterator[Problem]:
     if discovery.project_packages(project) or project == discovery.BUILTIN_PROJECT:
         return
     folders = (os.path.realpath(folder) for folder in project.glob(".venv/lib/python*"))  # conda links 3.1 to 3.12
-    if not (made_for := next(filter(None, (re.search(r"python(\d+)\.(\d+)t?$", path) for path in folders)), None)):
+    versions = (re.search(r"python(\d+)\.(\d+)t?$", path) for path in folders)
+    made_for = next(filter(None, versions), None)
+    if not made_for:
         return
-    from hermes_runner import installation
-
-    theirs, ours = made_for[0].removeprefix("python"), discovery.PYTHON_VERSION
+    theirs = made_for[0].removeprefix("python")
+    ours = discovery.PYTHON_VERSION
     if tuple(map(int, made_for.groups())) >= _OLDEST_PYTHON:
-        fix = f"To reinstall the runner on {theirs}, run: {installation.reinstall_command(theirs)}"
+        fix = f"Install the runner again on Python {theirs}, in an environment of its own."
     else:
         fix = f"The runner can't run on {theirs}, so make the .venv again: uv venv --clear --python {ours}"
     message = f"Tools can't use the project's .venv: it was made for Python {theirs}, and the runner is on {ours}"

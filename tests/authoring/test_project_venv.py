@@ -84,7 +84,7 @@ def test_editable_package_needs_a_grant_on_its_source(project):
     assert call(project.runner(), "subject") == ["src"]
 
 
-def test_one_for_another_python_gets_the_command_that_reinstalls_the_runner(project):
+def test_one_for_another_python_says_to_install_the_runner_on_that_one(project):
     project.write(".venv/lib/python3.99/site-packages/shapes.py", "VERSION = 'venv'")
     (project.path / ".venv/lib/python3.1").symlink_to("python3.99")  # as conda does
     version_tool(project, "subject")
@@ -93,38 +93,17 @@ def test_one_for_another_python_gets_the_command_that_reinstalls_the_runner(proj
 
     assert json.loads(done.stdout)["error_type"] == "load_failed"
     [warning] = [line for line in done.stderr.splitlines() if f"Python 3.99, and the runner is on {OURS}" in line]
-    *command, requirement = shlex.split(warning.partition("run: ")[2])
-    assert command == ["uv", "tool", "install", "--python", "3.99"]
-    assert requirement.startswith(f"{installation.source()}[mcp")
+    assert "Install the runner again on Python 3.99, in an environment of its own" in warning
 
 
-@pytest.mark.parametrize(
-    ("mark", "reinstall", "add_extra"),
-    [
-        ("pipx_metadata.json", "pipx reinstall --python python3.13 hermes-runner", "it: pipx install --force '/"),
-        ("uv-receipt.toml", "uv tool install --force --python 3.13", f"it: uv tool install --force --python {OURS} '/"),
-        ("pyvenv.cfg", "uv tool install --python 3.13", "/bin/python -m "),
-    ],
-)
-def test_commands_suit_whatever_installed_the_runner(tmp_path, monkeypatch, mark, reinstall, add_extra):
-    (tmp_path / mark).touch()
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python"))
+def test_extra_is_added_from_the_source_folder_to_the_runners_own_environment(monkeypatch):
+    python = "/my envs/runner/bin/python"
+    monkeypatch.setattr(sys, "executable", python)
 
-    assert installation.reinstall_command("3.13").startswith(reinstall)
-    assert add_extra in (message := str(installation.missing_extra("ray", "--ray")))
-    assert "ray]" in message
+    sentence, _, command = str(installation.missing_extra("ray", "--ray")).partition(": ")
 
-
-@pytest.mark.parametrize(("clone", "is_remade"), [("clone", True), (".local/share/hermes-runner", False)])
-def test_side_by_side_environment_is_remade_unless_it_holds_the_source(tmp_path, monkeypatch, clone, is_remade):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(sys, "executable", str(tmp_path / ".local/share/hermes-runner/bin/python3"))
-    monkeypatch.setattr(installation, "source", lambda: str(tmp_path / clone))
-
-    command = installation.reinstall_command("3.13")
-
-    assert command.startswith("python3.13 -m venv --clear ~/.local/share/hermes-runner && ") == is_remade
-    assert "--force" not in command
+    assert sentence == "--ray needs the ray extra. To add it, run in the runner's source folder"
+    assert shlex.split(command) == [python, "-m", "uv", "pip", "install", "--python", python, ".[ray]"]
 
 
 def test_one_too_old_for_the_runner_is_to_be_made_again(project):

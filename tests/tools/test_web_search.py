@@ -126,7 +126,7 @@ def test_without_the_extra_the_reason_is_one_line_with_the_command(monkeypatch):
 
     for reason in (extract.why_unavailable(), search.why_unavailable()):
         assert reason.startswith("it needs the web extra")
-        assert reason.endswith(install_command("web"))
+        assert reason.endswith(install_command(".[web]"))
         assert "\n" not in reason
     monkeypatch.setenv("SEARXNG_URL", "http://searx.example")
     assert search.why_unavailable() is None

@@ -31,4 +31,4 @@ def command(folder: str | None) -> None:
         commands.insert(0, next_steps.call(scaffold.DEFAULT_TOOLSET, scaffold.EXAMPLE_TOOL, name="world"))
     next_steps.show_commands(project, *commands, installation.pytest_command())
     click.echo("\nThe tests need hermes-runner in pytest's environment. To add pytest to the runner's:")
-    click.echo(printable(f"  {installation.install_pytest_command()}"))
+    click.echo(printable(f"  {installation.install_command('pytest')}"))
