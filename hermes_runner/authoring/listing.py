@@ -1,21 +1,21 @@
-"""Lists a tool in toolsets.py, by adding text and changing none.
+"""Lists a tool in toolsets.py, by appending one statement.
 
-The file is a program, so its source can't tell what an edit will do. Edits are tried from the neatest down. The first
-to stay is the one after which the file, run in a worker, gives the same toolsets as before and the one more tool.
+The file is a program, so it is then run in a worker. The statement stays only if the result is the same toolsets as
+before and the one more tool.
 """
 
-import ast
 import contextlib
 import dataclasses
 import errno
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import tokenize
+from collections.abc import Mapping
 from pathlib import Path
 
-from hermes_runner.authoring.python_source import PythonSource
 from hermes_runner.catalog.toolset_graph import Toolset
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
@@ -26,12 +26,12 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # a JSON string is a Python one, in the quotes that formatters choose
 
 
-def new_entry(toolset: str, *tools: str, description: str = "") -> str:
+def new_entry(toolset: str, *tools: str, description: str | None = None, includes: tuple[str, ...] = ()) -> str:
     return (
         f"TOOLSETS[{quoted(toolset)}] = {{\n"
-        f'    "description": {quoted(description or _description(toolset))},\n'
+        f'    "description": {quoted(_description(toolset) if description is None else description)},\n'
         f'    "tools": [{", ".join(map(quoted, tools))}],\n'
-        '    "includes": [],\n'
+        f'    "includes": [{", ".join(map(quoted, includes))}],\n'
         "}"
     )
 
@@ -47,9 +47,12 @@ def add(settings: Settings, tool: str, toolset: str) -> bool:
     wanted = _comparable({**before, toolset: dataclasses.replace(entry, tools=(*entry.tools, tool))})
     path = Path(os.path.realpath(settings.project / "toolsets.py"))
     original = path.read_bytes()
-    for edited in _edits(PythonSource(original), tool, entry, is_new=toolset not in before):
+    whole_entry = new_entry(toolset, *entry.tools, tool, description=entry.description, includes=entry.includes)
+    # An entry that the file's own TOOLSETS lacks, such as a plugin's, can't be extended and is written out whole.
+    statements = [_extension(toolset, tool), whole_entry] if toolset in before else [whole_entry]
+    for statement in statements:
         with contextlib.ExitStack() as undo:
-            _replace(path, edited)
+            _replace(path, _appended(original, statement))
             undo.callback(_replace, path, original)
             with contextlib.suppress(ConfigError):
                 if _comparable(inspection.read_graph(settings).toolsets) == wanted:
@@ -69,47 +72,23 @@ def _comparable(toolsets: Mapping[str, Toolset]) -> dict[str, Toolset]:
     return {name: dataclasses.replace(entry, tools=tuple(sorted(entry.tools))) for name, entry in toolsets.items()}
 
 
-def _edits(source: PythonSource, tool: str, entry: Toolset, is_new: bool) -> Iterator[bytes]:
-    name, item = quoted(entry.name), quoted(tool)
-    if not is_new:
-        for display in _written_lists(source.module, entry):
-            yield source.with_item(display, item)
-        own = f"TOOLSETS[{name}]"
-        yield source.with_statement(f'{own}["tools"].append({item})')
-        # Its tools may be shared with another toolset, or be a tuple, a single name, or left out.
-        for tools in (f'*{own}["tools"], ', f'{own}["tools"], ', ""):
-            yield source.with_statement(f'{own} = {{**{own}, "tools": [{tools}{item}]}}')
-        # A file that defines TOOLSETS itself no longer has the built-in entries under that name.
-        builtin = f"BUILT_IN[{name}]"
-        yield source.with_statement(
-            "from toolsets import TOOLSETS as BUILT_IN  # noqa: E402\n\n"
-            f'{own} = {{**{builtin}, "tools": [*{builtin}["tools"], {item}]}}'
-        )
-    # That leaves a new toolset, or one that a plugin made, which an entry replaces.
-    yield source.with_statement(new_entry(entry.name, *entry.tools, tool, description=entry.description))
+def _extension(toolset: str, tool: str) -> str:
+    """Makes a new entry, since the old one or its list may be shared with another toolset."""
+    entry = f"TOOLSETS[{quoted(toolset)}]"
+    return f'{entry} = {{**{entry}, "tools": [*{entry}["tools"], {quoted(tool)}]}}'
 
 
-def _written_lists(module: ast.Module, entry: Toolset) -> list[ast.List | ast.Tuple | ast.Set]:
-    """Those written as the tools of something with the toolset's name. The last in the file comes first."""
-    values = (value for key, value in _keyed_values(module) if key == entry.name)
-    found = [tools for value in values for key, tools in _keyed_values(value) if key == "tools"]
-    displays = [node for node in found if isinstance(node, ast.List | ast.Tuple | ast.Set)]
-    return sorted(displays, key=lambda node: -node.lineno)
-
-
-def _keyed_values(tree: ast.AST) -> Iterator[tuple[object, ast.expr]]:
-    """From `{"key": value}`, `x["key"] = value`, `f(key=value)` and `f("key", …)`."""
-    for node in ast.walk(tree):
-        match node:
-            case ast.Dict(keys=keys, values=values):
-                pairs = zip(keys, values, strict=True)
-                yield from ((key.value, value) for key, value in pairs if isinstance(key, ast.Constant))
-            case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(value=key))], value=value):
-                yield key, value
-            case ast.keyword(arg=keyword, value=value):
-                yield keyword, value
-            case ast.Call(args=[ast.Constant(value=key), *_]):
-                yield key, node
+def _appended(source: bytes, statement: str) -> bytes:
+    """After a blank line, in the file's own encoding and with its own line endings."""
+    # Unlike the compiler, `tokenize` takes only UTF-8 on the lines where it looks for the encoding.
+    lines = (line.decode("ascii", "ignore").encode() for line in source.splitlines(keepends=True))
+    encoding, _ = tokenize.detect_encoding(lines.__next__)
+    ending = re.search(rb"\r\n|\r|\n", source)
+    newline = ending[0] if ending else b"\n"
+    if source and not source.endswith((b"\n", b"\r")):
+        source += newline
+    # Only string literals hold more than ASCII, and there an escape means the same.
+    return source + f"\n{statement}\n".encode(encoding, "backslashreplace").replace(b"\n", newline)
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -12,34 +12,12 @@ from hermes_runner.authoring import scaffold
 from hermes_runner.config import reader
 from hermes_runner.runtime import inspection
 
-# toolsets.py before and after `fresh` is added to the toolset `mine`.
-NEAT_EDITS = {
-    "one_line": ('TOOLSETS["mine"] = {"tools": ["a"]}', 'TOOLSETS["mine"] = {"tools": ["a", "fresh"]}'),
-    "empty": ("TOOLSETS = {'mine': {'tools': []}}", """TOOLSETS = {'mine': {'tools': ["fresh"]}}"""),
-    "empty_tuple": ("TOOLSETS['mine'] = dict(tools=())", """TOOLSETS['mine'] = dict(tools=("fresh",))"""),
-    "tuple": ("TOOLSETS.update(mine=dict(tools=('a',)))", """TOOLSETS.update(mine=dict(tools=('a', "fresh",)))"""),
-    "annotated": (
-        'TOOLSETS: dict = {"other": {"tools": ["a"]}, "mine": {"description": "é", "tools": {"b"}}}',
-        'TOOLSETS: dict = {"other": {"tools": ["a"]}, "mine": {"description": "é", "tools": {"b", "fresh"}}}',
-    ),
-    "item_a_line": (
-        'TOOLSETS["mine"] = {\n\t"tools": [\n\t\t"a",  # café\n\t],\n}\n',
-        'TOOLSETS["mine"] = {\n\t"tools": [\n\t\t"a",  # café\n\t\t"fresh",\n\t],\n}\n',
-    ),
-    "no_last_comma": (
-        'TOOLSETS["mine"] = {"tools": [\n  "a"\n]}\n',
-        'TOOLSETS["mine"] = {"tools": [\n  "a",\n  "fresh"\n]}\n',
-    ),
-    "function": (
-        "from toolsets import create_custom_toolset\ncreate_custom_toolset('mine', 'Mine', tools=['a'])",
-        """from toolsets import create_custom_toolset\ncreate_custom_toolset('mine', 'Mine', tools=['a', "fresh"])""",
-    ),
-    "computed": (
-        'TOOLSETS["mine"] = {"tools": "a b".split()}  # é',
-        'TOOLSETS["mine"] = {"tools": "a b".split()}  # é\n\nTOOLSETS["mine"]["tools"].append("fresh")\n',
-    ),
-}
-OTHER_WAYS = {
+ENTRY = 'TOOLSETS["mine"] = {"tools": ["a"]}  # é\n'
+APPENDED = '\nTOOLSETS["mine"] = {**TOOLSETS["mine"], "tools": [*TOOLSETS["mine"]["tools"], "fresh"]}\n'
+WAYS = {
+    "empty_tuple": "TOOLSETS['mine'] = dict(tools=())",
+    "annotated": 'TOOLSETS: dict = {"other": {"tools": ["a"]}, "mine": {"description": "Mine", "tools": {"b"}}}',
+    "function": "from toolsets import create_custom_toolset\ncreate_custom_toolset('mine', 'Mine', tools=['a'])",
     "empty_file": "",
     "only_a_comment": "# nothing yet",
     "own_dict_without_it": "TOOLSETS = {'other': {'tools': ['a']}}",
@@ -54,6 +32,7 @@ OTHER_WAYS = {
     "main_block": "TOOLSETS['mine'] = {'tools': sorted('ab')}\nif __name__ == '__main__':\n    print(TOOLSETS)",
 }
 SAVED_AS = {
+    "clean": str.encode,
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
@@ -87,24 +66,13 @@ def test_tool_works_and_its_test_passes_in_an_empty_folder(project, run_pytest):
     assert "= 2 passed in " in run_pytest().stdout
 
 
-@pytest.mark.parametrize(("before", "after"), NEAT_EDITS.values(), ids=NEAT_EDITS)
-def test_name_goes_where_a_person_would_put_it(project, before, after):
-    file = project.write("toolsets.py", before.encode())
-
-    add(project)
-
-    assert file.read_text("utf-8") == after
-
-
-@pytest.mark.parametrize("edit", ["annotated", "item_a_line", "computed"])
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-def test_encoding_and_line_endings_are_kept(project, save, edit):
-    before, after = (save(f"{text.rstrip()}\n") for text in NEAT_EDITS[edit])
-    file = project.write("toolsets.py", before)
+def test_one_statement_is_appended_in_the_files_encoding_and_line_endings(project, save):
+    file = project.write("toolsets.py", save(ENTRY))
 
     add(project)
 
-    assert file.read_bytes() == after
+    assert file.read_bytes() == save(ENTRY + APPENDED)
 
 
 def test_name_that_the_encoding_lacks_is_escaped(project):
@@ -115,7 +83,7 @@ def test_name_that_the_encoding_lacks_is_escaped(project):
     assert toolsets(project)["工具"].tools == {"fresh"}
 
 
-@pytest.mark.parametrize("text", OTHER_WAYS.values(), ids=OTHER_WAYS)
+@pytest.mark.parametrize("text", WAYS.values(), ids=WAYS)
 def test_only_the_chosen_toolset_changes_however_the_file_is_written(project, text):
     file = project.write("toolsets.py", text)
     before = toolsets(project)
@@ -125,13 +93,11 @@ def test_only_the_chosen_toolset_changes_however_the_file_is_written(project, te
     after = toolsets(project)
     assert after.pop("mine").tools == {"fresh", *getattr(before.pop("mine", None), "tools", ())}
     assert after == before
-    edited = file.read_text()
-    added = len(edited) - len(text)
-    assert any(edited[:at] + edited[at + added :] == text for at in range(len(text) + 1))  # one insertion, and no more
+    assert file.read_text().startswith(text)
 
 
 @pytest.mark.parametrize("text", [None, "TOOLSETS = {'other': {'tools': []}}\n"])
-def test_builtin_toolset_is_extended_and_not_copied(project, text):
+def test_builtin_toolset_is_extended_and_copied_only_into_a_dict_of_the_files_own(project, text):
     builtin = toolsets(project)["text_processing"]
     if text:
         project.write("toolsets.py", text)
@@ -139,7 +105,7 @@ def test_builtin_toolset_is_extended_and_not_copied(project, text):
     add(project, "text_processing")
 
     assert toolsets(project)["text_processing"] == dataclasses.replace(builtin, tools={*builtin.tools, "fresh"})
-    assert "word_count" not in (project.path / "toolsets.py").read_text()
+    assert ("word_count" in (project.path / "toolsets.py").read_text()) == bool(text)
 
 
 def test_toolset_that_a_plugin_made_keeps_the_plugins_tools(project):
