@@ -38,11 +38,14 @@ def _replacement(character: str, category: str) -> str:
         return "\n"
     if character in f"\t{_JOINERS}{_VISIBLE_FORMATS}" or character >= "\U000e0000":
         return character
-    return " " if category == "Zs" else "" if category in ("Cc", "Cf", "Cs") else character
+    if category == "Zs":
+        return " "
+    return "" if category in ("Cc", "Cf", "Cs") else character
 
 
 def _joiner_if_needed(found: re.Match[str]) -> str:
-    before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
+    before = found.string[found.start() - 1 : found.start()]
+    after = found.string[found.end() : found.end() + 1]
     in_word = any(low <= before <= high for low, high in _JOINING)
     in_emoji = after >= "\u2190" and any(low <= before <= high for low, high in _EMOJI)
     return found[0][0] if in_word or in_emoji else ""

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tools._builtin import editing, finding, workspace
+from tools._builtin import editing, file_search, workspace
 from tools.registry import registry, tool_error, tool_result
 
 Arguments = dict[str, Any]
@@ -39,7 +39,9 @@ def _handler(work: Callable[[Arguments], dict[str, Any]]) -> Callable[[Arguments
 
 @_handler
 def read_file(args: Arguments) -> dict[str, Any]:
-    offset, limit, column = args.get("offset", 1), args.get("limit", _DEFAULT_LINES), args.get("column", 1)
+    offset = args.get("offset", 1)
+    limit = args.get("limit", _DEFAULT_LINES)
+    column = args.get("column", 1)
     return editing.read_page(args["path"], int(offset), int(limit), int(column))
 
 
@@ -55,7 +57,7 @@ def patch(args: Arguments) -> dict[str, Any]:
 
 @_handler
 def search_files(args: Arguments) -> dict[str, Any]:
-    return finding.search(
+    return file_search.search(
         args["pattern"],
         target=args.get("target", "content"),
         path=args.get("path", "."),

@@ -18,15 +18,17 @@ async def web_extract(args: dict[str, Any]) -> str:
 
 
 async def web_search(args: dict[str, Any]) -> str:
-    from tools._builtin import fetching, searching
+    from tools._builtin import fetching, search_providers
 
-    query, limit = args["query"].strip(), int(args.get("limit", _DEFAULT_HITS))
+    query = args["query"].strip()
+    limit = int(args.get("limit", _DEFAULT_HITS))
     if not query:
         return tool_error("The query is blank.")
+    instance = os.environ.get("SEARXNG_URL")
     try:
-        if instance := os.environ.get("SEARXNG_URL"):
-            return tool_result(results=await searching.through_searxng(instance, query, limit))
-        return tool_result(results=searching.through_ddgs(query, limit))
+        if instance:
+            return tool_result(results=await search_providers.through_searxng(instance, query, limit))
+        return tool_result(results=search_providers.through_ddgs(query, limit))
     except fetching.DeniedError:
         raise
     except fetching.WebError as error:
@@ -69,7 +71,7 @@ registry.register(
         },
     },
     handler=web_extract,
-    check_fn=lambda: _require("trafilatura"),
+    check_fn=lambda: _require("trafilatura") and _require("w3lib"),
     is_async=True,
 )
 

@@ -117,7 +117,7 @@ def test_compression(site, extract):
 
 def test_gbk_whether_declared_or_not(site, extract):
     text = "今天上午，市图书馆的新馆正式向读者开放。馆内藏书超过两百万册，并设有专门的儿童阅览区。"
-    ways = [("; charset=GBK", ""), ("", "<meta charset=gb2312>"), ("", ""), ("; charset=utf-8", "<meta charset=utf-8>")]
+    ways = [("; charset=GBK", ""), ("", "<meta charset=gb2312>"), ("", "")]
 
     pages = extract(
         *(
@@ -129,7 +129,30 @@ def test_gbk_whether_declared_or_not(site, extract):
         ),
     )
 
-    assert [text in page["content"] for page in pages] == [True] * 5
+    assert [text in page["content"] for page in pages] == [True] * 4
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_text_in_other_character_sets(site, extract, declared):
+    texts = {
+        "big5": "今天上午，市立圖書館的新館正式向讀者開放。館內藏書超過兩百萬冊，並設有專門的兒童閱覽區。",
+        "shift_jis": "今日の午前、市立図書館の新館が開館しました。蔵書は二百万冊を超え、閲覧室もあります。",
+        "euc-jp": "今日の午前、市立図書館の新館が開館しました。蔵書は二百万冊を超え、閲覧室もあります。",
+        "euc-kr": "오늘 오전 시립 도서관의 새 건물이 문을 열었습니다. 장서는 이백만 권이 넘습니다.",
+        "windows-1251": "Сегодня утром открылось новое здание городской библиотеки. В нём более двух миллионов книг.",
+        "windows-1252": "La nouvelle bibliothèque a ouvert ce matin, près du théâtre : deux millions d’ouvrages.",
+        "utf-8": "图书馆 café 🙂",
+        "utf-16": "图书馆 café 🙂",
+    }
+
+    pages = extract(
+        *(
+            site.serve(f"/{name}", text.encode(name), f"text/plain; charset={name}" if declared else "text/plain")
+            for name, text in texts.items()
+        )
+    )
+
+    assert [page["content"] for page in pages] == list(texts.values())
 
 
 def test_replies_that_are_not_html(site, extract):

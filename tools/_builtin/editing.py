@@ -12,12 +12,15 @@ _LARGEST_PATCHED = 64 * 1024 * 1024  # it is held in memory a few times over
 def read_page(path: str, offset: int, limit: int, column: int) -> dict[str, Any]:
     """A page ends at the end of a line, unless one line is more than a page."""
     page: list[str] = []
-    room, last_line, onward = workspace.PIECE, 0, {}
+    room = workspace.PIECE
+    last_line = 0
+    onward = {}
     with contextlib.closing(workspace.pieces(workspace.open_text(path))) as pieces:
         for piece in pieces:
             last_line = piece.line
             skipped = max(column - piece.column, 0) if piece.line == offset else 0
-            if piece.line < offset or not (text := piece.text[skipped:]):
+            text = piece.text[skipped:]
+            if piece.line < offset or not text:
                 continue
             if piece.line >= offset + limit or len(text) > room:
                 onward = {"next_offset": piece.line} | ({"next_column": piece.column} if piece.column > 1 else {})
@@ -32,7 +35,8 @@ def read_page(path: str, offset: int, limit: int, column: int) -> dict[str, Any]
 
 
 def write(path: str, content: str) -> dict[str, Any]:
-    workspace.replace(path, data := _encode(content))
+    data = _encode(content)
+    workspace.replace(path, data)
     return {"path": path, "bytes_written": len(data)}
 
 
@@ -45,7 +49,8 @@ def patch(path: str, old_string: str, new_string: str, replace_all: bool) -> dic
     old, new = _encode(old_string), _encode(new_string)
     if data.count(b"\r\n") == data.count(b"\n") > 0:  # models write \n whatever the file has
         old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
-    if not (count := data.count(old)):
+    count = data.count(old)
+    if not count:
         raise FileError(f"old_string is not in {path}. Read the file, and copy the text exactly, with its whitespace.")
     if not replace_all and data.find(old) != data.rfind(old):
         raise FileError(

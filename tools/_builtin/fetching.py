@@ -31,16 +31,16 @@ class DeniedError(WebError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class Response:
     url: str  # after redirects
     status: int
     media_type: str
-    charset: str | None
+    content_type: str | None  # the whole header, with any charset
     body: bytes
     truncated: bool
 
 
-async def fetch(url: str) -> Reply:
+async def fetch(url: str) -> Response:
     """Each URL has a client of its own, so cookies last through its redirects and no further."""
     async with httpx.AsyncClient(headers=_HEADERS, timeout=None, verify=_trust()) as client:
         where = url
@@ -79,20 +79,22 @@ def _host_and_port(url: httpx.URL) -> str:
     return f"[{url.host}]:{port}" if ":" in url.host else f"{url.host}:{port}"
 
 
-async def _read(response: httpx.Response) -> Reply:
+async def _read(response: httpx.Response) -> Response:
     """httpx decompresses with no cap, and a megabyte of gzip can hold a gigabyte."""
     raw = bytearray()
     async for chunk in response.aiter_raw():
         raw += chunk
         if len(raw) > LARGEST_BODY:
             break
-    body, whole = bytes(raw), len(raw) <= LARGEST_BODY
+    body = bytes(raw)
+    whole = len(raw) <= LARGEST_BODY
     for coding in reversed(response.headers.get_list("content-encoding", split_commas=True)):
         body, complete = _decompress(body, coding.lower())
         whole &= complete
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     url = str(response.url.copy_with(userinfo=b""))
-    return Reply(url, response.status_code, media_type, response.charset_encoding, body[:LARGEST_BODY], not whole)
+    content_type = response.headers.get("content-type")
+    return Response(url, response.status_code, media_type, content_type, body[:LARGEST_BODY], not whole)
 
 
 def _decompress(data: bytes, coding: str) -> tuple[bytes, bool]:
@@ -102,12 +104,14 @@ def _decompress(data: bytes, coding: str) -> tuple[bytes, bool]:
     if coding not in ("gzip", "x-gzip", "deflate") or not data:  # some servers put a character set here
         return data, True
     for window in (zlib.MAX_WBITS | 32, -zlib.MAX_WBITS):  # either header, or none: "deflate" is sent both ways
-        body, rest = bytearray(), data
+        body = bytearray()
+        rest = data
         try:
             while True:
                 inflater = zlib.decompressobj(window)
                 body += inflater.decompress(rest, LARGEST_BODY + 1 - len(body))
-                if len(body) > LARGEST_BODY or not (rest := inflater.unused_data).startswith(b"\x1f\x8b"):
+                rest = inflater.unused_data
+                if len(body) > LARGEST_BODY or not rest.startswith(b"\x1f\x8b"):
                     return bytes(body), inflater.eof and len(body) <= LARGEST_BODY
         except zlib.error:
             continue

@@ -74,5 +74,8 @@ def _plain_text(tree: HtmlElement) -> str:
     lxml.etree.strip_elements(tree, "head", with_tail=False)
     parts = []
     for event, element in lxml.etree.iterwalk(tree, events=("start", "end")):
-        parts += ["\n" * (element.tag in _BLOCKS), (element.text if event == "start" else element.tail) or ""]
+        if element.tag in _BLOCKS:
+            parts.append("\n")
+        text = element.text if event == "start" else element.tail
+        parts.append(text or "")
     return "\n".join(filter(None, (" ".join(line.split()) for line in "".join(parts).splitlines())))

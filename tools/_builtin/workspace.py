@@ -78,11 +78,13 @@ def pieces(file: BinaryIO) -> Generator[Piece, None, None]:
 
 def replace(path: str, data: bytes) -> None:
     """A reader sees the old file or the new, never a part. A link is written through, and the mode is kept."""
-    real, mode = resolve(path), None
+    real = resolve(path)
+    mode = None
     if path.endswith("/"):
         raise FileError(f"{path} names a folder. Add the file's name.")
     with contextlib.suppress(FileNotFoundError):
-        _require_ordinary(path, status := os.stat(real))
+        status = os.stat(real)
+        _require_ordinary(path, status)
         mode = stat.S_IMODE(status.st_mode)
         os.close(os.open(real, os.O_WRONLY))  # renaming alone would replace a read-only file
     folder, name = os.path.split(real)

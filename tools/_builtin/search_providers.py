@@ -35,7 +35,8 @@ async def through_searxng(instance: str, query: str, limit: int) -> list[Hit]:
         ]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise WebError("SEARXNG_URL leads to something that doesn't answer as SearXNG does.") from None
-    if not hits and (failed := answer.get("unresponsive_engines")):
+    failed = answer.get("unresponsive_engines")
+    if failed and not hits:
         raise WebError(f"Nothing was found, but some of SearXNG's engines failed: {str(failed)[:500]}")
     return hits[:limit]
 

@@ -75,6 +75,11 @@ def _lines(files: Iterator[str], pattern: re.Pattern[str]) -> Iterator[Match]:
         matched_line = 0
         with contextlib.suppress(FileError, OSError):  # binary, or a link that leads out or nowhere
             for piece in workspace.pieces(workspace.open_text(path)):
-                if piece.line != matched_line and (hit := pattern.search(text := piece.text.rstrip("\r\n"))):
-                    matched_line, start = piece.line, max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
+                if piece.line == matched_line:
+                    continue
+                text = piece.text.rstrip("\r\n")
+                hit = pattern.search(text)
+                if hit:
+                    matched_line = piece.line
+                    start = max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
                     yield {"path": path, "line": piece.line, "text": text[start : start + _SHOWN]}
