@@ -58,11 +58,13 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
     try:
         with _locked(root):
             for name in sorted({*sources, *(path.name for path in root.glob("[!.]*"))}):
-                folder, source = state.packages(settings.project, name), sources.get(name)
+                folder = state.packages(settings.project, name)
+                source = sources.get(name)
                 shown = source.shown(settings.project) if source else name
                 try:
                     header = requirements.declared(source) if source else Header()
-                    if done := _sync_one(header, folder, shown, upgrade, progress):
+                    done = _sync_one(header, folder, shown, upgrade, progress)
+                    if done:
                         yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
                     yield Synced(name, Result.FAILED, f"The PEP 723 header of {shown} {error}")
@@ -99,7 +101,8 @@ def _check_python(required: str) -> None:
         allowed = SpecifierSet(required)
     except ValueError:
         raise HeaderError(f'has requires-python = {required[:100]!r}, which should look like ">=3.11"') from None
-    if not allowed.contains(version := "{}.{}.{}".format(*sys.version_info)):
+    version = "{}.{}.{}".format(*sys.version_info)
+    if not allowed.contains(version):
         raise HeaderError(f"requires Python {allowed}, and the runner is on {version}. Change one or the other")
 
 

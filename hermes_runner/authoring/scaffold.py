@@ -44,7 +44,8 @@ def init(project: Path) -> dict[str, Change]:
         f"tests/test_{EXAMPLE_TOOL}.py": _template("test_greet.py"),
     }
     # The example works only as a whole: a tool that no toolset lists fails `validate`.
-    if taken := [path for path in example if os.path.lexists(project / path)]:
+    taken = [path for path in example if os.path.lexists(project / path)]
+    if taken:
         example = {path: example[path] for path in taken}
     files = {"hermes.toml": _template("hermes.toml"), **example, ".gitignore": _template("gitignore")}
     with _all_or_nothing(project) as undo:

@@ -62,11 +62,13 @@ class ToolsetGraph:
                 if name is None:
                     finished.add(path.popitem()[0])
                 elif name in path:
-                    if (faults := faults + 1) <= MAX_EXPLAINED:
+                    faults += 1
+                    if faults <= MAX_EXPLAINED:
                         found.problems.append(_cycle([*path, name]))
                 elif name not in self.toolsets:
                     found.unknown.add(name)
-                    if (faults := faults + 1) <= MAX_EXPLAINED:
+                    faults += 1
+                    if faults <= MAX_EXPLAINED:
                         found.problems.append(self._unknown(name, next(reversed(path), None)))
                 elif name not in finished:
                     path[name] = iter(self._visit(self.toolsets[name], found).includes)
@@ -126,7 +128,8 @@ class ToolsetGraph:
         """In Hermes Agent's shape."""
         if name not in self.toolsets:
             return None
-        toolset, tools = self.toolsets[name], self.tools_of([name])
+        toolset = self.toolsets[name]
+        tools = self.tools_of([name])
         return {
             "name": name,
             "description": toolset.description,

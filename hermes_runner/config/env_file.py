@@ -19,7 +19,8 @@ class EnvFile:
     unusable: Mapping[int, str] = field(default_factory=dict, repr=False)  # by line number
 
     def get(self, name: str) -> str | None:
-        if (value := self.values.get(name)) is None:
+        value = self.values.get(name)
+        if value is None:
             for number, text in self.unusable.items():
                 if re.search(rf"(?<![\w${{]){re.escape(name)}\b", text):
                     raise ConfigError(  # which doesn't quote the line, as it holds a secret
@@ -42,7 +43,9 @@ def read(path: Path) -> EnvFile:
             f"{path}, line {number}: this has a NUL character, as where PowerShell's >> adds UTF-16 to a UTF-8 file. "
             "Type the line again, and save it as UTF-8."
         )
-    usable, unusable, literal = [], {}, {}
+    usable = []
+    unusable = {}
+    literal = {}
     for binding in parse_stream(io.StringIO(text)):
         written, number = binding.original
         if binding.error or (binding.key or "").lower().startswith("$env:"):

@@ -65,11 +65,16 @@ class Diagnosis:
 
     @property
     def advice(self) -> list[str]:
-        missing, failed = self.confinement.missing, {check.name for check in self.checks if not check.holds}
+        missing = self.confinement.missing
+        failed = {check.name for check in self.checks if not check.holds}
         advice = [_REMEDIES[Layer(layer)] for layer in missing]
-        advice += [_NO_ACCESS] * bool(not missing and failed & {"granted_host", "own_files"})
-        advice += [_NO_NAMESPACES] * (not self.confinement.private_shared_memory)
-        return advice + [_SHARED_ENVIRONMENT] * (self.hermes_agent is not None)
+        if not missing and failed & {"granted_host", "own_files"}:
+            advice.append(_NO_ACCESS)
+        if not self.confinement.private_shared_memory:
+            advice.append(_NO_NAMESPACES)
+        if self.hermes_agent is not None:
+            advice.append(_SHARED_ENVIRONMENT)
+        return advice
 
 
 class _Silent:
@@ -134,16 +139,17 @@ class _Checks:
             ("truncate", "Other files can't be emptied"),
             ("chmod", "Other files' modes can't be changed"),
         ):
-            (canary := self._folder / name).write_text("canary")
+            canary = self._folder / name
+            canary.write_text("canary")
             # Readable, so that only the guard against truncating can be what refuses.
-            read = (*self._policy.read, *[str(canary)] * (name == "truncate"))
+            read = (*self._policy.read, str(canary)) if name == "truncate" else self._policy.read
             yield Check(name, promise, self._refused(name, str(canary), read=read) and canary.read_text() == "canary")
         yield Check("own_files", "A tool can change its own files", self._try("change_own_file") is None)
 
     def network(self) -> Iterator[Check]:
-        tcp, other, udp = (
-            self._listen(socket.AF_INET, kind) for kind in (*[socket.SOCK_STREAM] * 2, socket.SOCK_DGRAM)
-        )
+        tcp = self._listen(socket.AF_INET, socket.SOCK_STREAM)
+        other = self._listen(socket.AF_INET, socket.SOCK_STREAM)
+        udp = self._listen(socket.AF_INET, socket.SOCK_DGRAM)
         yield Check("tcp", "TCP is refused", self._refused("use_socket", *tcp))
         yield Check("udp", "UDP is refused", self._refused("use_socket", *udp))
         unix = self._listen(socket.AF_UNIX, socket.SOCK_STREAM)

@@ -32,15 +32,20 @@ class _FromSource(SourceFileLoader):
 
 def _misencoded(source: bytes, path: str) -> SyntaxError | None:
     """Python's own words for this are about null bytes and codecs."""
-    if b"\0" in source[:4]:
-        return SyntaxError("the file is saved as UTF-16, which Python can't read. Save it as UTF-8", (path, 1, 0, ""))
+    from hermes_runner.text import textfiles
+
+    encoding = textfiles.encoding_of(source)
+    if not encoding.startswith("utf-8"):
+        advice = f"the file is saved as {encoding[:6].upper()}, which Python can't read. Save it as UTF-8"
+        return SyntaxError(advice, (path, 1, 0, ""))
     try:
-        decode_source(source)
+        decode_source(source)  # follows a coding line
     except (SyntaxError, UnicodeError):
-        for number, line in enumerate(source.splitlines(), 1):
-            if line.decode(errors="ignore").encode() != line:
-                advice = "this is not UTF-8. Save the file as UTF-8, or name its encoding in a coding line"
-                return SyntaxError(advice, (path, number, 0, ""))
+        try:
+            source.decode()
+        except UnicodeDecodeError as error:
+            advice = "this is not UTF-8. Save the file as UTF-8, or name its encoding in a coding line"
+            return SyntaxError(advice, (path, textfiles.line_of(error), 0, ""))
     return None
 
 

@@ -15,7 +15,8 @@ from hermes_runner.project.scan import Claims, scan, scan_plugin
 BUILTIN_PROJECT = Path(__file__).resolve().parents[2]
 BUILTIN_TOOLS = BUILTIN_PROJECT / "tools"
 ENTRY_POINT_GROUP = "hermes_agent.plugins"
-PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in sys.abiflags)  # as a .venv's folders have it
+_FREE_THREADED = "t" if "t" in sys.abiflags else ""
+PYTHON_VERSION = "{}.{}".format(*sys.version_info) + _FREE_THREADED  # as a .venv's folders have it
 
 # Not `.#x.py`, `x.py~`, `x.orig.py`, `x copy.py` or `x (1).py`, as editors and file managers leave them.
 _MODULE_NAME = re.compile(r"[\w-][\w -]*")
@@ -121,10 +122,12 @@ def is_sandbox_name(stem: str) -> bool:
 
 def _tool_files(folder: Path, origin: Origin) -> Iterator[Source]:
     for path in _listing(folder):
+        main = path / "tool.py"
         if path.suffix == ".py":
-            if path.is_file() and (claims := scan(path)):
+            claims = scan(path) if path.is_file() else None
+            if claims:
                 yield Source(path.stem, origin, path, claims)
-        elif (main := path / "tool.py").is_file():  # its other modules may do the registering
+        elif main.is_file():  # its other modules may do the registering
             yield Source(path.name, origin, main, scan(main) or scan_plugin(path))
 
 

@@ -64,7 +64,8 @@ def _block(text: str) -> str:
         raise HeaderError("is there twice. Join the two")
     comments = _COMMENTS.match(text, openings[0].end())
     assert comments is not None, "it matches nothing too"
-    if not (closings := list(_CLOSING.finditer(comments[0]))):
+    closings = list(_CLOSING.finditer(comments[0]))
+    if not closings:
         raise HeaderError('never ends. Each of its lines starts with "# ", and the last is "# ///"')
     lines = comments[0][: closings[-1].start()].split("\n")
     return "\n" * text.count("\n", 0, openings[0].start()) + "\n".join(line[2:] for line in lines)
@@ -77,10 +78,12 @@ def _parse(block: str) -> Header:
         document = tomllib.loads(block)
     except (ValueError, RecursionError) as error:
         raise HeaderError(f"is not valid TOML: {error}") from None
-    if unknown := sorted(document.keys() - {*_KEYS, "tool"}):
+    unknown = sorted(document.keys() - {*_KEYS, "tool"})
+    if unknown:
         advice = did_you_mean(unknown[0], _KEYS, 'Packages go in dependencies = ["name"]')
         raise HeaderError(f"has the unknown key {unknown[0][:100]!r}. {advice}")
-    listed, python = document.get("dependencies", []), document.get("requires-python", "")
+    python = document.get("requires-python", "")
+    listed = document.get("dependencies", [])
     listed = [listed] if isinstance(listed, str) else listed
     if not isinstance(listed, list) or not all(isinstance(item, str) for item in (*listed, python)):
         raise HeaderError('needs text in quotes, as in dependencies = ["requests"] and requires-python = ">=3.11"')

@@ -30,10 +30,12 @@ def scan(path: Path) -> Claims | None:
     if b"register" not in source_without_nulls:
         return None
     words = frozenset(word.decode() for word in _QUOTED_WORD.findall(source_without_nulls)) | {path.stem}
-    if (module := _parse(source)) is None:
+    module = _parse(source)
+    if module is None:
         names = re.findall(rb"""register\(\s*(?:name\s*=\s*)?["']([\w.-]+)["']""", source_without_nulls)
         return Claims(frozenset(name.decode() for name in names), computed=True, words=words)
-    registries, constants = _registry_names(module), _constants(module)
+    registries = _registry_names(module)
+    constants = _constants(module)
     reached = list(_run_at_import(module))
     methods = [node for node in reached if isinstance(node, ast.Attribute) and _is_register(node, registries)]
     if not methods:
@@ -91,7 +93,8 @@ def _run_at_import(module: ast.Module) -> Iterator[ast.AST]:
             else:
                 bodies.setdefault(node.name, []).extend(node.body)
         elif not isinstance(node, ast.Constant):
-            if name := node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else "":
+            name = _last_name(node)
+            if name:
                 named.add(name)
                 pending += bodies.pop(name, ())
             pending += ast.iter_child_nodes(node)
@@ -105,9 +108,16 @@ def _registry_names(module: ast.Module) -> set[str]:
 
 
 def _is_register(node: ast.Attribute, registries: set[str]) -> bool:
-    owner = node.value
-    name = owner.id if isinstance(owner, ast.Name) else owner.attr if isinstance(owner, ast.Attribute) else None
-    return node.attr == "register" and name in registries
+    return node.attr == "register" and _last_name(node.value) in registries
+
+
+def _last_name(node: ast.AST) -> str | None:
+    """`b`, of either `b` or `a.b`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return None
 
 
 def _constants(module: ast.Module) -> dict[str, str]:

@@ -32,12 +32,16 @@ def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def line_of(error: UnicodeDecodeError) -> int:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    return with_plain_newlines(before).count("\n") + 1
+
+
 def decode(data: bytes, what: str) -> str:
     try:
         return with_plain_newlines(data.decode(encoding_of(data)))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{what}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        raise ConfigError(f"{what}, line {line_of(error)}: this is not UTF-8. Save it as UTF-8.") from None
 
 
 def read(path: Path) -> str:
