@@ -5,13 +5,13 @@ A worker's registry has handlers. The parent's has schemas alone, and dispatches
 
 import _thread
 import inspect
-import json
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_runner.errors import RunnerError
+from hermes_runner.text import json_forms
 
 CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
 FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
@@ -21,7 +21,8 @@ _OPENINGS = {
     "load_failed": "can't be used:",
     "bad_result": "ran, but",
 }
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+_encode = json_forms.encoder(allow_nan=False)
+_encode_with_nan = json_forms.encoder(allow_nan=True)  # as Hermes Agent's helpers do
 
 
 class RejectedError(Exception):
@@ -189,7 +190,7 @@ def run_handler(handler: Callable[..., Any], arguments: dict[str, Any], keywords
         raise RejectedError("bad_result", "returned None, where a JSON string, a dict or a list is expected")
     try:
         return _encode(result)
-    except (TypeError, ValueError, RecursionError) as error:
+    except Exception as error:  # a value's own methods run, and can raise anything
         raise RejectedError("bad_result", f"returned something that can't be JSON ({error})") from None
 
 
@@ -250,11 +251,11 @@ def finish(result: Any) -> Any:
 
 
 def tool_error(message: object, **extra: Any) -> str:
-    return json.dumps({"error": str(message), **extra}, ensure_ascii=False)
+    return _encode_with_nan({"error": str(message), **extra})
 
 
 def tool_result(data: Any = None, **fields: Any) -> str:
-    return json.dumps(fields if data is None else data, ensure_ascii=False)
+    return _encode_with_nan(fields if data is None else data)
 
 
 registry = ToolRegistry()
