@@ -16,6 +16,7 @@ from hermes_runner.results import Outcome
 from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.local import LocalBackend
+from hermes_runner.text.offered_schema import offered
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.system import native
@@ -82,8 +83,12 @@ class Runner:
             self._stops.insert(0, reloader.start())
 
     def definitions(self) -> list[dict[str, Any]]:
-        """The available tools, as OpenAI function definitions."""
-        return self.registry.get_definitions(self.registry.get_all_tool_names())
+        """The available tools, as OpenAI function definitions, with schemas in a form that model APIs accept."""
+        definitions = self.registry.get_definitions(self.registry.get_all_tool_names())
+        for definition in definitions:
+            function = definition["function"]
+            function["parameters"] = offered(function["parameters"])
+        return definitions
 
     def call(
         self,

@@ -23,6 +23,8 @@ _ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a 
 _ATTEMPTS = 8
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?([eE][+-]?[0-9]{1,3})?")
 _READABLE_TYPES = ("null", "boolean", "number", "array", "object")
+_LEFT_OUT = object()  # as a change's value
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")  # their subschemas apply to the same value
 
 
 class Change(NamedTuple):
@@ -55,6 +57,7 @@ def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]
 def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[list[ValidationError], set[Path]]:
     """Changes `root`. Returns the errors that are left, and the places that have an untried option."""
     errors, open_choices = find_errors(root), set()
+    left_out: set[Path] = set()
     for _ in range(_ROUNDS):
         chosen = []
         for error in errors:
@@ -65,11 +68,25 @@ def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[lis
             break
         changed: set[Path] = set()
         for path, value, _wraps in chosen:
-            if changed.isdisjoint(_upwards(path)):
+            if not changed.isdisjoint(_upwards(path)):
+                continue
+            changed.add(path)
+            if value is _LEFT_OUT:
+                del _at(root, path[:-1])[path[-1]]
+                left_out.add(path)
+            else:
                 _at(root, path[:-1])[path[-1]] = value
-                changed.add(path)
         errors = find_errors(root)
+    _restore_required(errors, left_out)
     return errors, open_choices
+
+
+def _restore_required(errors: list[ValidationError], left_out: set[Path]) -> None:
+    """So that the complaint is of the null that was sent, and not of a missing argument."""
+    for error in errors:
+        names, holder = error.validator_value, error.instance
+        if error.validator == "required" and isinstance(names, list) and isinstance(holder, dict):
+            holder.update({name: None for name in names if (*_path(error), name) in left_out})
 
 
 def _path(error: ValidationError) -> Path:
@@ -86,6 +103,10 @@ def _at(root: Any, path: Path) -> Any:
 
 def _options(error: ValidationError, root: Any) -> list[Option]:
     """Likeliest first."""
+    if error.instance is None and _is_of_a_declared_property(error):
+        return [[Change(_path(error), _LEFT_OUT)]]
+    if error.validator == "additionalProperties" and error.parent is not None:
+        return _without_other_branches_nulls(error)
     if error.validator in ("anyOf", "oneOf"):
         refusals = (inner for inner in error.context or () if inner.relative_schema_path)  # a `false` branch has none
         branches = itertools.groupby(refusals, key=lambda inner: inner.relative_schema_path[0])
@@ -100,6 +121,27 @@ def _options(error: ValidationError, root: Any) -> list[Option]:
     if "array" in wanted and isinstance(path[-1], str) and _may_wrap(error.instance):
         options.append([Change(path, [error.instance], wraps=True)])
     return options
+
+
+def _is_of_a_declared_property(error: ValidationError) -> bool:
+    """And not of a list's item or a free-form map's value, where leaving a null out would lose something."""
+    path, steps = _path(error), list(error.absolute_schema_path)[:-1]  # a $ref adds no step
+    while path and steps:
+        if steps[-2:] == ["properties", path[-1]]:
+            return True
+        step = steps.pop()
+        if not isinstance(step, int) and step not in _IN_PLACE:
+            break
+    return False
+
+
+def _without_other_branches_nulls(error: ValidationError) -> list[Option]:
+    """A model that is shown the properties of every branch of a union sends null for those of the others."""
+    holder: Any = error.instance
+    names = keywords.additional_names(holder, error.schema)
+    if any(holder[name] is not None for name in names):
+        return []
+    return [[Change((*_path(error), name), _LEFT_OUT) for name in names]]
 
 
 def _branch_options(errors: Iterable[ValidationError], root: Any) -> Iterator[tuple[tuple[int, ...], Option]]:

@@ -10,7 +10,8 @@ import referencing.jsonschema
 from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from jsonschema_specifications import REGISTRY as METASCHEMAS
 
-from hermes_runner.in_worker import coercion, integers, keywords
+from hermes_runner.in_worker import coercion, integers, keywords, patterns
+from hermes_runner.text import drafts
 
 _ERRORS_SHOWN = 5
 _LONGEST_VALUE = 80
@@ -18,17 +19,16 @@ _LONGEST_VALUE = 80
 
 class FullCheck:
     def __init__(self, schema: Any) -> None:
-        self._schema = schema
-        named = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
-        default = jsonschema.Draft202012Validator
-        self._draft: Any = jsonschema.validators.validator_for(schema, default) if named else default
+        named = _named_draft(schema)
+        self._schema = schema if named else _upgraded(schema)
+        self._draft: Any = named or jsonschema.Draft202012Validator
 
     def flaw(self) -> str:
         """Why the schema itself can't be used, if it can't."""
         if not isinstance(self._schema, dict | bool):
             return "parameters must be a JSON Schema object"
         try:
-            self._draft.check_schema(self._schema)
+            self._draft.check_schema(self._schema, format_checker=_format_checker(self._draft))
             self._follow_references()
         except SchemaError as error:
             cause = best_match(error.context) if error.context else error
@@ -100,9 +100,35 @@ class FullCheck:
                 arguments,
                 "they can't be checked, as the schema refers to itself without end or they nest too deeply",
             )
+        except patterns.PatternError as error:  # draft 4's metaschema doesn't look at patternProperties' keys
+            return arguments, f"they can't be checked, as the schema's {str(error)[:_LONGEST_VALUE]!r} is not a regex"
         except (referencing.exceptions.Unresolvable, referencing.exceptions.NoSuchResource, OverflowError) as error:
             return arguments, f"they can't be checked against the schema ({type(error).__name__})"
         return arguments, "; ".join(_describe(best_match([error])) for error in errors)
+
+
+def _named_draft(schema: Any) -> Any:
+    if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+        unknown: Any = None
+        return jsonschema.validators.validator_for(schema, unknown)
+    return None
+
+
+def _upgraded(schema: Any) -> Any:
+    """Switching to an older draft instead would silently drop the newer keywords, which real schemas mix in."""
+    if not any(map(drafts.is_outdated, drafts.subschemas(schema, other_drafts=False))):
+        return schema
+    copy = json.loads(json.dumps(schema))
+    drafts.upgrade(list(drafts.subschemas(copy, other_drafts=False)))
+    return copy
+
+
+@functools.cache
+def _format_checker(draft: Any) -> jsonschema.FormatChecker:
+    checker = jsonschema.FormatChecker(())
+    checker.checkers.update(draft.FORMAT_CHECKER.checkers)
+    checker.checks("regex")(lambda value: not isinstance(value, str) or patterns.is_valid(value))
+    return checker
 
 
 def _describe(error: ValidationError) -> str:

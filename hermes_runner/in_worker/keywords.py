@@ -1,8 +1,12 @@
-"""Replaces those of jsonschema's keywords whose cost grows faster than the value. The verdicts stay the same."""
+"""Replaces those of jsonschema's keywords whose cost grows faster than the value, or that know only Python's patterns.
+
+Wherever jsonschema has a verdict, it stays the same.
+"""
 
 import functools
 import itertools
 import json
+import types
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -10,6 +14,8 @@ from typing import Any
 import jsonschema
 from jsonschema import _legacy_keywords, _utils
 from jsonschema.exceptions import ValidationError
+
+from hermes_runner.in_worker import patterns
 
 Errors = Iterator[ValidationError]
 
@@ -59,7 +65,13 @@ def has_dynamic_references(schema: Any) -> bool:
 @functools.cache
 def extend(draft: Any, dynamic_references: bool) -> Any:
     stock = draft.VALIDATORS
-    keywords: dict[str, Any] = {"uniqueItems": _unique_items, "enum": _enum}
+    keywords: dict[str, Any] = {
+        "uniqueItems": _unique_items,
+        "enum": _enum,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": functools.partial(_additional_properties, stock["additionalProperties"]),
+    }
     if not dynamic_references:
         keywords["$ref"] = functools.partial(_reference, stock["$ref"])
     if "unevaluatedItems" in stock:
@@ -92,6 +104,48 @@ def _enum(validator: Any, values: list[Any], instance: Any, schema: Any) -> Erro
         yield ValidationError(f"{instance!r} is not one of {choices.shown}")
 
 
+def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Errors:
+    if isinstance(instance, str) and not patterns.search(pattern, instance):
+        yield ValidationError(f"{instance!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, subschemas: dict[str, Any], instance: Any, schema: Any) -> Errors:
+    if not isinstance(instance, dict):
+        return
+    for pattern, subschema in subschemas.items():
+        for name, value in instance.items():
+            if patterns.search(pattern, name):
+                yield from validator.descend(value, subschema, path=name, schema_path=pattern)
+
+
+def additional_names(instance: dict[str, Any], schema: Any) -> list[str]:
+    declared, matched = schema.get("properties", {}), schema.get("patternProperties", {})
+    undeclared = (name for name in instance if name not in declared)
+    return [name for name in undeclared if not any(patterns.search(pattern, name) for pattern in matched)]
+
+
+def _additional_properties(stock: Any, validator: Any, subschema: Any, instance: Any, schema: Any) -> Errors:
+    if not isinstance(instance, dict) or "patternProperties" not in schema:
+        yield from stock(validator, subschema, instance, schema)
+        return
+    others = {name: instance[name] for name in additional_names(instance, schema)}
+    if subschema is not False:
+        yield from stock(validator, subschema, others, {})
+    elif others:
+        names, wanted = (", ".join(map(repr, sorted(each))) for each in (others, schema["patternProperties"]))
+        verb = "does" if len(others) == 1 else "do"
+        yield ValidationError(f"{names} {verb} not match any of the regexes: {wanted}")
+
+
+@functools.cache
+def _property_finder(finders: Any) -> Any:
+    """jsonschema's, calling our `search`. It is a copy, since the tool may use jsonschema too."""
+    stock = finders.find_evaluated_property_keys_by_schema
+    names = {**vars(finders), "re": patterns}
+    names[stock.__name__] = types.FunctionType(stock.__code__, names)  # it calls itself by this name
+    return names[stock.__name__]
+
+
 def _reference(stock: Any, validator: Any, target: str, instance: Any, schema: Any) -> Errors:
     """Each branch of a recursive union checks the whole subtree, which would double the work at every level."""
     passed, pair = _passed.get(), (id(schema), id(instance))
@@ -120,7 +174,7 @@ def _other_items(stock: Any, finders: Any, validator: Any, subschema: Any, insta
 def _other_properties(stock: Any, finders: Any, validator: Any, subschema: Any, instance: Any, schema: Any) -> Errors:
     if not isinstance(instance, dict):
         return
-    evaluated = set(finders.find_evaluated_property_keys_by_schema(validator, instance, schema))
+    evaluated = set(_property_finder(finders)(validator, instance, schema))
     others = {name: value for name, value in instance.items() if name not in evaluated}
     if subschema is False:
         yield from stock(validator, False, others, {})

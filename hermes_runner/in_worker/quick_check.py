@@ -7,6 +7,8 @@ compiles here is also valid against the metaschema.
 from collections.abc import Callable
 from typing import Any
 
+from hermes_runner.in_worker import patterns
+
 Check = Callable[[Any], bool]
 
 # 1.0 is an integer too, and is left to the full check, which makes it an int.
@@ -84,6 +86,9 @@ def _keyword(keyword: str, value: Any) -> Check:
             if keyword.startswith("min"):
                 return lambda instance: type(instance) is not sized or len(instance) >= value
             return lambda instance: type(instance) is not sized or len(instance) <= value
+        case "pattern":
+            _require(type(value) is str and patterns.is_valid(value))
+            return lambda instance: type(instance) is not str or patterns.search(value, instance)
         case "items":
             item = _compile(value)
             return lambda instance: type(instance) is not list or all(map(item, instance))
