@@ -13,7 +13,7 @@ from hermes_runner.text.drafts import Schema
 from hermes_runner.text.presentation import object_schema
 
 _REFUSED_AT_THE_TOP = ("$ref", "allOf", "anyOf", "oneOf", "enum", "const", "not")
-_DEEPEST_BRANCH = 50
+_MOST_BRANCHES = 200  # searched for required names. Each can cost as much as the whole schema.
 
 
 def offered(parameters: object) -> Schema:
@@ -84,22 +84,22 @@ class _Branches:
                     found.append(inner)
         return found
 
-    def required(self, schema: object, depth: int = 0) -> list[str]:
+    def required(self, schema: object) -> list[str]:
         """The names that are needed whichever branch is taken."""
-        if not isinstance(schema, dict) or depth > _DEEPEST_BRANCH:
+        if not isinstance(schema, dict):
             return []
-        if id(schema) not in self._required:
+        if id(schema) not in self._required and len(self._required) < _MOST_BRANCHES:
             self._required[id(schema)] = []  # for a branch that leads back here
             names = dict.fromkeys(name for name in _listed(schema, "required") if isinstance(name, str))
             for inner in (self.target(schema), *_listed(schema, "allOf")):
-                names |= dict.fromkeys(self.required(inner, depth + 1))
+                names |= dict.fromkeys(self.required(inner))
             for keyword in ("anyOf", "oneOf"):
-                needs = [self.required(inner, depth + 1) for inner in _listed(schema, keyword)]
+                needs = [self.required(inner) for inner in _listed(schema, keyword)]
                 if needs:
                     common = set(needs[0]).intersection(*needs[1:])
                     names |= dict.fromkeys(name for name in needs[0] if name in common)
             self._required[id(schema)] = list(names)
-        return self._required[id(schema)]
+        return self._required.get(id(schema), [])
 
 
 def _merged(root: Schema, schemas: list[Schema]) -> Schema:

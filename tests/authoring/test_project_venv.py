@@ -35,10 +35,10 @@ def test_synced_packages_come_before_it(project, wheelhouse):
     assert (call(runner, "pinned"), call(runner, "plain")) == (["1.0"], ["venv"])
 
 
-@pytest.mark.parametrize("package", ["msgpack", "jsonschema", "attrs", "referencing"])
+@pytest.mark.parametrize("package", ["msgpack", "jsonschema", "attrs", "referencing", "regress"])
 def test_its_version_of_one_of_the_runners_packages_is_the_tools_alone(project, package):
     project.write(f"{PACKAGES}/{package}/__init__.py", "VERSION = 'venv'")
-    parameters = {"type": "object", "properties": {"code": {"type": "string", "pattern": "^a+$"}}}
+    parameters = {"type": "object", "properties": {"code": {"type": "string", "pattern": "^(?<letter>a)+$"}}}
     project.tool("subject", f"import {package}\nreturn [{package}.VERSION]", parameters=parameters)
     runner = project.runner()
 
