@@ -5,18 +5,21 @@ FUZZ_SECONDS ?= 600
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test test-core lint bench soak fuzz
+.PHONY: demo test test-slow test-core lint bench soak fuzz
 
 demo: $(VENV)/.runner
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
-test: $(VENV)/.tests
-	@$(BIN)/python -m compileall -q hermes_runner sandbox tools
-	$(BIN)/pytest --numprocesses auto $(TESTS)
+# tests/conftest.py says which tests are slow, and which are the core that CI runs on other Pythons.
+test: MARKERS := not slow
+test-slow: MARKERS := slow
+test-core: MARKERS := core
 
-# The tests that depend most on the versions of Python and of the dependencies. tests/conftest.py lists them.
-test-core: $(VENV)/.tests
-	$(BIN)/pytest --numprocesses auto -m core $(TESTS)
+# Most tests start the command, which is twice as slow without bytecode.
+# `worksteal` gives each process neighbouring tests, so a module's fixtures are seldom built twice.
+test test-slow test-core: $(VENV)/.tests
+	@$(BIN)/python -m compileall -q hermes_runner sandbox tools
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "$(MARKERS)" $(TESTS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -8,42 +8,101 @@ import pytest
 from hermes_runner.catalog.toolset_graph import custom_toolsets
 from support import Project
 
-# What `make test-core` runs: the files and tests that depend most on the versions of Python and of the dependencies.
+# An entry of these lists is FILE, FILE::TEST or FILE::TEST[ROW], where FILE is a name without its folder.
+
+# What `make test-core` runs: the tests that depend most on the versions of Python and of the dependencies.
 CORE = {
-    "test_broken_tools.py",
-    "test_fresh.py",
+    "test_broken_tools.py::test_log_has_the_line_where_the_tool_hung_or_crashed",
+    "test_broken_tools.py::test_misdeed_in_a_call_costs_only_that_call",
+    "test_broken_tools.py::test_unusable_result_is_an_error_and_keeps_the_worker",
+    "test_coercion.py::test_handler_in_a_worker_gets_every_digit",
+    "test_fresh.py::test_a_calls_children_end_with_it",
+    "test_fresh.py::test_each_call_starts_as_the_import_left_things",
     "test_grants.py",
     "test_guards.py",
+    "test_hostile_data.py::test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory",
+    "test_hostile_data.py::test_replies_decode_the_same_in_any_pieces",
+    "test_hostile_data.py::test_schema_that_names_draft_7_is_judged_by_it",
     "test_network.py",
-    "test_runner.py",
-    "test_any_json_crosses_the_wire_unchanged",
-    "test_example_gives_what_it_shows",
-    "test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory",
-    "test_it_lists_and_calls_the_chosen_tools",
-    "test_large_arguments_meet_the_runners_limit_and_no_other",
-    "test_page_becomes_markdown_without_its_furniture",
-    "test_schema_that_names_draft_7_is_judged_by_it",
-    "test_versions_stay_until_upgrade",
+    "test_readme.py::test_example_gives_what_it_shows",
+    "test_runner.py::test_call_many_runs_side_by_side_and_keeps_order",
+    "test_runner.py::test_cancelling_a_task_kills_its_worker",
+    "test_runner.py::test_close_cancels_running_waiting_and_later_calls",
+    "test_runner.py::test_invalid_arguments_say_what_is_wrong",
+    "test_runner.py::test_numpy_works_under_the_default_limits",
+    "test_runner.py::test_result_is_strict_json_and_json_passes_untouched",
+    "test_runner.py::test_threads_and_tasks_share_one_queue_in_order_of_arrival",
+    "test_runner.py::test_worker_gives_back_the_memory_of_large_calls",
+    "test_sdk_client.py::test_it_lists_and_calls_the_chosen_tools[http-2026-07-28]",
+    "test_sdk_client.py::test_it_lists_and_calls_the_chosen_tools[stdio-2025-11-25]",
+    "test_sdk_client.py::test_large_arguments_meet_the_runners_limit_and_no_other[http]",
+    "test_sync.py::test_versions_stay_until_upgrade",
+    "test_web_extract.py::test_page_becomes_markdown_without_its_furniture",
 }
+
+# What `make test` leaves to `make test-slow`, besides the other machines and MCP clients below.
+SLOW = {
+    # Long waits, and long runs of generated input.
+    "test_connections.py::test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not",
+    "test_hostile_data.py::test_any_json_crosses_the_wire_unchanged",
+    "test_hostile_data.py::test_quick_check_accepts_only_what_jsonschema_accepts",
+    "test_server_failures.py::test_a_minutes_silence_is_waited_out",
+    "test_server_failures.py::test_tries_run_out",
+    "test_storm.py::test_short_storm_breaks_no_promise[30000]",
+    "test_tutorial.py",
+    # Further rows of tables in which each row starts an MCP server, which takes seconds to import its SDK.
+    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[half_a_header]",
+    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[keep_alive]",
+    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[endless_body]",
+    "test_print_config.py::test_the_snippet_starts_the_same_server[claude]",
+    "test_print_config.py::test_the_snippet_starts_the_same_server[cursor]",
+    "test_print_config.py::test_the_snippet_works_when_printed_by_python_dash_m",
+    "test_process.py::test_everything_ends_with_the_server[client_vanished]",
+    "test_process.py::test_everything_ends_with_the_server[sigint]",
+}
+
 # Of a table of machines, the core has one row. It is the current user's, since another user may get another Python.
 CORE_MACHINE = "root" if os.geteuid() == 0 else "no_namespaces"
+QUICK_MACHINES = {CORE_MACHINE, "user_no_namespaces_abi1"}
+# Transport and revision, where None is a choice that the test doesn't vary. Each of either is in one row.
+QUICK_MCP_CLIENTS = {("stdio", "2025-11-25"), ("http", "2026-07-28"), ("http", None), (None, "2025-11-25")}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing every test file would add seconds to each run of the core."""
+    core_files = {entry.partition("::")[0] for entry in CORE}
+    if config.option.markexpr == "core" and collection_path.suffix == ".py" and collection_path.name not in core_files:
+        return True
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects by the marker
 def pytest_collection_modifyitems(config, items):
-    matched = set()
+    unmatched = CORE | SLOW
     for item in items:
-        names = CORE & {item.path.name, item.originalname}
-        machine = item.callspec.params.get("site") if hasattr(item, "callspec") else None
-        if names and machine in (None, CORE_MACHINE):
+        file = item.path.name
+        names = {file, f"{file}::{item.originalname}", f"{file}::{item.name}"}
+        row = item.callspec.params if hasattr(item, "callspec") else {}
+        if names & CORE and row.get("site") in (None, CORE_MACHINE):
             item.add_marker("core")
-            matched |= names
-    if matched != CORE and collects_whole_suite(config):
-        missing = ", ".join(sorted(CORE - matched))
-        raise pytest.UsageError(f"CORE in tests/conftest.py lists names that match no collected test: {missing}")
+        if names & SLOW or is_slow_row(item, row):
+            item.add_marker("slow")
+        unmatched -= names
+    if unmatched and collects_whole_suite(config):
+        raise pytest.UsageError(f"tests/conftest.py lists names that match no test: {', '.join(sorted(unmatched))}")
+
+
+def is_slow_row(item, row):
+    if "site" in row:
+        return row["site"] not in QUICK_MACHINES
+    if item.path.parent.name == "mcp_server" and row.keys() & {"transport", "revision"}:
+        return (row.get("transport"), row.get("revision")) not in QUICK_MCP_CLIENTS
+    return False
 
 
 def collects_whole_suite(config):
+    if config.option.markexpr == "core":
+        return False
     if any(config.getoption(name, None) for name in ("ignore", "ignore_glob", "lf")):
         return False
     return any(Path(__file__).resolve().is_relative_to(Path(path).resolve()) for path in config.args)
@@ -51,6 +110,7 @@ def collects_whole_suite(config):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "core: run on every Python by `make test-core`; set from CORE in conftest.py")
+    config.addinivalue_line("markers", "slow: run by `make test-slow`, and not by `make test`")
     # A shell's background job ignores Ctrl-C, and so would every command that the tests send it to.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

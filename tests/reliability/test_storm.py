@@ -7,8 +7,9 @@ import pytest
 
 
 @pytest.mark.timeout(400)
-def test_short_storm_breaks_no_promise():
-    done = subprocess.run([sys.executable, Path(__file__).with_name("storm.py"), "30000", "1"], capture_output=True)
+@pytest.mark.parametrize("calls", ["5000", "30000"])
+def test_short_storm_breaks_no_promise(calls):
+    done = subprocess.run([sys.executable, Path(__file__).with_name("storm.py"), calls, "1"], capture_output=True)
 
     figures = json.loads(done.stdout or "{}")
     assert (figures.get("broken"), done.stderr) == ({}, b"")

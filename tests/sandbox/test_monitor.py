@@ -152,7 +152,8 @@ time.sleep(0.5)"""
 AWKWARD_FOLDERS = {
     "unlistable": "os.mkdir('a', 0o300); os.chdir('a')",
     "closed": "os.makedirs('a/b/c'); os.chdir('a/b/c'); os.chmod('..', 0)",
-    "deep": "[(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(300)]",
+    # Not os.mkdir: its audit hook asks for the current folder, which is very slow in a path this long.
+    "deep": "[(libc('mkdir', b'd' * 200, 0o777), os.chdir('d' * 200)) for _ in range(300)]",
     "home_itself": "os.chmod('.', 0o300)",
 }
 
