@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import os
 import signal
@@ -40,7 +41,7 @@ CORE = {
     "test_web_extract.py::test_page_becomes_markdown_without_its_furniture",
 }
 
-# What `make test` leaves to `make test-slow`, besides the other machines and MCP clients below.
+# What `make test` leaves to `make test-slow`, besides the rows that the QUICK settings below leave out.
 SLOW = {
     # Long waits, and long runs of generated input.
     "test_connections.py::test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not",
@@ -66,6 +67,8 @@ CORE_MACHINE = "root" if os.geteuid() == 0 else "no_namespaces"
 QUICK_MACHINES = {CORE_MACHINE, "user_no_namespaces_abi1"}
 # Transport and revision, where None is a choice that the test doesn't vary. Each of either is in one row.
 QUICK_MCP_CLIENTS = {("stdio", "2025-11-25"), ("http", "2026-07-28"), ("http", None), (None, "2025-11-25")}
+# In these folders, a test with a project takes about a second, so `make test` has only the first rows of each table.
+QUICK_ROWS = {"agent": 2, "authoring": 2}
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -79,24 +82,29 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.hookimpl(tryfirst=True)  # before -m selects by the marker
 def pytest_collection_modifyitems(config, items):
     unmatched = CORE | SLOW
+    rows_seen = collections.Counter()
     for item in items:
         file = item.path.name
         names = {file, f"{file}::{item.originalname}", f"{file}::{item.name}"}
         row = item.callspec.params if hasattr(item, "callspec") else {}
         if names & CORE and row.get("site") in (None, CORE_MACHINE):
             item.add_marker("core")
-        if names & SLOW or is_slow_row(item, row):
+        rows_seen[item.path, item.originalname] += 1
+        if names & SLOW or is_slow_row(item, row, rows_seen[item.path, item.originalname]):
             item.add_marker("slow")
         unmatched -= names
     if unmatched and collects_whole_suite(config):
         raise pytest.UsageError(f"tests/conftest.py lists names that match no test: {', '.join(sorted(unmatched))}")
 
 
-def is_slow_row(item, row):
+def is_slow_row(item, row, position):
+    folder = item.path.parent.name
     if "site" in row:
         return row["site"] not in QUICK_MACHINES
-    if item.path.parent.name == "mcp_server" and row.keys() & {"transport", "revision"}:
+    if folder == "mcp_server" and row.keys() & {"transport", "revision"}:
         return (row.get("transport"), row.get("revision")) not in QUICK_MCP_CLIENTS
+    if folder in QUICK_ROWS and "project" in item.fixturenames:
+        return position > QUICK_ROWS[folder]
     return False
 
 
