@@ -79,10 +79,13 @@ class _Assembly:
 
     def explain_missing(self, name: str, toolset: str) -> None:
         catalog = self._catalog
-        for sandbox in catalog.sandboxes.values():
-            if sandbox.fault and name in sandbox.source.claims.words:
-                self._accept(name, _Claim(sandbox, None))
-                return
+        # A file that computes its names may have this one. A plugin is no more likely to than not, unless it says so.
+        broken = [sandbox for sandbox in catalog.sandboxes.values() if sandbox.fault and sandbox.source.claims.computed]
+        suspects = [sandbox for sandbox in broken if name in sandbox.source.claims.words]
+        suspects += [sandbox for sandbox in broken if not sandbox.source.is_plugin]
+        if suspects:
+            self._accept(name, _Claim(suspects[0], None))
+            return
         fix = "Register it in a file in tools/, or take it off the list in toolsets.py."
         if name in catalog.graph.toolsets:
             fix = f"{name!r} is a toolset, so it goes under includes."

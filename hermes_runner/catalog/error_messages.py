@@ -30,6 +30,10 @@ _REJECTIONS = {
 _BEST_EFFORT = (
     'To run with only the protections that are here, set confinement = "best-effort" under [runner] in hermes.toml.'
 )
+_UNSEEN_REFUSAL = re.compile(
+    r"permission denied|operation not permitted|\bEACCES\b|\bEPERM\b|unable to open|cannot open|can't open",
+    re.IGNORECASE,
+)
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _RUNNER_FRAME = re.compile(
     r'^  File "[^"\n]*(/hermes_sandbox/|/hermes_runner/|<frozen importlib)[^\n]*\n'
@@ -48,6 +52,7 @@ class ErrorMessages:
     policy: Policy
     settings: Settings
     grant_hints: grant_hints.GrantHints
+    isolated: bool = True
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:
@@ -81,6 +86,7 @@ class ErrorMessages:
             case Cause.DENIED if fault.culprit:
                 denial = fault.culprit
                 message = f"{subject} tried to {grant_hints.attempt(denial)}, which its sandbox doesn't allow"
+                message += _own_words(fault)
                 return ErrorType.DENIED, message, self.grant_hints.for_denial(denial)
             case Cause.REJECTED if fault.rejection in _REJECTIONS:
                 return ErrorType(fault.rejection), _REJECTIONS[fault.rejection].format(subject, fault.detail), ""
@@ -112,6 +118,8 @@ class ErrorMessages:
         if fault.cause is Cause.OUTPUT:
             size = f" It was {show_size(int(fault.detail))}." if re.fullmatch("[0-9]{1,15}", fault.detail) else ""
             message += f".{size} Ask for less at a time."
+        else:
+            message += _own_words(fault)
         if fault.cause is Cause.DISK and self.policy.home:
             home = fault.home or self.policy.home
             hint += f" Its home, {home}, counts too, and it won't start while that is over the limit."
@@ -124,18 +132,33 @@ class ErrorMessages:
         return f"Set {key} under {section} in hermes.toml."
 
     def _exception_hint(self, fault: Fault) -> str:
-        if re.fullmatch(r"[\w.]+", module := fault.missing_module):
-            if module.partition(".")[0] in ("tools", "agent", "hermes_cli", "gateway"):
-                return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
+        if re.fullmatch(r"[\w.]+", fault.missing_module):
+            return self._missing_module_hint(fault.missing_module.partition(".")[0])
+        variables = [denial for denial in fault.denials if denial.action is Action.VARIABLE]
+        for denial in reversed(variables):  # the likeliest is last
+            if self.grant_hints.is_withheld(denial.target):
+                return self.grant_hints.for_denial(denial)
+        if _UNSEEN_REFUSAL.search(fault.detail) and self.isolated:
             return (
-                f"Install the package that provides {module.partition('.')[0]} in the project's .venv, or list it in "
-                f"the file's PEP 723 header and run `{program()} tools sync`."
+                "If the sandbox refused a C library or a child program something, "
+                f"`{program()} tools learn TOOL --args JSON` shows what, and offers the grant."
             )
-        # The exception may stem from a denial that a library or a child program reworded.
-        for denial in reversed(fault.denials):
-            if denial.target and denial.action is not Action.OTHER:
-                return f"The sandbox refused it a {denial.action} access. {self.grant_hints.for_denial(denial)}"
         return ""
+
+    def _missing_module_hint(self, module: str) -> str:
+        if module in ("tools", "agent", "hermes_cli", "gateway"):
+            return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
+        return self.grant_hints.for_module(module) or (
+            f"Install the package that provides {module} in the project's .venv, or list it in "
+            f"the file's PEP 723 header and run `{program()} tools sync`."
+        )
+
+
+def _own_words(fault: Fault) -> str:
+    """Whatever is blamed, the tool's own message is kept."""
+    if not fault.detail:
+        return ""
+    return f". It raised {fault.detail}" if fault.trace else f". Its worker {fault.detail}"
 
 
 def unenforceable(consequence: str, fault: Fault) -> Failure:

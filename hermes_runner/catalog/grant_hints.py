@@ -6,9 +6,11 @@ The target comes from an untrusted worker. So it is parsed, quoted, and never of
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import ConfigError
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
@@ -23,6 +25,22 @@ _CREDENTIAL = re.compile(
 _SYSTEM_SECRETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl")
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/boot", "/var/lib", "/var/spool")
 _OPERATORS_OWN_KEYS = re.compile(r"(OPENAI|ANTHROPIC|OPENROUTER|GEMINI|GOOGLE|AZURE|AWS|NOUS|SSH|HERMES_MCP)_")
+_AMBIENT = re.compile(
+    r"(?i)LANG(UAGE)?|LC_\w+|TERM\w*|\w*COLOR\w*|COLUMNS|LINES|SHELL|USER|LOGNAME|PWD|DISPLAY|CI|VIRTUAL_ENV|"
+    r"(XDG|PYTHON|PYTEST|CONDA|PYENV|HERMES_RUNNER)\w*|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE"
+)
+_VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # as in a Kubernetes volume, where ..data links to the current version
+_LARGEST_BUNDLE = 2**20
+
+# Under /run and the like, only the sockets of known data stores are suggested. Elsewhere, all but the known dangers.
+_SYSTEM_SOCKETS = ("/run", "/var/run", "/var/lib", "/var/snap", "/dev", "/etc", "/nix/var")
+_DATA_SOCKET = re.compile(r"PGSQL|pgbouncer|mysql|mariadb|redis|valkey|memcache|mongo|clamd", re.IGNORECASE)
+_CONTROL_SOCKET = re.compile(
+    r"docker|podman|containerd|buildkit|crio|\bcri\b|kubelet|libvirt|lxd|incus|snapd|systemd|dbus|/bus$|agent|/ssh|"
+    r"\.ssh|gnupg|gpg|keyring|vault|1password|tmux|screen|X11|wayland|/\.ICE|sssd|tailscale|vscode|nvim|emacs|raylet",
+    re.IGNORECASE,
+)
+_AGENTS = ("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "GPG_AGENT_INFO")
 
 
 def table(kind: str, name: str) -> str:
@@ -36,12 +54,27 @@ def attempt(denial: Denial) -> str:
         case Action.READ | Action.WRITE:
             return f"{action} {target}"
         case Action.NETWORK:
-            return f"connect to {target}" if target else "open a network connection"
+            return f"connect to {target}"
+        case Action.SOCKET:
+            return f"connect to the Unix socket {target}"
+        case Action.VARIABLE:
+            return f"read the variable {target}"
         case Action.SUBPROCESS:
             return f"start a process ({target})" if target else "start a process"
         case Action.SHARED_MEMORY:
             return "use shared memory in /dev/shm, as multiprocessing does"
     return target
+
+
+class Offer(NamedTuple):
+    """The narrowest grant that would allow something, or why none is offered."""
+
+    grants: Mapping[str, object]  # keys of the sandbox's section, each with its whole new value
+    note: str = ""
+
+
+_NONE_POSSIBLE = Offer({}, NO_GRANT)
+_UNWRITABLE_NAME = Offer({}, "No grant is suggested, because its name can't be written in hermes.toml.")
 
 
 class GrantHints:
@@ -56,24 +89,61 @@ class GrantHints:
         self._objection = objection
 
     def for_denial(self, denial: Denial) -> str:
+        return self._as_text(self.offer(denial))
+
+    def for_module(self, name: str) -> str:
+        """Empty unless a module that couldn't be imported is the project's own."""
+        offer = self.offer_module(name)
+        return self._as_text(offer) if offer else ""
+
+    def offer_module(self, name: str) -> Offer | None:
+        for written in (".", "src", "lib"):
+            path = self._settings.project / written / name
+            is_module = os.path.isfile(path / "__init__.py") or os.path.isfile(f"{path}.py")
+            if is_module or (os.path.isdir(path) and any(path.glob("*.py"))):
+                advice = " Give it an __init__.py." if written == "." and not is_module else ""
+                return self._adding("python_path", written, f"{name} is the project's own code.{advice}")
+        return None
+
+    def _as_text(self, offer: Offer) -> str:
+        if not offer.grants:
+            return offer.note
+        lines = (f"{key} = {_toml(value)}" for key, value in offer.grants.items())
+        opening = f"{offer.note} To allow it, put this in hermes.toml:".lstrip()
+        return "\n".join([opening, table("sandbox", self._sandbox), *lines])
+
+    def offer(self, denial: Denial) -> Offer:
         match denial.action:
             case Action.READ | Action.WRITE:
                 return self._for_path(denial.target, denial.action is Action.WRITE)
             case Action.NETWORK:
                 return self._for_host(denial.target)
+            case Action.SOCKET:
+                return self._for_socket(denial.target)
+            case Action.VARIABLE:
+                return self._for_variable(denial.target)
             case Action.SUBPROCESS:
-                return self._lines(subprocess=True)
+                return Offer({"subprocess": True})
             case Action.SHARED_MEMORY if not self._granted.subprocess:
-                return self._lines(subprocess=True)
+                return Offer({"subprocess": True})
             case Action.SHARED_MEMORY:
-                warning = "This host allows no private /dev/shm, and that folder is shared with every other program. "
-                return warning + self._lines(write=[*self._granted.write, "/dev/shm"])
-        return NO_GRANT
+                warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
+                return self._adding("write", "/dev/shm", warning)
+        return _NONE_POSSIBLE
+
+    def is_withheld(self, variable: str) -> bool:
+        """Whether the runner has it and the sandbox doesn't. Those of every session say nothing about a failure."""
+        if variable in self._granted.env or not re.fullmatch(r"[A-Za-z_]\w*", variable) or _AMBIENT.fullmatch(variable):
+            return False
+        try:
+            return bool(self._settings.variable(variable))
+        except ConfigError:  # its line in .env can't be read
+            return True
 
     def for_variables(self, names: Iterable[str]) -> str:
         """`requires_env` is the tool's request, so this says how grants work and leaves the choice to the operator."""
         ungranted = [name for name in names if name not in self._granted.env]
-        if any(_OPERATORS_OWN_KEYS.match(name) or name == self._settings.model.api_key_env for name in ungranted):
+        if any(map(self._is_operators_own, ungranted)):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
             return (
@@ -81,46 +151,85 @@ class GrantHints:
             )
         return "That is granted, but not set in the runner's environment or the project's .env."
 
-    def _for_path(self, path: str, writing: bool) -> str:
+    def _is_operators_own(self, variable: str) -> bool:
+        return bool(_OPERATORS_OWN_KEYS.match(variable)) or variable == self._settings.model.api_key_env
+
+    def _for_variable(self, name: str) -> Offer:
+        note = f"It looked for {name}, which is set for the runner but not granted to it."
+        if self._is_operators_own(name):
+            return Offer({}, f"{note} That is one of the operator's own keys, so no grant is suggested.")
+        return self._adding("env", name, note)
+
+    def _for_path(self, path: str, writing: bool) -> Offer:
         project = str(self._settings.project)
         if not path.isprintable() or path != os.path.abspath(path):
-            return NO_GRANT
-        if _may_hold_credentials(path, project) or (writing and _belongs_to_system(path, project)):
-            return "No grant is suggested, because that may expose credentials or the system."
-        if exposed := self._objection(path, writing):
-            return f"No grant allows this, because it covers {exposed}."
-        if not writing:
-            return self._lines(read=[*self._granted.read, self._as_written(path)])
+            return _UNWRITABLE_NAME
+        rotated = None if writing else self._for_rotated(path)
+        if rotated:
+            return rotated
+        is_secret = _may_hold_credentials(path, project) and (writing or not _holds_only_certificates(path))
+        if is_secret or (writing and _belongs_to_system(path, project)):
+            return Offer({}, "No grant is suggested, because that may expose credentials or the system.")
+        exposed = self._objection(path, writing)
+        if exposed:
+            return Offer({}, f"No grant allows this, because it covers {exposed}.")
+        if writing:
+            return self._for_writing(path)
+        return self._adding("read", self._as_written(_VERSIONED.sub("", path)))
+
+    def _for_rotated(self, path: str) -> Offer | None:
+        """A grant follows a link only once. Kubernetes rotates a file by swapping one."""
+        for written in self._granted.read:
+            link = self._settings.path(written)
+            folder = os.path.dirname(link.rstrip("/"))
+            was_swapped = os.path.realpath(link) == path and os.path.abspath(link) != path
+            if was_swapped and not self._objection(os.path.realpath(folder), False):
+                note = f"The granted {written} is a link that now leads to another file, so grant its folder."
+                return Offer(
+                    {"read": [self._as_written(folder) if old == written else old for old in self._granted.read]}, note
+                )
+        return None
+
+    def _for_writing(self, path: str) -> Offer:
+        project = str(self._settings.project)
         folder = path if os.path.isdir(path) else os.path.dirname(path)
         if folder == project and not self._granted.cwd:  # most likely a relative path, which a cwd will catch
-            return self._lines(cwd="out", write=list(dict.fromkeys([*self._granted.write, "out"])))
-        if self._objection(folder, True) or _may_hold_credentials(folder, project):
-            return (
-                self._lines(write=[*self._granted.write, self._as_written(path)]) if os.path.isfile(path) else NO_GRANT
-            )
-        return self._lines(write=[*self._granted.write, self._as_written(folder)])
+            return Offer({"cwd": "out", **self._adding("write", "out").grants})
+        if not self._objection(folder, True) and not _may_hold_credentials(folder, project):
+            return self._adding("write", self._as_written(folder))
+        if os.path.isfile(path):
+            return self._adding("write", self._as_written(path))
+        return Offer({}, f"No grant is suggested, because making that needs the whole of {folder}.")
 
-    def _for_host(self, target: str) -> str:
-        if not target:
-            return self._lines(network=["HOST:PORT"]) + "\n# with the host and port that it needs"
+    def _for_host(self, target: str) -> Offer:
         try:
             rule = hosts.parse_rule(target)
         except ValueError:
-            return NO_GRANT
+            return _UNWRITABLE_NAME
         address = hosts.parse_address(rule.host)
         if (address and hosts.is_metadata(address)) or rule.host.startswith(("metadata.", "instance-data")):
-            return "No grant is suggested, because clouds hand out credentials at that address."
+            return Offer({}, "No grant is suggested, because clouds hand out credentials at that address.")
         if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._granted.network:
-            return NO_GRANT
-        return self._lines(network=list(dict.fromkeys([*self._granted.network, str(rule)])))
+            return _UNWRITABLE_NAME
+        return self._adding("network", str(rule))
+
+    def _for_socket(self, path: str) -> Offer:
+        if not path.isprintable() or path != os.path.abspath(path):
+            return _UNWRITABLE_NAME
+        project = str(self._settings.project)
+        own_part = path.removeprefix(os.path.commonpath([path, os.path.dirname(project)]).rstrip("/"))
+        agents = [os.path.realpath(os.environ[name].removeprefix("unix://")) for name in _AGENTS if name in os.environ]
+        is_systems = is_within(path, _SYSTEM_SOCKETS) and not _DATA_SOCKET.search(path)
+        if is_systems or _CONTROL_SOCKET.search(own_part) or path in agents or self._objection(path, False):
+            return Offer({}, "No grant is suggested, because that socket may give control of the machine or its keys.")
+        return self._adding("sockets", self._as_written(path))
 
     def _as_written(self, path: str) -> str:
         project = str(self._settings.project)
         return os.path.relpath(path, project) if is_within(path, [project]) else path
 
-    def _lines(self, **keys: object) -> str:
-        lines = (f"{key} = {_toml(value)}" for key, value in keys.items())
-        return "\n".join(["To allow it, put this in hermes.toml:", table("sandbox", self._sandbox), *lines])
+    def _adding(self, key: str, value: str, note: str = "") -> Offer:
+        return Offer({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
 
 
 def _toml(value: object) -> str:
@@ -137,6 +246,18 @@ def _may_hold_credentials(path: str, project: str) -> bool:
         or (is_within(path, _SYSTEM_SECRETS) and not is_within(path, [project]))
         or (path.startswith(f"{home}/.") and not is_within(path, [project]))
     )
+
+
+def _holds_only_certificates(path: str) -> bool:
+    """A certificate authority's file is public, though it is named as a private key's is."""
+    if not path.endswith((".pem", ".crt", ".cer")) or not os.path.isfile(path):
+        return False
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            text = file.read(_LARGEST_BUNDLE) or b""
+    except OSError:
+        return False
+    return len(text) < _LARGEST_BUNDLE and 0 < text.count(b"-----BEGIN CERTIFICATE-----") == text.count(b"-----BEGIN ")
 
 
 def _belongs_to_system(path: str, project: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from hermes_runner.config.settings import ModelSettings, Settings
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import discovery
+from hermes_runner.project import discovery, python_path
 from hermes_sandbox.policy import MB, is_within
 
 CODE = ("tools", "plugins", "toolsets.py")
@@ -40,6 +40,8 @@ def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
     # Only these links are followed, as only these lead a sandbox to something that it may read.
     for path in (*own, *map(Path, tool_dirs), *(source.code for source in sources if source.origin not in installed)):
         packer.add(os.path.realpath(path))
+    for imported in python_path.of_every_sandbox(settings).code:
+        packer.add(imported)
     return packer.bundle
 
 

@@ -31,7 +31,10 @@ SECTIONS: Mapping[str, Keys] = {
         "read": values.texts,
         "write": values.texts,
         "env": values.variables,
+        "set_env": values.variable_values,
+        "python_path": values.texts,
         "network": values.network,
+        "sockets": values.texts,
         "subprocess": values.switch,
         "workers": values.count(1),
         "fresh": values.switch,
@@ -86,6 +89,8 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
             parser.complain(
                 f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one."
             )
+        for variable in sorted(section.get("set_env", {}).keys() & section.get("env", ())):
+            parser.complain(f"[sandbox.{name}] has {variable} in both env and set_env. Drop one.")
     parser.prefix = ""
     given = {name: value for name, value in overrides.items() if value is not None}
     chosen = parser.section("the options", given, {**LIMITS, "confinement": SECTIONS["runner"]["confinement"]})
@@ -136,7 +141,7 @@ class _Parser:
                 parsed[key] = keys[key](value)
             except ValueError as error:
                 shown = (
-                    "" if key in ("env", "options") else f" = {value!r}"[:100]
+                    "" if key in ("env", "set_env", "options") else f" = {value!r}"[:100]
                 )  # a secret may have been pasted there
                 self.complain(f"{key}{shown} in {title}: {error}{'' if str(error).endswith('?') else '.'}")
         return parsed

@@ -22,7 +22,10 @@ class Grants:
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    set_env: Mapping[str, str] = field(default_factory=dict)
+    python_path: tuple[str, ...] = ()
     network: tuple[str, ...] = ()
+    sockets: tuple[str, ...] = ()
     subprocess: bool = False
     workers: int = 1
     fresh: bool = False

@@ -9,6 +9,8 @@ from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import GB, KB, MB
 
 _QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*([a-z]*)\s*")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SET_BY_RUNNER = ("HOME", "HERMES_HOME", "TMPDIR", "RES_OPTIONS")
 _SECONDS = {
     spelling: seconds
     for spellings, seconds in (
@@ -85,9 +87,22 @@ def texts(value: Any) -> tuple[str, ...]:
 
 def variables(value: Any) -> tuple[str, ...]:
     names = texts(value)
-    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in names):
+    if not all(_VARIABLE.fullmatch(name) for name in names):
         raise ValueError("expected the names of variables. Their values go in the environment or in .env")
     return names
+
+
+def variable_values(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError('expected a table such as { LOG_LEVEL = "info" }. To pass on the runner\'s own, use env')
+    for name, given in value.items():
+        if not _VARIABLE.fullmatch(name):
+            raise ValueError(f"{name[:50]!r} is not the name of a variable")
+        if name in _SET_BY_RUNNER:
+            raise ValueError(f"the runner sets {name} itself. To choose a sandbox's home, set home")
+        if type(given) not in (str, int) or "\0" in str(given):
+            raise ValueError(f"the value of {name} must be text in quotes, or a whole number")
+    return {name: str(given) for name, given in value.items()}
 
 
 def network(value: Any) -> tuple[str, ...]:

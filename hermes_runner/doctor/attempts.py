@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from hermes_sandbox.policy import MB
+from hermes_sandbox.worker.program import Loaded
 
 _LINGER = 3.0
 
 
-def load(_setup: Mapping[str, Any], _remark: object) -> tuple[bytes, Callable[[str, Any, Any], bytes]]:
-    return b"", lambda name, arguments, _: json.dumps(_ATTEMPTS[name](*arguments)).encode()
+def load(_setup: Mapping[str, Any], _remark: object) -> Loaded:
+    return Loaded(b"", lambda name, arguments, _: json.dumps(_ATTEMPTS[name](*arguments)).encode())
 
 
 def _spin() -> None:

@@ -1,4 +1,4 @@
-"""The two programs that workers run. See `hermes_sandbox.worker.serve.Entry`."""
+"""The two programs that workers run. See `hermes_sandbox.worker.program`."""
 
 import json
 import sys
@@ -11,13 +11,12 @@ from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.in_worker.validator import Validators
 from hermes_runner.registry import registry
 from hermes_sandbox.faults import rejected
-
-Handler = Callable[[str, Any, Any], bytes]
+from hermes_sandbox.worker.program import Loaded
 
 CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
 
 
-def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple[bytes, Handler]:
+def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loaded:
     importing.prepare(setup)
     validators = Validators(setup["coerce"])
     registry.validate = validators.validate_dispatched
@@ -39,10 +38,10 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> tuple
         return tools[name].invoke(arguments, context)
 
     report = {"tools": [tool.describe() for tool in tools.values()], "heavy": any(t.heavy for t in tools.values())}
-    return json.dumps(report).encode(), handle
+    return Loaded(json.dumps(report).encode(), handle)
 
 
-def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> tuple[bytes, Handler]:
+def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:
     importing.prepare(setup)
     previous = sys.modules.get("toolsets")  # without isolation, the host program may have its own
     try:
@@ -55,7 +54,7 @@ def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> tuple[b
     finally:
         sys.modules.pop("toolsets", None)
         sys.modules.update({"toolsets": previous} if previous else {})
-    return json.dumps(entries, default=_plain).encode(), lambda *_: b""
+    return Loaded(json.dumps(entries, default=_plain).encode(), lambda *_: b"")
 
 
 def _plain(value: object) -> object:

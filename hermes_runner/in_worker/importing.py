@@ -3,7 +3,6 @@
 import _thread
 import contextlib
 import os
-import site
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -12,9 +11,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from hermes_runner import registry
+from hermes_runner.in_worker import search_path
 from hermes_sandbox.system import system_paths
 
-_OURS = ("hermes_runner", "hermes_sandbox")
 _runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
 _runner_modules: dict[str, ModuleType] = {}
 _swapping = _thread.allocate_lock()  # a tool's threads may each dispatch a call that needs jsonschema
@@ -50,10 +49,13 @@ def _misencoded(source: bytes, path: str) -> SyntaxError | None:
 
 
 def prepare(setup: Mapping[str, Any]) -> None:
+    runner_folders = system_paths.package_folders()
     if setup["isolated"]:
         os.environ["HERMES_HOME"] = os.environ["HOME"]
         sys.breakpointhook = _no_debugger
-    _add_packages(setup["packages"], setup["isolated"])
+        search_path.prepare_worker(setup, runner_folders)
+        _set_aside_preloaded(setup, runner_folders)
+    search_path.extend(setup, runner_folders)
     tools = sys.modules["tools"] = _package("tools", list(setup["tool_folders"]))
     door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)
     vars(door).update({name: getattr(registry, name) for name in registry.FOR_TOOLS})
@@ -105,23 +107,16 @@ def import_tool_file(sandbox: str, path: str) -> None:
         vars(package)["tool"] = import_file(f"{name}.tool", path)
 
 
-def _add_packages(folders: list[str], isolated: bool) -> None:
-    ours = set(map(os.path.realpath, system_paths.package_folders()))
-    if not (folders := [folder for folder in folders if folder not in ours]):
-        return
-    if isolated:  # the sandbox may have its own version of something that the launcher preloaded
+def _set_aside_preloaded(setup: Mapping[str, Any], runner_folders: list[str]) -> None:
+    """The sandbox may have its own version of something that the launcher preloaded."""
+    own_packages = set(setup["packages"]).difference(map(os.path.realpath, runner_folders))
+    if own_packages or setup["python_path"] or setup["modules"]:
         _runner_path[:] = sys.path
         _runner_modules.update(_take_third_party_modules())
-    before = list(sys.path)
-    for folder in folders:
-        site.addsitedir(folder)  # runs .pth files, which is why it waits until after lock-down
-    added = [path for path in sys.path if path not in before]
-    first_packages = next((i for i, path in enumerate(before) if path in system_paths.package_folders()), len(before))
-    sys.path[:] = [*before[:first_packages], *added, *before[first_packages:]]
 
 
 def _take_third_party_modules() -> dict[str, ModuleType]:
-    shared = {*sys.stdlib_module_names, *_OURS, "__main__", "tools"}
+    shared = {*sys.stdlib_module_names, *search_path.OURS, "__main__", "tools"}
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] not in shared}
 
 

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import discovery, state
+from hermes_runner.project import discovery, python_path, state
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import system_paths
@@ -37,6 +37,7 @@ class Guard:
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
+        code |= {Path(path): "code in python_path" for path in python_path.of_every_sandbox(settings).code}
         # The rest lie in a folder that is already listed.
         elsewhere = [s for s in sources.values() if s.is_plugin or s.path.is_symlink() or s.code.is_symlink()]
         code |= {path: f"the code of {s.name}" for s in elsewhere for path in (s.path, s.code)}
@@ -78,6 +79,8 @@ class Guard:
         complaints = dict.fromkeys(self._always_readable())
         for name, granted in grants.items():
             listed = [("read", path) for path in granted.read] + [("write", path) for path in granted.write]
+            listed += [("sockets", path) for path in granted.sockets]
+            listed += [("python_path", path) for path in granted.python_path]
             for key, written in (*listed, ("home", granted.home), ("cwd", granted.cwd)):
                 if written is not None and (reason := self._refusal(key, self._route(written), writable)):
                     by_default = key not in settings.sandboxes.get(name, {})
@@ -91,8 +94,15 @@ class Guard:
             raise ConfigError("\n".join(complaints))
 
     def _refusal(self, key: str, route: Route, writable: Mapping[str, str]) -> str | None:
-        if key != "cwd" and (exposed := self.objection(route.end, writing=key != "read")):
-            harm = "read secrets" if key == "read" else "change what runs, or what it is granted"
+        if key == "sockets" and os.path.isdir(route.end):
+            return "that is a folder. Name the socket in it"
+        if key == "python_path" and os.path.isfile(route.end):
+            return 'that is a file. Name the folder that it is in, or "." for the project\'s own'
+        writing = key in ("write", "home")
+        is_open = key != "cwd" and (key, route.end) != ("python_path", str(self._settings.project))
+        exposed = self.objection(route.end, writing) if is_open else None
+        if exposed:
+            harm = "change what runs, or what it is granted" if writing else "read secrets"
             return f'it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as "data"'
         for link in route.links:
             if owner := next(
@@ -148,7 +158,9 @@ def policy_for(
     own_state: state.State,
     base: Policy,
     resolve: Callable[[str], str],
+    imported: Sequence[str],
 ) -> Policy:
+    """`imported` has the other files and folders that its code comes from."""
     variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
     lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
     packages = package_folders(source, settings, own_state)
@@ -156,11 +168,12 @@ def policy_for(
         base = base_policy(settings, [])
     return Policy(
         limits=settings.limits_for(source.name),
-        read=(*base.read, os.path.realpath(source.code), *packages, *map(resolve, granted.read)),
+        read=(*base.read, os.path.realpath(source.code), *packages, *imported, *map(resolve, granted.read)),
         write=tuple(map(resolve, granted.write)),
-        env={**base.env, **variables},
+        env={**base.env, **granted.set_env, **variables},
         secrets=tuple(variables.values()),
         network=granted.network,
+        sockets=tuple(map(resolve, granted.sockets)),
         subprocess=granted.subprocess,
         workers=granted.workers,
         fresh=granted.fresh,

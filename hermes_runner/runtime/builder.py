@@ -4,12 +4,13 @@ import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.project import discovery, grants
+from hermes_runner.project import discovery, grants, python_path
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
 from hermes_runner.runtime.backend import Backend
@@ -20,6 +21,7 @@ TOOLSETS_SANDBOX = "toolsets.py"  # no tool file's stem can be this
 
 _LOAD_TOOLS = "hermes_runner.in_worker.entries:load_tools"
 _LOAD_TOOLSETS = "hermes_runner.in_worker.entries:load_toolsets"
+_NO_IMPORTS = {"python_path": (), "modules": {}, "prefix": "", "subprocess": False}
 
 
 class Builder:
@@ -52,16 +54,15 @@ class Builder:
 
     def build(self, source: Source) -> Sandbox:
         settings, granted = self.settings, self.granted[source.name]
-        policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve)
+        imports, readable = self._imports(source, granted)
+        policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve, readable)
         setup = {
+            **imports,
             "name": source.name,
             "path": str(source.path),
             "is_plugin": source.is_plugin,
             "entry_point": source.entry_point,
             "coerce": settings.runner.coerce,
-            "isolated": self._isolated,
-            "packages": grants.package_folders(source, settings, self._state),
-            "tool_folders": self._tool_folders(source),
         }
         program = Program(_LOAD_TOOLS, setup)
         shown = source.shown(settings.project)
@@ -87,6 +88,7 @@ class Builder:
         setup = {
             "builtin": str(builtin),
             "path": str(own) if has_own else "",
+            **_NO_IMPORTS,
             "isolated": self._isolated,
             "packages": list(map(str, packages)),
             "tool_folders": [*map(str, self._user_folders), str(BUILTIN_TOOLS)],
@@ -96,9 +98,28 @@ class Builder:
         pool.drain()
         return pool, messages
 
+    def _imports(self, source: Source, granted: Grants) -> tuple[dict[str, Any], list[str]]:
+        """What `in_worker.search_path` needs, and the paths that the sandbox must read for it."""
+        packages = grants.package_folders(source, self.settings, self._state)
+        own = python_path.resolve(self._code, granted.python_path)
+        venv = None if source.origin is Origin.BUILTIN else python_path.environment(self.settings.project)
+        bin_folders = [f"{folder}/bin" for folder in (*packages, venv) if folder and os.path.isdir(f"{folder}/bin")]
+        imports = {
+            "isolated": self._isolated,
+            "packages": packages,
+            "python_path": own.folders,
+            "modules": own.modules,
+            "tool_folders": self._tool_folders(source),
+            "prefix": str(venv or ""),
+            "subprocess": granted.subprocess,
+            "bin_folders": [] if "PATH" in (*granted.env, *granted.set_env) else bin_folders,
+        }
+        programs = python_path.programs(venv) if venv and granted.subprocess else []
+        return imports, [*own.code, *(path for path in programs if not self._guard.objection(path, writing=False))]
+
     def _messages(self, name: str, shown: str, path: str, policy: Policy, granted: Grants) -> ErrorMessages:
         hints = GrantHints(name, granted, self.settings, self._guard.objection)
-        return ErrorMessages(name, shown, path, policy, self.settings, hints)
+        return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
 
     def _tool_folders(self, source: Source) -> list[str]:
         """Where `import tools.NAME` looks. A built-in has grants by default, so it looks in no user's folder."""

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Policy, Program
 from hermes_sandbox.worker import failures
+from hermes_sandbox.worker.program import Loaded
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
 _PER_SANDBOX = ("tools.", "hermes_plugin_")  # the packages that each worker builds for itself
@@ -58,17 +59,17 @@ class InProcessPool:
     def __init__(self, name: str, policy: Policy, program: Program, listener: Listener) -> None:
         self._policy = policy
         self._program = program
-        self._remark = Masked(listener, policy.secrets).remarked
-        self._loaded: tuple[bytes, Callable[[str, Any, Any], bytes]] | None = None
+        self._remark = Masked(listener, policy).remarked
+        self._loaded: Loaded | None = None
         self._modules: dict[str, ModuleType] = {}
 
     def load(self) -> Steps[bytes]:
         yield from ()
-        return self._ready()[0]
+        return self._ready().report
 
     def call(self, call: Call) -> Steps[bytes]:
         yield from ()
-        handle = self._ready()[1]
+        handle = self._ready().handle
         with self._running(loading=False):
             # A handler may change its arguments, and the caller's own object must not show it.
             arguments = dict(call.arguments) if isinstance(call.arguments, dict) else call.arguments
@@ -77,7 +78,7 @@ class InProcessPool:
     def drain(self) -> None:
         """There are no workers to end."""
 
-    def _ready(self) -> tuple[bytes, Callable[[str, Any, Any], bytes]]:
+    def _ready(self) -> Loaded:
         with self._running(loading=True):
             if self._loaded is None:
                 _take_modules()  # what a failed attempt left may have been edited since

@@ -10,7 +10,7 @@ from pathlib import Path
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project import discovery
+from hermes_runner.project import discovery, python_path
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.loading import Loader
@@ -136,6 +136,8 @@ def _settings_files(settings: Settings) -> list[Path]:
 
 
 def _code_files(settings: Settings) -> Iterator[Path]:
+    for path in map(Path, python_path.of_every_sandbox(settings).code):
+        yield from _files_below(path) if path.is_dir() else [path]
     for top in (*discovery.user_tool_folders(settings), settings.project / "plugins"):
         with contextlib.suppress(OSError):
             for entry in top.iterdir():

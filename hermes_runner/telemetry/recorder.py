@@ -14,7 +14,7 @@ from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.results import ErrorType, Outcome
 from hermes_runner.telemetry import log_file
 from hermes_runner.telemetry.stats import Stats
-from hermes_sandbox.faults import Denial, Fault
+from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.system import native
@@ -120,7 +120,10 @@ class _SandboxEvents:
         self._recorder.add("output", self._sandbox, text=strip_runner_frames(text))
 
     def denied(self, denial: Denial) -> None:
-        hint = self._messages.grant_hints.for_denial(denial)
+        hints = self._messages.grant_hints
+        if denial.action is Action.VARIABLE and not hints.is_withheld(denial.target):
+            return
+        hint = hints.for_denial(denial)
         self._recorder.add("denied", self._sandbox, text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
 
     def remarked(self, text: str) -> None:

@@ -44,7 +44,10 @@ class Action(StrEnum):
     NETWORK = "network"
     SUBPROCESS = "subprocess"
     SHARED_MEMORY = "shared_memory"
+    SOCKET = "socket"
+    VARIABLE = "variable"  # it looked for one that it doesn't have, which the runner may not have either
     OTHER = "other"  # no grant allows it
+    SYSTEM_CALL = "system_call"  # nor this. Runtimes try many and do without, so it is logged only as a culprit.
 
 
 class Denial(NamedTuple):

@@ -35,6 +35,7 @@ class Policy:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in what the worker prints
     network: tuple[str, ...] = ()  # rules, as `hosts` reads them
+    sockets: tuple[str, ...] = ()  # Unix sockets that it may connect to
     subprocess: bool = False
     workers: int = 1
     concurrency: int = 1  # calls under way at once in one worker
@@ -43,6 +44,7 @@ class Policy:
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home
     strict: bool = True
+    watch: bool = False  # the keeper reports every file that is refused, even to C code and children. It is slow.
 
     @property
     def max_tasks(self) -> int:
@@ -61,7 +63,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Program:
-    """A function named `module:name`, called after lock-down with `setup`. See `worker.serve.Entry`."""
+    """A function named `module:name`, called after lock-down with `setup`. See `worker.program`."""
 
     entry: str
     setup: Mapping[str, Any]

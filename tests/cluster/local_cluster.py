@@ -48,7 +48,7 @@ class LocalCluster:
         found = []
         for child in raylet.children():
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [child] * "".join(child.cmdline()).startswith("ray::Host")
+                found += [child] * "".join(child.cmdline()).startswith("ray::Actor")
         return found
 
     def close(self):

@@ -166,8 +166,8 @@ def test_pasting_the_hint_allows_what_was_denied(project, code, tried):
         assert run(project.runner(), code, port=port) == {"value": None}
 
 
-def test_hint_for_a_bare_socket_leaves_the_host_to_fill_in(project):
-    assert 'network = ["HOST:PORT"]' in run(project.runner(), "socket.socket()")["hint"]
+def test_hint_for_a_bare_socket_has_the_host_that_it_connects_to(project):
+    assert 'network = ["localhost:9"]' in run(project.runner(), "socket.socket().connect(('localhost', 9))")["hint"]
 
 
 def test_hint_keeps_the_grants_that_are_there(project):

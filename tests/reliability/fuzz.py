@@ -35,7 +35,9 @@ def seeds():
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
     yield b"\x02" + json.dumps({"tools": [tool.describe()], "heavy": False}).encode()
     for cause in Cause:
-        for action, target in zip(Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "x"), strict=True):
+        for action, target in zip(
+            Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "/run/a", "A", "x", "y"), strict=True
+        ):
             fault = Fault(
                 cause,
                 "123",

@@ -13,7 +13,7 @@ from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.catalog.toolset_tree import print_tree
 from hermes_runner.in_worker.full_check import FullCheck
 from hermes_runner.runtime import arguments
-from hermes_sandbox.faults import Fault
+from hermes_sandbox.faults import FaultError
 from support import call
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -160,7 +160,7 @@ def test_oversized_arguments_are_refused_and_logged_without_a_copy(make):
     value = make()
 
     def refuse():
-        with pytest.raises(Fault, match="4KB input limit"):
+        with pytest.raises(FaultError, match="4KB input limit"):
             arguments.pack(value, LIMIT)
 
     assert steps(refuse) < 2 * LIMIT
@@ -179,7 +179,7 @@ def test_arguments_that_just_fit_are_sent(value):
     text = json.dumps({"a": [value]}, separators=(",", ":")).encode()
 
     assert arguments.pack({"a": [value]}, len(text)) == text
-    with pytest.raises(Fault):
+    with pytest.raises(FaultError):
         arguments.pack({"a": [value]}, len(text) - 1)
 
 

@@ -57,7 +57,7 @@ def test_libseccomp_is_found_with_no_ldconfig_or_compiler(project, in_launcher):
     ("fault", "code"),
     [
         (
-            "connections._parse = broken",
+            "connections._family = broken",
             "socket.create_connection(('127.0.0.1', port))",
         ),
         (

@@ -13,7 +13,6 @@ from time import monotonic
 _KEPT = 32 * 1024  # bytes from each end. JSON can spell a byte in six, and a result may have 1MB
 _WHOLE_PIPE = 1024 * 1024
 _GLANCE_MS = 20
-_ENVIRONMENT = {"GIT_CONFIG_NOSYSTEM": "1"}  # git gives up if it can see /etc/gitconfig and not read it
 
 
 class UnusableCommandError(Exception):
@@ -75,7 +74,6 @@ def _start(command: str) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**_ENVIRONMENT, **os.environ},
             start_new_session=True,
         )
     except ValueError:

@@ -16,13 +16,16 @@ from hermes_sandbox import platform
 from hermes_sandbox.faults import MAX_TARGET, Denial, describe, start_failure
 from hermes_sandbox.keeper import lockdown
 from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.interface import Broker, Missing, Writable, attempting
+from hermes_sandbox.platform.interface import Broker, Missing, Ward, attempting
 from hermes_sandbox.policy import Confinement, Layer
 from hermes_sandbox.protocol import keeper_messages as messages
 from hermes_sandbox.protocol.order import ExitNote, Order, Pipes
 from hermes_sandbox.worker import serve
 
 _GRACE = 0.05  # for a worker to finish dying by itself, or to print its stack
+# A Unix socket's path can have 107 bytes, and programs such as Chromium add 45 to TMPDIR.
+_LONGEST_TMP, _LONGEST_TMP_FOR_PROGRAMS = 80, 56
+_LINK_PERIOD_MS = 3_600_000
 _HIGHEST_FD = 256  # the launcher holds only a handful
 
 _confiner = platform.confiner()
@@ -122,6 +125,7 @@ class Keeper:
 
     def _start_worker(self, order: Order, pipes: Pipes, abi: int) -> socket.socket:
         order.scratch.create()
+        order.scratch.link_tmp(longest=_LONGEST_TMP_FOR_PROGRAMS if order.policy.subprocess else _LONGEST_TMP)
         missing: Missing = {}
         with attempting(Layer.PRIVILEGES, missing):
             _confiner.adopt_orphans()
@@ -151,7 +155,9 @@ class Keeper:
         self._poller.register(handshake, select.POLLIN)
         self._reap()
         while True:
-            ready = dict(self._poller.poll(None if self._status is None else 0))
+            ready = dict(self._poller.poll(_LINK_PERIOD_MS if self._status is None else 0))
+            if not ready:
+                order.scratch.touch_link()
             if handshake.fileno() in ready:
                 self._poller.unregister(handshake)
                 self._hear_lockdown(order, handshake)
@@ -179,8 +185,9 @@ class Keeper:
             if isinstance(message, Confinement) and Layer.NOTIFICATION not in message.missing:
                 [self._held_calls] = fds
                 self._poller.register(self._held_calls, select.POLLIN)
-                writable = Writable(order.writable, message.private_shared_memory)
-                self._broker = _confiner.new_broker(self._held_calls, order.policy, self._worker, writable, self)
+                reach = lockdown.reach_of(order, message.private_shared_memory)
+                ward = Ward(self._worker, order.policy, reach, message, order.writable, order.scratch.root)
+                self._broker = _confiner.new_broker(self._held_calls, ward, self)
             self._report(message)
 
     def _reap(self) -> None:

@@ -35,7 +35,7 @@ def enter(
             _set_environment(order)
             os.chdir(policy.cwd or order.home)
 
-            reach = _reach(order, private_shared_memory)
+            reach = reach_of(order, private_shared_memory)
             listener = _confiner.confine(policy, reach, {*policy.read, *order.writable}, abi, missing)
             if missing and policy.strict:
                 handshake.sendall(keeper_messages.encode(Failed(Cause.UNENFORCEABLE, ", ".join(missing.values()))))
@@ -76,18 +76,21 @@ def _set_environment(order: Order) -> None:
         dict.fromkeys(_ONE_THREAD_EACH, "1"),  # each BLAS thread maps 40 MB, and a template must have one thread
         PATH=f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
         PYTHONDONTWRITEBYTECODE="1",
+        GIT_CONFIG_NOSYSTEM="1",  # /etc/gitconfig can hold credentials, and git gives up if it is there and unreadable
     )
     os.environ.update(order.policy.env)
-    os.environ.update(HOME=order.home, TMPDIR=order.scratch.tmp, RES_OPTIONS="use-vc")
+    os.environ.update(HOME=order.home, TMPDIR=order.scratch.short_tmp(), RES_OPTIONS="use-vc")
     sys.dont_write_bytecode = True
     # The launcher may have come from a checkout, which the worker can't list.
     last_of_library = next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2)
     sys.path[:] = [*sys.path[: last_of_library + 1], *system_paths.package_folders()]
+    if os.path.exists(os.path.join(system_paths.ENVIRONMENT, "pyvenv.cfg")):  # as `site` would, which was skipped
+        sys.prefix = sys.exec_prefix = system_paths.ENVIRONMENT
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
 
 
-def _reach(order: Order, private_shared_memory: bool) -> Reach:
+def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     write = [*order.writable, *system_paths.DEVICES]
     if private_shared_memory:
         write.append(system_paths.SHARED_MEMORY)

@@ -1,10 +1,10 @@
 """What a sandbox's workers do outside any call's result."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
-from hermes_sandbox.faults import Denial, Fault
+from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.masking import mask
+from hermes_sandbox.policy import Policy
 
 
 class Listener(Protocol):
@@ -24,15 +24,17 @@ class Listener(Protocol):
 class Masked:
     """Stands at a pool's edge. Only there is it sure which values its workers were given, whatever a reload does."""
 
-    def __init__(self, listener: Listener, secrets: Sequence[str]) -> None:
+    def __init__(self, listener: Listener, policy: Policy) -> None:
         self._listener = listener
-        self._secrets = secrets
+        self._secrets = policy.secrets
+        self._watching = policy.watch
 
     def printed(self, text: str) -> None:
         self._listener.printed(text)  # masked as it was read, since a secret can span two reads
 
-    def denied(self, denial: Denial) -> None:
-        self._listener.denied(denial.masked(self._secrets))
+    def denied(self, denial: Denial, is_culprit: bool = False) -> None:
+        if denial.action is not Action.SYSTEM_CALL or is_culprit or self._watching:
+            self._listener.denied(denial.masked(self._secrets))
 
     def remarked(self, text: str) -> None:
         self._listener.remarked(mask(text, self._secrets))

@@ -9,14 +9,16 @@ from time import monotonic
 from hermes_sandbox.faults import MAX_DENIALS, Action, Cause, Denial, Fault
 from hermes_sandbox.parent.transcript import Transcript
 from hermes_sandbox.platform import processes
-from hermes_sandbox.policy import MB, Confinement
+from hermes_sandbox.policy import MB, Confinement, Policy
 from hermes_sandbox.protocol import keeper_messages as messages
 from hermes_sandbox.protocol.order import ExitReason
 from hermes_sandbox.system import descriptors, native
 
+_MAX_WATCHED = 2000
+
 
 class KeeperLink:
-    def __init__(self, socket: int, output: int, secrets: tuple[str, ...]) -> None:
+    def __init__(self, socket: int, output: int, policy: Policy) -> None:
         self.socket = socket
         self.output = output
         self.output_open = True
@@ -30,7 +32,8 @@ class KeeperLink:
         self.hung_up = False  # and so is the keeper
         self.denials: dict[Denial, float] = {}  # not yet taken, each with its time
         self._ending: messages.Ended | None = None
-        self._transcript = Transcript(secrets)
+        self._transcript = Transcript(policy.secrets)
+        self._most_denials = _MAX_WATCHED if policy.watch else 2 * MAX_DENIALS
         self._unsent = b""
         self._inbox = bytearray()
         self._lock = native.Lock()
@@ -146,12 +149,16 @@ class KeeperLink:
             case messages.Failed(cause, detail):
                 self.failure = Fault(Cause(cause), detail)
             case messages.Denied(action, target, time):
-                denial = Denial(Action(action), target)
-                self.denials.pop(denial, None)
-                self.denials[denial] = time
-                if len(self.denials) > MAX_DENIALS:
-                    del self.denials[next(iter(self.denials))]
+                self._note_denial(Denial(Action(action), target), time)
             case messages.ProcessRefused(time):
                 self.refused_process_at = time
             case messages.Ended():
                 self._ending, self.ended = message, True
+
+    def _note_denial(self, denial: Denial, time: float) -> None:
+        if denial.action is Action.NETWORK:  # a connection says more than the look-up that came before it
+            self.denials.pop(Denial(Action.NETWORK, denial.target.rpartition(":")[0]), None)
+        self.denials.pop(denial, None)
+        self.denials[denial] = time
+        if len(self.denials) > self._most_denials:
+            del self.denials[next(iter(self.denials))]

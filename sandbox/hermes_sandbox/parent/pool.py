@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import replace
 from time import monotonic
 
-from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.scheduler import Queue
@@ -30,7 +31,7 @@ class Pool:
         self.policy = policy
         self.width = policy.workers * policy.concurrency  # how many calls can be under way
         self._supervisor = supervisor
-        self._listener = Masked(listener, policy.secrets)
+        self._listener = Masked(listener, policy)
         self._starter = Starter(supervisor, program)
         self._disk_due = 0.0
         self._join_scheduler()
@@ -148,19 +149,17 @@ class Pool:
         link.read()
         worker.pass_on_output(call)
         began = call.sent_at if call.id else 0.0  # a load is under way before its caller knows
-        if link.refused_process_at > began and fault.cause in (Cause.RAISED, Cause.CRASHED):
-            fault = replace(fault, cause=Cause.PROCESSES)
+        seen_by_keeper = [denial for denial, time in list(link.denials.items()) if time >= began]
+        is_own = answered or len(worker.unanswered) <= 1
+        fault = blame.assign(
+            replace(fault, output=call.output), seen_by_keeper, is_own and link.refused_process_at > began
+        )
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
 
-        seen_by_keeper = link.take_denials()
-        during_call = [denial for denial, time in seen_by_keeper.items() if time >= began]
-        culprit = fault.culprit
-        if fault.cause is Cause.DENIED and culprit is None:
-            culprit = during_call[-1] if during_call else Denial(Action.OTHER, "make a restricted system call")
-        own = [*fault.denials, *during_call, *filter(None, [culprit])]
-        self._pass_on(Notes(denials=list(dict.fromkeys([*seen_by_keeper, *own]))))
-
-        lost_state = worker.is_ending and not self.policy.fresh
-        fault = replace(fault, denials=tuple(own), culprit=culprit, output=call.output, lost_state=lost_state)
-        return fault.masked(self.policy.secrets)
+        # Another call of the worker's may yet need one of the keeper's to explain its own failure.
+        taken = link.take_denials() if len(worker.calls) <= 1 else {}
+        own = [denial for denial in fault.denials if denial not in seen_by_keeper]
+        for denial in dict.fromkeys([*taken, *own, *filter(None, [fault.culprit])]):
+            self._listener.denied(denial, is_culprit=denial == fault.culprit)
+        return replace(fault, lost_state=worker.is_ending and not self.policy.fresh).masked(self.policy.secrets)

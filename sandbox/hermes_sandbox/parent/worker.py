@@ -98,7 +98,7 @@ class Worker:
                 os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
             self.channel = Channel(requests, far_requests, replies)
-            self.link = KeeperLink(socket, output, self.policy.secrets)
+            self.link = KeeperLink(socket, output, self.policy)
             self._reply_wait = Wait(_SLICE, readable=replies)
             self.is_open = True
             kept = [requests, far_requests, replies, socket, output]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 from hermes_sandbox.faults import Cause, Denial, start_failure
-from hermes_sandbox.policy import Layer, Policy, Reach
+from hermes_sandbox.policy import Confinement, Layer, Policy, Reach
 
 Missing = dict[Layer, str]  # the layers that the kernel lacks, each with the reason
 
@@ -64,9 +64,15 @@ class Broker(Protocol):
     def answer_next(self) -> None: ...
 
 
-class Writable(NamedTuple):
-    folders: list[str]
-    private_shared_memory: bool
+class Ward(NamedTuple):
+    """The worker whose calls a broker answers."""
+
+    worker: int
+    policy: Policy
+    reach: Reach
+    confinement: Confinement
+    writable: list[str]  # its own and its granted folders
+    scratch: str
 
 
 class Confiner(Protocol):
@@ -88,7 +94,7 @@ class Confiner(Protocol):
     def confine(self, policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
         """Apply every layer that there is to this process. Returns the descriptor on which held calls arrive."""
 
-    def new_broker(self, fd: int, policy: Policy, worker: int, writable: Writable, listener: BrokerListener) -> Broker:
+    def new_broker(self, fd: int, ward: Ward, listener: BrokerListener) -> Broker:
         """For the descriptor that `confine` returned."""
 
 

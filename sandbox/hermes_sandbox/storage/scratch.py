@@ -40,7 +40,31 @@ class Scratch(NamedTuple):
             if held is not None:
                 return held
 
+    def link_tmp(self, longest: int) -> None:
+        """Give `tmp` a short name too, if its own is longer than this and /tmp can be written."""
+        if len(os.fsencode(self.tmp)) > longest:
+            with contextlib.suppress(OSError):
+                os.symlink(self.tmp, self._link)
+
+    def touch_link(self) -> None:
+        """Or the system would clear it away after some days."""
+        with contextlib.suppress(OSError):
+            os.utime(self._link, follow_symlinks=False)
+
+    def short_tmp(self) -> str:
+        with contextlib.suppress(OSError):
+            if os.lstat(self._link).st_uid == os.geteuid() and os.readlink(self._link) == self.tmp:
+                return self._link
+        return self.tmp
+
+    @property
+    def _link(self) -> str:
+        return f"/tmp/hermes-{self.root[-12:]}"  # which is random
+
     def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.short_tmp() != self.tmp:
+                os.unlink(self._link)
         with contextlib.suppress(OSError):
             empty(self.root)
             os.rmdir(self.root)

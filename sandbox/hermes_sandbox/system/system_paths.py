@@ -38,6 +38,13 @@ _SYSTEM = (
     "/dev/random",
     "/dev/urandom",
 )
+# Of a process's folder in /proc. Not environ or mem, nor net, which shows the whole machine's connections.
+OWN_PROC_FILES = (
+    *("stat", "statm", "status", "maps", "smaps", "smaps_rollup", "io"),  # its memory and time
+    *("fd", "limits", "cmdline", "comm", "auxv"),  # how it was started
+    *("cgroup", "mountinfo", "mounts"),  # where to find its CPU and memory quotas
+)
+ENVIRONMENT = os.path.dirname(os.path.dirname(sys.executable))  # the launcher skips `site`, which sets sys.prefix
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SHARED_MEMORY = "/dev/shm"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
@@ -51,7 +58,7 @@ def package_folders() -> list[str]:
 
 @functools.cache
 def readable() -> tuple[str, ...]:
-    environment = os.path.dirname(os.path.dirname(sys.executable))  # the launcher skips `site`, which sets sys.prefix
+    environment = ENVIRONMENT
     python = [os.path.dirname(os.__file__), sys.executable, os.path.join(environment, "pyvenv.cfg")]
     for prefix in {environment, sys.base_prefix}:  # conda keeps its shared libraries and certificates in these
         python += [os.path.join(prefix, part) for part in ("lib", "lib64", "ssl/cacert.pem", "share/zoneinfo")]

@@ -4,10 +4,12 @@ An audit hook notes attempts that lie outside the policy. It sees Python's own c
 tool swallows, but not those of C libraries or child programs.
 """
 
+import contextlib
+import contextvars
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -16,6 +18,10 @@ from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import Reach, is_within
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_MAX_VARIABLES = 32
+
+Line = tuple[FrameType, int]  # as in a traceback
+_Place = tuple[int, object, int]  # a frame's id, code and line. The frame itself would keep its variables alive.
 
 
 def resolve(path: str) -> str:
@@ -25,16 +31,60 @@ def resolve(path: str) -> str:
         return os.path.abspath(path)
 
 
+def _place(frame: FrameType, line: int) -> _Place:
+    # subprocess announces a program on one line, and fails to start it on another.
+    return id(frame), frame.f_code, 0 if frame.f_globals.get("__name__") == "subprocess" else line
+
+
+def _callers_place() -> _Place:
+    frame = _caller()
+    return _place(frame, frame.f_lineno)
+
+
+class Attempts:
+    """What one call tried that may have been refused, each with the line that tried it. The latest come last."""
+
+    def __init__(self) -> None:
+        self.suspects: dict[Denial, _Place] = {}
+        self.variables: dict[str, None] = {}  # looked for, and not there
+        self.connections: dict[_Place, Denial] = {}  # only the keeper knows whether these were refused
+
+    def clear(self) -> None:
+        self.suspects, self.variables, self.connections = {}, {}, {}
+
+    def made_at(self, lines: Sequence[Line], denials: Sequence[Denial], *actions: Action) -> Denial | None:
+        """The latest of `denials` that one of these lines brought about."""
+        places = {_place(*line) for line in lines}
+        for (action, target), place in reversed(list(self.suspects.items())):
+            if action in actions and place in places:
+                found = Denial(action, resolve(target) if action in (Action.READ, Action.WRITE) else target)
+                if found in denials:
+                    return found
+        return None
+
+    def connected_at(self, line: Line) -> Denial | None:
+        return self.connections.get(_place(*line))
+
+
+def _keep_latest(items: dict[Any, Any], key: Any, value: Any, most: int) -> None:
+    items.pop(key, None)
+    items[key] = value
+    if len(items) > most:
+        items.pop(next(iter(items.copy())), None)
+
+
 class Observer:
     def __init__(self, reach: Reach) -> None:
-        self.suspects: dict[Denial, None] = {}
-        self.pauses = 0
+        self.attempts = Attempts()  # of the only call, or of threads that belong to none
+        self.of_call: contextvars.ContextVar[Attempts | None] = contextvars.ContextVar("attempts", default=None)
+        self.paused = contextvars.ContextVar("paused", default=False)
         self._reach = reach
         self._hosts = hosts.AllowList(reach.network)
         # As prefixes for `startswith`, since the hook runs for every file that an import opens.
+        writable = [*reach.write, os.environ["TMPDIR"]]
         self._prefixes = {
-            Action.READ: tuple(path + "/" for path in (*reach.read, *reach.write)),
-            Action.WRITE: tuple(path + "/" for path in reach.write),
+            Action.READ: tuple(path + "/" for path in (*reach.read, *writable)),
+            Action.WRITE: tuple(path + "/" for path in writable),
         }
 
     def install(self) -> None:
@@ -52,6 +102,7 @@ class Observer:
             "socket.__new__": self._socket,
             "socket.getaddrinfo": self._host,
             "socket.gethostbyname": self._host,
+            "socket.connect": self._connect,
             "socket.bind": self._bind,
             "os.kill": self._signal,
         }
@@ -60,48 +111,75 @@ class Observer:
                 watchers[event] = self._program
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in watchers and not self.pauses:
-                try:  # noqa: SIM105 - `_socket` counts frames
+            if event in watchers and not self.paused.get():
+                try:
                     watchers[event](*arguments)
+                except socket.gaierror:
+                    raise
                 except (OSError, TypeError, ValueError):  # the call itself will complain of its arguments
                     pass
 
         sys.addaudithook(hook)
+        self._watch_variables()
 
-    def take(self) -> list[Denial]:
-        """What was refused since the last time, oldest first."""
-        suspects, self.suspects = self.suspects, {}
-        self.pauses += 1
+    @contextlib.contextmanager
+    def pause(self) -> Iterator[None]:
+        token = self.paused.set(True)
         try:
-            return [denial for denial in map(self._confirm, list(suspects)) if denial]
+            yield
         finally:
-            self.pauses -= 1
+            self.paused.reset(token)
+
+    def confirm(self, attempts: Attempts) -> list[Denial]:
+        """Those that really were refused, oldest first."""
+        with self.pause():
+            return list(filter(None, map(self._confirm, list(attempts.suspects))))
 
     def allows(self, action: Action, path: str) -> bool:
-        return is_within(path, self._reach.write + self._reach.read * (action is Action.READ))
+        return is_within(path, self._reach.write) or (action is Action.READ and is_within(path, self._reach.read))
+
+    def is_unreadable(self, path: str) -> bool:
+        """Whether the sandbox keeps it from being opened."""
+        try:
+            if not self.allows(Action.READ, path):
+                os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
+        except PermissionError:
+            return True
+        except (OSError, ValueError):
+            pass
+        return False
 
     def _confirm(self, suspect: Denial) -> Denial | None:
         if suspect.action not in (Action.READ, Action.WRITE):
             return suspect
         path = resolve(suspect.target)
-        try:
-            if self.allows(suspect.action, path) or path.startswith(f"/proc/{os.getpid()}/fd/"):
-                return None
-            if suspect.action is Action.WRITE:
-                return Denial(Action.WRITE, path) if os.path.exists(os.path.dirname(path)) else None
-            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
-        except PermissionError:
-            return Denial(Action.READ, path)
-        except (OSError, ValueError):
-            pass
-        return None
+        if self.allows(suspect.action, path) or path.startswith(f"/proc/{os.getpid()}/fd/"):
+            return None
+        if suspect.action is Action.WRITE:
+            return Denial(Action.WRITE, path) if os.path.exists(os.path.dirname(path)) else None
+        return Denial(Action.READ, path) if self.is_unreadable(path) else None
+
+    def _current(self) -> Attempts:
+        return self.of_call.get() or self.attempts
 
     def _note(self, action: Action, target: str) -> None:
-        denial = Denial(action, target)
-        self.suspects.pop(denial, None)
-        self.suspects[denial] = None
-        if len(self.suspects) > MAX_DENIALS:
-            self.suspects.pop(next(iter(self.suspects.copy())), None)
+        _keep_latest(self._current().suspects, Denial(action, target), _callers_place(), MAX_DENIALS)
+
+    def _watch_variables(self) -> None:
+        observer, plain = self, type(os.environ)
+
+        class Watched(plain):  # type: ignore[misc,valid-type]
+            def __getitem__(self, name: str) -> str:
+                try:
+                    value: str = plain.__getitem__(self, name)
+                except KeyError:
+                    # The standard library asks for dozens, and is content without them.
+                    if _caller("os", "collections.abc").f_globals.get("__name__", "").split(".")[0] not in _STANDARD:
+                        _keep_latest(observer._current().variables, name, None, _MAX_VARIABLES)
+                    raise
+                return value
+
+        os.environ.__class__ = Watched
 
     def _path(self, action: Action, path: Any) -> None:
         if not isinstance(path, int):
@@ -126,45 +204,52 @@ class Observer:
             self._path(Action.WRITE, path)
 
     def _socket(self, _: object, family: int, kind: int, __: int) -> None:
-        constructor = sys._getframe(2)
         # With a `fileno` it wraps a socket that exists, as socketpair does.
-        if constructor.f_locals.get("fileno") is not None or _is_probe(constructor.f_back):
-            return
-        if family not in (-1, socket.AF_INET, socket.AF_INET6) or (kind != -1 and kind & 0xF != socket.SOCK_STREAM):
-            self._note(
-                Action.OTHER, "open a Unix socket" if family == socket.AF_UNIX else "open a socket that isn't TCP"
-            )
-        elif not self._reach.network and not any(action is Action.NETWORK for action, _ in list(self.suspects)):
-            self._note(Action.NETWORK, "")
+        if kind != -1 and kind & 0xF == socket.SOCK_DGRAM and _caller().f_locals.get("fileno") is None:
+            self._note(Action.OTHER, "open a datagram socket" if family == socket.AF_UNIX else "open a UDP socket")
 
-    def _bind(self, *_: object) -> None:
-        if not _is_probe(sys._getframe(2)):
+    def _connect(self, _: object, address: Any) -> None:
+        if isinstance(address, tuple):
+            suspect = Denial(Action.NETWORK, f":{address[1]}")
+        elif os.fsdecode(address).startswith("\0"):
+            suspect = Denial(Action.SYSTEM_CALL, "")
+        else:
+            suspect = Denial(Action.SOCKET, resolve(os.fsdecode(address)))
+        _keep_latest(self._current().connections, _callers_place(), suspect, MAX_DENIALS)
+
+    def _bind(self, _: object, address: Any) -> None:
+        # urllib3 tries IPv6 as it is imported, which would put a false alarm in the log of every tool that uses it.
+        if isinstance(address, tuple) and _caller().f_code.co_name != "_has_ipv6":
             self._note(Action.OTHER, "listen for connections")
 
     def _host(self, host: Any, port: Any = None, *_: int) -> None:
-        if not host:
+        name = hosts.normal_name(os.fsdecode(host or ""))
+        if not name or hosts.parse_address(name):  # the keeper will see where it connects
             return
-        name = hosts.normal_name(os.fsdecode(host))
         number = int(port) if str(port).isdigit() and int(port) else None
-        if self._reach.network and hosts.parse_address(name):  # the keeper will judge it
-            return
         if not self._hosts.allows_name(name, number):
             self._note(Action.NETWORK, str(hosts.Rule(name, number)))
+        if not self._hosts.allows_name(name):  # or the keeper would give it a placeholder
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     def _signal(self, pid: int, _: int) -> None:
-        self.pauses += 1
         try:
-            os.kill(pid, 0)
+            with self.pause():
+                os.kill(pid, 0)
         except PermissionError:
             self._note(Action.OTHER, f"signal process {pid}")
-        finally:
-            self.pauses -= 1
 
     def _program(self, program: Any = "", *_: object) -> None:
         # A shell command's first word only: the rest is often the call's arguments.
         self._note(Action.SUBPROCESS, os.fsdecode(program or "").partition(" ")[0])
 
 
-def _is_probe(frame: FrameType | None) -> bool:
-    """urllib3 tries IPv6 as it is imported, which would put a false alarm in the log of every tool that uses it."""
-    return frame is not None and frame.f_code.co_name == "_has_ipv6"
+_STANDARD = sys.stdlib_module_names | {"hermes_runner", "hermes_sandbox"}
+
+
+def _caller(*passed_over: str) -> FrameType:
+    """The nearest frame outside this module."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, *passed_over):
+        frame = frame.f_back
+    return frame

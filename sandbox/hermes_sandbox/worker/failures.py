@@ -1,39 +1,45 @@
-"""Names the cause of an exception that escaped the program."""
+"""Names the cause of an exception that escaped the program. The sandbox or a limit is named only on evidence."""
 
+import dis
 import errno
 import os
 import socket
 import traceback
+from collections.abc import Iterator
+from types import FrameType
 
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
-from hermes_sandbox.worker.denials import Observer, resolve
+from hermes_sandbox.worker.denials import Attempts, Line, Observer, resolve
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EXDEV)
 _FILE_ACTIONS = (Action.READ, Action.WRITE)
 _LONGEST_CHAIN = 32
+_RAISE = dis.opmap["RAISE_VARARGS"]
 
 
-def explain(error: BaseException, denials: list[Denial], observer: Observer) -> Fault:
+def explain(error: BaseException, attempts: Attempts, denials: list[Denial], observer: Observer) -> Fault:
+    """A fault that is RAISED and has a culprit holds only a suspicion, which the keeper's record may confirm."""
     if type(error) is FaultError:
         return error.fault
     summary, trace = summarise(error), _trace(error)
     chain = _chain(error)
     for link in chain:
-        if isinstance(link, MemoryError):
-            return Fault(Cause.MEMORY, summary, trace=trace)
-        if isinstance(link, OSError) and type(link.errno) is int and link.errno in _LIMITS_BY_ERRNO:
-            return Fault(_LIMITS_BY_ERRNO[link.errno], summary, trace=trace)
+        if isinstance(link, MemoryError) and not _was_raised_by_python(link):
+            return Fault(Cause.MEMORY, summary, trace)
+        if _kernel_errno(link) in _LIMITS_BY_ERRNO:
+            return Fault(_LIMITS_BY_ERRNO[_kernel_errno(link)], summary, trace)
     for link in chain:
-        refused, culprit = _refusal(link, denials, observer)
-        if refused:
-            return Fault(Cause.DENIED, summary, culprit=culprit, trace=trace)
-    return Fault(Cause.RAISED, summary, missing_module=_missing_module(chain), trace=trace)
+        culprit = _culprit(link, attempts, denials, observer)
+        if culprit:
+            return Fault(Cause.DENIED, summary, trace, culprit=culprit)
+    suspect = next(filter(None, (_suspect(link, attempts) for link in chain)), None)
+    return Fault(Cause.RAISED, summary, trace, missing_module=_missing_module(chain), culprit=suspect)
 
 
 def raised(error: BaseException) -> Fault:
     """For where there is no sandbox to blame."""
-    return Fault(Cause.RAISED, summarise(error), missing_module=_missing_module(_chain(error)), trace=_trace(error))
+    return Fault(Cause.RAISED, summarise(error), _trace(error), missing_module=_missing_module(_chain(error)))
 
 
 def summarise(error: BaseException) -> str:
@@ -42,6 +48,9 @@ def summarise(error: BaseException) -> str:
         text = str(error)[:2000]
     except BaseException:
         return f"{name} (whose message can't be printed)"
+    printed = getattr(error, "stderr", None) if name == "CalledProcessError" else None
+    if isinstance(printed, str | bytes) and printed.strip():  # its own message has only the exit status
+        text = f"{text[:1500]} It printed: {os.fsdecode(printed[-400:]).strip()}"
     return f"{name}: {text}" if text else name
 
 
@@ -49,7 +58,7 @@ def _trace(error: BaseException) -> str:
     """The traceback from the first frame that isn't the runner's."""
     frames = error.__traceback__
     while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(
-        ("hermes_sandbox.", "hermes_runner.", "contextlib", "importlib", "_frozen_importlib", "asyncio.")
+        ("hermes_sandbox.", "hermes_runner.", "contextlib", "importlib", "_frozen_importlib", "asyncio.", "concurrent.")
     ):
         frames = frames.tb_next
     try:
@@ -75,45 +84,93 @@ def _missing_module(chain: list[BaseException]) -> str:
     return next((link.name for link in chain if isinstance(link, ModuleNotFoundError) and link.name), "")
 
 
-def _refusal(error: BaseException, denials: list[Denial], observer: Observer) -> tuple[bool, Denial | None]:
-    """Whether the sandbox raised this, and over what, if that is known here. The keeper may know more."""
+def _kernel_errno(error: BaseException) -> int:
+    """0 unless the number is the kernel's. TLS errors have their own, and a tool can give any number its own words."""
+    if isinstance(error, OSError) and type(error.errno) is int and 0 < error.errno < 200:
+        return error.errno if str(error.strerror).startswith(os.strerror(error.errno)) else 0
+    return 0
 
-    def latest(*actions: Action) -> Denial | None:
-        return next((denial for denial in reversed(denials) if denial.action in actions), None)
 
-    if isinstance(error, socket.gaierror):
-        return bool(culprit := latest(Action.NETWORK)), culprit
+def _lines(error: BaseException) -> list[Line]:
+    """The innermost last."""
+    return list(traceback.walk_tb(error.__traceback__))
+
+
+def _was_raised_by_python(error: BaseException) -> bool:
+    """By a `raise` statement, and not by a function written in C."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti :][:1] == bytes([_RAISE])
+
+
+def _culprit(error: BaseException, attempts: Attempts, denials: list[Denial], observer: Observer) -> Denial | None:
+    """What the sandbox refused, if that is sure to be what this exception is about."""
+    lines = _lines(error)
     if type(error).__module__ == "sqlite3" and "unable to open" in summarise(error):
-        return bool(culprit := latest(Action.WRITE)), culprit
+        return attempts.made_at(lines, denials, Action.WRITE)
     if type(error) is ValueError and "not allowed to raise maximum limit" in summarise(error):
-        return True, Denial(Action.OTHER, "raise its own limits")
-    if not isinstance(error, OSError):
-        return False, None
-    if error.errno is None and f"[Errno {errno.EACCES}] Connect call failed" in summarise(error):
-        return True, None  # asyncio joins the errors of several addresses as text
-    if error.errno not in _REFUSALS:
-        return False, None
-    if _raised_in(error).endswith(("multiprocessing/synchronize.py", "multiprocessing/shared_memory.py")):
-        return True, Denial(Action.SHARED_MEMORY, "")
-    if _raised_in(error).endswith("/subprocess.py") and (culprit := latest(Action.SUBPROCESS)):
-        return True, culprit
+        return Denial(Action.OTHER, "raise its own limits")
+    if isinstance(error, socket.gaierror):
+        return attempts.made_at(lines, denials, Action.NETWORK)
+    if not isinstance(error, OSError) or _kernel_errno(error) not in _REFUSALS:
+        return None
+    if lines and lines[-1][0].f_code.co_filename.endswith(("/synchronize.py", "/shared_memory.py")):
+        return Denial(Action.SHARED_MEMORY, "")
+    process = attempts.made_at(lines, denials, Action.SUBPROCESS)
+    if process:
+        return process
     names = [name for name in (error.filename2, error.filename) if isinstance(name, str | bytes | os.PathLike)]
-    paths = [resolve(os.fsdecode(name)) for name in names]
-    if not paths and _raised_in(error).endswith("/socket.py"):
-        return True, latest(Action.NETWORK, Action.OTHER)
-    if not paths:
-        return True, latest(Action.NETWORK, Action.SUBPROCESS, Action.OTHER)
-    if culprit := next((d for d in reversed(denials) if d.action in _FILE_ACTIONS and d.target in paths), None):
-        return True, culprit
-    if culprit := latest(Action.SUBPROCESS):
-        return True, culprit
+    if names:
+        return _refused_file(error, [resolve(os.fsdecode(name)) for name in names], denials, observer)
+    if _was_raised_by_python(error):
+        return None
+    return attempts.made_at(lines[-1:], denials, Action.OTHER, *_FILE_ACTIONS) or _unnamed_file(
+        lines, attempts, observer
+    )
+
+
+def _refused_file(error: OSError, paths: list[str], denials: list[Denial], observer: Observer) -> Denial | None:
+    for denial in reversed(denials):
+        if denial.action in _FILE_ACTIONS and denial.target in paths:
+            return denial
     outside = next((path for path in paths if not observer.allows(Action.WRITE, path)), None)
     if outside is None:  # ordinary permissions, in a folder of its own
-        return False, None
-    changing = error.errno == errno.EPERM or observer.allows(Action.READ, outside)
-    return True, Denial(Action.WRITE if changing else Action.READ, outside)
+        return None
+    if error.errno == errno.EACCES and os.path.lexists(outside) and observer.is_unreadable(outside):
+        return Denial(Action.READ, outside)
+    return None if _was_raised_by_python(error) else Denial(Action.WRITE, outside)
 
 
-def _raised_in(error: BaseException) -> str:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return frames[-1].f_code.co_filename if frames else ""
+def _unnamed_file(lines: list[Line], attempts: Attempts, observer: Observer) -> Denial | None:
+    """C code, such as OpenSSL's, doesn't say which file it couldn't open. Its caller's variables may hold just one."""
+    if not lines or attempts.connected_at(lines[-1]):
+        return None
+    unreadable = {path for path in map(resolve, _file_names(lines[-1][0])) if observer.is_unreadable(path)}
+    return Denial(Action.READ, unreadable.pop()) if len(unreadable) == 1 else None
+
+
+def _file_names(frame: FrameType) -> Iterator[str]:
+    named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
+    values = [*frame.f_locals.values(), *frame.f_code.co_consts, *named]
+    for value in list(values):
+        if type(value) is dict and len(value) < 20:
+            values += value.values()
+    for value in values[:200]:
+        if isinstance(value, str | os.PathLike) and len(os.fspath(value)) < 4096 and os.path.isfile(value):
+            yield os.fsdecode(value)
+
+
+def _suspect(error: BaseException, attempts: Attempts) -> Denial | None:
+    """What the keeper would have seen, if the sandbox raised this."""
+    if not isinstance(error, OSError):
+        return None
+    if f"[Errno {errno.EACCES}] Connect call failed" in summarise(error):  # asyncio's, of one address or several
+        return Denial(Action.NETWORK, "")
+    if _kernel_errno(error) not in _REFUSALS or error.filename:
+        return None
+    lines = _lines(error)
+    if _was_raised_by_python(error):  # as those who call C through ctypes do
+        return Denial(Action.SYSTEM_CALL, "") if "get_errno" in lines[-1][0].f_code.co_names else None
+    connection = attempts.connected_at(lines[-1]) if lines else None
+    return connection or Denial(Action.OTHER, "")

@@ -20,9 +20,9 @@ from hermes_sandbox.worker.randomness import Generators
 
 
 def fork_for_each_call(
-    order: Order, observer: Observer, generators: Generators, serve_call: Callable[[], None]
+    order: Order, observer: Observer, generators: Generators, serve_call: Callable[[], object]
 ) -> NoReturn:
-    observer.pauses += 1  # these forks are not the tool's
+    observer.paused.set(True)  # these forks are not the tool's
     folders = _Folders(order)
     replied = mmap.mmap(-1, 1)  # shared with the fork, whose exit status is the tool's to choose
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -32,7 +32,7 @@ def fork_for_each_call(
         if (pid := os.fork()) == 0:
             folders.restore()
             generators.reseed()
-            observer.pauses -= 1
+            observer.paused.set(False)
             serve_call()
             replied[0] = True
             os._exit(0)

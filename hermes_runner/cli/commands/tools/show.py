@@ -77,6 +77,12 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     yield f"It starts in {policy.cwd or 'its home'}."
     variables = ", ".join(name if name in policy.env else f"{name} (not set)" for name in granted.env)
     yield f"It sees these variables: {variables}." if variables else "It sees none of the runner's variables."
+    if granted.set_env:
+        yield f"These are set for it: {', '.join(f'{name}={value}' for name, value in granted.set_env.items())}."
+    if granted.python_path:
+        yield f"It can import code from {', '.join(map(path, granted.python_path))}."
+    if policy.sockets:
+        yield f"It can connect to the Unix sockets {', '.join(policy.sockets)}."
     words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
     reached = ", ".join(words.get(rule, rule) for rule in granted.network)
     yield f"It can connect to {reached}." if reached else "It has no network."

@@ -1,4 +1,7 @@
-"""The keeper's answers to held system calls. Processes and signals are decided here."""
+"""The keeper's answers to the system calls that seccomp holds. Processes and signals are decided here.
+
+Each call is matched against the same table from which the filter was made, so the two can't disagree.
+"""
 
 import contextlib
 import errno
@@ -8,27 +11,26 @@ import sys
 
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform import processes, rlimits
-from hermes_sandbox.platform.interface import BrokerListener, Writable
-from hermes_sandbox.platform.linux import file_attributes, seccomp, syscalls
-from hermes_sandbox.platform.linux.connections import Network
-from hermes_sandbox.platform.linux.notification import Notification
-from hermes_sandbox.policy import Policy
+from hermes_sandbox.platform.interface import BrokerListener, Ward
+from hermes_sandbox.platform.linux import file_attributes, landlock, seccomp, syscalls
+from hermes_sandbox.platform.linux.connections import Connections
+from hermes_sandbox.platform.linux.notification import Notification, proc_field
+from hermes_sandbox.platform.linux.opens import Opens
+from hermes_sandbox.platform.linux.syscalls import Profile
 
 _SA_FLAGS_OFFSET = 8
 _SA_RESTART = 0x10000000
-_HELD = f"clone fork vfork socket connect rt_sigaction {syscalls.SIGNAL_CALLS} {syscalls.METADATA_CALLS}".split()
 
 
 class Broker:
-    def __init__(self, fd: int, policy: Policy, worker: int, writable: Writable, listener: BrokerListener) -> None:
-        self._fd = fd
-        self._policy = policy
-        self._worker = worker
-        self._writable = writable
-        self._listener = listener
-        self._network = Network(policy.network, listener.denied) if policy.network else None
-        self._names = {seccomp.number(name): name for name in _HELD}
+    def __init__(self, fd: int, ward: Ward, listener: BrokerListener) -> None:
         self.worker_is_template = False
+        self._fd = fd
+        self._ward = ward
+        self._listener = listener
+        self._rules = seccomp.held_calls(Profile.of(ward.policy, ward.confinement.landlock_abi))
+        self._connections = Connections(ward, listener.denied)
+        self._opens = Opens(ward, listener.denied)
 
     def answer_next(self) -> None:
         try:
@@ -36,35 +38,48 @@ class Broker:
         except (FileNotFoundError, InterruptedError):  # withdrawn since the poll
             return
         with call.answering_errors():
-            name = self._names[call.number]
-            if name in ("clone", "fork", "vfork"):
-                self._clone(call, is_thread=name == "clone" and bool(call.arguments[0] & syscalls.CLONE_THREAD))
-            elif name == "rt_sigaction":
-                self._restart_after_sigchld(call)
-            elif name in syscalls.SIGNAL_CALLS.split():
-                self._signal(call, name)
-            elif self._network and name == "socket":
-                self._network.socket(call)
-            elif self._network and name == "connect":
-                self._network.connect(call)
+            name, rules = self._rules[call.number]
+            rule = next(rule for rule in rules if rule.matches(call.arguments))
+            if rule.action == syscalls.NOTIFY:
+                self._decide(call, name)
             else:
-                file_attributes.perform(call, name, self._writable, self._listener.denied)
+                self._refuse(call, rule.denial or Denial(Action.SYSTEM_CALL, f"call {name}"), rule.action)
+
+    def _decide(self, call: Notification, name: str) -> None:
+        if name in syscalls.PATH_CALLS:
+            self._opens.answer(call, name)
+        elif name in ("clone", "fork", "vfork"):
+            self._clone(call, is_thread=name == "clone" and bool(call.arguments[0] & syscalls.CLONE_THREAD))
+        elif name in ("socket", "connect", "bind", "listen"):
+            self._connections.answer(call, name)
+        elif name == "rt_sigaction":
+            self._restart_after_sigchld(call)
+        elif name == "pidfd_send_signal":
+            self._signal_by_pidfd(call)
+        elif name in syscalls.SIGNAL_CALLS.split():
+            self._signal(call, name)
+        else:
+            file_attributes.perform(call, name, self._ward, self._listener.denied)
+
+    def _refuse(self, call: Notification, denial: Denial, error: int = errno.EPERM) -> None:
+        self._listener.denied(denial)  # first, so that the parent has it by the time that the call fails
+        call.answer(error)
 
     def _clone(self, call: Notification, is_thread: bool) -> None:
-        if self.worker_is_template and call.thread == self._worker and not is_thread:
-            processes.end_children(spare=frozenset({self._worker}))  # what the last call left running
-            if not self._policy.subprocess and not processes.table.children(self._worker):
+        policy, worker = self._ward.policy, self._ward.worker
+        if self.worker_is_template and call.thread == worker and not is_thread:
+            processes.end_children(spare=frozenset({worker}))  # what the last call left running
+            if not policy.subprocess and not processes.table.children(worker):
                 return call.proceed()
-        if not is_thread and not self._policy.subprocess:
-            return call.answer(errno.EPERM)
-        tasks = sum(map(processes.table.threads, processes.descendants(os.getpid())))
-        if tasks >= self._policy.max_tasks:
+        if not is_thread and not policy.subprocess:
+            return self._refuse(call, Denial(Action.SUBPROCESS, ""))
+        if sum(map(processes.table.threads, processes.descendants(os.getpid()))) >= policy.max_tasks:
             self._listener.refused_process()
             return call.answer(errno.EAGAIN)
         if is_thread:  # a stack is mapped before its clone, so make room for the one after this
             with contextlib.suppress(OSError):
                 soft, hard = resource.prlimit(call.thread, resource.RLIMIT_DATA)
-                wanted = rlimits.data_limit(self._policy, processes.table.threads(call.thread) + 4)
+                wanted = rlimits.data_limit(policy, processes.table.threads(call.thread) + 4)
                 resource.prlimit(call.thread, resource.RLIMIT_DATA, (min(max(soft, wanted), hard), hard))
         return call.proceed()
 
@@ -94,8 +109,17 @@ class Broker:
             return call.proceed()
         if name == "kill" and target != -1:
             os.kill(target, 0)  # ESRCH for a child that has ended, as its parent expects
-        self._listener.denied(Denial(Action.OTHER, f"signal process {target}"))
-        return call.answer(errno.EPERM)
+        return self._refuse(call, Denial(Action.OTHER, f"signal process {target}"))
+
+    def _signal_by_pidfd(self, call: Notification) -> None:
+        """Another thread could swap the descriptor after any check here, so only Landlock can allow this."""
+        target = int(proc_field(f"/proc/{call.thread}/fdinfo/{call.integer(0)}", "Pid"))
+        is_own = target <= 0 or target in processes.descendants(os.getpid())  # -1 once it has ended
+        confinement = self._ward.confinement
+        if is_own and confinement.landlock_abi >= landlock.SIGNALS_ABI and not confinement.missing:
+            call.proceed()
+        else:
+            self._refuse(call, Denial(Action.SYSTEM_CALL, f"signal process {target} through a pidfd"))
 
 
 def _group_of(pid: int) -> int | None:

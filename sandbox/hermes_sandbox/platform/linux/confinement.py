@@ -1,7 +1,6 @@
 """`interface.Confiner`: no capabilities, then seccomp's restrictions, Landlock, rlimits and seccomp's allow-list."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Collection
 
@@ -11,8 +10,6 @@ from hermes_sandbox.platform.linux import broker, landlock, namespaces, privileg
 from hermes_sandbox.platform.linux.syscalls import Profile
 from hermes_sandbox.policy import Layer, Policy, Reach
 from hermes_sandbox.system import system_paths
-
-_OWN_PROC_FILES = ("stat", "statm", "status", "maps", "fd")
 
 adopt_orphans = privileges.adopt_orphans
 drop_privileges = privileges.drop
@@ -25,14 +22,16 @@ def prepare(abi_ceiling: int) -> int:
     abi = min(landlock.abi(), abi_ceiling)
     with contextlib.suppress(OSError):  # each worker finds out for itself, and says so
         seccomp.known_filter()
-        for grants in itertools.product((False, True), repeat=3):
-            seccomp.restricting_filter(Profile(abi, *grants), with_keeper=True)
+        for subprocess in (False, True):
+            profile = Profile(abi, subprocess)
+            seccomp.restricting_filter(profile)
+            seccomp.held_calls(profile)
     return abi
 
 
 def confine(policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
     listener = None
-    profile = Profile(abi, bool(policy.network), policy.subprocess, policy.fresh)
+    profile = Profile.of(policy, abi)
     with attempting(Layer.PRIVILEGES, missing):
         privileges.drop()
     with attempting(Layer.NOTIFICATION, missing):
@@ -50,13 +49,13 @@ def confine(policy: Policy, reach: Reach, granted: Collection[str], abi: int, mi
     rlimits.limit_file_size(policy.limits)
     with attempting(Layer.SECCOMP, missing):
         if not has_broker:
-            seccomp.restrict_without_keeper(profile)
+            seccomp.restrict_without_broker(profile, policy)
         seccomp.close_unknown_calls()
     return listener
 
 
 def _allow_files(ruleset: landlock.Ruleset, reach: Reach, granted: Collection[str], has_broker: bool) -> None:
-    readable = [*reach.read, *(f"/proc/self/{name}" for name in _OWN_PROC_FILES)]
+    readable = [*reach.read, *(f"/proc/self/{name}" for name in system_paths.OWN_PROC_FILES)]
     if reach.network and not has_broker:
         readable += system_paths.RESOLVER_FILES
     for paths, rights in ((readable, landlock.READ), (reach.write, landlock.WRITE)):

@@ -6,20 +6,18 @@ rewriting the path in between changes nothing. It has no capabilities, so it can
 
 import errno
 import os
-import re
 import resource
 import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_sandbox.faults import Action, Denial
-from hermes_sandbox.platform.interface import Writable
+from hermes_sandbox.platform.interface import Ward
 from hermes_sandbox.platform.linux import libc
-from hermes_sandbox.platform.linux.notification import Notification, proc_field
+from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
-_AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_EMPTY_PATH = 0x1000
 _TWO_TIMESPECS = 32
@@ -52,15 +50,15 @@ _SHAPES = {
 }
 
 
-def perform(call: Notification, name: str, writable: Writable, deny: Callable[[Denial], None]) -> None:
+def perform(call: Notification, name: str, ward: Ward, deny: Callable[[Denial], None]) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
     try:
-        is_shared_memory = writable.private_shared_memory and _in_callers_shared_memory(call, target)
+        is_shared_memory = ward.confinement.private_shared_memory and _in_callers_shared_memory(call, target)
         call.confirm()
         handle = f"/proc/self/fd/{target}"
         location = os.readlink(handle)
-        if not (is_shared_memory or is_within(location, writable.folders)):
+        if not (is_shared_memory or is_within(location, ward.writable)):
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
         _change(call, shape, handle)
@@ -80,23 +78,17 @@ def _in_callers_shared_memory(call: Notification, target: int) -> bool:
 
 
 def _open_target(call: Notification, shape: Shape) -> int:
-    caller = b"/proc/%d" % call.thread
-    fd = _AT_FDCWD if shape.fd is None else call.integer(shape.fd)
-    start = caller + (b"/cwd" if fd == _AT_FDCWD else b"/fd/%d" % fd)
+    fd = AT_FDCWD if shape.fd is None else call.integer(shape.fd)
     flags = 0 if shape.flags is None else call.integer(shape.flags)
     if shape.path is None or not call.arguments[shape.path]:
-        if fd == _AT_FDCWD:
+        if fd == AT_FDCWD:
             raise OSError(errno.EFAULT, "no path")
-        return os.open(start, os.O_PATH)
+        return os.open(call.locate(b"", fd), os.O_PATH)
     path = call.read_path(call.arguments[shape.path])
-    if not path:
-        if not flags & _AT_EMPTY_PATH:
-            raise OSError(errno.ENOENT, "empty path")
-        return os.open(start, os.O_PATH)
-    path = re.sub(rb"^/proc/(thread-)?self(?=/)", caller, path)  # how libc changes a mode without following a link
-    follows = shape.follows_links and not flags & _AT_SYMLINK_NOFOLLOW
-    whole = caller + b"/root" + path if path.startswith(b"/") else start + b"/" + path
-    return os.open(whole, os.O_PATH | (0 if follows else os.O_NOFOLLOW))
+    if not path and not flags & _AT_EMPTY_PATH:
+        raise OSError(errno.ENOENT, "empty path")
+    follows = not path or (shape.follows_links and not flags & _AT_SYMLINK_NOFOLLOW)
+    return os.open(call.locate(path, fd), os.O_PATH | (0 if follows else os.O_NOFOLLOW))
 
 
 def _change(call: Notification, shape: Shape, handle: str) -> None:
@@ -108,7 +100,7 @@ def _change(call: Notification, shape: Shape, handle: str) -> None:
             os.chown(handle, call.integer(shape.value), call.integer(shape.value + 1))
         case "times":
             times = call.read(value, _TWO_TIMESPECS).ljust(_TWO_TIMESPECS, b"\0") if value else None
-            libc.call("utimensat", _AT_FDCWD, handle.encode(), times, 0)
+            libc.call("utimensat", AT_FDCWD, handle.encode(), times, 0)
         case "length":
             if value > resource.prlimit(call.thread, resource.RLIMIT_FSIZE)[0]:
                 raise OSError(errno.EFBIG, "past the disk limit")

@@ -56,3 +56,14 @@ class Ruleset:
     def enforce(self) -> None:
         libc.call("syscall", _RESTRICT_SELF, self._fd, 0)
         os.close(self._fd)
+
+
+def allow_only_sockets_in(folder: str, version: int) -> None:
+    """Confine the calling thread, and no other, to making sockets below this folder."""
+    ruleset = Ruleset(version, close_tcp=True)
+    fd = os.open(folder, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        ruleset.allow(fd, _MAKE_SOCK)
+    finally:
+        os.close(fd)
+    ruleset.enforce()

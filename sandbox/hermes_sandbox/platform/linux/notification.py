@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import struct
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ _RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x4018
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _CONTINUE = 1
 _AT_NUMBER = 1
+AT_FDCWD = -100
 _PAGE = 4096
 _PATH_MAX = 4096
 
@@ -51,6 +53,14 @@ class Notification:
             raise OSError(errno.ENAMETOOLONG, "path too long")
         return path.partition(b"\0")[0]
 
+    def locate(self, path: bytes, folder: int = AT_FDCWD) -> bytes:
+        """How the keeper reaches what the caller means by this path, whatever its working folder and mounts."""
+        caller = b"/proc/%d" % self.thread
+        if path.startswith(b"/"):  # libc goes through /proc/self to change a mode without following a link
+            return caller + b"/root" + re.sub(rb"^/proc/(thread-)?self(?=/)", caller, path)
+        start = caller + (b"/cwd" if folder == AT_FDCWD else b"/fd/%d" % folder)
+        return start + b"/" + path if path else start
+
     def write(self, address: int, data: bytes) -> None:
         memory = self._open_memory(os.O_WRONLY)
         try:
@@ -86,13 +96,18 @@ class Notification:
     def answer(self, error: int = 0) -> None:
         self._send(-error, 0)
 
+    def answer_with_descriptor(self, ours: int, close_on_exec: bool) -> None:
+        flags = os.O_CLOEXEC if close_on_exec else 0
+        theirs = fcntl.ioctl(self._listener, _ADD_FD, bytearray(struct.pack("QIIII", self._id, 0, ours, 0, flags)))
+        self._send(0, 0, theirs)
+
     def proceed(self) -> None:
         """Let the kernel run the call. Safe only where the decision rested on registers, which can't change."""
         self._send(0, _CONTINUE)
 
-    def _send(self, error: int, flags: int) -> None:
+    def _send(self, error: int, flags: int, value: int = 0) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller died, or a signal interrupted it
-            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, error, flags))
+            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, value, error, flags))
 
 
 def proc_field(path: str, name: str) -> bytes:

@@ -13,10 +13,12 @@ from typing import Any
 
 from hermes_sandbox.platform.linux import libc, syscalls
 from hermes_sandbox.platform.linux.syscalls import NOTIFY, Profile, Rule
+from hermes_sandbox.policy import Policy
 
 _SET_MODE_FILTER = 1
 _SPEC_ALLOW = 1 << 2  # kernels before 5.16 otherwise slow every filtered process with speculation barriers
 _NEW_LISTENER = 1 << 3
+_WAIT_KILLABLE = 1 << 5  # from Linux 5.19: once the keeper has a call, no handler interrupts it
 _BINARY_TREE = 2
 _INSTRUCTION_SIZE = 8
 _LISTENER_TAKEN = (
@@ -68,8 +70,19 @@ def known_filter() -> bytes:
 
 
 @functools.cache
-def restricting_filter(profile: Profile, with_keeper: bool) -> bytes:
-    return _compile(0, (rule for rule in syscalls.restrictions(profile) if with_keeper or rule.action != NOTIFY))
+def restricting_filter(profile: Profile) -> bytes:
+    rules = syscalls.restrictions(profile)
+    return _compile(0, (rule._replace(action=NOTIFY) if rule.is_held else rule for rule in rules))
+
+
+@functools.cache
+def held_calls(profile: Profile) -> dict[int, tuple[str, list[Rule]]]:
+    """By number, each call that the filter can hold, with its name and its rules. Refusals come first."""
+    held: dict[int, tuple[str, list[Rule]]] = {}
+    for rule in sorted(syscalls.restrictions(profile), key=lambda rule: rule.action == NOTIFY):
+        for name in rule.calls.split():
+            held.setdefault(number(name), (name, []))[1].append(rule)
+    return held
 
 
 def _compile(default: int, rules: Iterable[Rule]) -> bytes:
@@ -105,17 +118,25 @@ def _install(program: bytes, flags: int = 0) -> int:
 
 
 def restrict(profile: Profile) -> int:
-    """Install the restrictions, and return the descriptor on which referred calls arrive."""
+    """Install the restrictions, and return the descriptor on which held calls arrive."""
+    program = restricting_filter(profile)
     try:
-        return _install(restricting_filter(profile, with_keeper=True), _NEW_LISTENER)
+        try:
+            return _install(program, _NEW_LISTENER | _WAIT_KILLABLE)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+        return _install(program, _NEW_LISTENER)
     except OSError as error:
         if error.errno == errno.EBUSY:
             raise OSError(errno.EBUSY, _LISTENER_TAKEN) from None
         raise
 
 
-def restrict_without_keeper(profile: Profile) -> None:
-    _install(restricting_filter(profile, with_keeper=False))
+def restrict_without_broker(profile: Profile, policy: Policy) -> None:
+    """For best effort. What the keeper would have decided is allowed, unless the policy grants none of its kind."""
+    refusals = [rule for rule in syscalls.restrictions(profile) if rule.action != NOTIFY]
+    _install(_compile(0, [*refusals, *syscalls.without_broker(policy)]))
 
 
 def close_unknown_calls() -> None:

@@ -1,17 +1,19 @@
 """The system call policy, as two tables that the kernel applies together. The stricter action wins.
 
 `KNOWN` lists the calls that exist at all. Any other gives ENOSYS, so that libc falls back to an older call, and what a
-future kernel adds starts out closed. `restrictions` then refuses some, and refers others to the keeper.
+future kernel adds starts out closed. `restrictions` then refuses some, and has the kernel hold others for the keeper.
 """
 
 import errno
 import os
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.linux import landlock
+from hermes_sandbox.policy import Policy
 
 CLONE_THREAD = 0x10000
 NOTIFY = -1  # in place of an errno: ask the keeper
@@ -21,6 +23,8 @@ _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000
 _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
 _IOCTL_TYPE = 0xFF00
+_AT_FDCWD = -100 & _INT
+_NOT_PLAIN_READING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | os.O_PATH
 
 
 class Test(NamedTuple):
@@ -33,15 +37,36 @@ class Test(NamedTuple):
 
 class Rule(NamedTuple):
     calls: str
-    action: int = 0
+    action: int = 0  # an errno, or NOTIFY
     tests: tuple[Test, ...] = ()
+    denial: Denial | None = None  # what to report, where the call's name would say too little
+    reported: bool = False  # the keeper gives the error, and so there is evidence that the sandbox caused it
+
+    @property
+    def is_held(self) -> bool:
+        return self.action == NOTIFY or self.reported
+
+    def matches(self, arguments: Sequence[int]) -> bool:
+        return all(
+            arguments[index] != value if mask is None else arguments[index] & mask == value
+            for index, mask, value in self.tests
+        )
 
 
 class Profile(NamedTuple):
+    """All of a policy that its filter depends on."""
+
     landlock_abi: int
-    network: bool
     subprocess: bool
-    fresh: bool
+    watch: bool = False
+
+    @classmethod
+    def of(cls, policy: Policy, landlock_abi: int) -> "Profile":
+        return cls(landlock_abi, policy.subprocess, policy.watch)
+
+
+def _refuse(calls: str, error: int, *tests: Test, denial: Denial | None = None) -> Rule:
+    return Rule(calls, error, tests, denial, reported=True)
 
 
 def _is(argument: int, value: int) -> Test:
@@ -60,7 +85,15 @@ METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
-_SERVING = "bind listen accept accept4"
+# Where each has its paths: the argument with the folder that a path starts from, if any, and the one with the path.
+PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
+    **dict.fromkeys(("open", "creat", "mkdir", "rmdir", "unlink", "execve"), ((None, 0),)),
+    **dict.fromkeys(("openat", "mkdirat", "unlinkat"), ((0, 1),)),
+    **dict.fromkeys(("renameat", "renameat2"), ((0, 1), (2, 3))),
+    "rename": ((None, 0), (None, 1)),
+    "symlink": ((None, 1),),
+    "symlinkat": ((1, 2),),
+}
 _NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 chroot pivot_root unshare setns bpf
     perf_event_open userfaultfd io_uring_setup memfd_create inotify_init inotify_init1 fanotify_init keyctl add_key
     request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
@@ -99,28 +132,29 @@ KNOWN = (
     Rule("setrlimit setuid setgid setreuid setregid setresuid setresgid"),
     # Sockets that it was allowed to make
     Rule("""sendto sendmsg sendmmsg recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
-        setsockopt"""),
+        setsockopt accept accept4"""),
     # Is it a terminal, how wide, how much is unread, non-blocking, close on exec. Nothing that types or configures
     *(Rule("ioctl", tests=(_is(1, code),)) for code in (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)),
     # Cloning files (FICLONE), and their flags and extents. Programs that copy expect these errors, and not ENOSYS
     Rule("ioctl", errno.EOPNOTSUPP, (Test(1, _IOCTL_TYPE, 0x9400),)),
     Rule("ioctl", errno.ENOTTY, (Test(1, _IOCTL_TYPE, 0x6600),)),
-    # Thread names, mapping names, and harmless questions. Not PDEATHSIG or DUMPABLE, on which the keeper relies
-    *(Rule("prctl", tests=(_is(0, option),)) for option in (15, 16, 0x53564D41, 3, 21, 23, 39)),
+    # Thread names, mapping names, and harmless questions, and NO_NEW_PRIVS, which is set already. Not PDEATHSIG or
+    # DUMPABLE, on which the keeper relies
+    *(Rule("prctl", tests=(_is(0, option),)) for option in (15, 16, 0x53564D41, 3, 21, 23, 38, 39)),
     # Narrowed below
-    Rule("clone fork vfork execve execveat socket socketpair connect pidfd_send_signal"),
+    Rule("clone fork vfork execve execveat socket socketpair connect bind listen pidfd_send_signal"),
     Rule("prlimit64 setpriority sched_setaffinity"),
     Rule(f"{METADATA_CALLS} {SIGNAL_CALLS}"),
     # Refused below. Of two errors the kernel gives the later filter's, which would be this one's ENOSYS
-    Rule(f"{_NEVER} {_SERVING} {_READ_XATTRS}"),
+    Rule(f"{_NEVER} {_READ_XATTRS}"),
 )
 
 
 def restrictions(profile: Profile) -> Iterator[Rule]:
-    yield Rule(_NEVER, errno.EPERM)  # not ENOSYS, so that the error can say that the sandbox refused
+    yield _refuse(_NEVER, errno.EPERM)
     yield from _files(profile)
     yield from _processes(profile)
-    yield from _sockets(profile)
+    yield from _sockets()
 
 
 def _files(profile: Profile) -> Iterator[Rule]:
@@ -128,52 +162,63 @@ def _files(profile: Profile) -> Iterator[Rule]:
     yield Rule(METADATA_CALLS, NOTIFY)
     yield Rule(_READ_XATTRS, errno.ENOTSUP)
     for bit in (0o4000, 0o2000):  # a set-id file left in a granted folder would outlast the sandbox
-        yield Rule("creat mknod", errno.EPERM, (_has(1, bit),))
-        yield Rule("mknodat", errno.EPERM, (_has(2, bit),))
+        yield _refuse("creat mknod", errno.EPERM, _has(1, bit))
+        yield _refuse("mknodat", errno.EPERM, _has(2, bit))
         for creating in (os.O_CREAT, 0x400000):  # the second is O_TMPFILE's own bit
-            yield Rule("open", errno.EPERM, (_has(1, creating), _has(2, bit)))
-            yield Rule("openat", errno.EPERM, (_has(2, creating), _has(3, bit)))
+            yield _refuse("open", errno.EPERM, _has(1, creating), _has(2, bit))
+            yield _refuse("openat", errno.EPERM, _has(2, creating), _has(3, bit))
     for call, flags in (("open", 1), ("openat", 2)):
-        yield Rule(call, errno.EACCES, (_has(flags, os.O_ACCMODE),))  # this mode asks Landlock for no right at all
+        yield _refuse(call, errno.EACCES, _has(flags, os.O_ACCMODE))  # this mode asks Landlock for no right at all
         if profile.landlock_abi < landlock.TRUNCATE_ABI:  # an open that asks no right to write can still truncate
-            yield Rule(call, errno.EACCES, (Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC),))
+            yield _refuse(call, errno.EACCES, Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC))
+    # See `opens`. The keeper applies the refusals above before it lets any of these go on
+    if profile.watch:
+        yield Rule(" ".join(PATH_CALLS), NOTIFY)
+    elif profile.subprocess:  # but not from a folder's descriptor, which is how programs walk large trees
+        yield Rule("open", NOTIFY, (Test(1, _NOT_PLAIN_READING, 0),))
+        yield Rule("openat", NOTIFY, (_is(0, _AT_FDCWD), Test(2, _NOT_PLAIN_READING, 0)))
 
 
 def _processes(profile: Profile) -> Iterator[Rule]:
     # The keeper counts processes and threads, since root is exempt from RLIMIT_NPROC
-    no_namespace = sum(_NEW_NAMESPACES)
-    forking = NOTIFY if profile.subprocess or profile.fresh else errno.EPERM
-    yield Rule("clone", NOTIFY, (Test(0, no_namespace | CLONE_THREAD, CLONE_THREAD),))
-    yield Rule("clone", forking, (Test(0, no_namespace | CLONE_THREAD, 0),))
-    yield Rule("fork vfork", forking)
-    yield from (Rule("clone", errno.EPERM, (_has(0, flag),)) for flag in _NEW_NAMESPACES)
+    yield Rule("clone", NOTIFY, (Test(0, sum(_NEW_NAMESPACES), 0),))
+    yield Rule("fork vfork", NOTIFY)
+    new_namespace = Denial(Action.SYSTEM_CALL, "make a namespace")
+    yield from (_refuse("clone", errno.EPERM, _has(0, flag), denial=new_namespace) for flag in _NEW_NAMESPACES)
     if profile.subprocess:
         yield Rule("rt_sigaction", NOTIFY, (_is(0, signal.SIGCHLD), _is_not(1, 0)))  # see Broker._restart_after_sigchld
     else:
-        yield Rule("execve execveat", errno.EPERM)
+        yield _refuse("execve execveat", errno.EPERM, denial=Denial(Action.SUBPROCESS, ""))
     # Other processes' limits, priority and CPUs
-    yield Rule("prlimit64 sched_setaffinity setpriority", errno.EPERM, (_is_not(0, 0),))
-    yield Rule("setpriority", errno.EPERM, (_is(0, 0), _is_not(1, 0)))
+    yield _refuse("prlimit64 sched_setaffinity setpriority", errno.EPERM, _is_not(0, 0))
+    yield _refuse("setpriority", errno.EPERM, _is(0, 0), _is_not(1, 0))
     # F_SETOWN and F_SETOWN_EX aim signals, F_SETLEASE stalls other openers, F_NOTIFY watches folders
-    yield from (Rule("fcntl", errno.EPERM, (_is(1, command),)) for command in (8, 15, 1024, 1026))
+    yield from (_refuse("fcntl", errno.EPERM, _is(1, command)) for command in (8, 15, 1024, 1026))
+    yield Rule("pidfd_send_signal", NOTIFY)
     if profile.landlock_abi < landlock.SIGNALS_ABI:
         yield Rule(SIGNAL_CALLS, NOTIFY)
-        yield Rule("pidfd_send_signal", errno.EPERM)
 
 
-def _sockets(profile: Profile) -> Iterator[Rule]:
-    yield Rule(_SERVING, errno.EACCES)
+def _sockets() -> Iterator[Rule]:
+    yield Rule("socket connect bind listen", NOTIFY)
     # asyncio needs a stream pair. A datagram pair could send to any named socket, and SOCK_RAW makes one too
-    yield Rule("socketpair", errno.EACCES, (_is_not(0, socket.AF_UNIX),))
+    yield _refuse("socketpair", errno.EACCES, _is_not(0, socket.AF_UNIX))
     for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-        yield Rule("socketpair", errno.EACCES, (_is(0, socket.AF_UNIX), Test(1, _SOCKET_TYPE, kind)))
-    if not profile.network:
-        yield Rule("socket connect", errno.EACCES)
-        return
-    yield Rule("socket connect", NOTIFY)
+        yield _refuse("socketpair", errno.EACCES, _is(0, socket.AF_UNIX), Test(1, _SOCKET_TYPE, kind))
     # Fast Open connects without `connect`
-    yield Rule("sendto sendmmsg", errno.EACCES, (_has(3, _MSG_FASTOPEN),))
-    yield Rule("sendmsg", errno.EACCES, (_has(2, _MSG_FASTOPEN),))
+    fast_open = Denial(Action.SYSTEM_CALL, "connect with TCP Fast Open")
+    yield _refuse("sendto sendmmsg", errno.EACCES, _has(3, _MSG_FASTOPEN), denial=fast_open)
+    yield _refuse("sendmsg", errno.EACCES, _has(2, _MSG_FASTOPEN), denial=fast_open)
     # Source routes send packets by way of another host: IP_OPTIONS, and IPv6's routing header in three spellings
     for level, option in ((0, 4), (41, 5), (41, 6), (41, 57)):
-        yield Rule("setsockopt", errno.EACCES, (_is(1, level), _is(2, option)))
+        yield _refuse("setsockopt", errno.EACCES, _is(1, level), _is(2, option))
+
+
+def without_broker(policy: Policy) -> Iterator[Rule]:
+    yield Rule("bind listen", errno.EACCES)
+    yield Rule("pidfd_send_signal", errno.EPERM)
+    if not policy.network and not policy.sockets:
+        yield Rule("socket connect", errno.EACCES)
+    if not policy.subprocess and not policy.fresh:
+        yield Rule("clone", errno.EPERM, (Test(0, sum(_NEW_NAMESPACES) | CLONE_THREAD, 0),))
+        yield Rule("fork vfork", errno.EPERM)

@@ -1,0 +1,27 @@
+"""Python imports this as it starts, in a child of a worker. It gives the child what the tool itself can import.
+
+The child may be another interpreter, which doesn't have the runner's packages, so this finds them by their paths.
+"""
+
+import os
+import sys
+
+
+def _follow_worker() -> None:
+    import json
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    given = json.loads(os.environ.get("HERMES_RUNNER_IMPORTS") or "{}")
+    if given.get("python") != sys.implementation.cache_tag + sys.abiflags:
+        return
+    for name, folder in given["own"].items():
+        spec = spec_from_file_location(name, os.path.join(folder, "__init__.py"))
+        assert spec is not None and spec.loader is not None, "a .py file has both"
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    from hermes_runner.in_worker import search_path
+
+    search_path.prepare_child(given["setup"], given["runner_packages"])
+
+
+_follow_worker()

@@ -1,0 +1,64 @@
+"""Decides whether the sandbox caused an exception, from what the keeper saw and what the exception says.
+
+Libraries try many things and do without them, so a refusal that merely came earlier in the call is no evidence.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hermes_sandbox.faults import Action, Cause, Denial, Fault
+
+REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
+_CONNECTING = re.compile(r"connect|resolv|unreachable|unavailable|broker|name or service", re.I)
+_ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
+_NO_ROOM = re.compile(r"thread|fork|temporarily unavailable|EAGAIN|CalledProcessError|BrokenProcessPool", re.I)
+
+# What else the keeper may have seen, where the worker suspects a refused system call.
+_SYSTEM_CALLS = (Action.SYSTEM_CALL, Action.OTHER, Action.SUBPROCESS)
+
+
+def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool) -> Fault:
+    """`seen_by_keeper` and `refused_process` cover only this call."""
+    denials = (*fault.denials, *seen_by_keeper)
+    if refused_process and (fault.cause is Cause.CRASHED or _ran_out_of_tasks(fault)):
+        return replace(fault, cause=Cause.PROCESSES, denials=denials, culprit=None)
+    if fault.cause is not Cause.RAISED:
+        return replace(fault, denials=denials)
+
+    text = fault.detail
+    if text.startswith("CalledProcessError"):  # the program's own words are in what it printed
+        text += fault.output[-2000:]
+    confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit)]
+    named = confirmed or [denial for denial in denials if _is_behind(denial, text)]
+    if named:
+        return replace(fault, cause=Cause.DENIED, denials=denials, culprit=named[-1])
+    return replace(fault, denials=denials, culprit=None)
+
+
+def _ran_out_of_tasks(fault: Fault) -> bool:
+    return fault.cause is Cause.RAISED and bool(_NO_ROOM.search(fault.detail) or "[Errno 11]" in fault.trace)
+
+
+def _confirms(denial: Denial, suspect: Denial) -> bool:
+    """The worker knows only the kind of call that failed, and perhaps how its target ends."""
+    if suspect.action is Action.SYSTEM_CALL:
+        return denial.action in _SYSTEM_CALLS
+    if suspect.action is Action.OTHER:  # a call that C code made, of any kind
+        return True
+    return denial.action is suspect.action and denial.target.endswith(suspect.target)
+
+
+def _is_behind(denial: Denial, text: str) -> bool:
+    """For a C library or a child program, whose error comes only as words."""
+    is_refusal = bool(REFUSAL_WORDS.search(text))
+    match denial.action:
+        case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
+            host = denial.target.rpartition(":")[0].strip("[]") or denial.target
+            is_named = bool(host) and host in text
+            return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
+        case Action.SOCKET:
+            return denial.target.rpartition("/")[2] in text or (is_refusal and bool(_CONNECTING.search(text)))
+        case Action.READ | Action.WRITE:
+            return denial.target in text or (is_refusal and denial.target.rpartition("/")[2] in text)
+    return False

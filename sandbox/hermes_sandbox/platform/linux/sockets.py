@@ -1,0 +1,45 @@
+"""Gets hold of a caller's socket, so that the keeper can act on it with arguments that the caller can't change."""
+
+import errno
+import os
+import socket
+
+from hermes_sandbox.platform.linux import libc, pidfd
+from hermes_sandbox.platform.linux.notification import Notification, proc_field
+
+
+def borrow(call: Notification, family: int) -> socket.socket:
+    """The caller's own socket, with its options. Docker's profile refuses that, so there it gets a new one."""
+    try:
+        process = pidfd.open_process(int(proc_field(f"/proc/{call.thread}/status", "Tgid")))
+        try:
+            call.confirm()
+            borrowed = pidfd.copy_descriptor(process, call.integer(0))
+        finally:
+            os.close(process)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOSYS):
+            raise
+        with socket.socket(family, socket.SOCK_STREAM) as replacement:
+            if family != socket.AF_UNIX:
+                replacement.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as HTTP clients will have asked
+            put_in_place(call, replacement)
+            borrowed = replacement.detach()
+    try:
+        return socket.socket(fileno=borrowed)
+    except OSError:
+        os.close(borrowed)
+        raise
+
+
+def connect(connection: socket.socket, address: bytes) -> None:
+    """With the kernel's own answer, which for a socket that doesn't block may be EINPROGRESS."""
+    libc.call("connect", connection.fileno(), address, len(address))
+
+
+def put_in_place(call: Notification, replacement: socket.socket) -> None:
+    """Of the descriptor that is the call's first argument."""
+    fd = call.integer(0)
+    flags = int(proc_field(f"/proc/{call.thread}/fdinfo/{fd}", "flags"), 8)
+    os.set_blocking(replacement.fileno(), not flags & os.O_NONBLOCK)
+    call.replace_descriptor(fd, replacement.fileno(), close_on_exec=bool(flags & os.O_CLOEXEC))
