@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hermes_runner.errors import ConfigError, RunnerError
+    from hermes_runner.in_worker.progress import progress
     from hermes_runner.runner import Runner
     from hermes_runner.toolset_api import create_custom_toolset, get_toolset_info, print_toolset_tree, validate_toolset
 
@@ -19,10 +20,11 @@ __all__ = [
     "create_custom_toolset",
     "get_toolset_info",
     "print_toolset_tree",
+    "progress",
     "validate_toolset",
 ]
 
-_HOMES = {"ConfigError": "errors", "RunnerError": "errors", "Runner": "runner"}
+_HOMES = {"ConfigError": "errors", "RunnerError": "errors", "Runner": "runner", "progress": "in_worker.progress"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,10 +8,13 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hermes_runner.errors import RunnerError
 from hermes_runner.text import json_forms
+
+if TYPE_CHECKING:
+    import asyncio
 
 CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
 FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
@@ -171,7 +174,7 @@ class ToolRegistry:
         keywords = {key: offered[key] for key in accepted(entry.handler, offered)}
         try:
             arguments = self.validate(entry, args) if self.validate else args
-            return run_handler(entry.handler, arguments, keywords)
+            return result_text(finish(entry.handler(arguments, **keywords)))
         except RejectedError as error:
             message = f"{name} {_OPENINGS[error.error_type]} {error.reason}"
             return tool_error(message, error_type=error.error_type, tool=name)
@@ -179,11 +182,8 @@ class ToolRegistry:
             return tool_error(f"{name} raised {type(error).__name__}: {error}", error_type="exception", tool=name)
 
 
-def run_handler(handler: Callable[..., Any], arguments: dict[str, Any], keywords: Mapping[str, Any]) -> str:
-    """Every call reaches its handler through here. Returns the result as text, and lets the handler's errors pass."""
-    result = handler(arguments, **keywords)
-    if type(result) is not str:
-        result = finish(result)
+def result_text(result: Any) -> str:
+    """Of every handler, whoever called it. Raises RejectedError."""
     if isinstance(result, str):
         return result
     if result is None:
@@ -225,29 +225,40 @@ def accepted(handler: Callable[..., Any], keywords: Iterable[str]) -> tuple[str,
     return tuple(keywords)
 
 
-_loops: dict[int, Any] = {}  # by pid, since a fork can't share its parent's
+_loops: dict[int, "asyncio.AbstractEventLoop"] = {}  # by pid, since a fork can't share its parent's
 _loop_in_use = _thread.allocate_lock()
 
 
 def finish(result: Any) -> Any:
-    """Await it if need be, whatever `is_async` said. A process keeps one loop, as clients are tied to theirs."""
+    """Await it if need be, whatever `is_async` said."""
     if not isinstance(result, Awaitable):
         return result
     import asyncio
 
-    if asyncio._get_running_loop() or not _loop_in_use.acquire(blocking=False):  # one tool has dispatched another
-        from concurrent.futures import ThreadPoolExecutor
+    loop = event_loop()
+    is_on_a_loop = asyncio._get_running_loop() is not None
+    if not is_on_a_loop and loop.is_running() and not _loop_in_use.locked():  # the worker runs calls side by side
+        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, None), loop).result()
+    if not is_on_a_loop and _loop_in_use.acquire(blocking=False):
+        try:
+            asyncio.set_event_loop(loop)
+            return loop.run_until_complete(result)
+        finally:
+            _loop_in_use.release()
+    from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(1) as aside:
-            return aside.submit(asyncio.run, asyncio.wait_for(result, None)).result()
-    try:
-        loop = _loops.get(os.getpid())
-        if loop is None or loop.is_closed():
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-        asyncio.set_event_loop(loop)
-        return loop.run_until_complete(result)
-    finally:
-        _loop_in_use.release()
+    with ThreadPoolExecutor(1) as aside:  # one tool has dispatched another, and the loop waits for that
+        return aside.submit(asyncio.run, asyncio.wait_for(result, None)).result()
+
+
+def event_loop() -> "asyncio.AbstractEventLoop":
+    """A process keeps one, as clients are tied to theirs."""
+    import asyncio
+
+    loop = _loops.get(os.getpid())
+    if loop is None or loop.is_closed():
+        loop = _loops[os.getpid()] = asyncio.new_event_loop()
+    return loop
 
 
 def tool_error(message: object, **extra: Any) -> str:

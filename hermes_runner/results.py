@@ -32,6 +32,7 @@ class ErrorType(StrEnum):
     DENIED = "denied"
     BUSY = "busy"
     CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from hermes_runner.runtime.local import LocalBackend
 from hermes_runner.text.offered_schema import offered
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
+from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.system import native
 
 Arguments = dict[str, Any] | str | None
@@ -98,10 +99,11 @@ class Runner:
         task_id: str | None = None,
         session_id: str | None = None,
         user_task: str | None = None,
+        on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
         context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
-        return waiting.run(self._dispatcher.call(name, arguments, context)).text
+        return waiting.run(self._dispatcher.call(name, arguments, context, on_progress)).text
 
     async def acall(
         self,
@@ -111,10 +113,11 @@ class Runner:
         task_id: str | None = None,
         session_id: str | None = None,
         user_task: str | None = None,
+        on_progress: OnProgress | None = None,
     ) -> str:
-        """As `call`, on the running event loop. Cancelling it ends the worker."""
+        """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
         context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
-        return (await waiting.run_async(self._dispatcher.call(name, arguments, context))).text
+        return (await waiting.run_async(self._dispatcher.call(name, arguments, context, on_progress))).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
@@ -171,13 +174,17 @@ class Runner:
         limits = [self.settings.limits_for(), *(tool.limits for tool in self._dispatcher.catalog.tools.values())]
         return max(each.input for each in limits)
 
-    def outcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
+    def outcome(
+        self, name: str, arguments: Any, on_progress: OnProgress | None = None, **context: str | None
+    ) -> Outcome:
         """As `call`, with the kind of failure, the tool's traceback and what it printed."""
-        return waiting.run(self._dispatcher.call(name, arguments, _context(**context), wants_output=True))
+        return waiting.run(self._dispatcher.call(name, arguments, _context(**context), on_progress, wants_output=True))
 
-    async def aoutcome(self, name: str, arguments: Any, **context: str | None) -> Outcome:
+    async def aoutcome(
+        self, name: str, arguments: Any, on_progress: OnProgress | None = None, **context: str | None
+    ) -> Outcome:
         """As `outcome`, on the running event loop."""
-        return await waiting.run_async(self._dispatcher.call(name, arguments, _context(**context)))
+        return await waiting.run_async(self._dispatcher.call(name, arguments, _context(**context), on_progress))
 
     def batch(self) -> contextlib.AbstractContextManager[int]:
         """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""

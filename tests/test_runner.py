@@ -160,7 +160,7 @@ def test_threads_and_tasks_share_one_queue_in_order_of_arrival(project):
             as_task = lambda *call: asyncio.run(runner.acall(*call))  # noqa: E731
             calls.append(threads.submit(as_task if number % 2 else runner.call, "gated", {"id": number}))
             gates.pid_of(0)
-            eventually(lambda: pool.waiting == len(calls) - 1)
+            eventually(lambda: pool.backlog.calls == len(calls) - 1)
         gates.open()
 
     times = [json.loads(done.result())["at"] for done in calls]

@@ -18,6 +18,8 @@ async def web_extract(args: dict[str, Any]) -> str:
 
 
 async def web_search(args: dict[str, Any]) -> str:
+    import asyncio
+
     from tools._builtin import fetching, search_providers
 
     query = args["query"].strip()
@@ -28,7 +30,7 @@ async def web_search(args: dict[str, Any]) -> str:
     try:
         if instance:
             return tool_result(results=await search_providers.through_searxng(instance, query, limit))
-        return tool_result(results=search_providers.through_ddgs(query, limit))
+        return tool_result(results=await asyncio.to_thread(search_providers.through_ddgs, query, limit))
     except fetching.DeniedError:
         raise
     except fetching.WebError as error:

@@ -83,7 +83,7 @@ class Conversation:
 
     async def _run_calls(self, reply: AssistantMessage, prompt: str) -> None:
         outcomes = {call: _cancelled(call) for call in reply.calls}
-        context = {"task_id": self._id, "session_id": self._id, "user_task": prompt[:_TASK_ROOM]}
+        context: dict[str, Any] = {"task_id": self._id, "session_id": self._id, "user_task": prompt[:_TASK_ROOM]}
 
         async def run(call: ToolCall) -> None:
             began = monotonic()

@@ -59,11 +59,24 @@ class ErrorMessages:
             reason, hint = self.load_trouble(fault)
             kind = ErrorType.DISK_LIMIT if fault.cause is Cause.DISK else ErrorType.LOAD_FAILED
             message = f"{tool} can't be used, because {reason}"
+        elif fault.interrupted:
+            _, reason, hint = self._explain(fault, "one of them", self.policy.limits, None)
+            kind = ErrorType.INTERRUPTED
+            message = f"{tool} was interrupted, and may have run. Its worker had several calls, and {reason}"
         else:
             kind, message, hint = self._explain(fault, tool, limits, tool)
         if fault.lost_state:
             message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
         return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
+
+    def queue_advice(self, is_capped: bool) -> str:
+        """For a sandbox whose calls wait long for a worker."""
+        section = grant_hints.table("sandbox", self.sandbox)
+        if is_capped:
+            return "Raise max_workers under [runner] in hermes.toml."
+        if self.policy.fresh:
+            return f"Raise workers under {section} in hermes.toml."
+        return f"Raise concurrency under {section} in hermes.toml, or workers if its calls keep a CPU busy."
 
     def load_trouble(self, fault: Fault) -> tuple[str, str]:
         """Why the file didn't load, with the line, and a hint."""
@@ -99,7 +112,7 @@ class ErrorMessages:
             case Cause.BUSY:
                 waited = fault.detail or f"no worker came free in {show_duration(self.settings.runner.queue_timeout)}"
                 section = grant_hints.table("sandbox", self.sandbox)
-                hint = f"Set workers under {section}, or queue_timeout under [runner]."
+                hint = f"Set concurrency or workers under {section}, or queue_timeout under [runner]."
                 return ErrorType.BUSY, f"{subject} was not run: {waited}. Try again later.", hint
             case Cause.CANCELLED:
                 return ErrorType.CANCELLED, f"{subject} was cancelled, because the runner is closed", ""

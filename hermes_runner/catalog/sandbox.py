@@ -9,6 +9,7 @@ from hermes_runner.config.settings import Grants
 from hermes_runner.project.discovery import Source
 from hermes_sandbox.faults import Fault
 from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement, Policy, Program
 
@@ -24,7 +25,7 @@ class Pool(Protocol):
     def restarts(self) -> int: ...
 
     @property
-    def waiting(self) -> int: ...
+    def backlog(self) -> Backlog: ...
 
     @property
     def confinement(self) -> Confinement | None: ...

@@ -17,6 +17,14 @@ def elapsed(seconds: float) -> str:
     return f"{seconds / 3600:.0f}h"
 
 
+def progress_line(message: str, done: float | None, total: float | None) -> str:
+    """One line of plain text, whatever the tool sent."""
+    count = "" if done is None else f"{done:.10g}"
+    if count and total is not None:
+        count += f"/{total:.10g}"
+    return printable(" ".join([count, *message.split()]).strip())
+
+
 def describe(record: Record, brief: bool = False) -> str:
     """One line, and then whatever is longer or is the tool's own, indented so that it can't pass for a record."""
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record["time"]))

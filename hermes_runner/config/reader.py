@@ -37,6 +37,8 @@ SECTIONS: Mapping[str, Keys] = {
         "sockets": values.texts,
         "subprocess": values.switch,
         "workers": values.count(1),
+        "concurrency": values.count(1, most=10_000),
+        "idle_timeout": values.duration,
         "fresh": values.switch,
         "home": values.text,
         "cwd": values.text,
@@ -88,6 +90,11 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
         if section.get("fresh") and "home" in section:
             parser.complain(
                 f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one."
+            )
+        if section.get("fresh") and section.get("concurrency", 1) > 1:
+            parser.complain(
+                f"[sandbox.{name}] has both fresh and concurrency, but a fresh call has a process to itself. "
+                "Drop one, or set workers in place of concurrency."
             )
         for variable in sorted(section.get("set_env", {}).keys() & section.get("env", ())):
             parser.complain(f"[sandbox.{name}] has {variable} in both env and set_env. Drop one.")

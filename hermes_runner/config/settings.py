@@ -28,6 +28,8 @@ class Grants:
     sockets: tuple[str, ...] = ()
     subprocess: bool = False
     workers: int = 1
+    concurrency: int = 1
+    idle_timeout: float | None = None
     fresh: bool = False
     home: str | None = None
     cwd: str | None = None
@@ -56,7 +58,7 @@ class ModelSettings:
 def builtin_grants(workspace: str) -> dict[str, dict[str, Any]]:
     """What the built-in files get. A key under `[sandbox.NAME]` replaces the one here."""
     return {
-        "web": {"network": ("public",), "env": ("SEARXNG_URL",)},
+        "web": {"network": ("public",), "env": ("SEARXNG_URL",), "concurrency": 8},
         "terminal": {"write": (workspace,), "cwd": workspace, "subprocess": True},
         "file": {"write": (workspace,), "cwd": workspace},
     }
@@ -83,6 +85,8 @@ class Settings:
     def grants_for(self, sandbox: str, builtin: bool) -> Grants:
         defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
+        if section.get("fresh"):  # which a default mustn't contradict
+            section["concurrency"] = 1
         return Grants(**{**defaults, **section})
 
     def path(self, written: str) -> str:

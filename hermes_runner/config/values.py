@@ -57,11 +57,11 @@ def memory(value: Any) -> int:
     return amount
 
 
-def count(least: int) -> Callable[[Any], int]:
+def count(least: int, most: int = 1_000_000) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
         number = int(value) if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}\s*", value) else value
-        if type(number) is not int or not least <= number <= 1_000_000:
-            raise ValueError(f"expected a whole number from {least} to 1000000")
+        if type(number) is not int or not least <= number <= most:
+            raise ValueError(f"expected a whole number from {least} to {most}")
         return number
 
     return parse

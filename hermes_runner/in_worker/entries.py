@@ -9,9 +9,9 @@ from hermes_runner.in_worker import importing, plugins
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.in_worker.validator import Validators
-from hermes_runner.registry import registry
+from hermes_runner.registry import event_loop, registry
 from hermes_sandbox.faults import rejected
-from hermes_sandbox.worker.program import Loaded
+from hermes_sandbox.worker.program import InThread, Loaded
 
 CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
 
@@ -37,8 +37,14 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
             raise rejected("load_failed", "its file no longer registers it")
         return tools[name].invoke(arguments, context)
 
+    async def handle_async(name: str, arguments: Any, context: Any, in_thread: InThread) -> bytes:
+        if name in tools:
+            return await tools[name].invoke_beside_others(arguments, context, in_thread)
+        body: bytes = await in_thread(lambda: handle(name, arguments, context))
+        return body
+
     report = {"tools": [tool.describe() for tool in tools.values()], "heavy": any(t.heavy for t in tools.values())}
-    return Loaded(json.dumps(report).encode(), handle)
+    return Loaded(json.dumps(report).encode(), handle, handle_async, event_loop)
 
 
 def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:

@@ -1,14 +1,17 @@
 """One tool as its worker holds it: checked once, then called many times."""
 
+import inspect
 import math
 import sys
+from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
 
 from hermes_runner.in_worker.validator import Validator
-from hermes_runner.registry import CONTEXT_KEYWORDS, RejectedError, ToolEntry, accepted, run_handler
+from hermes_runner.registry import CONTEXT_KEYWORDS, RejectedError, ToolEntry, accepted, finish, result_text
 from hermes_runner.text.nesting import MAX_SCHEMA_SIZE
 from hermes_sandbox.faults import rejected
+from hermes_sandbox.worker.program import InThread
 
 _AVAILABILITY_LASTS = 30.0
 _LONGEST_REASON = 500
@@ -18,6 +21,7 @@ class LoadedTool:
     def __init__(self, entry: ToolEntry, validator: Validator, line: int, registered_twice: bool) -> None:
         assert entry.handler is not None, "register() insists on one"
         self._entry, self._handler = entry, entry.handler
+        self._is_coroutine = inspect.iscoroutinefunction(entry.handler)
         self._validator = validator
         self._line, self._registered_twice = line, registered_twice
         self._no_context = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
@@ -60,11 +64,30 @@ class LoadedTool:
         }
 
     def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
+        try:
+            result = self._start(arguments, context)
+            text = result if type(result) is str else result_text(finish(result))
+        except RejectedError as error:
+            raise rejected(error.error_type, error.reason) from None
+        return text.encode("utf-8", "surrogatepass")
+
+    async def invoke_beside_others(
+        self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None, in_thread: InThread
+    ) -> bytes:
+        """On the worker's event loop, which a plain handler or a `check_fn` mustn't block."""
+        try:
+            if self._is_coroutine and self._available_until >= monotonic():
+                result = self._start(arguments, context)
+            else:
+                result = await in_thread(lambda: self._start(arguments, context))
+            text = result_text(await result if isinstance(result, Awaitable) else result)
+        except RejectedError as error:
+            raise rejected(error.error_type, error.reason) from None
+        return text.encode("utf-8", "surrogatepass")
+
+    def _start(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> Any:
+        """What the handler returns, which may be still to await."""
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
         keywords = {key: context.get(key) for key in self._no_context} if context else self._no_context
-        try:
-            arguments = self._validator.validate(arguments)
-            return run_handler(self._handler, arguments, keywords).encode("utf-8", "surrogatepass")
-        except RejectedError as error:
-            raise rejected(error.error_type, error.reason) from None
+        return self._handler(self._validator.validate(arguments), **keywords)

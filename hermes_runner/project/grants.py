@@ -176,6 +176,8 @@ def policy_for(
         sockets=tuple(map(resolve, granted.sockets)),
         subprocess=granted.subprocess,
         workers=granted.workers,
+        concurrency=granted.concurrency,
+        idle_timeout=granted.idle_timeout,
         fresh=granted.fresh,
         home=None if granted.fresh else lasting_home,
         cwd=resolve(granted.cwd) if granted.cwd else None if source.is_plugin else str(settings.project),

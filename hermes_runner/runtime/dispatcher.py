@@ -21,8 +21,8 @@ from hermes_runner.runtime.backend import Context, NewBackend
 from hermes_runner.runtime.builder import Builder
 from hermes_runner.telemetry import status
 from hermes_runner.telemetry.recorder import Recorder
-from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.faults import Cause, Fault, FaultError, describe
+from hermes_sandbox.parent.call import Call, OnProgress
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
@@ -56,7 +56,12 @@ class Dispatcher:
     # A call.
 
     def call(
-        self, name: str, arguments: Any, context: dict[str, str] | None, wants_output: bool = False
+        self,
+        name: str,
+        arguments: Any,
+        context: dict[str, str] | None,
+        on_progress: OnProgress | None = None,
+        wants_output: bool = False,
     ) -> Steps[Outcome]:
         """Raises for nothing that a tool or a model did."""
         began = monotonic()
@@ -74,6 +79,8 @@ class Dispatcher:
             if self._closed:
                 raise FaultError(Fault(Cause.CANCELLED))
             call = Call(name, wire_arguments.pack(arguments, limits.input), context, limits)
+            if on_progress:
+                call.on_progress = self._for_host(on_progress, sandbox)
             if wants_output:
                 call.wants_output = True
             body = yield from sandbox.pool.call(call)
@@ -89,6 +96,20 @@ class Dispatcher:
             self._record(sandbox, name, failure.outcome(name), began, arguments)
             raise
         return self._record(sandbox, name, outcome, began, arguments)
+
+    def _for_host(self, on_progress: OnProgress, sandbox: Sandbox) -> OnProgress:
+        has_failed = False
+
+        def report(message: str, done: float | None, total: float | None) -> None:
+            nonlocal has_failed
+            try:
+                on_progress(message, done, total)
+            except Exception as error:  # the call's work is under way, and mustn't be lost to this
+                if not has_failed:
+                    has_failed = True
+                    self.warn(f"on_progress raised {describe(error)} during a call to {sandbox.name}.")
+
+        return report
 
     def _look_again(self, name: str) -> Steps[Tool | Failure]:
         """A file that failed to load is tried again, as often as its pool's back-off allows."""
@@ -174,10 +195,13 @@ class Dispatcher:
         }
 
     def _upkeep(self) -> None:
+        queued = [sandbox for sandbox in self.catalog.sandboxes.values() if sandbox.pool.backlog.calls]
+        for sandbox in queued:
+            self.recorder.check_backlog(sandbox)
         self.recorder.flush()
-        revision = self.backend.revision()
+        revision = self.backend.revision(), [sandbox.pool.backlog.calls for sandbox in queued]
         with self.recorder.lock:
-            self._status.update((id(self.catalog), self.recorder.calls, revision))
+            self._status.update((id(self.catalog), self.recorder.changes, revision))
 
     def close(self) -> None:
         with self._closing:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
@@ -17,9 +17,12 @@ from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener, Masked
+from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Policy, Program
-from hermes_sandbox.worker import failures
+from hermes_sandbox.protocol import rate_limit
+from hermes_sandbox.protocol.replies import MAX_PROGRESS_TEXT
+from hermes_sandbox.worker import failures, progress
 from hermes_sandbox.worker.program import Loaded
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
@@ -53,7 +56,8 @@ class InProcessBackend:
 
 class InProcessPool:
     width = 1
-    restarts = waiting = 0
+    restarts = 0
+    backlog = Backlog()
     confinement = None
 
     def __init__(self, name: str, policy: Policy, program: Program, listener: Listener) -> None:
@@ -70,7 +74,7 @@ class InProcessPool:
     def call(self, call: Call) -> Steps[bytes]:
         yield from ()
         handle = self._ready().handle
-        with self._running(loading=False):
+        with self._running(loading=False), _reporting_to(call):
             # A handler may change its arguments, and the caller's own object must not show it.
             arguments = dict(call.arguments) if isinstance(call.arguments, dict) else call.arguments
             return handle(call.name, arguments, call.context)
@@ -114,6 +118,24 @@ class InProcessPool:
             sys.dont_write_bytecode = host_setting
             self._modules = _take_modules()
             sys.modules.update(others)
+
+
+class _DirectProgress(NamedTuple):
+    call: Call
+
+    def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
+        allowed, self.call.progress_due = rate_limit.spend(self.call.progress_due)
+        if allowed and self.call.on_progress:
+            self.call.on_progress(message[:MAX_PROGRESS_TEXT], done, total)
+
+
+@contextlib.contextmanager
+def _reporting_to(call: Call) -> Iterator[None]:
+    previous, progress.sole_call = progress.sole_call, (_DirectProgress(call), 0)
+    try:
+        yield
+    finally:
+        progress.sole_call = previous
 
 
 def _take_modules() -> dict[str, ModuleType]:

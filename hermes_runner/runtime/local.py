@@ -14,6 +14,7 @@ from hermes_runner.runtime.backend import Context, NewPool
 from hermes_runner.telemetry import status
 from hermes_sandbox.parent.pool import Pool
 from hermes_sandbox.parent.supervisor import Supervisor
+from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.storage import scratch
 
 
@@ -49,8 +50,12 @@ class LocalBackend:
         return {"launcher": self.supervisor.launcher_pid, "workers": status.describe_workers(self.supervisor.workers())}
 
     def revision(self) -> object:
-        workers = self.supervisor.workers()
-        return os.getpid(), [(worker.state, worker.last_id, worker.link.worker_pid) for worker in workers]
+        return os.getpid(), list(map(_revision_of, self.supervisor.workers()))
 
     def close(self) -> None:
         self.supervisor.close()
+
+
+def _revision_of(worker: Worker) -> object:
+    reports = [call.progress for call in list(worker.unanswered.values())]
+    return worker.state, worker.last_id, worker.link.worker_pid, reports

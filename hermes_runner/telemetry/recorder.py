@@ -21,6 +21,7 @@ from hermes_sandbox.system import native
 
 _BACKLOG = 5000  # records; past this, the caller writes them itself
 _MAX_REMARKS = 50
+_LONG_WAIT, _LONG_WAIT_REPEAT = 1.0, 60.0
 _PATH_AND_RULE = re.compile(r"\bat (\$\S{0,200}), .*?(\(rule: \$?\w+\))(?:; |$)", re.DOTALL)
 
 _Success = tuple[str, str, float, float]  # the sandbox, the tool, when, and for how long. Cheaper than a record.
@@ -37,7 +38,7 @@ class Recorder:
     def start_over(self) -> None:
         """A fork of the host mustn't log or count what its parent did."""
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
-        self.calls = 0
+        self.changes = 0  # to `stats`
         self.lock = native.Lock()  # held to write, and to read or change `stats`
         self._formats: dict[tuple[str, str], str] = {}
         self._pending: deque[_Success | log_file.Record] = deque()
@@ -69,6 +70,20 @@ class Recorder:
         text, hint = messages.load_trouble(fault)
         self.add("load_failed", messages.sandbox, text=text, hint=hint, trace=fault.trace)
 
+    def check_backlog(self, sandbox: Sandbox) -> None:
+        """Where calls wait long for a worker, say which key would help. Once a minute is enough."""
+        backlog = sandbox.pool.backlog
+        if backlog.seconds < _LONG_WAIT:
+            return
+        with self.lock:
+            stats = self.stats[sandbox.name]
+            if stats.long_wait and time.time() - stats.long_wait["time"] < _LONG_WAIT_REPEAT:
+                return
+            hint = sandbox.messages.queue_advice(backlog.is_capped)
+            stats.long_wait = {"time": time.time(), "hint": hint}
+            self.changes += 1
+        self.add("notice", sandbox.name, text=f"calls have waited over {_LONG_WAIT:g}s for a worker", hint=hint)
+
     def remarked(self, sandbox: str, text: str) -> None:
         said = self.remarks.setdefault(sandbox, {})
         if text not in said and len(said) < _MAX_REMARKS:
@@ -98,13 +113,13 @@ class Recorder:
     def _count_and_format(self, item: _Success | log_file.Record) -> str:
         if isinstance(item, tuple):
             sandbox, tool, when, seconds = item
-            self.calls += 1
+            self.changes += 1
             self.stats[sandbox].count(seconds)
             if (sandbox, tool) not in self._formats:
                 self._formats[sandbox, tool] = log_file.success_format(sandbox, tool)
             return self._formats[sandbox, tool] % (when, seconds)
         if item["event"] == "call":
-            self.calls += 1
+            self.changes += 1
             self.stats[item["sandbox"]].count(item["seconds"])
             self.stats[item["sandbox"]].count_outcome(item)
         return json.dumps(item) + "\n"

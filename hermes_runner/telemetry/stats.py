@@ -14,6 +14,7 @@ class Stats:
     tool_errors: int = 0  # results in which the handler itself reported an error
     seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_TIMED_CALLS))
     last_error: dict[str, Any] | None = None
+    long_wait: dict[str, Any] | None = None  # the latest time that calls waited long, and what would help
 
     def count(self, seconds: float) -> None:
         self.calls += 1
@@ -38,4 +39,5 @@ class Stats:
             "median_seconds": seconds[len(seconds) // 2] if seconds else None,
             "p99_seconds": seconds[len(seconds) * 99 // 100] if seconds else None,
             "last_error": self.last_error,
+            "long_wait": self.long_wait,
         }

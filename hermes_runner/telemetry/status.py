@@ -11,6 +11,7 @@ from typing import Any
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.project import state
 from hermes_runner.telemetry.stats import Stats
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.parent.worker_state import State
 from hermes_sandbox.storage import locks
@@ -90,9 +91,16 @@ def describe_workers(workers: Iterable[Worker]) -> list[Status]:
                 "tool": calls[0].name if calls else None,
                 "since": epoch + (calls[0].sent_at if calls else worker.since),
                 "memory_limit": worker.policy.limits.memory,
+                "calls": [_describe_call(call, epoch) for call in calls],
             }
         )
     return described
+
+
+def _describe_call(call: Call, epoch: float) -> Status:
+    report = call.progress
+    progress = report and {"message": report.message, "done": report.done, "total": report.total}
+    return {"tool": call.name, "since": epoch + call.sent_at, "progress": progress}
 
 
 def describe_sandboxes(catalog: Catalog, stats: Mapping[str, Stats]) -> list[Status]:
@@ -106,8 +114,9 @@ def describe_sandboxes(catalog: Catalog, stats: Mapping[str, Stats]) -> list[Sta
                 "name": name,
                 **(stats.get(name) or Stats()).describe(),
                 "restarts": pool.restarts,
-                "waiting": pool.waiting,
+                "waiting": pool.backlog.calls,
                 "max_workers": policy.workers,
+                "concurrency": policy.concurrency,
                 "fresh": policy.fresh,
                 "limits": vars(policy.limits),
                 "tool_limits": {
@@ -146,7 +155,8 @@ def measure(worker: Status) -> bool:
     """False if the worker has ended since the file was written."""
     from hermes_sandbox.parent import usage
 
-    worker["seconds"] = max(time.time() - worker["since"], 0)
+    for timed in (worker, *worker.get("calls", ())):
+        timed["seconds"] = max(time.time() - timed["since"], 0)
     if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
         return "memory" in worker
     try:

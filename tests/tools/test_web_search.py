@@ -116,7 +116,8 @@ def test_ddgs_asks_the_keeper_for_addresses(project, site):
     call(local_ddgs(project, site, "127.0.0.1"), "local_search", {"query": "about"})
 
     assert site.requests == []
-    eventually(lambda: any(record.get("text") == "tried to connect to localhost" for record in project.log()))
+    expected = f"tried to connect to localhost:{site.url.rpartition(':')[2]}"
+    eventually(lambda: any(record.get("text") == expected for record in project.log()))
 
 
 def test_without_the_extra_the_reason_is_one_line_with_the_command(monkeypatch):

@@ -17,7 +17,7 @@ from hermes_runner.cluster.messages import Reply, Request
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener
-from hermes_sandbox.parent.scheduler import MAX_WAITING, Queue, Scheduler
+from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Scheduler
 from hermes_sandbox.parent.waiting import Event, Steps
 from hermes_sandbox.policy import Confinement, Policy
 
@@ -68,8 +68,8 @@ class RayPool:
         return self._past_restarts + sum(slot.restarts for slot in self._slots)
 
     @property
-    def waiting(self) -> int:
-        return len(self._queue.waiting)
+    def backlog(self) -> Backlog:
+        return self._queue.backlog()
 
     @property
     def confinement(self) -> Confinement | None:

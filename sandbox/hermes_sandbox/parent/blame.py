@@ -18,8 +18,8 @@ _NO_ROOM = re.compile(r"thread|fork|temporarily unavailable|EAGAIN|CalledProcess
 _SYSTEM_CALLS = (Action.SYSTEM_CALL, Action.OTHER, Action.SUBPROCESS)
 
 
-def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool) -> Fault:
-    """`seen_by_keeper` and `refused_process` cover only this call."""
+def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool, ran_alone: bool) -> Fault:
+    """`seen_by_keeper` and `refused_process` cover the time of this call, which other calls may have shared."""
     denials = (*fault.denials, *seen_by_keeper)
     if refused_process and (fault.cause is Cause.CRASHED or _ran_out_of_tasks(fault)):
         return replace(fault, cause=Cause.PROCESSES, denials=denials, culprit=None)
@@ -30,7 +30,8 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     if text.startswith("CalledProcessError"):  # the program's own words are in what it printed
         text += fault.output[-2000:]
     confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit)]
-    named = confirmed or [denial for denial in denials if _is_behind(denial, text)]
+    suspects = [denial for denial in denials if ran_alone or denial in fault.denials or _is_named(denial, text)]
+    named = confirmed or [denial for denial in suspects if _is_behind(denial, text)]
     if named:
         return replace(fault, cause=Cause.DENIED, denials=denials, culprit=named[-1])
     return replace(fault, denials=denials, culprit=None)
@@ -54,11 +55,18 @@ def _is_behind(denial: Denial, text: str) -> bool:
     is_refusal = bool(REFUSAL_WORDS.search(text))
     match denial.action:
         case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
-            host = denial.target.rpartition(":")[0].strip("[]") or denial.target
-            is_named = bool(host) and host in text
+            is_named = _is_named(denial, text)
             return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.SOCKET:
-            return denial.target.rpartition("/")[2] in text or (is_refusal and bool(_CONNECTING.search(text)))
+            return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
         case Action.READ | Action.WRITE:
-            return denial.target in text or (is_refusal and denial.target.rpartition("/")[2] in text)
+            return denial.target in text or (is_refusal and _is_named(denial, text))
     return False
+
+
+def _is_named(denial: Denial, text: str) -> bool:
+    if denial.action is Action.NETWORK:
+        name = denial.target.rpartition(":")[0].strip("[]") or denial.target
+    else:
+        name = denial.target.rpartition("/")[2]
+    return bool(name) and name in text

@@ -8,7 +8,7 @@ from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener, Masked
-from hermes_sandbox.parent.scheduler import Queue
+from hermes_sandbox.parent.scheduler import Backlog, Queue
 from hermes_sandbox.parent.starter import Starter
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
@@ -37,8 +37,8 @@ class Pool:
         self._join_scheduler()
 
     @property
-    def waiting(self) -> int:
-        return len(self._queue.waiting)
+    def backlog(self) -> Backlog:
+        return self._queue.backlog()
 
     @property
     def restarts(self) -> int:
@@ -151,9 +151,9 @@ class Pool:
         began = call.sent_at if call.id else 0.0  # a load is under way before its caller knows
         seen_by_keeper = [denial for denial, time in list(link.denials.items()) if time >= began]
         is_own = answered or len(worker.unanswered) <= 1
-        fault = blame.assign(
-            replace(fault, output=call.output), seen_by_keeper, is_own and link.refused_process_at > began
-        )
+        refused_process = is_own and link.refused_process_at > began
+        ran_alone = self.policy.concurrency == 1
+        fault = blame.assign(replace(fault, output=call.output), seen_by_keeper, refused_process, ran_alone)
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
 

@@ -7,11 +7,12 @@ KeyboardInterrupt can strike between any two steps here. So a call points to its
 and `release` puts things right from any point, however often it is called.
 """
 
+import contextlib
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from time import monotonic
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call
@@ -46,6 +47,14 @@ class Schedulable(Protocol):
     def discard(self) -> None: ...
 
 
+class Backlog(NamedTuple):
+    calls: int = 0
+    seconds: float = 0.0  # for which the first has waited
+    is_capped: bool = False  # the sandbox could have more workers, but for `max_workers`
+
+
+_NO_BACKLOG = Backlog()
+
 W = TypeVar("W", bound=Schedulable)
 
 
@@ -66,6 +75,15 @@ class Queue(Generic[W]):
         self.draining = False  # keep no idle worker
         self.refusal: Fault | None = None  # why no call can be served
         self.overloaded_until = 0.0
+
+    def backlog(self) -> Backlog:
+        if not self.waiting:
+            return _NO_BACKLOG
+        oldest = None
+        with contextlib.suppress(RuntimeError):  # changed by another thread just now
+            oldest = next(iter(self.waiting), None)
+        seconds = monotonic() - oldest.queued_at if oldest else 0.0
+        return Backlog(len(self.waiting), seconds, len(self.workers) < self.size)
 
     def next_call(self) -> Call:
         """When callers give up before their turn is over, the newest are the only ones that can still be in time."""

@@ -12,6 +12,7 @@ from dataclasses import replace
 from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
+from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.channel import Channel
 from hermes_sandbox.parent.events import Listener
@@ -233,7 +234,7 @@ class Worker:
     def _route(self, reply: Reply) -> None:
         call = self.unanswered[reply.call_id]
         if isinstance(reply, Progress):
-            call.progress = reply
+            reply = call.progress = reply._replace(message=mask(reply.message, self.policy.secrets))
             allowed, call.progress_due = rate_limit.spend(call.progress_due, slack=2)
             if allowed and call.on_progress and not call.stop_by:
                 call.undelivered = (*call.undelivered[-2 * rate_limit.BURST :], reply)

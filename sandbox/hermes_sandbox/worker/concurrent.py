@@ -104,10 +104,17 @@ class _Server:
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
         """A thread can't be stopped, and the call isn't over until it has returned."""
         future = self._loop.run_in_executor(self._threads, contextvars.copy_context().run, self._outcome, function)
+        cancellation = None
         while not future.done():
-            with contextlib.suppress(asyncio.CancelledError):
+            try:
                 await asyncio.shield(future)
+            except asyncio.CancelledError as cancelled:
+                cancellation = cancelled
         result, error = future.result()
+        if cancellation and asyncio.iscoroutine(result):
+            result.close()
+        if cancellation:
+            raise cancellation
         if error is not None:
             raise error
         return result

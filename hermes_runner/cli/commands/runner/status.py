@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hermes_runner.cli import log_view, options
-from hermes_runner.cli.log_view import elapsed
+from hermes_runner.cli.log_view import elapsed, progress_line
 from hermes_runner.config.values import show_limits, show_size
 from hermes_runner.project import state
 from hermes_runner.telemetry import log_file, status
@@ -20,6 +20,7 @@ from hermes_runner.text.display import plain
 
 _WATCH_PERIOD = 1.0
 _FAILURES_SHOWN = 5
+_CALLS_SHOWN = 20
 
 
 @click.command("status")
@@ -60,6 +61,7 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
     if "cluster" in runner:
         yield from _cluster(runner["cluster"])
     yield from ("", _workers(runner["workers"]) if runner["workers"] else "No live workers.", "")
+    yield from _calls(runner["workers"])
     yield from (_sandboxes(runner["sandboxes"]), "")
     by_limits: dict[str, list[str]] = {}
     for sandbox in runner["sandboxes"]:
@@ -69,6 +71,10 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
     for limits, names in by_limits.items():
         yield f"Limits{' for ' + ', '.join(names) if len(by_limits) > 1 else ''}: {limits}"
     for sandbox in runner["sandboxes"]:
+        wait = sandbox.get("long_wait")
+        if wait:
+            ago = elapsed(max(time.time() - wait["time"], 1))
+            yield plain(f"Calls to {sandbox['name']} waited long for a worker {ago} ago. {wait['hint']}", "yellow")
         last = sandbox["last_error"]
         if last:
             ago = elapsed(max(time.time() - last["time"], 1))
@@ -97,6 +103,21 @@ def _workers(workers: list[Status]) -> Table:
         node = [worker.get("node", "")] if on_nodes else []
         table.add_row(*map(plain, (*node, *cells, memory, f"{worker['cpu_seconds']:.2f}s")))
     return table
+
+
+def _calls(workers: list[Status]) -> Iterator[Table | str]:
+    """Only where there is more to say than the table of workers does."""
+    calls = [(worker, call) for worker in workers for call in worker.get("calls", ())]
+    if not any(len(worker["calls"]) > 1 or call["progress"] for worker, call in calls):
+        return
+    table = display.table("Call under way", "Pid", "For", "Progress")
+    for worker, call in sorted(calls, key=lambda pair: -pair[1]["seconds"])[:_CALLS_SHOWN]:
+        progress = progress_line(**call["progress"]) if call["progress"] else "-"
+        table.add_row(*map(plain, (call["tool"], worker["pid"], elapsed(call["seconds"]), progress)))
+    yield table
+    if len(calls) > _CALLS_SHOWN:
+        yield f"and {len(calls) - _CALLS_SHOWN} more"
+    yield ""
 
 
 def _sandboxes(sandboxes: list[Status]) -> Table:

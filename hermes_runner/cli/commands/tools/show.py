@@ -44,6 +44,7 @@ def command(name: str) -> None:
         "",
         f"From:     {sandbox.messages.shown}, as {grant_hints.table('sandbox', sandbox.name)}",
         f"Workers:  {workers}",
+        f"Calls:    up to {sandbox.policy.concurrency} at once in each worker",
         f"Limits:   {show_limits(vars(tool.limits))}",
         "",
         plain("Grants", "bold"),
