@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import peers
 import work
-from harness import SMALL, faster, make_project, race, repeated, row, within
+from harness import SMALL, faster, make_project, race, repeated, row, shown, within
 
 from hermes_runner import Runner
 
@@ -119,8 +119,7 @@ def patterns(folder):
 
 
 def full_home(folder):
-    homes = "".join(f"[sandbox.{name}]\nhome = true\n" for name in ("full", "empty"))
-    make_project(folder, {"full": "fill_then_spin", "empty": "fill_then_spin"}, homes)
+    make_project(folder, {"full": "fill_then_spin", "empty": "fill_then_spin"})
     with Runner(folder, ["bench"]) as runner:
         for _ in range(12):
             assert runner.call("full", {"n": 5000}) == "{}"
