@@ -1,6 +1,7 @@
 """Turns a new fork into a confined worker. The order of the steps matters, and user code comes after all of them."""
 
 import os
+import shlex
 import socket
 import sys
 
@@ -72,14 +73,18 @@ def _try_private_shared_memory(order: Order) -> bool:
 
 
 def _set_environment(order: Order) -> None:
+    tmp = order.scratch.short_tmp()
     os.environ.update(
         dict.fromkeys(_ONE_THREAD_EACH, "1"),  # each BLAS thread maps 40 MB, and a template must have one thread
         PATH=f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
         PYTHONDONTWRITEBYTECODE="1",
+        TMP=tmp,
+        TEMP=tmp,
         GIT_CONFIG_NOSYSTEM="1",  # /etc/gitconfig can hold credentials, and git gives up if it is there and unreadable
     )
     os.environ.update(order.policy.env)
-    os.environ.update(HOME=order.home, TMPDIR=order.scratch.short_tmp(), RES_OPTIONS="use-vc")
+    os.environ.update(HOME=order.home, TMPDIR=tmp, RES_OPTIONS="use-vc")
+    os.environ["JAVA_TOOL_OPTIONS"] = _java_options(order, tmp)
     sys.dont_write_bytecode = True
     # The launcher may have come from a checkout, which the worker can't list.
     last_of_library = next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2)
@@ -88,6 +93,13 @@ def _set_environment(order: Order) -> None:
         sys.prefix = sys.exec_prefix = system_paths.ENVIRONMENT
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
+
+
+def _java_options(order: Order, tmp: str) -> str:
+    """The JVM ignores TMPDIR and HOME, and sizes its heap by the machine's memory. Of two options the later wins."""
+    folders = (f"-Djava.io.tmpdir={tmp}", f"-Duser.home={order.home}")
+    granted = order.policy.env.get("JAVA_TOOL_OPTIONS", "")
+    return f"{shlex.join(folders)} -XX:MaxRAM={order.policy.limits.memory} {granted}".rstrip()
 
 
 def reach_of(order: Order, private_shared_memory: bool) -> Reach:

@@ -1,8 +1,11 @@
 """What every sandbox may read: Python, its packages, and the system's programs, libraries and public data."""
 
 import functools
+import glob
 import os
 import sys
+
+from hermes_sandbox.system import cgroup_quotas
 
 # Landlock can't deny inside an allowed folder. Projects live in /usr/src and keys in /etc, so neither goes in whole.
 _SYSTEM = (
@@ -20,6 +23,7 @@ _SYSTEM = (
     "/etc/pki/tls/openssl.cnf",
     "/etc/ca-certificates/extracted",
     "/etc/crypto-policies",
+    "/etc/gnutls/config",  # which ciphers curl and git may use
     # Public tables. Not hosts, resolv.conf or nsswitch.conf: without them, every look-up goes to the keeper.
     "/etc/localtime",
     "/etc/timezone",
@@ -27,16 +31,44 @@ _SYSTEM = (
     "/etc/group",
     "/etc/services",
     "/etc/protocols",
-    "/etc/mime.types",
+    "/etc/locale.alias",
+    "/etc/magic",  # file(1)
+    # Python's mimetypes fails if one of these is there and unreadable
+    *(f"/etc{folder}/mime.types" for folder in ("", "/httpd", "/httpd/conf", "/apache", "/apache2")),
+    "/usr/local/etc/mime.types",
+    # Which system this is
     "/etc/os-release",
     "/etc/debian_version",  # pip fails if it is there and unreadable
+    "/etc/lsb-release",
+    "/proc/version",  # these two are how programs tell that they are on WSL
+    "/proc/sys/kernel/osrelease",
+    "/proc/filesystems",  # coreutils and tar look for SELinux
+    # Fonts, and their index, without which each new home scans them all
     "/etc/fonts",
-    # What numerical libraries size themselves by
+    "/var/cache/fontconfig",
+    # Flags that Debian's script needs to start Chromium. Not /etc/chromium, whose policies can hold tokens
+    "/etc/chromium.d",
+    # What libraries size themselves by, with `cgroup_quotas`. These are of the whole machine, and name no process
     "/proc/cpuinfo",
     "/proc/meminfo",
+    "/proc/stat",  # Node counts CPUs by it, and psutil needs the time of boot
+    "/proc/uptime",
+    "/proc/cgroups",  # the JVM ignores its quotas without this list of controllers
     "/sys/devices/system/cpu",
+    "/sys/devices/system/node/online",  # how many NUMA nodes there are
+    # How allocators should ask for memory: jemalloc's, Go's, V8's and the JVM's
+    "/proc/sys/vm/overcommit_memory",
+    *(f"/sys/kernel/mm/transparent_hugepage/{name}" for name in ("enabled", "hpage_pmd_size")),
+    # Randomness
     "/dev/random",
     "/dev/urandom",
+)
+# Settings that distributions move out of a JDK's own folder. Not management/, which has JMX's passwords, nor
+# net.properties or the whole of security/, where a proxy's password or a key store may be put.
+_JAVA_FOLDERS = ("/etc/java-*", "/etc/java/*/*/conf", "/etc/java/*/*/lib")
+_JAVA_SETTINGS = (
+    *("jvm-*.cfg", "logging.properties"),
+    *(f"security/{name}" for name in ("java.security", "*.policy", "policy", "nss.cfg", "blocked.certs", "*_list.dat")),
 )
 # Of a process's folder in /proc. Not environ or mem, nor net, which shows the whole machine's connections.
 OWN_PROC_FILES = (
@@ -62,5 +94,6 @@ def readable() -> tuple[str, ...]:
     python = [os.path.dirname(os.__file__), sys.executable, os.path.join(environment, "pyvenv.cfg")]
     for prefix in {environment, sys.base_prefix}:  # conda keeps its shared libraries and certificates in these
         python += [os.path.join(prefix, part) for part in ("lib", "lib64", "ssl/cacert.pem", "share/zoneinfo")]
-    paths = (*_SYSTEM, *python, *package_folders(), PACKAGE)
+    java = [path for folder in _JAVA_FOLDERS for name in _JAVA_SETTINGS for path in glob.glob(f"{folder}/{name}")]
+    paths = (*_SYSTEM, *java, *cgroup_quotas.files(), *python, *package_folders(), PACKAGE)
     return tuple(sorted({os.path.realpath(path) for path in paths if os.path.exists(path)}))

@@ -54,6 +54,8 @@ class Broker:
             self._connections.answer(call, name)
         elif name == "rt_sigaction":
             self._restart_after_sigchld(call)
+        elif name in syscalls.TUNING_CALLS:
+            self._tune(call, name)
         elif name == "pidfd_send_signal":
             self._signal_by_pidfd(call)
         elif name in syscalls.SIGNAL_CALLS.split():
@@ -96,6 +98,14 @@ class Broker:
             if not flags & _SA_RESTART:
                 call.write(address, (flags | _SA_RESTART).to_bytes(8, sys.byteorder))
         call.proceed()
+
+    def _tune(self, call: Notification, name: str) -> None:
+        """Only the calling thread or its process. While it waits, neither id can pass to another process."""
+        target = call.integer(syscalls.TUNING_CALLS[name])
+        if target == call.thread or target == int(proc_field(f"/proc/{call.thread}/status", "Tgid")):
+            call.proceed()
+        else:
+            self._refuse(call, Denial(Action.SYSTEM_CALL, f"call {name}"))
 
     def _signal(self, call: Notification, name: str) -> None:
         target = call.integer(0)

@@ -69,7 +69,7 @@ def _would_write(name: str, flags: int, exists: bool) -> bool:
 
 def _give_own_proc_file(call: Notification, path: str, flags: int) -> bool:
     """False unless it is one of the harmless files of a process in this sandbox."""
-    found = _OWN_PROC_FILE.fullmatch(path)
+    found = _OWN_PROC_FILE.fullmatch("/proc/self/mounts" if path == "/proc/mounts" else path)  # a link to it
     if not found:
         return False
     if found["process"] == "self":

@@ -84,6 +84,8 @@ def _has(argument: int, bits: int) -> Test:
 METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat truncate
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+# Limits, CPUs and priority, and the argument that says whose
+TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "setpriority": 1}
 _READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
 # Where each has its paths: the argument with the folder that a path starts from, if any, and the one with the path.
 PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
@@ -127,7 +129,7 @@ KNOWN = (
     # Facts about itself and the machine
     Rule("""getpid getppid gettid getuid geteuid getresuid getgid getegid getresgid getgroups getpgrp getpgid getsid
         capget getrlimit getrusage getpriority getcpu getrandom uname sysinfo sched_getaffinity sched_getparam
-        sched_getscheduler sched_get_priority_max sched_get_priority_min"""),
+        sched_getscheduler sched_getattr sched_get_priority_max sched_get_priority_min sched_rr_get_interval"""),
     # With no capabilities these can only lower, or change nothing
     Rule("setrlimit setuid setgid setreuid setregid setresuid setresgid"),
     # Sockets that it was allowed to make
@@ -141,6 +143,10 @@ KNOWN = (
     # Thread names, mapping names, and harmless questions, and NO_NEW_PRIVS, which is set already. Not PDEATHSIG or
     # DUMPABLE, on which the keeper relies
     *(Rule("prctl", tests=(_is(0, option),)) for option in (15, 16, 0x53564D41, 3, 21, 23, 38, 39)),
+    # Its own timer slack and huge pages, which runtimes and allocators tune
+    *(Rule("prctl", tests=(_is(0, option),)) for option in (29, 30, 41, 42)),
+    # Questions that start-up code asks: its death signal, secure bits, auxiliary vector, and arm64's vector lengths
+    *(Rule("prctl", tests=(_is(0, option),)) for option in (2, 27, 0x41555856, 51, 64)),
     # Narrowed below
     Rule("clone fork vfork execve execveat socket socketpair connect bind listen pidfd_send_signal"),
     Rule("prlimit64 setpriority sched_setaffinity"),
@@ -189,9 +195,10 @@ def _processes(profile: Profile) -> Iterator[Rule]:
         yield Rule("rt_sigaction", NOTIFY, (_is(0, signal.SIGCHLD), _is_not(1, 0)))  # see Broker._restart_after_sigchld
     else:
         yield _refuse("execve execveat", errno.EPERM, denial=Denial(Action.SUBPROCESS, ""))
-    # Other processes' limits, priority and CPUs
-    yield _refuse("prlimit64 sched_setaffinity setpriority", errno.EPERM, _is_not(0, 0))
-    yield _refuse("setpriority", errno.EPERM, _is(0, 0), _is_not(1, 0))
+    # Other processes' limits, priority and CPUs. Thread libraries name the caller by its id, which the keeper knows
+    yield Rule("prlimit64 sched_setaffinity", NOTIFY, (_is_not(0, 0),))
+    yield _refuse("setpriority", errno.EPERM, _is_not(0, 0))  # of a group or a user
+    yield Rule("setpriority", NOTIFY, (_is(0, 0), _is_not(1, 0)))
     # F_SETOWN and F_SETOWN_EX aim signals, F_SETLEASE stalls other openers, F_NOTIFY watches folders
     yield from (_refuse("fcntl", errno.EPERM, _is(1, command)) for command in (8, 15, 1024, 1026))
     yield Rule("pidfd_send_signal", NOTIFY)
@@ -217,6 +224,7 @@ def _sockets() -> Iterator[Rule]:
 def without_broker(policy: Policy) -> Iterator[Rule]:
     yield Rule("bind listen", errno.EACCES)
     yield Rule("pidfd_send_signal", errno.EPERM)
+    yield from (Rule(call, errno.EPERM, (_is_not(whose, 0),)) for call, whose in TUNING_CALLS.items())
     if not policy.network and not policy.sockets:
         yield Rule("socket connect", errno.EACCES)
     if not policy.subprocess and not policy.fresh:
