@@ -58,6 +58,9 @@ class Acceptor:
         self._anonymous[connection] = self._loop.call_later(_DEADLINE, self._drop, connection)
         protocol = self._new_protocol(lambda: self._forget(connection))
         try:
+            # A response is two writes, and Nagle's algorithm holds the second for the client's delayed ACK, 40 ms.
+            # asyncio turns it off only where `proto` is IPPROTO_TCP, and `socket.create_server` leaves that at 0.
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.transport, _ = await self._loop.connect_accepted_socket(lambda: protocol, accepted)
         except OSError:  # macOS refuses options on a socket that has been reset
             self._forget(connection)

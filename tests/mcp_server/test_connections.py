@@ -1,5 +1,6 @@
 """Connections without the token can't keep others out of `hermes serve --http`, or fill its log."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from hermes_runner.mcp.connections import Acceptor
 from mcp_server.clients import BEARER, STATELESS, TOKEN
 from mcp_server.test_http import opening
 from support import HERMES, eventually
@@ -91,3 +93,25 @@ def test_bad_requests_do_not_fill_the_log(server):
         wait_until_dropped(refused)
     assert "left out" in server.log.read_text()
     assert len(server.log.read_text()) < 20_000
+
+
+@pytest.mark.parametrize(("family", "host"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
+def test_an_accepted_connection_has_nagles_algorithm_off(family, host):
+    async def option_of_accepted(listener):
+        made = asyncio.Queue()
+
+        class Noting(asyncio.Protocol):
+            def connection_made(self, transport):
+                made.put_nowait(transport)
+
+        accepting = asyncio.create_task(Acceptor(listener, lambda _: Noting()).run())
+        with contextlib.closing(await made.get()) as transport:
+            accepting.cancel()
+            return transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+    try:
+        listener = socket.create_server((host, 0), family=family)
+    except OSError:
+        pytest.skip(f"this machine has no {host}")
+    with listener, socket.create_connection(listener.getsockname()[:2]):
+        assert asyncio.run(option_of_accepted(listener))
