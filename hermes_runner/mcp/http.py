@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hermes_runner.errors import ConfigError
 from hermes_runner.mcp.address import HOST, PATH
 from hermes_runner.mcp.connections import Acceptor, Admit
+from hermes_runner.mcp.large_requests import LargeRequests
 from hermes_runner.mcp.server import ToolServer
 
 _LOCAL_NAMES = (HOST, "localhost")
@@ -39,6 +40,8 @@ async def serve(server: ToolServer, listener: socket.socket, token: str, largest
     app = server.streamable_http_app(
         streamable_http_path=PATH, transport_security=security, max_request_body_size=largest_request
     )
+    size_limit = server.session_manager.asgi_app
+    size_limit.app = LargeRequests(size_limit.app, lambda name: name in server.header_schemas)
     config = uvicorn.Config(_requiring(token, app), ws="none", lifespan="on", proxy_headers=False, log_config=None)
     await _Uvicorn(config, listener).serve(sockets=[])
 

@@ -13,6 +13,7 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from hermes_runner import __version__
+from hermes_runner.mcp.large_requests import arguments_of
 from hermes_runner.runner import Runner
 from hermes_runner.text import presentation
 
@@ -24,10 +25,12 @@ class ToolServer(Server[None]):
         self._runner = runner
         self._soft_errors = soft_errors
         self._changes = InMemorySubscriptionBus()
+        self.header_schemas: dict[str, dict[str, Any]] = {}  # of tools whose arguments are repeated in HTTP headers
         super().__init__(
             "hermes-runner",
             version=__version__,
             lifespan=lambda _: self._watching_tools(),
+            get_tool_input_schema=lambda name: self.header_schemas.get(name),  # or each call would list every tool
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._changes),
@@ -41,8 +44,8 @@ class ToolServer(Server[None]):
     async def _list_tools(self, _: Context, __: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult(tools=self._tools())
 
-    async def _call_tool(self, _: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        outcome = await self._runner.aoutcome(params.name, params.arguments)
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        outcome = await self._runner.aoutcome(params.name, arguments_of(context.request, params.arguments))
         content: list[types.ContentBlock] = [
             types.TextContent(text=part)
             if isinstance(part, str)
@@ -58,12 +61,14 @@ class ToolServer(Server[None]):
     async def _watching_tools(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
         announced = self._runner.definitions()
+        self.header_schemas = _header_schemas(announced)
 
         def announce() -> None:
             nonlocal announced
             previous = announced
             announced = self._runner.definitions()
             if announced != previous:  # a new list costs a client its prompt cache
+                self.header_schemas = _header_schemas(announced)
                 asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
 
         with self._runner.watching(announce):
@@ -79,6 +84,11 @@ class ToolServer(Server[None]):
                 await context.session.send_tool_list_changed()
         finally:
             unsubscribe()
+
+
+def _header_schemas(definitions: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    tools = [_tool(each["function"]) for each in definitions if '"x-mcp-header"' in json.dumps(each)]
+    return {tool.name: tool.input_schema for tool in tools}
 
 
 def _tool(schema: dict[str, Any]) -> types.Tool:
