@@ -12,6 +12,7 @@ from pathlib import Path
 
 import calls
 import many_calls
+import serving
 import starting
 
 import release
@@ -29,6 +30,8 @@ PARTS = [
     many_calls.parallel,
     many_calls.side_by_side,
     many_calls.overload,
+    serving.over_http,
+    serving.beside_a_large_request,
     starting.cold,
     starting.idle,
     starting.scale,
