@@ -31,7 +31,7 @@ def side_by_side(folder):
     with Runner(folder, ["bench"]) as runner:
         ours = all_at_once(lambda: runner.acall("nap", SMALL))
         times = race({"ours": ours, "asyncio": all_at_once(lambda: work.nap(SMALL))})
-        [worker] = runner.status()["sandboxes"]["nap"]["workers"]
+        [worker] = runner.status()["workers"]
         megabytes = psutil.Process(worker["pid"]).memory_info().rss / 2**20
     within("200 calls of 100 ms at once", times, "asyncio", 1.5)
     row("Their one worker's RSS", f"{megabytes:.0f} MB", "", "", "< 30 MB", megabytes < 30)

@@ -4,12 +4,14 @@ import json
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
+from hermes_runner.text import strict_json
 from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
 _ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
 
@@ -68,15 +70,6 @@ class Outcome(NamedTuple):
         return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-# Only the syntax matters here, and `int` refuses very long numbers.
-_parse_start = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float).raw_decode
-_JSON_SPACE = " \t\n\r"
-
-
 def from_handler(body: bytes, limit: int) -> Outcome:
     """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent."""
     try:
@@ -84,20 +77,17 @@ def from_handler(body: bytes, limit: int) -> Outcome:
     except UnicodeDecodeError:
         text = _decode_with_surrogates(body)
         encodable = escape_surrogates(text)
-    bare = text.strip(_JSON_SPACE)
-    if len(body) > MAX_VALUE_DEPTH and bare[:1] in ("[", "{") and too_deep(body, MAX_VALUE_DEPTH):
+    if len(body) > MAX_VALUE_DEPTH and _OPENS_CONTAINER.match(body) and too_deep(body, MAX_VALUE_DEPTH):
         raise rejected("bad_result", f"its result nests more than {MAX_VALUE_DEPTH} deep")
     try:
-        value, end = _parse_start(bare)
-    except (ValueError, RecursionError):
-        end = -1
-    if end != len(bare):
-        value, encodable = None, dumps({"result": text})
-    if (encodable is not text or len(body) > limit) and (size := len(encodable.encode())) > limit:
-        raise FaultError(Fault(Cause.OUTPUT, str(size)))
-    if type(value) is dict and (error := value.get("error")):
-        return Outcome(encodable, None, str(error)[:5000])
-    return Outcome(encodable, None, None)
+        error = strict_json.error_member(text)
+    except ValueError:
+        error, encodable = None, dumps({"result": text})
+    if encodable is not text or len(body) > limit:
+        size = len(encodable.encode())
+        if size > limit:
+            raise FaultError(Fault(Cause.OUTPUT, str(size)))
+    return Outcome(encodable, None, str(error)[:5000] if error else None)
 
 
 def _decode_with_surrogates(body: bytes) -> str:

@@ -19,6 +19,7 @@ from hermes_runner.catalog import manifest
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
 from hermes_runner.in_worker import quick_check
+from hermes_runner.text import strict_json
 from hermes_runner.text.presentation import object_schema
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.protocol import frames, replies
@@ -247,6 +248,49 @@ def test_quick_check_accepts_only_what_jsonschema_accepts(schema, instances):
     if check := quick_check.compile_check(schema):
         jsonschema.Draft202012Validator.check_schema(schema)
         assert all(map(jsonschema.Draft202012Validator(schema).is_valid, filter(check, instances)))
+
+
+JSON_PIECES = [
+    "{",
+    "}",
+    "[",
+    "]",
+    ",",
+    ":",
+    " ",
+    "\n",
+    "\f",
+    "\x00",
+    '"',
+    '"a"',
+    '"error"',
+    '"\\u0065rror"',
+    "\\",
+    "\\u12",
+]
+JSON_PIECES += ["\\ud800", "\ud800", "0", "1", "-", "+", ".", "e", "null", "true", "NaN", "Infinity", "é"]
+JSON_FRAMES = ['{"a":%s}', "[%s]", "{%s:1}", '["%s"]', "[]%s"]
+
+
+@settings(seeded, max_examples=1500)
+@given(
+    st.sampled_from(['{"a":%s}', "[%s]", "{%s:1}", '["%s"]', "[]%s"]),
+    st.lists(st.sampled_from(JSON_PIECES), max_size=4),
+)
+def test_check_of_large_results_agrees_with_that_of_small_ones(frame, pieces):
+    def verdict(text):
+        try:
+            return strict_json.error_member(text)
+        except ValueError:
+            return "not JSON"
+
+    text = frame % "".join(pieces)
+    assert verdict(text + " " * strict_json.LARGE) == verdict(text)
+
+
+def test_large_result_is_accepted_without_the_standard_parser():
+    assert strict_json.is_plainly_without_error('{"rows": [1, {"error": "inner"}]}')
+    assert not strict_json.is_plainly_without_error('{"error": "outer"}')
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from select import PIPE_BUF
 
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol import frames
@@ -28,15 +29,22 @@ class Channel:
         self._widened = False
         self._closed = False
 
-    def send(self, message: object) -> None:
-        """What the pipe has no room for waits for `flush`."""
+    def send(self, message: object) -> tuple[int, int]:
+        """Returns where it starts and ends, in bytes of all requests. What finds no room waits for `flush`."""
+        start = self.queued
         pieces = self._framer.pieces(message)
         if len(pieces) > 1:
             self._widen()
-        for piece in pieces:
-            self.queued += len(piece)
+        elif self.written == start and len(pieces[0]) <= PIPE_BUF and not self._closed:
+            try:  # so small a write is all or nothing
+                self.written = self.queued = start + os.write(self.requests, pieces[0])
+                return start, self.queued
+            except BlockingIOError:
+                pass
+        self.queued += sum(map(len, pieces))
         self._unwritten += pieces
         self.flush()
+        return start, self.queued
 
     def flush(self) -> None:
         unwritten = self._unwritten
@@ -51,25 +59,25 @@ class Channel:
         except BlockingIOError:
             pass
 
-    def receive(self) -> list[Reply]:
+    def receive(self, reads: int = _READS_AT_ONCE) -> list[Reply]:
         """The replies that have come whole since the last time. Raises ProtocolError."""
+        if self.at_end:
+            return []
         decoder = self.decoder
-        replies: list[Reply] = []
         try:
-            for _ in range(0 if self.at_end else _READS_AT_ONCE):
-                if decoder.space is None:
-                    data = os.read(self.replies, _PIPE_SIZE)
-                    count, asked = len(data), _PIPE_SIZE
-                    replies += decoder.feed(data)
-                else:
-                    self._widen()
-                    count, asked = os.readv(self.replies, [decoder.space]), len(decoder.space)
-                    replies += decoder.fill(count)
-                if count < asked:
-                    self.at_end = not count
-                    break
+            if decoder.space is None:
+                data = os.read(self.replies, _PIPE_SIZE)
+                count, asked, replies = len(data), _PIPE_SIZE, decoder.feed(data)
+            else:
+                self._widen()
+                count, asked = os.readv(self.replies, [decoder.space]), len(decoder.space)
+                replies = decoder.fill(count)
         except BlockingIOError:
-            pass
+            return []
+        if not count:
+            self.at_end = True
+        elif count == asked and reads > 1:
+            replies += self.receive(reads - 1)
         return replies
 
     def taken(self) -> int:

@@ -1,6 +1,5 @@
 """One sandbox's workers. A call here gets one, is sent to it, and ends in a result or a fault."""
 
-import contextlib
 from dataclasses import replace
 from time import monotonic
 
@@ -14,15 +13,13 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
 from hermes_sandbox.policy import Confinement, Policy, Program
-from hermes_sandbox.protocol.replies import Failure, Notes, Result
+from hermes_sandbox.protocol.replies import Failure, Notes
 from hermes_sandbox.protocol.requests import LOAD_CALL
-from hermes_sandbox.storage.disk import DiskMeter
+from hermes_sandbox.storage.disk import SpotCheck
 
 _ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
-_DISK_SLICE = 0.002
-_DISK_PAUSE = 1.0  # after a count that took longer than its slice
 
 
 class Pool:
@@ -33,7 +30,7 @@ class Pool:
         self._supervisor = supervisor
         self._listener = Masked(listener, policy)
         self._starter = Starter(supervisor, program)
-        self._disk_due = 0.0
+        self._disk = SpotCheck(policy.limits.disk)
         self._join_scheduler()
 
     @property
@@ -111,37 +108,28 @@ class Pool:
             self._pass_on(Notes(remarks=reply.notes.remarks))
             fault = replace(reply.fault, denials=tuple(reply.notes.denials))
             raise FaultError(self._complete(fault, worker, call, answered=True))
-        return self._accept(reply, worker, call)
-
-    def _accept(self, result: Result, worker: Worker, call: Call) -> bytes:
-        if result.notes:
-            self._pass_on(result.notes)
+        if reply.notes:
+            self._pass_on(reply.notes)
         if call.wants_output:
             worker.link.read()
             worker.pass_on_output()
+        if call.id == LOAD_CALL or monotonic() - call.sent_at > _LONG_ENOUGH_TO_FILL_DISK:
+            self._check_disk(worker, call)
+        return reply.body
+
+    def _check_disk(self, worker: Worker, call: Call) -> None:
+        """A quick call can end between the monitor's rounds, and it should be the one that is told."""
         is_load = call.id == LOAD_CALL
-        took_long = monotonic() - call.sent_at > _LONG_ENOUGH_TO_FILL_DISK and not self.policy.fresh
-        if (is_load or (took_long and len(worker.calls) == 1)) and self._is_over_disk(worker, is_load):
+        if not is_load and (self.policy.fresh or len(worker.calls) > 1):
+            return
+        if self._disk.exceeded(worker.folders, insist=is_load):
             raise FaultError(self._complete(Fault(Cause.DISK), worker, call, answered=True))
-        return result.body
 
     def _pass_on(self, notes: Notes) -> None:
         for remark in notes.remarks:
             self._listener.remarked(remark)
         for denial in notes.denials:
             self._listener.denied(denial)
-
-    def _is_over_disk(self, worker: Worker, is_load: bool) -> bool:
-        """A quick call can end between the monitor's rounds. A count that is long, or fails, is left to the monitor."""
-        if not is_load and monotonic() < self._disk_due:
-            return False
-        meter = DiskMeter(worker.folders, self.policy.limits.disk)
-        with contextlib.suppress(OSError), contextlib.closing(meter):
-            if meter.exceeded((), _DISK_SLICE):
-                return True
-            if meter.unfinished and meter.entries > 100:  # and not merely held up
-                self._disk_due = monotonic() + _DISK_PAUSE
-        return False
 
     def _complete(self, fault: Fault, worker: Worker, call: Call, answered: bool = False) -> Fault:
         """Add what the keeper saw and the worker printed, and end the worker if it can't go on."""

@@ -224,10 +224,12 @@ class Scheduler(Generic[W]):
         """Put a worker where it now belongs."""
         if worker.calls:
             return
-        if not worker.usable or self.closed or (queue.draining and not queue.waiting):
+        if self.closed or (queue.draining and not queue.waiting):
             self._remove(worker, queue)
         elif worker.room > 0 and worker in queue.workers:
             queue.idle[worker] = None
+        elif not worker.usable:
+            self._remove(worker, queue)
         else:
             queue.idle.pop(worker, None)
 

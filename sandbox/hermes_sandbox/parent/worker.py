@@ -23,7 +23,7 @@ from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
 from hermes_sandbox.protocol.replies import Failure, Progress, Reply, Result
-from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request
+from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, RequestFields
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
 
@@ -79,10 +79,15 @@ class Worker:
 
     def change(self, change: Change) -> None:
         with self._lock:
-            state = TRANSITIONS[self.state].get(change)
-            if state:
-                self.state, self.since = state, monotonic()
-                self._shared = self._shared or (self.policy.concurrency > 1 and change is Change.LOADED)
+            self._change(change)
+            if change is Change.LOADED and self.state is _BUSY:
+                self._shared = self.policy.concurrency > 1
+
+    def _change(self, change: Change) -> None:
+        """With the lock held."""
+        state = TRANSITIONS[self.state].get(change)
+        if state:
+            self.state, self.since = state, monotonic()
 
     def open(self, spawn: Callable[[tuple[int, ...]], None]) -> None:
         """Make the pipes, and pass their far ends to `spawn`."""
@@ -118,7 +123,9 @@ class Worker:
 
     @property
     def room(self) -> int:
-        if self.state is not _IDLE and self.state is not _BUSY:
+        if self.state is _IDLE:
+            return self.policy.concurrency
+        if self.state is not _BUSY:
             return 0
         if self.abandoned and any(call.stop_by > call.deadline for call in list(self.abandoned.values())):
             return 0  # a call that is past its deadline may be blocking the worker
@@ -127,7 +134,7 @@ class Worker:
     def admit(self, call: Call) -> None:
         with self._lock:
             self.calls[call] = None
-            self.change(_GIVEN_CALL)
+            self._change(_GIVEN_CALL)
 
     def release(self, call: Call) -> None:
         with self._lock:
@@ -139,7 +146,7 @@ class Worker:
             if self.calls:
                 next(iter(self.calls)).set()  # it reads the replies now
             elif not self.abandoned:
-                self.change(_EMPTIED)
+                self._change(_EMPTIED)
 
     def discard(self) -> None:
         """Once it has no caller. The monitor sees its keeper out."""
@@ -155,9 +162,8 @@ class Worker:
         with self._lock:
             self.last_id += 1
             self.expect(call, self.last_id)
-            start = self.channel.queued
-            self.channel.send(Request(call.id, call.name, call.arguments, call.context, call.limits.output))
-            call.span = (start, self.channel.queued)
+            request: RequestFields = (call.id, call.name, call.arguments, call.context, call.limits.output)
+            call.span = self.channel.send(request)
 
     def expect(self, call: Call, call_id: int) -> None:
         """Its time runs from now."""
@@ -178,7 +184,7 @@ class Worker:
             if wait is not call or self.state is _STOPPING or monotonic() - self._last_read > 1.5 * _SLICE:
                 stopping = len(self.abandoned)
                 self._receive()
-                if len(self.abandoned) < stopping:
+                if stopping and len(self.abandoned) < stopping:
                     self.on_change(self)
             if call.undelivered:
                 self._deliver_progress(call)

@@ -1,5 +1,6 @@
 """Frames: a four-byte big-endian length, then one msgpack value."""
 
+import struct
 from typing import Any
 
 import msgpack
@@ -8,6 +9,7 @@ from hermes_sandbox.policy import KB
 
 HEADER_SIZE = 4
 _SMALL_FRAME = 64 * KB
+_read_header = struct.Struct(">I").unpack_from
 
 Pieces = list[bytes | memoryview]
 
@@ -46,7 +48,10 @@ def frame(message: object) -> bytes:
 
 def frame_size(start: bytes | bytearray | memoryview) -> int:
     """With its header. Until the header has come whole, this is still more than the length of `start`."""
-    return HEADER_SIZE + int.from_bytes(start[:HEADER_SIZE])
+    if len(start) < HEADER_SIZE:
+        return HEADER_SIZE
+    length: int = _read_header(start)[0]
+    return HEADER_SIZE + length
 
 
 def unpack_trusted(body: bytes | bytearray | memoryview) -> Any:

@@ -75,6 +75,8 @@ class Decoder:
 
     def feed(self, data: bytes) -> list[Reply]:
         """Only while there is no `space`."""
+        if not self._partial and len(data) == frame_size(data):  # as it nearly always is
+            return [self._decode(data[HEADER_SIZE:])]
         rest = memoryview(self._partial + data if self._partial else data)
         self._partial = b""
         replies = []
@@ -114,7 +116,7 @@ class Decoder:
                 return
         raise ProtocolError("it sent something other than this call's reply")
 
-    def _decode(self, packed: memoryview) -> Reply:
+    def _decode(self, packed: bytes | memoryview) -> Reply:
         try:
             envelope = msgpack.unpackb(
                 packed,

@@ -13,6 +13,9 @@ class Request(NamedTuple):
     max_body: int
 
 
+RequestFields = tuple[int, str, Any, Any, int]  # what the parent makes, as a `Request` would slow a quick call by 3%
+
+
 class Cancel(NamedTuple):
     """Only for a worker that runs several calls at once. The call still gets its one reply."""
 

@@ -11,6 +11,8 @@ from hermes_sandbox.system import native
 
 _BLOCK = 512
 _SMALLEST_ENTRY = 4096  # an empty file takes an inode, and those run out too
+_SPOT_SLICE = 0.002
+_SPOT_PAUSE = 1.0  # after a count that took longer than its slice
 _OPEN_PLACE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW  # needs no permission on the folder
 _LIST_AND_ENTER = stat.S_IRUSR | stat.S_IXUSR
 
@@ -61,6 +63,33 @@ class DiskMeter:
                         continue
                     counted.add(status.st_ino)
                 yield max(status.st_blocks * _BLOCK, _SMALLEST_ENTRY)
+
+
+class SpotCheck:
+    """A count that is quick enough for the end of a call. One that is long, or fails, is left to the monitor."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._due = 0.0
+        self._free: list[tuple[int, int]] = []  # blocks and inodes, at the last count that was within the limit
+
+    def exceeded(self, folders: Sequence[str], insist: bool) -> bool:
+        if not insist and monotonic() < self._due:
+            return False
+        try:
+            free = [(status.f_bfree, status.f_ffree) for status in map(os.statvfs, folders)]
+            if free == self._free and not insist:  # nothing has been stored since, by anyone
+                return False
+            with contextlib.closing(DiskMeter(folders, self._limit)) as meter:
+                if meter.exceeded((), _SPOT_SLICE):
+                    return True
+                if not meter.unfinished:
+                    self._free = free
+                elif meter.entries > 100:  # and not merely held up
+                    self._due = monotonic() + _SPOT_PAUSE
+        except OSError:
+            pass
+        return False
 
 
 def _entries_below(top: str) -> Iterator[os.stat_result]:

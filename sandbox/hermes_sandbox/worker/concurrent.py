@@ -80,7 +80,7 @@ class _Server:
         call_id, attempts = request.call_id, Attempts()
         self._observer.of_call.set(attempts)
         progress.current_call.set((self._responder, call_id))
-        self._responder.begin(call_id)
+        self._responder.begin(call_id, self._pid)
         body, error = b"", None
         try:
             body = await self._handle(request)

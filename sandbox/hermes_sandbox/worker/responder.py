@@ -28,9 +28,9 @@ class Responder:
     def remark(self, text: str) -> None:
         self._remarks.append(text)
 
-    def begin(self, call_id: int) -> None:
+    def begin(self, call_id: int, pid: int) -> None:
         self._under_way[call_id] = 0.0
-        self._pid = getpid()
+        self._pid = pid
 
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
         """Dropped if the call is over, if it reports too often, or in a fork, whose writes could mix with ours."""

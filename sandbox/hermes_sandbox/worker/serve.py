@@ -78,7 +78,7 @@ class _Server:
                 body = self._load()
             else:
                 progress.sole_call = (responder, call_id)
-                responder.begin(call_id)
+                responder.begin(call_id, pid)
                 body = self._program.handle(name, arguments, context)
         except BaseException as raised:
             error = raised
