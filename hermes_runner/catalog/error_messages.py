@@ -56,7 +56,7 @@ class ErrorMessages:
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:
-            reason, hint = self.load_trouble(fault)
+            reason, hint = self.load_trouble(fault, tool)
             kind = ErrorType.DISK_LIMIT if fault.cause is Cause.DISK else ErrorType.LOAD_FAILED
             message = f"{tool} can't be used, because {reason}"
         elif fault.interrupted:
@@ -78,9 +78,11 @@ class ErrorMessages:
             return f"Raise workers under {section} in hermes.toml."
         return f"Raise concurrency under {section} in hermes.toml, or workers if its calls keep a CPU busy."
 
-    def load_trouble(self, fault: Fault) -> tuple[str, str]:
+    def load_trouble(self, fault: Fault, tool: str | None = None) -> tuple[str, str]:
         """Why the file didn't load, with the line, and a hint."""
         _, message, hint = self._explain(fault, "it", self.policy.limits, None)
+        if fault.cause is Cause.RAISED:
+            hint = self._exception_hint(fault, tool)
         if fault.cause is Cause.TIMEOUT:
             message = f"it ran past its {show_duration(self.policy.limits.load_timeout)} load_timeout"
             hint = self._limit_hint("load_timeout", None)
@@ -95,7 +97,7 @@ class ErrorMessages:
             case cause if cause in _LIMITS:
                 return self._over_limit(fault, subject, limits, tool)
             case Cause.RAISED:
-                return ErrorType.EXCEPTION, f"{subject} raised {fault.detail}", self._exception_hint(fault)
+                return ErrorType.EXCEPTION, f"{subject} raised {fault.detail}", self._exception_hint(fault, tool)
             case Cause.DENIED if fault.culprit:
                 denial = fault.culprit
                 message = f"{subject} tried to {grant_hints.attempt(denial)}, which its sandbox doesn't allow"
@@ -144,7 +146,7 @@ class ErrorMessages:
         section = grant_hints.table("tool", tool) if tool else grant_hints.table("sandbox", self.sandbox)
         return f"Set {key} under {section} in hermes.toml."
 
-    def _exception_hint(self, fault: Fault) -> str:
+    def _exception_hint(self, fault: Fault, tool: str | None) -> str:
         if re.fullmatch(r"[\w.]+", fault.missing_module):
             return self._missing_module_hint(fault.missing_module.partition(".")[0])
         variables = [denial for denial in fault.denials if denial.action is Action.VARIABLE]
@@ -154,7 +156,7 @@ class ErrorMessages:
         if _UNSEEN_REFUSAL.search(fault.detail) and self.isolated:
             return (
                 "If the sandbox refused a C library or a child program something, "
-                f"`{program()} tools learn TOOL --args JSON` shows what, and offers the grant."
+                f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."
             )
         return ""
 

@@ -1,4 +1,4 @@
-"""Looks at a project's toolsets and tools without serving calls. User code still runs only in workers."""
+"""Looks at a project's toolsets and tools outside a runner. User code still runs only in workers."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ from hermes_runner.catalog.error_messages import unenforceable
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
+from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.local import LocalBackend
 from hermes_sandbox.faults import FaultError
@@ -27,8 +28,17 @@ def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str
 
 def examine_tool(settings: Settings, name: str) -> Catalog:
     """Load only what may register this tool, whether or not a toolset lists it."""
-    with _dispatcher(settings, name) as dispatcher:
-        return _with_remarks(dispatcher.new_loader(settings).catalog(entries={name: {"tools": [name]}}), dispatcher)
+    with open_tool(settings, name) as (dispatcher, catalog):
+        return _with_remarks(catalog, dispatcher)
+
+
+@contextlib.contextmanager
+def open_tool(
+    settings: Settings, name: str, new_backend: NewBackend = LocalBackend
+) -> Iterator[tuple[Dispatcher, Catalog]]:
+    """As `examine_tool`, while its workers last. To call the tool, have the dispatcher adopt the catalog."""
+    with _dispatcher(settings, name, new_backend) as dispatcher:
+        yield dispatcher, dispatcher.new_loader(settings).catalog(entries={name: {"tools": [name]}})
 
 
 def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
@@ -50,6 +60,8 @@ def _with_remarks(catalog: Catalog, dispatcher: Dispatcher) -> Catalog:
 
 
 @contextlib.contextmanager
-def _dispatcher(settings: Settings, toolset: str | None) -> Iterator[Dispatcher]:
-    with contextlib.closing(Dispatcher(settings, [toolset or "all"], lambda _: None, LocalBackend)) as dispatcher:
+def _dispatcher(
+    settings: Settings, toolset: str | None, new_backend: NewBackend = LocalBackend
+) -> Iterator[Dispatcher]:
+    with contextlib.closing(Dispatcher(settings, [toolset or "all"], lambda _: None, new_backend)) as dispatcher:
         yield dispatcher

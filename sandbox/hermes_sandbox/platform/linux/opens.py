@@ -21,6 +21,15 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _OWN_PROC_FILE = re.compile(
     rf"/proc/(?P<process>self|thread-self|[0-9]+)/(?P<file>(task/[0-9]+/)?({'|'.join(OWN_PROC_FILES)})|task)/?"
 )
+_PIPE_OR_SOCKET = re.compile(r"/proc/[0-9]+/fd/")  # a descriptor's link that leads to no file, which Landlock allows
+_LINKS_TO_SELF = {
+    "/proc/self": "",
+    "/proc/thread-self": "",
+    "/dev/fd": "/fd",
+    "/dev/stdin": "/fd/0",
+    "/dev/stdout": "/fd/1",
+    "/dev/stderr": "/fd/2",
+}
 
 
 class Opens:
@@ -30,41 +39,75 @@ class Opens:
 
     def answer(self, call: Notification, name: str) -> None:
         with contextlib.suppress(OSError):  # the kernel will find the same fault, or the caller has gone
-            for folder, position in PATH_CALLS[name]:
+            if name in ("open", "openat"):
+                position = PATH_CALLS[name][0][1]
                 path = os.fsdecode(call.read_path(call.arguments[position]))
-                flags = call.integer(position + 1) if name in ("open", "openat") else _WRITING
+                flags = call.integer(position + 1)
                 if not flags & _WRITING and path.startswith("/proc/") and _give_own_proc_file(call, path, flags):
                     return
-                if self._ward.policy.watch and not flags & os.O_PATH:
-                    self._watch(call, name, AT_FDCWD if folder is None else call.integer(folder), path, flags)
+            if self._ward.policy.watch:
+                self._watch(call, name)
         call.proceed()
 
-    def _watch(self, call: Notification, name: str, folder: int, path: str, flags: int) -> None:
+    def _watch(self, call: Notification, name: str) -> None:
+        paths = [_whole_path(call, folder, position) for folder, position in PATH_CALLS[name]]
+        if name in ("open", "openat"):
+            self._watch_open(paths[0], call.integer(PATH_CALLS[name][0][1] + 1))
+        elif name == "creat":
+            self._watch_open(paths[0], os.O_WRONLY | os.O_CREAT)
+        elif name == "execve":
+            self._watch_open(paths[0], os.O_RDONLY)
+        else:
+            self._watch_entries(paths, makes_first=name.startswith(("mkdir", "symlink")))
+
+    def _watch_open(self, path: str, flags: int) -> None:
         reach = self._ward.reach
-        start = os.readlink(f"/proc/{call.thread}/{'cwd' if folder == AT_FDCWD else f'fd/{folder}'}")
-        whole = re.sub(r"^/proc/(thread-)?self(?=/)", f"/proc/{call.thread}", os.path.join(start, path))
-        if name in ("open", "openat", "creat", "execve"):
-            target = os.path.realpath(whole)
-        else:  # these act on a link itself
-            above, last = os.path.split(whole.rstrip("/"))
-            target = os.path.join(os.path.realpath(above), last)
-        exists = os.path.lexists(target)
-        if is_within(target, reach.write) or target.startswith(f"/proc/{call.thread}/fd/"):
+        target = os.path.realpath(path)
+        if _PIPE_OR_SOCKET.match(target) or _fails_anyway(path, flags):
             return
-        if name == "execve" or not flags & _WRITING:
-            if exists and not is_within(target, reach.read):
-                self._deny(Denial(Action.READ, target))
-        elif os.path.isdir(os.path.dirname(target)) and _would_write(name, flags, exists):
-            self._deny(Denial(Action.WRITE, target))
+        if flags & _WRITING:
+            if not is_within(target, reach.write):
+                self._deny(Denial(Action.WRITE, target))
+        elif not is_within(target, (*reach.read, *reach.write)):
+            self._deny(Denial(Action.READ, target))
+
+    def _watch_entries(self, paths: list[str], makes_first: bool) -> None:
+        """Making, removing or moving a name takes a right to its folder, and follows no link at the end."""
+        entries = [os.path.split(path.rstrip("/")) for path in paths]
+        if os.path.lexists(paths[0]) == makes_first or not all(os.path.isdir(folder) for folder, _ in entries):
+            return  # it fails before Landlock is asked
+        for written, name in entries:
+            folder = os.path.realpath(written)
+            if not is_within(folder, self._ward.reach.write):
+                self._deny(Denial(Action.WRITE, os.path.join(folder, name)))
 
 
-def _would_write(name: str, flags: int, exists: bool) -> bool:
-    """Otherwise the call fails before Landlock is asked."""
-    if name.startswith(("mkdir", "symlink")):
-        return not exists
-    if name.startswith(("unlink", "rmdir")):
-        return exists
-    return exists or bool(flags & os.O_CREAT)
+def _whole_path(call: Notification, folder: int | None, position: int) -> str:
+    """Spelled so that it means to the keeper what it means to the caller."""
+    path = os.fsdecode(call.read_path(call.arguments[position]))
+    own = f"/proc/{call.thread}"
+    if not path:
+        raise FileNotFoundError
+    if not path.startswith("/"):
+        fd = AT_FDCWD if folder is None else call.integer(folder)
+        path = os.path.join(os.readlink(f"{own}/cwd" if fd == AT_FDCWD else f"{own}/fd/{fd}"), path)
+    for link, meaning in _LINKS_TO_SELF.items():
+        if is_within(path, [link]):
+            return own + meaning + path.removeprefix(link)
+    return path
+
+
+def _fails_anyway(path: str, flags: int) -> bool:
+    """Whether the kernel turns this open down before it asks Landlock."""
+    if flags & os.O_CREAT and flags & os.O_EXCL and os.path.lexists(path):
+        return True
+    if flags & os.O_NOFOLLOW and os.path.islink(path):
+        return True
+    if flags & os.O_DIRECTORY:  # which is part of O_TMPFILE too
+        return not os.path.isdir(path)
+    if os.path.exists(path):
+        return bool(flags & _WRITING) and os.path.isdir(path)
+    return not (flags & os.O_CREAT and os.path.isdir(os.path.dirname(path)))
 
 
 def _give_own_proc_file(call: Notification, path: str, flags: int) -> bool:

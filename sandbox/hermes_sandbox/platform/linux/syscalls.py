@@ -179,7 +179,10 @@ def _files(profile: Profile) -> Iterator[Rule]:
             yield _refuse(call, errno.EACCES, Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC))
     # See `opens`. The keeper applies the refusals above before it lets any of these go on
     if profile.watch:
-        yield Rule(" ".join(PATH_CALLS), NOTIFY)
+        yield Rule(" ".join(name for name in PATH_CALLS if name not in ("open", "openat")), NOTIFY)
+        # Not O_PATH, which Landlock never refuses. Lock-down uses it before the keeper can answer.
+        yield Rule("open", NOTIFY, (Test(1, os.O_PATH, 0),))
+        yield Rule("openat", NOTIFY, (Test(2, os.O_PATH, 0),))
     elif profile.subprocess:  # but not from a folder's descriptor, which is how programs walk large trees
         yield Rule("open", NOTIFY, (Test(1, _NOT_PLAIN_READING, 0),))
         yield Rule("openat", NOTIFY, (_is(0, _AT_FDCWD), Test(2, _NOT_PLAIN_READING, 0)))

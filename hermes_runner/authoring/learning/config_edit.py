@@ -1,0 +1,123 @@
+"""Writes grants into hermes.toml, and leaves the rest of the file as its author saved it."""
+
+import difflib
+import io
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table
+
+from hermes_runner.authoring.learning.proposals import Change
+from hermes_runner.authoring.listing import _replace
+from hermes_runner.catalog.grant_hints import table
+from hermes_runner.errors import RunnerError
+from hermes_runner.text import textfiles
+
+_MARK = "\ufeff"
+
+
+def write(file: Path, sandbox: str, changes: Sequence[Change], grants: Mapping[str, Any]) -> None:
+    """`grants` has each key's whole value. A key that the file lacks needs it, as it replaces a built-in's default."""
+    real = Path(os.path.realpath(file))
+    try:
+        data = real.read_bytes() if real.exists() else b""
+        encoding = _exact_encoding(data)
+        saved = data.decode(encoding)
+        text = saved.removeprefix(_MARK)
+        edited = _edit(textfiles.with_plain_newlines(text), sandbox, changes, grants)
+        mark = _MARK if saved.startswith(_MARK) else ""
+        if not real.exists():
+            real.touch()  # an empty file means the same as none
+        _replace(real, (mark + _with_line_endings_of(text, edited)).encode(encoding))
+    except (OSError, ValueError, TOMLKitError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        lines = _section(sandbox, grants)
+        raise RunnerError(f"{file} can't be edited: {reason}. Put this in it by hand:\n{lines}") from None
+
+
+def _exact_encoding(data: bytes) -> str:
+    """One that neither drops a byte order mark nor adds its own."""
+    encoding = textfiles.encoding_of(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if data.startswith(b"\xff") else "-be")
+    return encoding
+
+
+def _edit(text: str, sandbox: str, changes: Sequence[Change], grants: Mapping[str, Any]) -> str:
+    expected = tomllib.loads(text)
+    is_new = sandbox not in expected.setdefault("sandbox", {})
+    _apply(expected["sandbox"].setdefault(sandbox, {}), changes, grants)
+    if text and not text.endswith("\n"):
+        text += "\n"
+    if is_new:
+        gap = "\n" if text.strip() and not text.endswith("\n\n") else ""
+        appended = text + gap + _section(sandbox, grants)
+        if _means(appended, expected):  # unless `sandbox` is an inline table, which no section can add to
+            return appended
+    document: Any = tomlkit.parse(text)
+    if is_new:
+        document["sandbox"][sandbox] = tomlkit.inline_table()
+    # Dotted keys make a table of each line, and tomlkit's merged view of those writes to the wrong one.
+    parts = [part for outer in _tables(document, "sandbox") for part in _tables(outer.value, sandbox)]
+    for change in changes:
+        part = next((part for part in parts if change.key in part), parts[0])
+        # Comments at a section's end are about the next one, so new keys go above them.
+        body = part.value.body if isinstance(part, Table) else []
+        trailing = []
+        while body and body[-1][0] is None:
+            trailing.append(body.pop())
+        _apply(part, [change], grants)
+        body += reversed(trailing)
+    edited = tomlkit.dumps(document)
+    if not _means(edited, expected):
+        raise ValueError("its layout is one that can't be kept")
+    return edited
+
+
+def _tables(container: Any, name: str) -> list[Any]:
+    return [item for key, item in container.body if key is not None and key.key == name]
+
+
+def _apply(section: Any, changes: Sequence[Change], grants: Mapping[str, Any]) -> None:
+    for key, value, added, removed in changes:
+        if value is None and isinstance(section.get(key), str):
+            section[key] = [str(section[key])]
+        if value is not None or not isinstance(section.get(key), list):
+            whole = grants[key]
+            section[key] = list(whole) if isinstance(whole, list) else whole
+            continue
+        entries = section[key]
+        for entry in removed:
+            if entry in entries:
+                entries.remove(entry)
+        for entry in added:
+            if entry not in entries:
+                entries.append(entry)
+
+
+def _means(text: str, expected: Mapping[str, Any]) -> bool:
+    try:
+        return tomllib.loads(text) == expected
+    except tomllib.TOMLDecodeError:
+        return False
+
+
+def _section(sandbox: str, grants: Mapping[str, Any]) -> str:
+    return f"{table('sandbox', sandbox)}\n{tomlkit.dumps(grants)}"
+
+
+def _with_line_endings_of(original: str, edited: str) -> str:
+    """A line that stays keeps its own ending, and the others take the first line's."""
+    old = io.StringIO(original, newline="").readlines()
+    ending = (old[0].removeprefix(old[0].rstrip("\r\n")) if old else "") or "\n"
+    plain = io.StringIO(edited).readlines()
+    lines = [line.replace("\n", ending) for line in plain]
+    matcher = difflib.SequenceMatcher(None, list(map(textfiles.with_plain_newlines, old)), plain, autojunk=False)
+    for source, destination, size in matcher.get_matching_blocks():
+        lines[destination : destination + size] = old[source : source + size]
+    return "".join(lines)

@@ -1,0 +1,150 @@
+"""Turns refusals into as few grants as will allow them. Every grant comes from the hints, and none from here."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from hermes_runner.authoring.learning.trial import Trial
+from hermes_runner.catalog.grant_hints import Offer, attempt
+from hermes_runner.errors import ConfigError
+from hermes_runner.project.discovery import Origin
+from hermes_runner.project.grants import Guard
+from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.masking import MASK
+from hermes_sandbox.policy import is_within
+
+_MANY_FILES = 5
+_MASKED = Offer({}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand.")
+_GRANTED_ALREADY = Offer({}, "The narrowest grant for that is there already, and no wider one is suggested.")
+
+
+class Change(NamedTuple):
+    """To one key of a sandbox's section. A list gains and loses entries, and anything else takes `value`."""
+
+    key: str
+    value: object = None
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
+class Proposal(NamedTuple):
+    attempts: list[str]  # each completes "It tried to"
+    changes: tuple[Change, ...]  # to be made together. Without any, `note` says why.
+    note: str
+
+
+def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
+    """In the order to ask in: a grant comes before those that it would make needless."""
+    merged: dict[tuple[tuple[Change, ...], str], dict[str, None]] = defaultdict(dict)
+    for words, offer in _offers(trial, needed):
+        changes = _changes(trial, offer)
+        note = _GRANTED_ALREADY.note if offer.grants and not changes else offer.note
+        if "cwd" in offer.grants:
+            note = f"Its relative paths would then start in {offer.grants['cwd']}, and not in the project's folder."
+        merged[changes, note][words] = None
+    return [Proposal(list(attempts), changes, note) for (changes, note), attempts in merged.items()]
+
+
+def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, Offer]]:
+    hints = trial.sandbox.messages.grant_hints
+    module = trial.fault.missing_module.partition(".")[0] if trial.fault else ""
+    own_module = hints.offer_module(module) if module.isidentifier() else None
+    if own_module:
+        yield f"import {module}", own_module
+    for name in trial.required:
+        denial = Denial(Action.VARIABLE, name)
+        if hints.is_withheld(name):
+            yield attempt(denial), hints.offer(denial)
+        elif not trial.sandbox.policy.env.get(name):
+            advice = hints.for_variables([name])
+            if name not in trial.sandbox.granted.env:
+                advice += " It must also be set, in the runner's environment or the project's .env."
+            yield attempt(denial), Offer({}, advice)
+
+    offers = {denial: _MASKED if MASK in denial.target else hints.offer(denial) for denial in needed}
+    offers |= _folded(trial, offers)
+    for denial in sorted(offers, key=_widest_first):
+        yield attempt(denial), offers[denial]
+
+
+def _widest_first(denial: Denial) -> tuple[bool, int]:
+    return denial.action is Action.READ, denial.target.count("/")
+
+
+def _folded(trial: Trial, offers: Mapping[Denial, Offer]) -> dict[Denial, Offer]:
+    """The offer of their folder, for files that were read from it in numbers."""
+    by_folder = defaultdict(list)
+    for denial in offers:
+        if denial.action is Action.READ:
+            by_folder[os.path.dirname(denial.target)].append(denial)
+    withheld = [denial.target for denial, offer in offers.items() if not offer.grants]
+    folded: dict[Denial, Offer] = {}
+    for folder, files in by_folder.items():
+        if len(files) >= _MANY_FILES and not any(is_within(path, [folder]) for path in withheld):
+            offer = trial.sandbox.messages.grant_hints.offer(Denial(Action.READ, folder))
+            if offer.grants:
+                folded |= dict.fromkeys(files, offer)
+    return folded
+
+
+def _changes(trial: Trial, offer: Offer) -> tuple[Change, ...]:
+    changes = []
+    for key, value in offer.grants.items():
+        old = getattr(trial.sandbox.granted, key)
+        if not isinstance(value, list):
+            if value != old:
+                changes.append(Change(key, value))
+        elif set(value) != set(old):
+            added = tuple(entry for entry in value if entry not in old)
+            changes.append(Change(key, None, added, tuple(entry for entry in old if entry not in value)))
+    return tuple(changes)
+
+
+class Selection:
+    """The grants accepted so far, which are always a set that the runner would start with."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.changes: list[Change] = []
+        self.grants: dict[str, Any] = {}  # each key that changes, with its whole new value
+        self._trial = trial
+
+    def accept(self, proposal: Proposal) -> None:
+        self.grants = self._with(proposal)
+        self.changes += proposal.changes
+
+    def covers(self, proposal: Proposal) -> bool:
+        return bool(proposal.changes) and all(map(self._covers, proposal.changes))
+
+    def objection(self, proposal: Proposal) -> str:
+        """Why the runner wouldn't start with this as well, if it wouldn't."""
+        sandbox, sources, settings = self._trial.sandbox, self._trial.catalog.sources, self._trial.catalog.settings
+        grants = self._with(proposal)
+        for variable in grants.get("env", ()):
+            if variable in sandbox.granted.set_env:
+                return f"{variable} is in set_env, so it can't be in env too."
+        section = {**settings.sandboxes.get(sandbox.name, {}), **grants}
+        settings = replace(settings, sandboxes={**settings.sandboxes, sandbox.name: section})
+        granted = {name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in sources.items()}
+        try:
+            Guard(settings, self._trial.state, sources).check(granted)
+        except ConfigError as error:
+            return str(error).splitlines()[0].removeprefix(f"{settings.file}: ")
+        return ""
+
+    def _covers(self, change: Change) -> bool:
+        if change.key not in ("read", "write") or change.removed:
+            return change in self.changes
+        path = self._trial.catalog.settings.path
+        roots = [path(entry) for made in self.changes if made.key in (change.key, "write") for entry in made.added]
+        return all(is_within(path(entry), roots) for entry in change.added)
+
+    def _with(self, proposal: Proposal) -> dict[str, Any]:
+        grants = dict(self.grants)
+        for key, value, added, removed in proposal.changes:
+            if value is None:
+                old = grants.get(key, getattr(self._trial.sandbox.granted, key))
+                value = [entry for entry in dict.fromkeys([*old, *added]) if entry not in removed]
+            grants[key] = value
+        return grants

@@ -1,0 +1,115 @@
+"""Runs one call, confined as always, and gathers all that its sandbox was refused."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.config.settings import Settings
+from hermes_runner.project.discovery import Source
+from hermes_runner.project.state import State
+from hermes_runner.results import Outcome
+from hermes_runner.runtime import inspection
+from hermes_runner.runtime.backend import Context, NewPool
+from hermes_runner.runtime.local import LocalBackend
+from hermes_sandbox.faults import Denial, Fault, FaultError
+from hermes_sandbox.parent import pool, waiting
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.policy import Policy, Program
+
+
+@dataclass(frozen=True)
+class Trial:
+    catalog: Catalog
+    state: State
+    sandbox: Sandbox
+    outcome: Outcome
+    fault: Fault | None  # of the call, or of loading its file
+    denials: tuple[Denial, ...]
+    required: tuple[str, ...]  # the `requires_env` of a tool that is hidden
+
+
+class NoSandboxError(Exception):
+    """No one file is the tool's, so there is nothing to grant to."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+
+
+def run(settings: Settings, name: str, arguments: str | None) -> Trial:
+    seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+    required: list[str] = []
+    with inspection.open_tool(settings, name, lambda context: _WatchingBackend(context, seen)) as (dispatcher, catalog):
+        tool, missing = catalog.tools.get(name), catalog.missing.get(name)
+        if tool:
+            sandbox = tool.sandbox
+            if tool.hidden:
+                required = tool.registration.requires_env
+            dispatcher.adopt(catalog)
+            outcome = waiting.run(dispatcher.call(name, arguments, None, wants_output=True))
+        elif missing and missing.retry:
+            sandbox, outcome = missing.retry, missing.failure.outcome(name)
+        else:
+            raise NoSandboxError(catalog)
+    # Only now that the workers have ended has the listener heard everything.
+    own = seen[sandbox.name]
+    fault = sandbox.fault or own.fault
+    return Trial(catalog, dispatcher.state, sandbox, outcome, fault, tuple(own.denials), tuple(required))
+
+
+@dataclass
+class _Seen:
+    """Of one sandbox."""
+
+    denials: dict[Denial, None] = field(default_factory=dict)
+    fault: Fault | None = None
+
+
+class _WatchingBackend(LocalBackend):
+    def __init__(self, context: Context, seen: defaultdict[str, _Seen]) -> None:
+        super().__init__(context)
+        self._seen = seen
+
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        return self._new_pool
+
+    def _new_pool(self, name: str, policy: Policy, program: Program, listener: Listener) -> Pool:
+        seen = self._seen[name]
+        watched = _WatchedPool(self.supervisor, name, replace(policy, watch=True), program, _Collector(listener, seen))
+        watched.seen = seen
+        return watched
+
+
+class _WatchedPool(pool.Pool):
+    """Keeps a call's fault, of which its outcome has only the wording."""
+
+    seen: _Seen
+
+    def call(self, call: Call) -> waiting.Steps[bytes]:
+        try:
+            return (yield from super().call(call))
+        except FaultError as error:
+            self.seen.fault = error.fault
+            raise
+
+
+class _Collector:
+    """Keeps denials out of the log, where every probe would come with a hint to allow it."""
+
+    def __init__(self, log: Listener, seen: _Seen) -> None:
+        self._log = log
+        self._seen = seen
+
+    def denied(self, denial: Denial) -> None:
+        self._seen.denials[denial] = None
+
+    def printed(self, text: str) -> None:
+        self._log.printed(text)
+
+    def remarked(self, text: str) -> None:
+        self._log.remarked(text)
+
+    def lost(self, fault: Fault) -> None:
+        self._log.lost(fault)

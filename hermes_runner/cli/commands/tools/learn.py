@@ -1,0 +1,152 @@
+"""`hermes tools learn`."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+
+import click
+
+from hermes_runner.authoring.learning import probes, proposals, trial
+from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
+from hermes_runner.authoring.learning.trial import Trial
+from hermes_runner.catalog.grant_hints import attempt, table
+from hermes_runner.cli import completion, options, output
+from hermes_runner.cli.commands.run import _read_arguments
+from hermes_runner.cli.commands.tools.show import _why_not
+from hermes_runner.results import dumps
+from hermes_runner.text import textfiles
+from hermes_runner.text.printable import printable
+
+_MOST_LISTED = 20
+
+
+@click.command("learn")
+@click.argument("name", shell_complete=completion.tools)
+@click.option("--args", "arguments", metavar="JSON", help="Its arguments: JSON, @FILE, or - for standard input.")
+@click.option("--json", "as_json", is_flag=True, help="Ask and write nothing. Print the grants and the result.")
+@options.project_options
+def command(name: str, arguments: str | None, as_json: bool) -> None:
+    """Run one call confined, show what it was refused, and offer each grant.
+
+    Those that you accept are written into hermes.toml. The call runs again only if you say so.
+
+    \b
+    Example:
+      hermes tools learn ticket_search --args '{"query": "printer"}'
+    """
+    text = _read_arguments(arguments)
+    if as_json:
+        _print_json(name, text)
+    else:
+        _converse(name, text)
+
+
+def _print_json(name: str, arguments: str | None) -> None:
+    out = output.reserve_stdout()  # so the account in words goes to standard error
+    tried = _run(name, arguments)
+    selection = _review(tried, lambda _: True)
+    # The result is JSON already, and parsing it would round its numbers.
+    fields = f'"sandbox": {dumps(tried.sandbox.name)}, "grants": {dumps(selection.grants)}'
+    output.show_outcome(tried.outcome._replace(text=f'{{{fields}, "result": {tried.outcome.text.strip()}}}'), out)
+
+
+def _converse(name: str, arguments: str | None) -> None:
+    from hermes_runner.authoring.learning import config_edit
+
+    questions = _Questions()
+    while True:
+        tried = _run(name, arguments)
+        output.show_outcome(tried.outcome._replace(text=printable(tried.outcome.text)), sys.stdout)
+        selection = _review(tried, questions.wants)
+        if not selection.changes:
+            return
+        file, sandbox = tried.catalog.settings.file, tried.sandbox.name
+        config_edit.write(file, sandbox, selection.changes, selection.grants)
+        _say("", f"Wrote {', '.join(selection.grants)} under {table('sandbox', sandbox)} in {file}.")
+        if not questions.ask("Run the call again, with these grants?"):
+            return
+
+
+def _run(name: str, arguments: str | None) -> Trial:
+    try:
+        return trial.run(options.settings(), name, arguments)
+    except trial.NoSandboxError as error:
+        raise _why_not(name, error.catalog) from None
+
+
+def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
+    refusals = probes.separate(tried)
+    if refusals.harmless:
+        _say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refusals.harmless))))
+    selection = Selection(tried)
+    proposed = proposals.propose(tried, refusals.needed)
+    for proposal in proposed:
+        _say("", "It was refused when it tried to:", *_listed(proposal.attempts))
+        if selection.covers(proposal):
+            _say("A grant above allows that too.")
+            continue
+        objection = selection.objection(proposal) if proposal.changes else ""
+        if objection:
+            _say(f"No grant is suggested, because the runner wouldn't start with it: {objection}")
+            continue
+        if proposal.note:
+            _say(proposal.note)
+        if proposal.changes and wants(proposal):
+            selection.accept(proposal)
+    if not proposed and tried.outcome.failed:
+        _say("", "The call failed, but nothing that it likely needed was refused.")
+    elif not proposed:
+        _say("", "The call needs no more grants.")
+    return selection
+
+
+class _Questions:
+    """Answers are lines of standard input. Anything but yes is no, and so is the input's end."""
+
+    def __init__(self) -> None:
+        self._declined: set[tuple[Change, ...]] = set()
+        self._is_first = True
+
+    def wants(self, proposal: Proposal) -> bool:
+        grant = " and ".join(map(_in_words, proposal.changes))
+        if proposal.changes in self._declined:
+            _say(f"You declined {grant}.")
+            return False
+        if self.ask(f"Grant {grant}?"):
+            return True
+        self._declined.add(proposal.changes)
+        return False
+
+    def ask(self, question: str) -> bool:
+        click.echo(f"{_one_line(question)} [y/N] ", nl=False)
+        if self._is_first:  # not sooner, since it waits for input
+            textfiles.prepare_standard_input(errors="replace")
+            self._is_first = False
+        line = sys.stdin.readline()
+        is_yes = line.lstrip("\ufeff").strip().lower() in ("y", "yes")
+        if not (sys.stdin.isatty() and line.endswith("\n")):
+            click.echo("yes" if is_yes else "no")
+        return is_yes
+
+
+def _in_words(change: Change) -> str:
+    value = change.added if change.value is None else change.value
+    words = f"{change.key} = {json.dumps(value, ensure_ascii=False)}"
+    return f"{words} in place of {', '.join(change.removed)}" if change.removed else words
+
+
+def _listed(attempts: Sequence[str]) -> list[str]:
+    lines = [f"  {words}" for words in attempts[:_MOST_LISTED]]
+    if len(attempts) > _MOST_LISTED:
+        lines.append(f"  and {len(attempts) - _MOST_LISTED} more")
+    return lines
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        click.echo(_one_line(line))
+
+
+def _one_line(text: str) -> str:
+    """A file's name can hold a newline, and after it what looks like a question."""
+    return printable(text).replace("\n", "\\n")
