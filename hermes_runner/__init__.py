@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hermes_runner.errors import ConfigError, RunnerError
+    from hermes_runner.in_worker.file import File
     from hermes_runner.in_worker.progress import progress
     from hermes_runner.runner import Runner
     from hermes_runner.toolset_api import create_custom_toolset, get_toolset_info, print_toolset_tree, validate_toolset
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ConfigError",
+    "File",
     "Runner",
     "RunnerError",
     "create_custom_toolset",
@@ -24,7 +26,13 @@ __all__ = [
     "validate_toolset",
 ]
 
-_HOMES = {"ConfigError": "errors", "RunnerError": "errors", "Runner": "runner", "progress": "in_worker.progress"}
+_HOMES = {
+    "ConfigError": "errors",
+    "RunnerError": "errors",
+    "Runner": "runner",
+    "File": "in_worker.file",
+    "progress": "in_worker.progress",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hermes_runner.errors import RunnerError
 from hermes_runner.text import json_forms
+from hermes_sandbox.faults import Cause, FaultError
 
 if TYPE_CHECKING:
     import asyncio
@@ -79,6 +80,8 @@ class ToolRegistry:
         self.on_register: Callable[[ToolEntry, list[str]], None] | None = None
         # A worker sets this. It returns the arguments that a handler is to get, or raises RejectedError.
         self.validate: Callable[[ToolEntry, Any], dict[str, Any]] | None = None
+        # And this: the highest `output` limit that a call may have, which is as much of a `File` as is worth reading.
+        self.largest_result: int | None = None
 
     def register(
         self,
@@ -179,17 +182,21 @@ class ToolRegistry:
             message = f"{name} {_OPENINGS[error.error_type]} {error.reason}"
             return tool_error(message, error_type=error.error_type, tool=name)
         except (Exception, SystemExit) as error:
+            if isinstance(error, FaultError) and error.fault.cause is Cause.OUTPUT:
+                return tool_error(f"{name} gave files over the output limit", error_type="output_limit", tool=name)
             return tool_error(f"{name} raised {type(error).__name__}: {error}", error_type="exception", tool=name)
 
 
 def result_text(result: Any) -> str:
-    """Of every handler, whoever called it. Raises RejectedError."""
+    """Of every handler, whoever called it. Raises RejectedError, or FaultError for files over the output limit."""
     if isinstance(result, str):
         return result
     if result is None:
         raise RejectedError("bad_result", "returned None, where a JSON string, a dict or a list is expected")
     try:
         return _encode(result)
+    except FaultError:
+        raise
     except Exception as error:  # a value's own methods run, and can raise anything
         raise RejectedError("bad_result", f"returned something that can't be JSON ({error})") from None
 

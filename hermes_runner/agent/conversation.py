@@ -1,6 +1,7 @@
 """The loop: ask the model, run its calls, give it the results, until it answers."""
 
 import asyncio
+import functools
 import uuid
 from time import monotonic
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_messag
 from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
 from hermes_runner.text import presentation
+from hermes_runner.text.attachments import Attachment
 
 RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
 _TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`
@@ -20,6 +22,8 @@ class Observer(Protocol):
         """What the model wrote alongside its calls."""
 
     def started(self, call: ToolCall) -> None: ...
+
+    def progressed(self, call: ToolCall, message: str, done: float | None, total: float | None) -> None: ...
 
     def finished(self, call: ToolCall, outcome: Outcome, seconds: float) -> None: ...
 
@@ -88,8 +92,9 @@ class Conversation:
         async def run(call: ToolCall) -> None:
             began = monotonic()
             self._observer.started(call)
+            on_progress = functools.partial(self._observer.progressed, call)
             try:
-                outcomes[call] = await self._runner.aoutcome(call.name, call.arguments, **context)
+                outcomes[call] = await self._runner.aoutcome(call.name, call.arguments, on_progress, **context)
             finally:
                 self._observer.finished(call, outcomes[call], monotonic() - began)
 
@@ -105,16 +110,23 @@ class Conversation:
     def _fit(self, call: ToolCall, outcome: Outcome) -> str:
         if outcome.failure:  # which is short, and of no use in part
             return outcome.text
-        text = "\n".join(
-            part if isinstance(part, str) else f"[an image ({part.media_type}), which can't be shown here]"
-            for part in presentation.parts(outcome.text)
-        )
+        text = "\n".join(map(_for_model, presentation.parts(outcome.text)))
         entry = self._runner.registry.get_entry(call.name)
         room = int((entry and entry.max_result_size_chars) or RESULT_ROOM)
         if len(text) <= room:
             return text
         self._observer.warn(f"The result of {call.name} is cut from {len(text):,} characters to {room:,}.")
         return f"{text[:room]}\n[The result is cut: these are the first {room:,} of its {len(text):,} characters.]"
+
+
+def _for_model(part: str | Attachment) -> str:
+    if isinstance(part, str):
+        return part
+    if part.is_image:
+        return f"[an image ({part.media_type}), which can't be shown here]"
+    described = f"a file, {part.name} ({part.media_type}, {len(part.data):,} bytes)"
+    text = part.text
+    return f"[{described}, which can't be shown here]" if text is None else f"[{described}:]\n{text}"
 
 
 def _cancelled(call: ToolCall) -> Outcome:

@@ -7,6 +7,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from hermes_runner.agent.messages import ToolCall
+from hermes_runner.cli import progress_view
 from hermes_runner.results import Outcome
 from hermes_runner.text.display import console, plain
 
@@ -21,6 +22,7 @@ class Activity:
         self._spin = spin and self._console.is_terminal
         self._spinner = Spinner("dots")
         self._running: list[ToolCall] = []
+        self._progress: dict[ToolCall, str] = {}  # the latest of each running call
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -37,8 +39,19 @@ class Activity:
         self._update_spinner()
         self._show(f"→ {_line(call.name, _NAME_ROOM)} {_line(call.arguments, _ARGUMENTS_ROOM)}", "dim")
 
+    def progressed(self, call: ToolCall, message: str, done: float | None, total: float | None) -> None:
+        line = progress_view.line(_line(call.name, _NAME_ROOM), message, done, total)
+        if line == self._progress.get(call) or not progress_view.is_being_read():
+            return
+        self._progress[call] = line
+        if self._spin:
+            self._update_spinner()
+        else:
+            self._show(line, "dim")
+
     def finished(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:
         self._running.remove(call)
+        self._progress.pop(call, None)
         self._update_spinner()
         took = f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
         summary = f"{_line(call.name, _NAME_ROOM)} {outcome.label} in {took}"
@@ -58,7 +71,8 @@ class Activity:
 
     def _update_spinner(self) -> None:
         names = ", ".join(dict.fromkeys(call.name for call in self._running))
-        self._spinner.update(text=plain(f"Waiting for {_line(names, _NAME_ROOM) or 'the model'}", "dim"))
+        lines = [f"Waiting for {_line(names, _NAME_ROOM) or 'the model'}", *self._progress.values()]
+        self._spinner.update(text=plain("\n".join(lines), "dim"))
 
     def _show(self, text: str, style: str) -> None:
         self._console.print(plain(text, style), soft_wrap=True)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import click
 
-from hermes_runner.cli import output
+from hermes_runner.cli import output, progress_view
 from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runner import Runner
 from hermes_runner.text import textfiles
@@ -52,7 +52,8 @@ class Console:
             if name in ("help", "?", ""):
                 return True
         try:
-            outcome = self._runner.outcome(name, self._arguments(name, rest.strip()))
+            with progress_view.showing(name, in_place=self._runner.isolated) as on_progress:
+                outcome = self._runner.outcome(name, self._arguments(name, rest.strip()), on_progress)
         except ValueError as error:
             outcome = Failure(ErrorType.INVALID_ARGUMENTS, f"That line can't be read: {error}", _USAGE).outcome(name)
         output.show_outcome(outcome, self._out)

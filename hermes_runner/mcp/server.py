@@ -13,6 +13,7 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from hermes_runner import __version__
+from hermes_runner.mcp import content, progress
 from hermes_runner.mcp.large_requests import arguments_of
 from hermes_runner.runner import Runner
 from hermes_runner.text import presentation
@@ -45,14 +46,14 @@ class ToolServer(Server[None]):
         return types.ListToolsResult(tools=self._tools())
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        outcome = await self._runner.aoutcome(params.name, arguments_of(context.request, params.arguments))
-        content: list[types.ContentBlock] = [
-            types.TextContent(text=part)
-            if isinstance(part, str)
-            else types.ImageContent(data=part.base64, mime_type=part.media_type)
-            for part in presentation.parts(outcome.text)
-        ]
-        return types.CallToolResult(content=content, is_error=outcome.failed and not self._soft_errors)
+        arguments = arguments_of(context.request, params.arguments)
+        if context.meta and context.meta.get("progress_token") is not None:
+            async with progress.relayed(context.session) as on_progress:
+                outcome = await self._runner.aoutcome(params.name, arguments, on_progress)
+        else:
+            outcome = await self._runner.aoutcome(params.name, arguments)
+        blocks = content.blocks(outcome.text, context.protocol_version)
+        return types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
 
     def _tools(self) -> list[types.Tool]:
         return [_tool(definition["function"]) for definition in self._runner.definitions()]

@@ -6,25 +6,36 @@ Classes are recognised by name, so that none of their libraries is imported.
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, MappingView, Set
-from typing import Any
+from typing import Any, NoReturn
 
 _NANOSECONDS = 10**9
 
 
+class _HoldsFileError(Exception):
+    """A `hermes_runner.File` has no form of its own: the whole value around it becomes a multimodal result."""
+
+
 def encoder(allow_nan: bool) -> Callable[[Any], str]:
     """An ordinary value never leaves `json`'s own encoder."""
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=allow_nan, default=_simpler).encode
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=allow_nan, default=simpler).encode
 
-    def as_text(value: Any) -> str:
+    def without_files(value: Any) -> str:
         try:
             return encode(value)
         except TypeError:  # `default` is never asked about a key
             return encode(_with_plain_keys(value))
 
+    def as_text(value: Any) -> str:
+        try:
+            return without_files(value)
+        except _HoldsFileError as found:
+            multimodal = found.args[0]._multimodal
+        return without_files(multimodal(value, without_files))
+
     return as_text
 
 
-def _simpler(value: Any) -> Any:
+def simpler(value: Any) -> Any:
     """One step nearer to JSON. What it holds may need more."""
     for kind in type(value).__mro__:
         form = _FORMS.get((kind.__module__.partition(".")[0], kind.__name__))
@@ -41,17 +52,17 @@ def _simpler(value: Any) -> Any:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
 def _with_plain_keys(value: Any) -> Any:
-    if _is_scalar(value):
+    if is_scalar(value):
         return value
     if isinstance(value, list | tuple):
         return [_with_plain_keys(item) for item in value]
     if not isinstance(value, dict):
-        return _with_plain_keys(_simpler(value))
+        return _with_plain_keys(simpler(value))
     plain = {_key(key): _with_plain_keys(item) for key, item in value.items()}
     if len(plain) < len(value):
         raise ValueError("two keys of one dict have the same JSON form")
@@ -60,7 +71,7 @@ def _with_plain_keys(value: Any) -> Any:
 
 def _key(key: Any) -> str:
     plain = _with_plain_keys(key)
-    if not _is_scalar(plain):
+    if not is_scalar(plain):
         raise TypeError(f"a {type(key).__name__} can't be a key")
     return plain if isinstance(plain, str) else json.dumps(plain, allow_nan=False)
 
@@ -71,6 +82,10 @@ def _in_order(members: Set[Any]) -> list[Any]:
         return sorted(members)
     except TypeError:
         return sorted(members, key=repr)
+
+
+def _file(value: Any) -> NoReturn:
+    raise _HoldsFileError(value)
 
 
 def _decimal(value: Any) -> str:
@@ -150,6 +165,7 @@ _FORMS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("decimal", "Decimal"): _decimal,
     ("enum", "Enum"): lambda value: value.value,
     ("fractions", "Fraction"): str,
+    ("hermes_runner", "File"): _file,
     ("ipaddress", "_IPAddressBase"): str,
     ("pathlib", "PurePath"): str,
     ("uuid", "UUID"): str,

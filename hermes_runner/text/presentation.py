@@ -1,19 +1,13 @@
 """Schemas and results, in the shapes that model APIs and MCP clients accept."""
 
-import base64
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
+from hermes_runner.text import attachments
+from hermes_runner.text.attachments import Attachment
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_DATA_URL = re.compile(r"data:(image/[\w.+-]+)(?:;[\w-]+=[^;,]*)*;base64,(.+)", re.DOTALL | re.IGNORECASE | re.ASCII)
-
-
-@dataclass(frozen=True)
-class Image:
-    media_type: str
-    base64: str
 
 
 def well_formed(text: str) -> str:
@@ -37,8 +31,8 @@ def object_schema(parameters: object) -> dict[str, Any]:
     return {**schema, "type": "object", "properties": spelled_out}
 
 
-def parts(result: str) -> list[str | Image]:
-    """The text and images of a multimodal result. Any other result is one part, unchanged."""
+def parts(result: str) -> list[str | Attachment]:
+    """The text and files of a multimodal result. Any other result is one part, unchanged."""
     if '"_multimodal"' not in result:
         return [result]
     try:
@@ -52,22 +46,26 @@ def parts(result: str) -> list[str | Image]:
     return [result]
 
 
-def _part(part: object) -> str | Image:
+def _part(part: object) -> str | Attachment:
     match part:
         case {"type": "text", "text": str(text)} | str(text):
             return text
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
             return _image(url)
+        case {"type": "file", "file": {"file_data": url} as file}:
+            return _file(url, file.get("filename"))
     return json.dumps(part, ensure_ascii=False)
 
 
-def _image(url: str) -> str | Image:
+def _image(url: str) -> str | Attachment:
     if not url.lower().startswith("data:"):
         return f"[image: {url}]"  # fetching it would lend a tool the runner's network
-    found = _DATA_URL.fullmatch(url)
-    try:
-        if found and (data := base64.b64decode("".join(found[2].split()), validate=True)):
-            return Image(found[1].lower(), base64.b64encode(data).decode())
-    except ValueError:
-        pass
+    image = attachments.from_url(url)
+    if image and image.is_image:
+        return image
     return "[an image was left out: its URL is not data:image/TYPE;base64, followed by valid base64]"
+
+
+def _file(url: object, name: object) -> str | Attachment:
+    file = attachments.from_url(url, name if isinstance(name, str) else "") if isinstance(url, str) else None
+    return file or "[a file was left out: its file_data is not data:TYPE;base64, followed by valid base64]"

@@ -1,12 +1,13 @@
 """`hermes run`: a conversation, one call, a stream of calls, or a console."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from hermes_runner.cli import completion, options, output
+from hermes_runner.cli import completion, options, output, progress_view
 from hermes_runner.errors import ConfigError
 from hermes_runner.text import textfiles
 
@@ -28,6 +29,9 @@ _MAX_TURNS = 25
     "--call", "tool", metavar="NAME", shell_complete=completion.tools, help="Make one call, and print only its result."
 )
 @click.option("--args", "arguments", metavar="JSON", help="Its arguments: JSON, @FILE, or - for standard input.")
+@click.option(
+    "--save", type=click.Path(file_okay=False), metavar="DIR", help="Save the files that it returns in this folder."
+)
 @click.option("--jsonl", is_flag=True, help='Read {"id", "name", "arguments"} lines; write {"id", "result"} lines.')
 @click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="With --jsonl: calls under way at once.")
 def command(
@@ -37,6 +41,7 @@ def command(
     max_turns: int | None,
     tool: str | None,
     arguments: str | None,
+    save: str | None,
     jsonl: bool,
     jobs: int | None,
 ) -> int:
@@ -54,6 +59,10 @@ def command(
         raise click.UsageError("--call and --jsonl are different ways to run. Choose one.")
     if arguments is not None and tool is None:
         raise click.UsageError("--args needs --call NAME, to say which tool they are for.")
+    if save is not None and tool is None:
+        raise click.UsageError("--save needs --call NAME, to say whose files to save.")
+    if save == "":
+        raise click.UsageError("--save needs a folder's name. For the current folder, use --save .")
     if jobs and not jsonl:
         raise click.UsageError("--jobs needs --jsonl.")
     if (tool is not None or jsonl) and (prompt is not None or model or base_url or max_turns):
@@ -67,9 +76,7 @@ def command(
     out = output.reserve_stdout()
     runner = options.open_runner()
     if tool is not None:
-        outcome = runner.outcome(tool, text)
-        output.show_outcome(outcome, out)
-        return int(outcome.failed)
+        return _call(runner, out, tool, text, save)
     if jsonl:
         from hermes_runner.cli.jsonl import stream
 
@@ -77,6 +84,20 @@ def command(
     else:
         _talk(runner, out, prompt, model, base_url, max_turns)
     return 0
+
+
+def _call(runner: "Runner", out: TextIO, tool: str, arguments: str | None, save: str | None) -> int:
+    folder = None
+    if save:
+        from hermes_runner.cli import saving
+
+        folder = click.get_current_context().with_resource(saving.opened(Path(os.path.expanduser(save))))
+    with progress_view.showing(tool, in_place=runner.isolated) as on_progress:  # it would draw over a debugger
+        outcome = runner.outcome(tool, arguments, on_progress)
+    output.show_outcome(outcome, out)
+    if folder and not folder.save(outcome.text) and not outcome.failed:
+        options.warn(f"{tool} returned no file, so nothing was saved.")
+    return int(outcome.failed)
 
 
 def _talk(
