@@ -55,12 +55,8 @@ class Runner:
         dispatcher = Dispatcher(read_settings(), _names(toolsets), on_warning or log_warning, _backend(isolate, ray))
         self._dispatcher = dispatcher
         self._stops: list[Callable[[], None]] = [dispatcher.close]
-        # The registry works on its own too. It doesn't refer back, or dropping the runner would end nothing.
-        self.registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
-        # This can run on a thread that holds one of the dispatcher's locks, so closing gets a thread of its own.
-        self._finalizer = weakref.finalize(self.registry, native.Thread, functools.partial(_stop, self._stops))
-        self._finalizer.atexit = False
-        dispatcher.on_change.append(functools.partial(_update_registry, weakref.ref(self.registry), dispatcher))
+        self.registry = _registry_for(dispatcher)
+        self._finalizer = _stop_when_dropped(self.registry, self._stops)
         try:
             self._start(read_settings if reload else None)
         except BaseException:
@@ -226,6 +222,21 @@ def _backend(isolate: bool, ray: str | None) -> NewBackend:
 
         return InProcessBackend
     return LocalBackend
+
+
+def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
+    """It works without its runner. The dispatcher refers to it only weakly, so that dropping both ends the workers."""
+    registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
+    dispatcher.on_change.append(functools.partial(_update_registry, weakref.ref(registry), dispatcher))
+    return registry
+
+
+def _stop_when_dropped(registry: ToolRegistry, stops: list[Callable[[], None]]) -> "weakref.finalize[..., Any]":
+    """On a new thread, as the garbage collector can run on one that holds one of the dispatcher's locks."""
+    stop_all = functools.partial(_stop, stops)
+    finalizer = weakref.finalize(registry, native.Thread, stop_all)
+    finalizer.atexit = False
+    return finalizer
 
 
 def _dispatch(dispatcher: Dispatcher, name: str, arguments: Arguments, **context: object) -> str:

@@ -67,7 +67,7 @@ def read_tools(report: bytes) -> tuple[list[Registration], bool]:
             _refuse()
         if len(report) > MAX_SCHEMA_SIZE and len(json.dumps(tool["schema"])) > MAX_SCHEMA_SIZE:
             _refuse()
-    return [Registration(**tool) for tool in tools], document.get("heavy") is True
+    return [Registration(**tool) for tool in tools], document.get("needs_jsonschema") is True
 
 
 def read_object(report: bytes) -> dict[str, Any]:

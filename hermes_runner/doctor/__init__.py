@@ -1,1 +1,1 @@
-"""`hermes runner doctor`: `checks` makes canaries, and has a real worker try the `attempts` on them."""
+"""`hermes runner doctor`: `checks` makes canaries, and has a worker try `in_worker.doctor_attempts` on them."""

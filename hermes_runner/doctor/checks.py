@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.doctor import attempts
 from hermes_runner.errors import RunnerError
 from hermes_runner.project import grants
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
@@ -26,7 +25,8 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import MB, Confinement, Layer, Limits, Policy, Program
 
-_PROGRAM = Program(f"{attempts.__name__}:load", {})
+_ATTEMPTS_MODULE = "hermes_runner.in_worker.doctor_attempts"
+_PROGRAM = Program(f"{_ATTEMPTS_MODULE}:load", {})
 _CANARY_VARIABLE = "HERMES_DOCTOR_CANARY"
 _REMEDIES = {
     Layer.LANDLOCK: (
@@ -92,7 +92,7 @@ def diagnose() -> Diagnosis:
         os.environ[_CANARY_VARIABLE] = "1"
         cleanup.callback(os.environ.pop, _CANARY_VARIABLE)
         supervisor = cleanup.enter_context(
-            contextlib.closing(Supervisor(str(folder / "scratch"), imports=(attempts.__name__,)))
+            contextlib.closing(Supervisor(str(folder / "scratch"), imports=(_ATTEMPTS_MODULE,)))
         )
         policy = dataclasses.replace(grants.base_policy(Settings(folder, folder / "hermes.toml"), []), strict=False)
         tried = _Checks(supervisor, policy, folder, cleanup)

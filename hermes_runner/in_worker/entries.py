@@ -45,7 +45,10 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
         body: bytes = await in_thread(lambda: handle(name, arguments, context))
         return body
 
-    report = {"tools": [tool.describe() for tool in tools.values()], "heavy": any(t.heavy for t in tools.values())}
+    report = {
+        "tools": [tool.describe() for tool in tools.values()],
+        "needs_jsonschema": any(tool.needs_jsonschema for tool in tools.values()),
+    }
     return Loaded(json.dumps(report).encode(), handle, handle_async, event_loop)
 
 

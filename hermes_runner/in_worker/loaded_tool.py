@@ -24,7 +24,7 @@ class LoadedTool:
         self._is_coroutine = inspect.iscoroutinefunction(entry.handler)
         self._validator = validator
         self._line, self._registered_twice = line, registered_twice
-        self._no_context = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
+        self._default_keywords = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
         self._unavailable = ""
         self._available_until = 0.0
         self.check_availability()
@@ -42,8 +42,8 @@ class LoadedTool:
         return self._unavailable
 
     @property
-    def heavy(self) -> bool:
-        return self._validator.heavy
+    def needs_jsonschema(self) -> bool:
+        return self._validator.needs_jsonschema
 
     def describe(self) -> dict[str, Any]:
         entry, size = self._entry, self._entry.max_result_size_chars
@@ -89,5 +89,5 @@ class LoadedTool:
         """What the handler returns, which may be still to await."""
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
-        keywords = {key: context.get(key) for key in self._no_context} if context else self._no_context
+        keywords = {key: context.get(key) for key in self._default_keywords} if context else self._default_keywords
         return self._handler(self._validator.validate(arguments), **keywords)

@@ -22,7 +22,7 @@ class Validator:
         self.flaw = self._prepare_schema(entry)
 
     @property
-    def heavy(self) -> bool:
+    def needs_jsonschema(self) -> bool:
         return self._full is not None
 
     def validate(self, arguments: dict[str, Any] | bytes) -> dict[str, Any]:

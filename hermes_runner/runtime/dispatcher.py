@@ -42,16 +42,16 @@ class Dispatcher:
         self.recorder = Recorder(self.state.log(settings.project), warn)
         self._status = status.StatusFile(self.state.runners, self.describe)
         self._closed = False
-        self._start_over()
+        self._reset_threads()
         self.backend = new_backend(Context(settings, self.state, warn, self._upkeep))
         _dispatchers.add(self)
 
-    def _start_over(self) -> None:
-        """Again in a fork of the host."""
+    def _reset_threads(self) -> None:
+        """At first, and again in a fork of the host, which has none of its threads."""
         self._closing = native.Lock()
         self._adopting = native.RLock()
         self._poller = availability.Poller(lambda: self.catalog, self._note_availability)
-        self.recorder.start_over()
+        self.recorder.reset_after_fork()
 
     # A call.
 
@@ -68,7 +68,7 @@ class Dispatcher:
         tool = self.catalog.tools.get(name) if type(name) is str else None
         if tool is None:
             name = str(name)
-            found = yield from self._look_again(name)
+            found = yield from self._retry_load(name)
             if isinstance(found, Failure):
                 missing = self.catalog.missing.get(name)
                 return self._record(missing.retry if missing else None, name, found.outcome(name), began, arguments)
@@ -80,7 +80,7 @@ class Dispatcher:
                 raise FaultError(Fault(Cause.CANCELLED))
             call = Call(name, wire_arguments.pack(arguments, limits.input), context, limits)
             if on_progress:
-                call.on_progress = self._for_host(on_progress, sandbox)
+                call.on_progress = self._catching_errors(on_progress, sandbox)
             if wants_output:
                 call.wants_output = True
             body = yield from sandbox.pool.call(call)
@@ -97,7 +97,7 @@ class Dispatcher:
             raise
         return self._record(sandbox, name, outcome, began, arguments)
 
-    def _for_host(self, on_progress: OnProgress, sandbox: Sandbox) -> OnProgress:
+    def _catching_errors(self, on_progress: OnProgress, sandbox: Sandbox) -> OnProgress:
         has_failed = False
 
         def report(message: str, done: float | None, total: float | None) -> None:
@@ -111,7 +111,7 @@ class Dispatcher:
 
         return report
 
-    def _look_again(self, name: str) -> Steps[Tool | Failure]:
+    def _retry_load(self, name: str) -> Steps[Tool | Failure]:
         """A file that failed to load is tried again, as often as its pool's back-off allows."""
         catalog = self.catalog
         missing = catalog.missing.get(name)
@@ -123,7 +123,7 @@ class Dispatcher:
         if sandbox.fault:
             return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
         self._update(sandbox)
-        return (yield from self._look_again(name))
+        return (yield from self._retry_load(name))
 
     def _failure(self, tool: Tool, fault: Fault) -> Failure:
         name = tool.registration.name
@@ -223,9 +223,9 @@ def close_all() -> None:
         dispatcher.close()
 
 
-def _start_over_in_fork() -> None:
+def _reset_in_fork() -> None:
     for dispatcher in _dispatchers:
-        dispatcher._start_over()
+        dispatcher._reset_threads()
 
 
-os.register_at_fork(after_in_child=_start_over_in_fork)
+os.register_at_fork(after_in_child=_reset_in_fork)

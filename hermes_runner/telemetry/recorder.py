@@ -33,9 +33,9 @@ class Recorder:
         self._log = log
         self._warn = warn
         self._log_is_failing = False
-        self.start_over()
+        self.reset_after_fork()
 
-    def start_over(self) -> None:
+    def reset_after_fork(self) -> None:
         """A fork of the host mustn't log or count what its parent did."""
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
         self.changes = 0  # to `stats`

@@ -33,7 +33,7 @@ def seeds():
     yield b'\x00{"error": ["\\ud800", 1e5, null]}'
     entry = ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict)
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
-    yield b"\x02" + json.dumps({"tools": [tool.describe()], "heavy": False}).encode()
+    yield b"\x02" + json.dumps({"tools": [tool.describe()], "needs_jsonschema": False}).encode()
     for cause in Cause:
         for action, target in zip(
             Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "/run/a", "A", "x", "y"), strict=True

@@ -250,33 +250,13 @@ def test_quick_check_accepts_only_what_jsonschema_accepts(schema, instances):
         assert all(map(jsonschema.Draft202012Validator(schema).is_valid, filter(check, instances)))
 
 
-JSON_PIECES = [
-    "{",
-    "}",
-    "[",
-    "]",
-    ",",
-    ":",
-    " ",
-    "\n",
-    "\f",
-    "\x00",
-    '"',
-    '"a"',
-    '"error"',
-    '"\\u0065rror"',
-    "\\",
-    "\\u12",
-]
-JSON_PIECES += ["\\ud800", "\ud800", "0", "1", "-", "+", ".", "e", "null", "true", "NaN", "Infinity", "é"]
+JSON_PIECES = [*'{}[],: \n\f\x00"\\01-+.eé\ud800', '"a"', '"error"', '"\\u0065rror"', "\\u12", "\\ud800"]
+JSON_PIECES += ["null", "true", "NaN", "Infinity"]
 JSON_FRAMES = ['{"a":%s}', "[%s]", "{%s:1}", '["%s"]', "[]%s"]
 
 
 @settings(seeded, max_examples=1500)
-@given(
-    st.sampled_from(['{"a":%s}', "[%s]", "{%s:1}", '["%s"]', "[]%s"]),
-    st.lists(st.sampled_from(JSON_PIECES), max_size=4),
-)
+@given(st.sampled_from(JSON_FRAMES), st.lists(st.sampled_from(JSON_PIECES), max_size=4))
 def test_check_of_large_results_agrees_with_that_of_small_ones(frame, pieces):
     def verdict(text):
         try:

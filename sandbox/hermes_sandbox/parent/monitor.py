@@ -37,7 +37,7 @@ class _Watch:
 
 class Monitor:
     def __init__(self, scheduler: Scheduler[Worker], upkeep: Callable[[], None]) -> None:
-        self.dozing = False  # all was idle at the last round, so the next is further off
+        self.is_idle = False  # all was idle at the last round, so the next is further off
         self._scheduler = scheduler
         self._upkeep = upkeep
         self._watches: dict[Worker, _Watch] = {}
@@ -76,13 +76,13 @@ class Monitor:
 
     def _turn(self) -> None:
         self._read(until=self._next_round)
-        if self.dozing and any(worker.state is not State.IDLE for worker in self.workers()):
-            self.dozing = False
+        if self.is_idle and any(worker.state is not State.IDLE for worker in self.workers()):
+            self.is_idle = False
             self._next_round = min(self._next_round, monotonic() + _BUSY_PERIOD)
         if monotonic() >= self._next_round:
-            self.dozing = True  # set before looking, so that a call that starts meanwhile sends a wake
-            self.dozing = not self._round()
-            self._next_round = monotonic() + (_IDLE_PERIOD if self.dozing else _BUSY_PERIOD)
+            self.is_idle = True  # set before looking, so that a call that starts meanwhile sends a wake
+            self.is_idle = not self._round()
+            self._next_round = monotonic() + (_IDLE_PERIOD if self.is_idle else _BUSY_PERIOD)
 
     def _read(self, until: float) -> None:
         """Wait for output, for a keeper's message, or for a reply that no caller is left to read."""
@@ -107,7 +107,7 @@ class Monitor:
                 readers[fd]()
             else:
                 self._waker.clear()
-                self.dozing = self.dozing and not self._closing
+                self.is_idle = self.is_idle and not self._closing
         for worker in workers:
             if worker.link.ended:
                 self._see_out(worker)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from time import monotonic
 
-from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener, Masked
@@ -54,10 +54,10 @@ class Pool:
         try:
             for _ in range(_ATTEMPTS):
                 worker = scheduler.take_idle(queue, call)
-                if worker is None:
+                if worker is None:  # a new worker's load is awaited as a call's result is
                     worker = yield from self._starter.ready_worker(queue, call, self._await_result)
                 worker.send(call)
-                supervisor.wake_monitor_if_dozing()
+                supervisor.wake_monitor_if_idle()
                 try:
                     body = yield from self._await_result(worker, call)
                 except UndeliveredError:
@@ -144,10 +144,15 @@ class Pool:
         fault = blame.assign(replace(fault, output=call.output), seen_by_keeper, refused_process, ran_alone)
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
-
-        # Another call of the worker's may yet need one of the keeper's to explain its own failure.
-        taken = link.take_denials() if len(worker.calls) <= 1 else {}
-        own = [denial for denial in fault.denials if denial not in seen_by_keeper]
-        for denial in dict.fromkeys([*taken, *own, *filter(None, [fault.culprit])]):
-            self._listener.denied(denial, is_culprit=denial == fault.culprit)
+        self._report_denials(fault, worker, seen_by_keeper)
         return replace(fault, lost_state=worker.is_ending and not self.policy.fresh).masked(self.policy.secrets)
+
+    def _report_denials(self, fault: Fault, worker: Worker, seen_by_keeper: list[Denial]) -> None:
+        denials: list[Denial] = []
+        if len(worker.calls) <= 1:  # or another call may yet need one of the keeper's to explain its own failure
+            denials += worker.link.take_denials()
+        denials += [denial for denial in fault.denials if denial not in seen_by_keeper]
+        if fault.culprit:
+            denials.append(fault.culprit)
+        for denial in dict.fromkeys(denials):
+            self._listener.denied(denial, is_culprit=denial == fault.culprit)

@@ -40,10 +40,10 @@ class Supervisor:
         self._imports = (imports, heavy_imports)
         self._max_workers = max_workers
         self._upkeep = upkeep
-        self._start_over()
+        self._reset_threads()
         _supervisors.add(self)
 
-    def _start_over(self) -> None:
+    def _reset_threads(self) -> None:
         self.scheduler: Scheduler[Worker] = Scheduler(self._max_workers)
         self.monitor: Monitor | None = None
         self.launcher_trouble = "it gave no reason"  # why the last one ended
@@ -77,9 +77,9 @@ class Supervisor:
             worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
             self.monitor.watch(worker)
 
-    def wake_monitor_if_dozing(self) -> None:
+    def wake_monitor_if_idle(self) -> None:
         monitor = self.monitor
-        if monitor and monitor.dozing:
+        if monitor and monitor.is_idle:
             monitor.wake()
 
     def wake_monitor(self) -> None:
@@ -130,10 +130,10 @@ class Supervisor:
 _supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()
 
 
-def _start_over_in_fork() -> None:
+def _reset_in_fork() -> None:
     for supervisor in _supervisors:
         if not supervisor.scheduler.closed:
-            supervisor._start_over()
+            supervisor._reset_threads()
 
 
-os.register_at_fork(after_in_child=_start_over_in_fork)
+os.register_at_fork(after_in_child=_reset_in_fork)

@@ -144,7 +144,9 @@ class Worker:
             if self.single_use and call.sent_at:
                 self.change(Change.RETIRED)
             if self.calls:
-                next(iter(self.calls)).set()  # it reads the replies now
+                reader = next(iter(self.calls))  # it reads the replies now
+                if not reader.is_set:
+                    reader.set()
             elif not self.abandoned:
                 self._change(_EMPTIED)
 

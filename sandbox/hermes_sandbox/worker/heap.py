@@ -12,22 +12,22 @@ from hermes_sandbox.policy import KB, MB
 LARGE = 128 * KB
 
 _COPIES = 4  # about how many of a payload are alive at once
-_LARGEST_LESSON = 31 * MB  # glibc learns nothing from a block over 32 MB
-_LINGER_MS = 200
+_LARGEST_THRESHOLD = 31 * MB  # a block over 32 MB leaves glibc's thresholds as they are
+_IDLE_MS = 200
 
 
 class Heap:
     def __init__(self, requests: int) -> None:
         self._poller = select.poll()
         self._poller.register(requests, select.POLLIN)
-        self._taught = 0
+        self._threshold = 0
 
-    def linger(self, size: int) -> None:
+    def keep_until_idle(self, size: int) -> None:
         """After a call that moved `size` bytes. Returns as soon as there is another."""
-        if (wanted := min(_COPIES * size, _LARGEST_LESSON)) > self._taught:
-            self._taught = wanted
+        if (wanted := min(_COPIES * size, _LARGEST_THRESHOLD)) > self._threshold:
+            self._threshold = wanted
             with contextlib.suppress(MemoryError):
                 bytes(wanted)  # never touched. Freeing it raises glibc's thresholds to match: see mallopt(3).
-        if not self._poller.poll(_LINGER_MS):
+        if not self._poller.poll(_IDLE_MS):
             with contextlib.suppress(AttributeError):  # not glibc
                 libc.call("malloc_trim", 0)

@@ -63,7 +63,7 @@ class _Server:
         while True:
             moved = self._serve_call()
             if moved > heap.LARGE:
-                memory.linger(moved)
+                memory.keep_until_idle(moved)
 
     def _serve_call(self) -> int:
         """Returns about how many bytes it moved."""
