@@ -52,8 +52,8 @@ def add(settings: Settings, tool: str, toolset: str) -> bool:
     statements = [_extension(toolset, tool), whole_entry] if toolset in before else [whole_entry]
     for statement in statements:
         with contextlib.ExitStack() as undo:
-            _replace(path, _appended(original, statement))
-            undo.callback(_replace, path, original)
+            replace_file(path, _appended(original, statement))
+            undo.callback(replace_file, path, original)
             with contextlib.suppress(ConfigError):
                 if _comparable(inspection.read_graph(settings).toolsets) == wanted:
                     undo.pop_all()
@@ -91,7 +91,7 @@ def _appended(source: bytes, statement: str) -> bytes:
     return source + f"\n{statement}\n".encode(encoding, "backslashreplace").replace(b"\n", newline)
 
 
-def _replace(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes) -> None:
     """In one step, so that neither a full disk nor a runner that is reloading finds half a file."""
     if not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))

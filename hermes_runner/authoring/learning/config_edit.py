@@ -13,7 +13,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
 from hermes_runner.authoring.learning.proposals import Change
-from hermes_runner.authoring.listing import _replace
+from hermes_runner.authoring.listing import replace_file
 from hermes_runner.catalog.grant_hints import table
 from hermes_runner.errors import RunnerError
 from hermes_runner.text import textfiles
@@ -33,7 +33,7 @@ def write(file: Path, sandbox: str, changes: Sequence[Change], grants: Mapping[s
         mark = _MARK if saved.startswith(_MARK) else ""
         if not real.exists():
             real.touch()  # an empty file means the same as none
-        _replace(real, (mark + _with_line_endings_of(text, edited)).encode(encoding))
+        replace_file(real, (mark + _with_line_endings_of(text, edited)).encode(encoding))
     except (OSError, ValueError, TOMLKitError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         lines = _section(sandbox, grants)

@@ -12,7 +12,7 @@ from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.catalog.grant_hints import attempt, table
 from hermes_runner.cli import completion, options, output
 from hermes_runner.cli.commands.run import _read_arguments
-from hermes_runner.cli.commands.tools.show import _why_not
+from hermes_runner.cli.commands.tools.show import not_found_error
 from hermes_runner.results import dumps
 from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
@@ -71,7 +71,7 @@ def _run(name: str, arguments: str | None) -> Trial:
     try:
         return trial.run(options.settings(), name, arguments)
     except trial.NoSandboxError as error:
-        raise _why_not(name, error.catalog) from None
+        raise not_found_error(name, error.catalog) from None
 
 
 def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:

@@ -31,7 +31,7 @@ def command(name: str) -> None:
     catalog = inspection.examine_tool(options.settings(), name)
     tool = catalog.tools.get(name)
     if tool is None:
-        raise _why_not(name, catalog)
+        raise not_found_error(name, catalog)
     sandbox = tool.sandbox
     entry = tool.entry()
     workers = f"up to {sandbox.policy.workers}"
@@ -55,7 +55,7 @@ def command(name: str) -> None:
     )
 
 
-def _why_not(name: str, catalog: Catalog) -> RunnerError:
+def not_found_error(name: str, catalog: Catalog) -> RunnerError:
     known = {tool for source in catalog.sources.values() for tool in source.claims.tools}
     known |= {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.registrations}
     failure = catalog.unavailable_reason or catalog.missing[name].failure
