@@ -119,7 +119,7 @@ def _multimodal(result: Any, encode: Encode) -> dict[str, Any]:
         plain = _with_names(item, files)
         if is_handmade and isinstance(plain, dict):
             content.append(plain)
-        elif plain != {} and not isinstance(item, File):
+        elif not isinstance(item, File):
             content.append({"type": "text", "text": plain if isinstance(plain, str) else encode(plain)})
         content += files
     fields = _with_names(fields, content)

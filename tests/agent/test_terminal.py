@@ -44,6 +44,9 @@ class Terminal:
 def terminal(project, model):
     sample_tools.add_sleeper(project)
     project.tool("quick")
+    project.tool(
+        "slow", "progress('Reading', 1, 2); time.sleep(60)", top="import time\nfrom hermes_runner import progress"
+    )
     ours, theirs = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     env = {**os.environ, "TERM": "xterm"}
@@ -93,3 +96,9 @@ def test_a_full_context_is_explained_and_the_person_can_go_on(model, terminal):
     terminal.expect("you> ")
     terminal.type("\x04")
     assert terminal.exit_status() == 0
+
+
+def test_the_spinner_shows_progress(terminal, model):
+    model.will(reply(None, calling("slow")))
+    terminal.enter("Go.")
+    terminal.expect("slow: 1/2 Reading")

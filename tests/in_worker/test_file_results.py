@@ -30,6 +30,7 @@ FORMS = {
     "File(b'')": [file("file.bin", "application/octet-stream", b"")],
     "File(b'x', mime_type='text/csv; charset=UTF-8')": [file("file.csv", "text/csv;charset=utf-8", b"x")],
     "['Here:', csv, {'rows': 1}]": [text("Here:"), CSV, text('{"rows": 1}')],
+    "(csv, {}, None)": [CSV, text("{}"), text("null")],
     "{'rows': 1, 'out': [csv]}": [text('{"rows": 1, "out": ["a.csv"]}'), CSV],
     "tool_result(out=csv)": [text('{"out": "a.csv"}'), CSV],
     "{'_multimodal': True, 'content': [{'type': 'text', 'text': 'Here:'}, csv]}": [text("Here:"), CSV],
