@@ -31,7 +31,7 @@ _SLICE = 0.1  # the longest that a caller sleeps without looking at its worker
 _PIPE_RETRY = 0.005
 _EXIT_PATIENCE = 0.15
 _STOP_PATIENCE = 1.0  # for a cancelled call to stop, in a worker that has others
-_LATE_STOP_PATIENCE = 0.25  # and for one that is past its deadline
+_LATE_STOP_PATIENCE = 0.25  # and for one that is near or past its deadline
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
 
@@ -182,12 +182,13 @@ class Worker:
         while True:
             wait = self._next_wait(call)
             yield wait
-            # A reader whose event loop is blocked mustn't hold up the other calls.
-            if wait is not call or self.state is _STOPPING or monotonic() - self._last_read > 1.5 * _SLICE:
+            if wait is self._reply_wait or self._should_read(call):
                 stopping = len(self.abandoned)
-                self._receive()
+                self._exchange()
                 if stopping and len(self.abandoned) < stopping:
                     self.on_change(self)
+            elif wait is not call:
+                self._exchange(read=False)
             if call.undelivered:
                 self._deliver_progress(call)
             if call.reply:
@@ -200,6 +201,17 @@ class Worker:
                 self.kill(Fault(Cause.TIMEOUT), with_stack=True)
                 raise (yield from self._loss_of(call))
 
+    def _should_read(self, call: Call) -> bool:
+        """A reader that is polling the pipe would sleep on if another call took its reply out."""
+        with self._lock:
+            if self._is_reader(call) or self.state is _STOPPING or self.link.ended:
+                return True
+        # A reader whose event loop is blocked mustn't hold up the other calls.
+        return monotonic() - max(self._last_read, call.sent_at) > 1.5 * _SLICE
+
+    def _is_reader(self, call: Call) -> bool:
+        return not self._shared or next(iter(self.calls)) is call
+
     def _next_wait(self, call: Call) -> Wait | Event:
         channel = self.channel
         left = call.deadline - monotonic()
@@ -210,10 +222,12 @@ class Worker:
         with self._lock:
             call.is_set = False
             start, end = call.span
-            is_reader = not self._shared or next(iter(self.calls)) is call
+            is_reader = self._is_reader(call)
             if call.reply or call.undelivered or self.state is _STOPPING:
                 return Wait(0)
             if start <= channel.written < end:
+                if self._shared:  # an event loop has one writer for each descriptor, and the next call may replace it
+                    seconds = min(seconds, _PIPE_RETRY)
                 return Wait(seconds, channel.replies if is_reader else None, channel.requests)
             if channel.written < end:  # behind another request
                 return Wait(min(seconds, _PIPE_RETRY), channel.replies if is_reader else None)
@@ -223,11 +237,14 @@ class Worker:
             call.seconds = seconds
             return call
 
-    def _receive(self) -> None:
+    def _exchange(self, read: bool = True) -> None:
+        """Write what the pipe has room for, and read what has come."""
         with self._lock:
             try:
                 if self.channel.written < self.channel.queued:
                     self.channel.flush()
+                if not read:
+                    return
                 for reply in self.channel.receive():
                     self._route(reply)
             except ProtocolError as error:
@@ -250,7 +267,8 @@ class Worker:
             return
         if call.span[1] > self.channel.written:
             raise ProtocolError("it replied before it had the whole request")
-        call.reply = reply
+        if not call.stop_by:  # or else it only says that it was cancelled, and a caller that is still here timed out
+            call.reply = reply
         del self.unanswered[call.id]
         if self._shared:
             call.set()
@@ -271,10 +289,8 @@ class Worker:
             self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
         elif not call.stop_by and self.state is not _STOPPING:
             now = monotonic()
-            if now >= call.deadline:
-                call.stop_by = now + _LATE_STOP_PATIENCE
-            else:
-                call.stop_by = min(now + _STOP_PATIENCE, call.deadline)
+            call.stop_by = max(min(now + _STOP_PATIENCE, call.deadline), now + _LATE_STOP_PATIENCE)
+            self.since = now  # its rest may begin here
             self.abandoned[call.id] = call
             self.channel.send(Cancel(call.id))
 
@@ -286,7 +302,7 @@ class Worker:
         with self._lock:
             if not any(call.deadline < late and not call.stop_by for call in self.unanswered.values()):
                 return
-            self._receive()  # its reply may be waiting to be read
+            self._exchange()  # its reply may be waiting to be read
             for call in list(self.unanswered.values()):
                 if call.deadline < late and self._shared:
                     self._abandon(call)
@@ -296,14 +312,17 @@ class Worker:
     def check_abandoned(self) -> None:
         """For the monitor. A worker with a call that won't stop takes no more."""
         with self._lock:
-            if not self.calls:  # or else one of them is reading
-                self._receive()
-        if any(monotonic() > call.stop_by for call in list(self.abandoned.values())):
-            with self._lock:
+            # A caller that is there does the reading, unless its event loop is blocked.
+            if not self.calls or self._has_overdue_call():
+                self._exchange()
+            if self._has_overdue_call():
                 self.change(Change.RETIRED)
                 if all(call.stop_by for call in self.calls):
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
         self.on_change(self)
+
+    def _has_overdue_call(self) -> bool:
+        return any(monotonic() > call.stop_by for call in self.abandoned.values())
 
     # Its end.
 
@@ -333,6 +352,8 @@ class Worker:
 
     def _loss_of(self, call: Call) -> Steps[Exception]:
         yield from self.await_exit()
+        if call.stop_by:  # it had timed out already
+            return FaultError(Fault(Cause.TIMEOUT))
         reason = self.kill_reason
         is_late = reason and reason.cause is Cause.TIMEOUT and monotonic() >= call.deadline
         if reason and (is_late or reason.cause is Cause.CANCELLED):
@@ -345,7 +366,7 @@ class Worker:
             # A worker that is being killed may still read once, but no handler runs on a part of a request.
             if taken <= start or (fault.signal == "SIGKILL" and taken < end):
                 return UndeliveredError()
-        if len(self.unanswered) > 1:
+        if len(self.unanswered) > 1 or (self._shared and fault.cause is Cause.TIMEOUT):
             fault = replace(fault, interrupted=True)
         return FaultError(fault)
 
