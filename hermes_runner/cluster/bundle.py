@@ -3,8 +3,9 @@
 import dataclasses
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from hermes_runner.config.settings import ModelSettings, Settings
 from hermes_runner.config.values import show_size
@@ -32,7 +33,8 @@ def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
     tool_dirs = tuple(os.path.realpath(settings.path(folder)) for folder in settings.runner.tool_dirs)
     # A new Settings also leaves behind what the old one has read from .env.
     runner = dataclasses.replace(settings.runner, tool_dirs=tool_dirs)
-    packer = _Packer(dataclasses.replace(settings, runner=runner, model=ModelSettings()))
+    sandboxes = {name: _with_relative_imports(settings, section) for name, section in settings.sandboxes.items()}
+    packer = _Packer(dataclasses.replace(settings, runner=runner, sandboxes=sandboxes, model=ModelSettings()))
     own = [] if settings.project == discovery.BUILTIN_PROJECT else [settings.project / name for name in CODE]
     installed = (discovery.Origin.BUILTIN, discovery.Origin.INSTALLED_PLUGIN)
     for path in own:
@@ -43,6 +45,14 @@ def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
     for imported in python_path.of_every_sandbox(settings).code:
         packer.add(imported)
     return packer.bundle
+
+
+def _with_relative_imports(settings: Settings, section: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An absolute path, or one through a link, would lead to the node's own folder and not to the copy."""
+    if "python_path" not in section:
+        return section
+    folders = (os.path.realpath(settings.path(entry)) for entry in section["python_path"])
+    return {**section, "python_path": tuple(os.path.relpath(folder, settings.project) for folder in folders)}
 
 
 class _Packer:

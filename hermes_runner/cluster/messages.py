@@ -1,5 +1,6 @@
 """What passes between the driver and a node during a call. It is msgpack, which Ray carries without unpickling."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -7,6 +8,7 @@ import msgpack
 from hermes_sandbox.faults import Action, Cause, Denial, Fault
 
 PlainFault = dict[str, Any]
+Report = tuple[int, str, float | None, float | None]  # of progress: its number within the call, message, done, total
 
 
 class Request(NamedTuple):
@@ -18,12 +20,16 @@ class Request(NamedTuple):
     context: dict[str, str] | None
     limits: tuple[Any, ...]
     opening: tuple[str, dict[str, str]] | None  # until the slot has answered: its sandbox, and the granted variables
+    wants_progress: bool
+    wants_output: bool
 
 
 class Reply(NamedTuple):
     result: bytes | PlainFault | None = None  # None: its turn didn't come, so it never reached a worker
     seconds: float = 0.0
     restarts: int = 0
+    progress: Sequence[Report] = ()  # the latest, since the node's report of them may come after this, or never
+    output: str = ""
 
 
 def encode(message: object) -> bytes:

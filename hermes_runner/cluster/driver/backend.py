@@ -17,14 +17,16 @@ from hermes_runner.cluster.driver.nodes import Nodes
 from hermes_runner.cluster.driver.pool import MOST_UNDER_WAY, RayPool, in_batch
 from hermes_runner.cluster.driver.slot import Slot
 from hermes_runner.config.settings import Settings
-from hermes_runner.errors import RunnerError
-from hermes_runner.project.discovery import Source
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.runtime import dispatcher
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.network import hosts
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.policy import Policy, Program
+
+MOST_CONCURRENCY = 1000  # each call under way takes one of the actor's threads, and Ray starts them all at once
 
 atexit.register(dispatcher.close_all)  # again, after Ray's own, so that it runs first
 
@@ -47,12 +49,16 @@ class RayBackend:
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         nodes = self._nodes
+        extra_threads = _extra_threads(settings, sources)
         packed = bundle.pack(settings, sources)
         is_first = nodes.bundle is None
         if is_first:
+            nodes.extra_threads = extra_threads
             self._address = connection.join(self, self._address)
         elif nodes.closed or not ray.is_initialized():  # a reload, and Ray would start a cluster of its own for it
             raise RunnerError("This process has left the cluster.")
+        elif extra_threads > nodes.extra_threads:
+            self._warn("On a cluster, a higher concurrency takes full effect only after a restart.")
         stored = nodes.bundle = ray.put(packed)
         if is_first:
             nodes.start()
@@ -102,3 +108,17 @@ class RayBackend:
     def _round(self) -> None:
         self._scheduler.retire_idle()
         self._upkeep()
+
+
+def _extra_threads(settings: Settings, sources: Collection[Source]) -> int:
+    """How many a node needs for `concurrency`, if every worker is on it. Raises ConfigError."""
+    threads = 0
+    for source in sources:
+        granted = settings.grants_for(source.name, source.origin is Origin.BUILTIN)
+        if granted.concurrency > MOST_CONCURRENCY:
+            raise ConfigError(
+                f"{settings.file}: concurrency = {granted.concurrency} in {grant_hints.table('sandbox', source.name)} "
+                f"is refused: on a cluster the most is {MOST_CONCURRENCY}. Lower it, and raise workers."
+            )
+        threads += (granted.concurrency - 1) * min(granted.workers, settings.runner.max_workers)
+    return min(threads, MOST_CONCURRENCY)

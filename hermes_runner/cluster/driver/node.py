@@ -8,7 +8,6 @@ A node that is lost and then found alive gets a new handle and a new actor.
 """
 
 import contextlib
-import operator
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -19,13 +18,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hermes_runner.cluster import messages
+from hermes_runner.cluster.driver.pending import PendingReply
 from hermes_runner.cluster.node.actor import CONTROL, Actor
 from hermes_runner.telemetry.status import Status
-from hermes_sandbox.parent.waiting import Event
 from hermes_sandbox.policy import Confinement
 
 _MOST_THREADS = 2048
-_SHOWN = operator.itemgetter("pid", "state", "tool", "memory", "cpu_seconds")
 
 _ACTOR_OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
@@ -45,7 +43,7 @@ class State(StrEnum):
 
 
 class Node:
-    def __init__(self, record: Mapping[str, Any], max_workers: int, failed_joins: int = 0) -> None:
+    def __init__(self, record: Mapping[str, Any], max_workers: int, extra_threads: int, failed_joins: int = 0) -> None:
         """`record` is from `ray.nodes()`."""
         self.id: str = record["NodeID"]
         self.address: str = record["NodeManagerAddress"]
@@ -56,12 +54,14 @@ class Node:
         self.failed_joins = failed_joins
         self.confinement: Confinement | None = None
         self.workers: list[Status] = []
-        self.calls: set[Event] = set()  # in flight
+        self.calls: dict[tuple[int, int], PendingReply] = {}  # in flight, by slot and number
+        self.spare_threads = extra_threads  # for each call beyond the first in a worker with `concurrency`
         self.vacated: list[int] = []  # slots, for the next report to take with it
         self.unanswered: int | None = None  # for how many rounds it has owed an answer
         self.actor = _RemoteActor.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
-            max_concurrency=min(2 * max_workers + 16, _MOST_THREADS),  # a call that runs and one that is next
+            # Each worker has a call that runs and one that is next.
+            max_concurrency=min(2 * max_workers + 16, _MOST_THREADS) + extra_threads,
         ).remote()
 
     def ask(self, method: str, *arguments: object, then: Callable[[Any, BaseException | None], None]) -> None:
@@ -92,12 +92,25 @@ class Node:
 
     def note_workers(self, reported: list[Status]) -> bool:
         """Returns whether they have changed."""
-        before, now = self.workers, time.time()  # the node's clock may differ
-        self.workers = [{**worker, "node": self.name, "since": now - worker["seconds"]} for worker in reported]
-        return list(map(_SHOWN, before)) != list(map(_SHOWN, reported))
+        before = self.workers
+        self.workers = [{**on_this_clock(worker), "node": self.name} for worker in reported]
+        return list(map(_shown, before)) != list(map(_shown, self.workers))
 
     def describe(self) -> Status:
         return {"name": self.name, "id": self.id, "address": self.address, "state": self.state, "reason": self.reason}
+
+
+def on_this_clock(worker: Status) -> Status:
+    """The node's clock may differ, so only its durations are used."""
+    now = time.time()
+    calls = [{**call, "since": now - call["seconds"]} for call in worker["calls"]]
+    return {**worker, "since": now - worker["seconds"], "calls": calls}
+
+
+def _shown(worker: Status) -> object:
+    """A call that began in another second is another call, though it looks the same."""
+    calls = [(call["tool"], call["progress"], round(call["since"])) for call in worker["calls"]]
+    return worker["pid"], worker["state"], worker["memory"], worker["cpu_seconds"], calls
 
 
 def explain(error: BaseException) -> str:

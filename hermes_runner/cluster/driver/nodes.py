@@ -44,6 +44,7 @@ class Nodes:
         self.changes = 0  # to the nodes or their workers
         self._closed = False
         self.max_workers = max_workers  # on each
+        self.extra_threads = 0  # on each, for `concurrency`
         self.listeners: dict[str, Listener] = {}  # by sandbox
         self.pid = os.getpid()
         self._upkeep = upkeep
@@ -89,7 +90,7 @@ class Nodes:
                 )
             node.state, node.reason, node.workers = state, reason.rstrip("."), []
             self._changed()
-            for call in list(node.calls):
+            for call in list(node.calls.values()):
                 call.set()
 
     def lost_idle_worker(self, listener: Listener, node: Node) -> None:
@@ -142,7 +143,7 @@ class Nodes:
             if node.state in (State.LOST, State.REFUSED):
                 node.kill()
         new = {
-            key: Node(record, self.max_workers, old.failed_joins if old else 0)
+            key: Node(record, self.max_workers, self.extra_threads, old.failed_joins if old else 0)
             for key, record in alive.items()
             if not self.closed and ((old := self.all.get(key)) is None or (old.state is State.LOST and not old.actor))
         }
@@ -185,6 +186,10 @@ class Nodes:
             elif node.state is State.READY:
                 self.changes += node.note_workers(report["workers"])
                 self._news += (functools.partial(self._record, node, *event) for event in report["events"])
+                for (slot, number), latest in report.get("progress", ()):
+                    pending = node.calls.get((slot, number))
+                    if pending:
+                        pending.note_progress(latest)
 
     def _record(self, node: Node, event: str, sandbox: str, details: Any) -> None:
         match event:
@@ -213,7 +218,7 @@ class Nodes:
             self._closed = True
             self._changed()
             for node in self.all.values():
-                for call in list(node.calls):
+                for call in list(node.calls.values()):
                     call.set()
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():

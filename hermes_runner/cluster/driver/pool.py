@@ -12,13 +12,14 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, State, explain
 from hermes_runner.cluster.driver.nodes import Nodes
+from hermes_runner.cluster.driver.pending import FOREVER, PendingReply
 from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
 from hermes_runner.cluster.messages import Reply, Request
 from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, OnProgress
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Scheduler
-from hermes_sandbox.parent.waiting import Event, Steps
+from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement, Policy
 
 MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the queue for other callers
@@ -26,14 +27,8 @@ MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the que
 # A batch starts calls early to keep the workers fed. On one machine they wouldn't have begun, so they can't be `busy`.
 in_batch = contextvars.ContextVar("in_batch", default=False)
 
-_FOREVER = 20 * 24 * 3600.0
 _UNSENT = Reply()
 _NO_NODE = Fault(Cause.NO_START, "the cluster has no node left that can run tools")
-
-
-class _PendingReply(Event):
-    seconds = _FOREVER
-    reply: Reply | None = None
 
 
 class RayPool:
@@ -100,12 +95,12 @@ class RayPool:
     def _run(self, call: Call, tool: str | None) -> Steps[bytes]:
         if self._nodes.closed:
             raise FaultError(Fault(Cause.CANCELLED))
-        deadline = monotonic() + (_FOREVER if in_batch.get() else self._queue_timeout)
+        deadline = monotonic() + (FOREVER if in_batch.get() else self._queue_timeout)
         while True:
             try:
                 slot = yield from self._scheduler.wait(self._queue, call, deadline)
                 call.sent_at = monotonic()
-                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline))
+                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline), call.on_progress)
                 slot.learn_from(reply)
             except BaseException:
                 self._scheduler.note_cancelled(self._queue, call)
@@ -113,6 +108,7 @@ class RayPool:
                 raise
             self._scheduler.release(self._queue, call)
             if isinstance(reply.result, bytes):
+                call.output = reply.output
                 return reply.result
             if reply.result is not None:
                 raise FaultError(messages.to_fault(reply.result))
@@ -133,10 +129,11 @@ class RayPool:
         patience = max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW
         opening = None if slot.opened else (self._name, dict(self._policy.env))
         limits = tuple(vars(call.limits).values())
-        return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening)
+        wants = (call.on_progress is not None, call.wants_output)
+        return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening, *wants)
 
-    def _send(self, node: Node, request: Request) -> Steps[Reply]:
-        nodes, pending = self._nodes, _PendingReply()
+    def _send(self, node: Node, request: Request, on_progress: OnProgress | None) -> Steps[Reply]:
+        nodes, pending = self._nodes, PendingReply()
 
         def answered(answer: Any, error: BaseException | None) -> None:
             if error:
@@ -147,19 +144,24 @@ class RayPool:
 
         if node.state is not State.READY:  # since the slot was given, so this call needn't be lost with it
             return _UNSENT
-        node.calls.add(pending)
+        node.calls[request.slot, request.number] = pending
         try:
             if not nodes.closed:
                 node.ask("run", messages.encode(request), self._bundle if request.opening else None, then=answered)
-            while pending.reply is None:
+            while True:
+                pending.is_set = False
+                reply = pending.reply
+                if on_progress:
+                    pending.deliver_progress(on_progress, reply)
+                if reply is not None:
+                    return reply
                 if nodes.closed:
                     raise FaultError(Fault(Cause.CANCELLED))
                 if node.state is not State.READY:
                     raise FaultError(_lost_with(node, loading=request.tool is None))
                 yield pending
         finally:
-            node.calls.discard(pending)
-        return pending.reply
+            del node.calls[request.slot, request.number]
 
     def _new_slot(self) -> Slot | None:
         """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""

@@ -27,6 +27,7 @@ class Slot:
         self.discarded = False
         self._concurrency = concurrency
         self._depth = concurrency
+        self._extra_threads = 0
         self._numbers = itertools.count()
 
     @property
@@ -35,15 +36,27 @@ class Slot:
 
     @property
     def room(self) -> int:
-        return self._depth - len(self.calls) if self.usable else 0
+        if not self.usable:
+            return 0
+        if self._concurrency > 1 and self.calls and self.node.spare_threads <= 0:
+            return 0  # in Ray's own queue, a call would hold up other sandboxes, and never be `busy`
+        return self._depth - len(self.calls)
 
     def admit(self, call: Call) -> None:
         if call not in self.calls:
             self.calls[call] = next(self._numbers)
+        self._count_threads()
 
     def release(self, call: Call) -> None:
         self.calls.pop(call, None)
         self.since = monotonic()
+        self._count_threads()
+
+    def _count_threads(self) -> None:
+        if self._concurrency > 1:
+            extra = max(len(self.calls) - 1, 0)
+            self.node.spare_threads -= extra - self._extra_threads
+            self._extra_threads = extra
 
     def discard(self) -> None:
         self.discarded = True

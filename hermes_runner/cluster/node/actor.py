@@ -18,6 +18,7 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.messages import PlainFault, Reply, Request
 from hermes_runner.cluster.node.call_order import CallOrder
+from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
 from hermes_runner.cluster.node.relay import Relay
 from hermes_runner.errors import RunnerError
@@ -64,6 +65,7 @@ class Actor:
         self._copies: dict[str, ProjectCopy] = {}
         self._measured: dict[int, status.Status] = {}
         self._measuring_due = 0.0
+        self._progress = ProgressBuffer()
         threading.Thread(target=_end_with_parent, args=[os.getppid()], name="hermes-runner watch", daemon=True).start()
 
     def join(self, version: str, name: str, bundle: Bundle) -> bytes:
@@ -115,25 +117,35 @@ class Actor:
         if not slot.order.take_turn(request.number, request.patience):
             return messages.encode(Reply())
         began = monotonic()
+        key = (request.slot, request.number)
+        call = Call(request.tool or "", request.arguments, request.context, Limits(*request.limits))
+        call.wants_output = request.wants_output
+        if request.wants_progress:
+            call.on_progress = functools.partial(self._progress.add, key)
         result: bytes | PlainFault
         try:
-            result = waiting.run(slot.order.until_cancelled(request.number, self._steps(slot, request, bundle)))
+            result = waiting.run(slot.order.until_cancelled(request.number, self._steps(slot, request, call, bundle)))
         except FaultError as error:
             result = self._relay.plain_fault(self._with_node(error.fault, slot))
         finally:
             slot.order.finish(request.number)
-        return messages.encode(Reply(result, monotonic() - began, slot.pool.restarts if slot.pool else 0))
+            progress = self._progress.finish(key) if call.progress else []
+        restarts = slot.pool.restarts if slot.pool else 0
+        output = self._relay.plain_text(call.output) if call.wants_output else ""
+        return messages.encode(Reply(result, monotonic() - began, restarts, progress, output))
 
     def _slot(self, number: int) -> _Slot:
         return self._slots.get(number) or self._slots.setdefault(number, _Slot())
 
-    def _steps(self, slot: _Slot, request: Request, bundle: Bundle | None) -> waiting.Steps[bytes]:
+    def _steps(self, slot: _Slot, request: Request, call: Call, bundle: Bundle | None) -> waiting.Steps[bytes]:
         if slot.pool is None:
             assert bundle and request.opening, "the driver opens a slot with each request until one has succeeded"
             slot.pool = self._open(slot, bundle, *request.opening)
+            if slot.sandbox:  # only now, or another call would open it too
+                slot.order.allow(slot.sandbox.policy.concurrency)
         if request.tool is None:
             return (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load()
-        return slot.pool.call(Call(request.tool, request.arguments, request.context, Limits(*request.limits)))
+        return slot.pool.call(call)
 
     def _open(self, slot: _Slot, bundle: Bundle, name: str, variables: dict[str, str]) -> Pool:
         try:
@@ -149,7 +161,6 @@ class Actor:
         for path in copy.missing_paths(sandbox):
             remark = f"may read {path}, but the node {self._name} has none: only tool files travel"
             self._relay.listener(sandbox.messages).remarked(remark)
-        slot.order.at_once = sandbox.policy.concurrency
         return sandbox.pool
 
     def _with_node(self, fault: Fault, slot: _Slot) -> Fault:
@@ -171,7 +182,8 @@ class Actor:
             slot = self._slots.pop(number, None)
             if slot and slot.pool:
                 slot.pool.drain()
-        return messages.encode({"events": self._relay.take(), "workers": self._workers()})
+        report = {"events": self._relay.take(), "workers": self._workers(), "progress": self._progress.take()}
+        return messages.encode(report)
 
     def _workers(self) -> list[dict[str, Any]]:
         if monotonic() >= self._measuring_due:

@@ -9,18 +9,23 @@ from hermes_sandbox.parent.waiting import Event, Steps, Wait
 
 class CallOrder:
     def __init__(self) -> None:
-        self.at_once = 1
+        self._at_once = 1
         self._changed = threading.Condition()
         self._next = 0
         self._over: set[int] = set()  # those after `_next` that have given up their turns
         self._running: dict[int, Wait | Event | None] = {}  # each with what it waits for
         self._cancelled: set[int] = set()  # of those
 
+    def allow(self, at_once: int) -> None:
+        with self._changed:
+            self._at_once = at_once
+            self._changed.notify_all()
+
     def take_turn(self, number: int, patience: float) -> bool:
         """False if the turn didn't come in time, or was cancelled. After True, call `finish`."""
 
         def is_due() -> bool:
-            return number == self._next and len(self._running) < self.at_once
+            return number == self._next and len(self._running) < self._at_once
 
         with self._changed:
             self._changed.wait_for(lambda: is_due() or number < self._next or number in self._over, patience)

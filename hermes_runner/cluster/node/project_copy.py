@@ -79,7 +79,7 @@ class ProjectCopy:
 
     def _granted_paths(self) -> Iterator[tuple[str, str]]:
         for name, granted in self.builder.granted.items():
-            for written in (*granted.read, *granted.write, *filter(None, [granted.home])):
+            for written in (*granted.read, *granted.write, *granted.sockets, *filter(None, [granted.home])):
                 yield name, written
 
     def _link_neighbours(self, code: Path) -> None:

@@ -1,0 +1,28 @@
+"""A call that has been sent to a node, as its caller waits on it."""
+
+from collections.abc import Sequence
+
+from hermes_runner.cluster.messages import Reply, Report
+from hermes_sandbox.parent.call import OnProgress
+from hermes_sandbox.parent.waiting import Event
+
+FOREVER = 20 * 24 * 3600.0
+
+
+class PendingReply(Event):
+    seconds = FOREVER
+    reply: Reply | None = None
+    _reports: Sequence[Report] = ()
+    _delivered = 0  # the number of the last report that `on_progress` had
+
+    def note_progress(self, latest: Sequence[Report]) -> None:
+        """From any thread."""
+        self._reports = latest
+        self.set()
+
+    def deliver_progress(self, on_progress: OnProgress, reply: Reply | None) -> None:
+        """On the caller's thread, as on one machine."""
+        for number, message, done, total in reply.progress if reply else self._reports:
+            if number > self._delivered:
+                self._delivered = number
+                on_progress(message, done, total)
