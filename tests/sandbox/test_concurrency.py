@@ -398,6 +398,16 @@ def test_flood_of_progress_is_bounded_and_extends_no_deadline(shared, report):
     assert set(heard) == {"x" * 500}
 
 
+def test_forged_progress_is_still_text_that_encodes(shared):
+    runner, heard = shared.start(""), []
+    notes = b'"a\\ud800"\n""\n""'
+    code = f"from hermes_sandbox.worker.progress import sole_call as c; c[0]._write((c[1], 2, b'', {notes!r}))"
+
+    call(runner, "on_thread", {"code": code}, on_progress=lambda text, *_: heard.append(text))
+
+    assert heard == ["a?"]
+
+
 def test_failing_on_progress_costs_no_call(shared, project):
     runner = shared.start()
 

@@ -259,7 +259,8 @@ class Worker:
     def _route(self, reply: Reply) -> None:
         call = self.unanswered[reply.call_id]
         if isinstance(reply, Progress):
-            reply = call.progress = reply._replace(message=mask(reply.message, self.policy.secrets))
+            message = reply.message.encode(errors="replace").decode()  # a JSON escape can make a lone surrogate
+            reply = call.progress = reply._replace(message=mask(message, self.policy.secrets))
             allowed, call.progress_due = rate_limit.spend(call.progress_due, slack=2)
             if allowed and call.on_progress and not call.stop_by:
                 call.undelivered = (*call.undelivered[-2 * rate_limit.BURST :], reply)
