@@ -17,19 +17,28 @@ with atheris.instrument_imports(include=["hermes_sandbox", "hermes_runner", "hos
     from hermes_sandbox.protocol import frames, replies
 
 
+CALL_IDS = (hostile.CALL_ID, 8, 300, 70_000)  # under way at once. msgpack gives them different lengths.
+CHECKS = (hostile.check_body, hostile.check_notes, hostile.check_report, hostile.check_progress, hostile.check_requests)
+
+
 def fuzz_frames(data):
     step = data[0] + 1 if data else 1
-    hostile.decode_in_pieces(data[start : start + step] for start in range(1, len(data), step))
+    hostile.decode_in_pieces((data[start : start + step] for start in range(1, len(data), step)), CALL_IDS)
 
 
 def fuzz_replies(data):
-    (hostile.check_body, hostile.check_notes, hostile.check_report)[data[0] % 3 if data else 0](data[1:])
+    CHECKS[data[0] % len(CHECKS) if data else 0](data[1:])
 
 
 def seeds():
     """Well-formed inputs to start from, since chance alone seldom gets past the first check."""
     progress = frames.frame((hostile.CALL_ID, replies.PROGRESS, b"", replies.encode_progress("half", 1, 2.5)))
     yield b"\x03" + progress + frames.frame((hostile.CALL_ID, replies.RESULT, b'{"a": 1}', b""))
+    failure = replies.encode_notes(replies.Notes(), Fault(Cause.RAISED, "CancelledError"))
+    yield b"\x07" + b"".join(frames.frame((call_id, replies.FAILURE, b"", failure)) for call_id in CALL_IDS[::-1])
+    yield b"\x03" + replies.encode_progress("half\x1b", 1e300, None)
+    yield b'\x03"\\ud83d\\ude00"\n"1"\n"2"'
+    yield b"\x04\x01\x02\xff\x80"
     yield b'\x00{"error": ["\\ud800", 1e5, null]}'
     entry = ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict)
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)

@@ -12,7 +12,7 @@ from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.config.settings import Grants, Settings
 from hermes_sandbox.faults import FaultError
 from hermes_sandbox.policy import Limits, Policy
-from hermes_sandbox.protocol import frames, replies
+from hermes_sandbox.protocol import frames, replies, requests
 
 CALL_ID, MAX_BODY = 7, 4096
 LARGEST_FRAME = MAX_BODY + replies.MAX_NOTES + 64
@@ -24,10 +24,11 @@ _MESSAGES = ErrorMessages(
 )
 
 
-def decode_in_pieces(pieces):
+def decode_in_pieces(pieces, call_ids=(CALL_ID,)):
     """The replies that have come whole, or the one ProtocolError. It never asks for more than a frame can hold."""
     decoder, decoded = replies.Decoder(), []
-    decoder.expect(CALL_ID, MAX_BODY)
+    for call_id in call_ids:
+        decoder.expect(call_id, MAX_BODY)
     try:
         for piece in pieces:
             while piece and decoder.space is not None:
@@ -38,10 +39,35 @@ def decode_in_pieces(pieces):
             decoded += decoder.feed(piece) if piece else []
     except frames.ProtocolError as error:
         return error
-    assert all(reply.call_id == CALL_ID for reply in decoded)
-    assert all(isinstance(reply, replies.Progress) for reply in decoded[:-1])
+    unanswered = set(call_ids)
+    for reply in decoded:
+        assert reply.call_id in unanswered
+        if isinstance(reply, replies.Progress):
+            assert len(reply.message) <= replies.MAX_PROGRESS_TEXT
+            json.dumps(reply, allow_nan=False)
+        else:
+            unanswered.remove(reply.call_id)
     assert all(len(getattr(reply, "body", b"")) <= MAX_BODY for reply in decoded)
     return decoded
+
+
+def check_progress(data):
+    decode_in_pieces([frames.frame((CALL_ID, replies.PROGRESS, b"", data))])
+
+
+def check_requests(data):
+    """These come from the runner, so any bytes only choose which are sent, and where they are split."""
+    sent = [
+        requests.Request(number, "tool", data[:byte], None, byte) if byte % 2 else requests.Cancel(number << byte // 8)
+        for number, byte in enumerate(data[:32])
+    ]
+    stream, inbox, received = b"".join(map(frames.frame, sent)), bytearray(), []
+    step = data[-1] + 1 if data else 1
+    for start in range(0, len(stream), step):
+        inbox += stream[start : start + step]
+        received += map(requests.decode, frames.take_trusted(inbox))
+    assert (received, inbox) == (sent, b"")
+    assert list(map(type, received)) == list(map(type, sent))
 
 
 def strict_json(text):

@@ -1,7 +1,8 @@
 """A fault storm: `storm.py CALLS [SEED]`. It prints its figures as JSON, and exits with 1 if a promise was broken.
 
-Threads and tasks call tools that crash, hang and overrun. Callers cancel, and workers, keepers and the launcher are
-killed or stopped. Only this process's own descendants are signalled, and every misdeed is bounded by itself.
+Threads and tasks call tools that crash, hang and overrun, alone in a worker or side by side. Callers cancel, and
+workers, keepers and the launcher are killed or stopped. Only this process's own descendants are signalled, and every
+misdeed is bounded by itself.
 """
 
 import array
@@ -26,10 +27,20 @@ from hermes_runner import Runner
 TIMEOUT = 1.0
 PATIENCE = 30.0  # for the queue, and for a replacement worker to load
 THREADS, TASKS = 4, 8
-SANDBOXES = {"single": "", "pooled": "workers = 3", "fresh": "fresh = true\nworkers = 2"}
+CONCURRENCY = 4
+SANDBOXES = {
+    "single": "",
+    "pooled": "workers = 3",
+    "fresh": "fresh = true\nworkers = 2",
+    "on_loop": f"concurrency = {CONCURRENCY}",
+    "on_threads": f"concurrency = {CONCURRENCY}\nworkers = 2",
+}
+SHARES = (23, 24, 3, 25, 25)  # of the calls
+SHARED = ("on_loop", "on_threads")
 
 TOOL = """
-import ctypes, mmap, os, time
+import asyncio, ctypes, mmap, os, time
+from hermes_runner import progress
 from tools.registry import registry
 
 ledger = os.open("ledger/runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -39,8 +50,18 @@ def handle(args):
     exec(args["do"])
     return {"id": args["id"]}
 
-registry.register(NAME, "storm", {"name": NAME, "parameters": {"required": ["id", "do"]}}, handle)
+async def handle_on_loop(args):
+    pause = PAUSES.get(args["do"], 0)
+    result = handle({**args, "do": "pass"} if pause else args)
+    await asyncio.sleep(pause)
+    return result
+
+schema = {"name": NAME, "parameters": {"required": ["id", "do"]}}
+registry.register(NAME, "storm", schema, handle_on_loop if NAME == "on_loop" else handle)
 """
+# On the event loop these are awaited, and so can be cancelled. Its other misdeeds block the loop.
+PAUSES = {"time.sleep(0.02)": 0.02, "time.sleep(19)": 19}
+PROGRESS = "progress(str(args['id']))"
 # What it does: how many in 100,000 calls, and the errors that it may rightly give.
 MISDEEDS = {
     "raise ValueError": (300, {"exception"}),
@@ -53,9 +74,13 @@ MISDEEDS = {
     "b'x' * (400 << 20)": (30, {"memory_limit"}),
     "os.closerange(3, 64)": (30, {"protocol"}),
     "time.sleep(0.02)": (100, {None}),
+    "time.sleep(19)": (10, {"timeout"}),
     "time.sleep(20)": (5, {"timeout"}),
+    PROGRESS: (1000, {None}),
+    "assert args['padding']": (100, {None}),
     "sum(range(10**9))": (2, {"timeout"}),
 }
+SURVIVABLE = {None, "exception", "denied", "output_limit"}
 DEEDS = ["pass", *MISDEEDS]
 WEIGHTS = list(
     itertools.accumulate([100_000 - sum(n for n, _ in MISDEEDS.values()), *(n for n, _ in MISDEEDS.values())])
@@ -70,6 +95,7 @@ class Storm:
         self.answered = bytearray(calls)
         self.outcomes, self.signals, self.broken = Counter(), Counter(), Counter()
         self.slowest = 0.0
+        self.fatal_to_others = 0  # misdeeds that may end a worker which has several calls
         self.memory = []
         self.lock = threading.Lock()
         self.over = threading.Event()
@@ -78,34 +104,51 @@ class Storm:
         chance = random.Random(f"{self.seed} {caller}")
         while (number := next(self.ids)) < self.calls:
             self.started = number
-            [name], [deed] = chance.choices([*SANDBOXES], (45, 50, 5)), chance.choices(DEEDS, cum_weights=WEIGHTS)
-            yield name, {"id": number, "do": deed}, chance
+            [name], [deed] = chance.choices([*SANDBOXES], SHARES), chance.choices(DEEDS, cum_weights=WEIGHTS)
+            if name in SHARED and deed == "pass":  # more misdeeds, and enough slow calls for them to meet
+                deeds = chance.choices(DEEDS, cum_weights=WEIGHTS, k=3)
+                otherwise = "time.sleep(0.02)" if chance.random() < 0.15 else "pass"
+                deed = next((each for each in deeds if each != "pass"), otherwise)
+            arguments = {"id": number, "do": deed, "padding": "x" * 1_500_000 if "padding" in deed else ""}
+            if name in SHARED and deed in MISDEEDS and not MISDEEDS[deed][1] <= SURVIVABLE:
+                with self.lock:
+                    self.fatal_to_others += 1
+            yield name, arguments, chance
 
-    def judge(self, arguments, text, began):
+    def judge(self, name, arguments, text, began, heard):
         result, seconds = json.loads(text), time.monotonic() - began
         kind, rightly = result.get("error_type"), MISDEEDS.get(arguments["do"], (0, {None}))[1]
         # A call that was running when its worker was killed or stopped fails with it.
         struck = (kind == "crashed" and "SIGKILL" in result["error"]) or kind == "timeout"
+        # In a shared worker, another call may also end it, block its loop, or leave it dying as this call arrives.
+        shared = name in SHARED and kind in ("interrupted", "timeout", "crashed", "protocol", "memory_limit")
+        outcome = kind or "ok"
+        if kind not in rightly and (struck or shared):
+            outcome = f"shared a worker's trouble: {kind}" if shared else "struck by a signal"
         with self.lock:
             self.slowest = max(self.slowest, seconds)
-            self.outcomes["struck by a signal" if struck and kind not in rightly else kind or "ok"] += 1
+            self.outcomes[outcome] += 1
+            if kind is None and heard != ([str(arguments["id"])] if arguments["do"] == PROGRESS else []):
+                self.broken["missed its progress, or heard another call's"] += 1
             self.answered[arguments["id"]] = kind is None
             if kind is None and result != {"id": arguments["id"]}:
                 self.broken["got another call's answer"] += 1
-            if kind not in rightly and not struck:
+            if kind not in rightly and not struck and not shared:
                 self.broken[f"{arguments['do']} gave {result.get('error')}"] += 1
 
     def from_a_thread(self, caller):
         for name, arguments, _ in self.plan(caller):
-            began = time.monotonic()
-            self.judge(arguments, self.runner.call(name, arguments), began)
+            began, heard = time.monotonic(), []
+            self.judge(name, arguments, self.runner.call(name, arguments, on_progress=noting(heard)), began, heard)
 
     async def from_a_task(self, caller):
         for name, arguments, chance in self.plan(caller):
-            began = time.monotonic()
+            began, heard = time.monotonic(), []
+            gives_up = chance.random() < (0.05 if name in SHARED else 0.004)
             try:
-                async with asyncio.timeout(chance.uniform(0, 0.002) if chance.random() < 0.004 else None):
-                    self.judge(arguments, await self.runner.acall(name, arguments), began)
+                async with asyncio.timeout(chance.uniform(0, 0.002) if gives_up else None):
+                    text = await self.runner.acall(name, arguments, on_progress=noting(heard))
+                    self.judge(name, arguments, text, began, heard)
             except TimeoutError:
                 with self.lock:
                     self.outcomes["cancelled by the caller"] += 1
@@ -115,11 +158,17 @@ class Storm:
 
     def sabotage(self):
         chance, me = random.Random(self.seed), psutil.Process()
+        at_last_launcher = None  # how many calls had started when one was last struck
         while not self.over.wait(chance.uniform(0.05, 0.4)):
             self.memory.append((self.started, me.memory_info().rss))
             with contextlib.suppress(psutil.NoSuchProcess, IndexError):
                 victim = chance.choice([p for p in me.children(recursive=True) if p.status() != psutil.STATUS_ZOMBIE])
                 depth = [process.pid for process in victim.parents()].index(me.pid) if me in victim.parents() else None
+                # On a loaded machine every launcher would be struck before it had started, and nothing else be tested.
+                if depth == 0 and self.started == at_last_launcher:
+                    continue
+                if depth == 0:
+                    at_last_launcher = self.started
                 if depth is not None:
                     victim.send_signal(number := chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP]))
                     self.signals[f"{number.name} to a {('launcher', 'keeper', 'worker', 'worker')[depth]}"] += 1
@@ -136,11 +185,15 @@ class Storm:
         saboteur.join()
 
 
+def noting(heard):
+    return lambda message, *_: heard.append(message)
+
+
 def write_project(folder):
     (folder / "tools").mkdir()
     sections = [f"[limits]\ntimeout = {TIMEOUT}\nmemory = '128MB'\n[runner]\nqueue_timeout = {PATIENCE}"]
     for name, more in SANDBOXES.items():
-        (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\n{TOOL}")
+        (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\nPAUSES = {PAUSES}\n{TOOL}")
         sections.append(f"[sandbox.{name}]\nwrite = ['ledger']\n{more}")
     (folder / "hermes.toml").write_text("\n".join(sections))
     (folder / "toolsets.py").write_text(f"TOOLSETS['storm'] = {{'tools': {[*SANDBOXES]}}}")
@@ -184,6 +237,10 @@ def main(calls, seed=0):
     # A signal fails at most the call that it strikes, though one to the launcher or a template may strike none.
     broken["more calls were struck than signals sent"] = int(
         storm.outcomes["struck by a signal"] > storm.signals.total()
+    )
+    in_trouble = sum(count for outcome, count in storm.outcomes.items() if outcome.startswith("shared"))
+    broken["more calls failed with their worker than it can hold"] = int(
+        in_trouble > CONCURRENCY * (storm.fatal_to_others + storm.signals.total())
     )
     settled = [size / 2**20 for started, size in storm.memory if started >= 100_000]
     fifth = len(settled) // 5

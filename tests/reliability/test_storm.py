@@ -14,4 +14,5 @@ def test_short_storm_breaks_no_promise(calls):
     figures = json.loads(done.stdout or "{}")
     assert (figures.get("broken"), done.stderr) == ({}, b"")
     assert {"ok", "crashed", "exception", "cancelled by the caller"} <= figures["outcomes"].keys()
+    assert "shared a worker's trouble: interrupted" in figures["outcomes"]
     assert figures["signals"]
