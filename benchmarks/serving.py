@@ -43,7 +43,7 @@ def beside_a_large_request(folder):
     shapes = {
         "one string": {"text": "a word, " * (LARGE // 8)},
         "numbers": {**SMALL, "values": [1] * (LARGE // 2)},
-        "small objects": {**SMALL, "values": [{"a": [1]}] * (LARGE // 10)},
+        "small objects": {**SMALL, "values": [{"name": "a word", "n": 12345}] * (LARGE // 28)},
     }
     with our_server(folder) as port:
         for shape, arguments in shapes.items():

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _MANY_VALUES = 50_000  # fewer take less time here than a process takes to start
-_CHUNK = 2**20  # bytes counted at a time
+_CHUNK = 2**18  # bytes counted at a time
 _SPLIT = (sys.executable, "-P", str(Path(__file__).with_name("split_request.py")))
 _ARGUMENTS = "hermes_runner.arguments"  # in the state of a request that was split
 
@@ -44,7 +44,7 @@ class LargeRequests:
         async def receive_split() -> Message:
             message = await receive()
             body = message.get("body", b"")
-            if message.get("more_body") or not await _may_have_many_values(body):
+            if message.get("more_body") or not await has_many_values(body):
                 return message
             async with self._splitting:
                 rest, arguments = await asyncio.to_thread(_split, body)
@@ -56,14 +56,20 @@ class LargeRequests:
         await self._app(scope, receive_split, send)
 
 
-async def _may_have_many_values(body: bytes) -> bool:
-    """Each value but the outermost follows a comma or a bracket. Those in strings are counted too."""
+async def has_many_values(body: bytes) -> bool:
+    """Counts the commas and opening brackets outside strings, since each value but the outermost follows one."""
     if len(body) < _MANY_VALUES:
         return False
-    marks = 0
+    values = quotes = 0
+    open_escape = b""
     for start in range(0, len(body), _CHUNK):
-        marks += sum(body.count(mark, start, start + _CHUNK) for mark in b",[{")
-        if marks >= _MANY_VALUES:
+        chunk = (open_escape + body[start : start + _CHUNK]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        open_escape = b"\\" if chunk.endswith(b"\\") else b""
+        pieces = chunk.split(b'"')
+        outside_strings = b"".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        values += sum(outside_strings.count(mark) for mark in b",[{")
+        if values >= _MANY_VALUES:
             return True
         await asyncio.sleep(0)
     return False

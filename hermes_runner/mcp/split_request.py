@@ -11,8 +11,6 @@ import sys
 
 import pydantic_core
 
-_FEW_MEMBERS = 1000
-
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
@@ -20,8 +18,6 @@ def split(body: bytes) -> bytes:
     request = pydantic_core.from_json(body)  # the SDK's parser, so that the same requests are valid
     match request:
         case {"method": "tools/call", "params": {"name": str(), "arguments": dict(arguments)}}:
-            if len(arguments) <= _FEW_MEMBERS and not any(isinstance(each, dict | list) for each in arguments.values()):
-                return b""  # long text is quick to parse, and as JSON its escapes would count toward `input`
             request["params"]["arguments"] = {}
             return f"{_encode(request)}\n{_encode(arguments)}".encode()
     return b""

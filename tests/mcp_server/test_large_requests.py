@@ -7,6 +7,7 @@ import httpx
 import psutil
 import pytest
 
+from hermes_runner.mcp.large_requests import has_many_values
 from mcp_server.clients import BEARER, STATELESS, connect, parsed, start_http
 from mcp_server.test_http import opening
 
@@ -33,6 +34,7 @@ def test_arguments_arrive_whole_and_stay_with_their_own_call(project, revision):
     assert asyncio.run(echoed()) == calls
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells another process's peak memory")
 def test_the_server_never_holds_the_values(project):
     project.tool("echo", "return {'count': len(args['values'])}")
     process, url = start_http(project)
@@ -41,8 +43,6 @@ def test_the_server_never_holds_the_values(project):
         with open(f"/proc/{process.pid}/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
-    if not psutil.LINUX:
-        pytest.skip("only Linux tells another process's peak memory")
     post(url, '{"values": []}')
     before = peak_megabytes()
     assert "1000000" in post(url, json.dumps({"values": [{}] * 1_000_000})).text
@@ -76,3 +76,11 @@ def test_headers_that_repeat_arguments_are_checked_at_any_size(project):
         assert "served" in post(url, arguments, {"Mcp-Param-Region": "north"}).text
         assert post(url, arguments, {"Mcp-Param-Region": "south"}).status_code == 400
         assert post(url, arguments).status_code == 400
+
+
+@pytest.mark.parametrize("text", ["a, ", '",[{', "\\", '\\",'])
+def test_what_is_in_a_string_is_not_counted_as_values(text):
+    for shift in range(5):  # so that an escape lies across the end of a chunk
+        long = " " * shift + text * 200_000
+        assert not asyncio.run(has_many_values(json.dumps([long, long]).encode()))
+        assert asyncio.run(has_many_values(json.dumps([long, MANY]).encode()))
