@@ -37,7 +37,8 @@ class Guard:
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
-        code |= {Path(path): "code in python_path" for path in python_path.of_every_sandbox(settings).code}
+        self._python_path = python_path.of_every_sandbox(settings)
+        code |= {Path(path): "code in python_path" for path in self._python_path.code}
         # The rest lie in a folder that is already listed.
         elsewhere = [s for s in sources.values() if s.is_plugin or s.path.is_symlink() or s.code.is_symlink()]
         code |= {path: f"the code of {s.name}" for s in elsewhere for path in (s.path, s.code)}
@@ -114,7 +115,7 @@ class Guard:
     def _always_readable(self) -> Iterator[str]:
         packages = discovery.project_packages(self._settings.project)
         code = (*discovery.user_tool_folders(self._settings), *self._imported, *filter(None, [packages]))
-        folders = [*system_paths.readable(), *map(os.path.realpath, code)]
+        folders = [*system_paths.readable(), *map(os.path.realpath, code), *self._python_path.root_code]
         for protected, name in self._unreadable.items():
             if root := next((f for f in folders if is_within(protected, [f]) and os.path.exists(protected)), None):
                 yield f"{protected} is {name}, but tools can read {root}. Move one out of the other."

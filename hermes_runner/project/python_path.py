@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +19,18 @@ class PythonPath(NamedTuple):
     @property
     def code(self) -> list[str]:
         """The files and folders that are imported from."""
-        return [*self.folders, *(path.removesuffix("/__init__.py") for path in self.modules.values())]
+        return [*self.folders, *self.root_code]
+
+    @property
+    def root_code(self) -> list[str]:
+        return [path.removesuffix("/__init__.py") for path in self.modules.values()]
 
 
 def resolve(settings: Settings, written: Iterable[str]) -> PythonPath:
     folders, modules = [], {}
     for path in (os.path.realpath(settings.path(entry)) for entry in written):
         if path == os.path.realpath(settings.project):
-            modules = root_modules(Path(path))
+            modules = root_modules(settings)
         else:
             folders.append(path)
     return PythonPath(folders, modules)
@@ -38,15 +42,28 @@ def of_every_sandbox(settings: Settings) -> PythonPath:
     )
 
 
-def root_modules(project: Path) -> dict[str, str]:
-    """Its .py files, and its folders that have an __init__.py. A link could lead anywhere, so none is followed."""
+def root_modules(settings: Settings) -> dict[str, str]:
+    """The project's .py files, and its folders that have an __init__.py.
+
+    Not a link, which could lead anywhere, nor what a sandbox can write, since a tool could put an __init__.py there.
+    """
+    writable = {os.path.realpath(settings.path(written)) for written in _written_to(settings)}
+    paths = (path for path in settings.project.resolve().iterdir() if str(path) not in writable)
     modules = {}
-    for path in sorted(project.iterdir(), key=Path.is_dir):  # as in Python, a package wins over a file
+    for path in sorted(paths, key=Path.is_dir):  # as in Python, a package wins over a file
         name = path.name.removesuffix(".py")
         file = path if path.suffix == ".py" else path / "__init__.py"
         if name.isidentifier() and name not in _RESERVED and os.path.isfile(file) and not path.is_symlink():
             modules[name] = str(file)
     return modules
+
+
+def _written_to(settings: Settings) -> Iterator[str]:
+    yield settings.runner.workspace
+    for section in settings.sandboxes.values():
+        yield from section.get("write", ())
+        if section.get("home"):
+            yield section["home"]
 
 
 def environment(project: Path) -> Path | None:

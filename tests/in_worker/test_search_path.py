@@ -72,7 +72,7 @@ def test_root_in_python_path_opens_nothing_but_code(project, code):
     ("lines", "said"),
     [
         ("python_path = ['src']\n[sandbox.file]\nwrite = ['src']", "covers code in python_path"),
-        ("python_path = ['.']\nwrite = ['app']", "covers code in python_path"),
+        ("python_path = ['.']\nwrite = ['app/uploads']", "covers code in python_path"),
         ("python_path = ['..']", "covers the project's .env"),
         ("python_path = ['settings.py']", "that is a file"),
         ("sockets = ['data']", "that is a folder"),
@@ -96,6 +96,26 @@ def test_set_env_gives_literal_values_that_satisfy_requires_env(project):
 
     assert call(project.runner(), "levels") == ["${verbose}", "80"]
     eventually(lambda: any("${verbose}" in record.get("text", "") for record in project.log()))
+
+
+def test_env_file_that_links_into_a_package_is_refused(project):
+    project.write("app/production.env", "TOKEN=canary")
+    (project.path / ".env").unlink(missing_ok=True)
+    (project.path / ".env").symlink_to("app/production.env")
+    project.configure("[sandbox.subject]\npython_path = '.'")
+
+    with pytest.raises(ConfigError, match=r"is the project's \.env, but tools can read .*/app"):
+        project.runner()
+
+
+@pytest.mark.parametrize(("folder", "grant"), [("out", "write = ['out']"), ("out", "home = 'out'"), ("workspace", "")])
+def test_package_that_a_tool_could_have_written_is_not_imported_and_stops_nothing(project, folder, grant):
+    project.write(f"{folder}/__init__.py", "value = 1")
+    project.configure(f"[sandbox.subject]\npython_path = '.'\n{grant}")
+    runner = project.runner()
+
+    assert "ModuleNotFoundError" in run(runner, f"from {folder} import value")["error"]
+    assert run(runner, "from app.billing import RATE as value") == {"value": 42}
 
 
 def test_edit_in_python_path_is_reloaded(project):

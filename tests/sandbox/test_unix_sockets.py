@@ -22,8 +22,10 @@ def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)
         (site.folder / "shared/inner").mkdir(parents=True)
+        (site.folder / "shared/second").mkdir()
         site.listeners = {}
-        for name in ("granted", "other", "shared/inner/moved", "docker.sock", "S.gpg-agent", "bus"):
+        names = ("granted", "other", "shared/inner/moved", "shared/second/raced", "docker.sock", "S.gpg-agent", "bus")
+        for name in names:
             listener = site.listeners[name] = cleanup.enter_context(socket.socket(socket.AF_UNIX))
             listener.bind(str(site.folder / name))
             listener.listen()
@@ -137,3 +139,38 @@ value = len(os.listdir(own))
 """
     assert site.call("subject", code=code, outside=str(site.folder))["value"] > 0
     assert not list(site.folder.glob("raced*"))
+
+
+def test_link_swapped_during_a_bind_does_not_make_another_socket_its_own(site):
+    code = """
+own, link, stop = tempfile.mkdtemp(), tempfile.mktemp(), threading.Event()
+try:
+    os.rename(outside, foreign := tempfile.mktemp())
+except OSError:  # before Landlock's second version, no folder can be moved there
+    foreign = outside
+def swap():
+    while not stop.is_set():
+        for target in (own, foreign):
+            os.symlink(target, link + "~"); os.rename(link + "~", link)
+threading.Thread(target=swap).start()
+sys.setswitchinterval(1e-5)
+value = 0
+for _ in range(600):
+    with socket.socket(socket.AF_UNIX) as s, __import__("contextlib").suppress(OSError):
+        s.bind(link + "/raced")
+    if os.listdir(own):
+        value += 1
+        os.unlink(own + "/raced")
+    socket.socket(socket.AF_UNIX).connect_ex(foreign + "/raced")
+stop.set()
+"""
+    assert site.call("subject", code=code, outside=str(site.folder / "shared/second"))["value"] > 0
+    assert not heard(site, "shared/second/raced")
+
+
+def test_many_sockets_can_be_made_in_turn(site):
+    first = "first = socket.socket(socket.AF_UNIX); first.bind(tempfile.mktemp()); first.listen()"
+    others = "for _ in range(300):\n s = socket.socket(socket.AF_UNIX); s.bind(p := tempfile.mktemp()); os.unlink(p)"
+    connect = "value = socket.socket(socket.AF_UNIX).connect_ex(first.getsockname())"
+
+    assert site.call("subject", code=f"{first}\n{others}\n{connect}") == {"value": 0}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.interface import Ward
 from hermes_sandbox.platform.linux import libc
-from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
+from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, mount_at, mount_id
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
@@ -55,13 +55,12 @@ def perform(call: Notification, name: str, ward: Ward, deny: Callable[[Denial], 
     target = _open_target(call, shape)
     try:
         is_shared_memory = ward.confinement.private_shared_memory and _in_callers_shared_memory(call, target)
+        location = call.path_of(target)
         call.confirm()
-        handle = f"/proc/self/fd/{target}"
-        location = os.readlink(handle)
         if not (is_shared_memory or is_within(location, ward.writable)):
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
-        _change(call, shape, handle)
+        _change(call, shape, f"/proc/self/fd/{target}")
     finally:
         os.close(target)
     call.answer()
@@ -69,12 +68,7 @@ def perform(call: Notification, name: str, ward: Ward, deny: Callable[[Denial], 
 
 def _in_callers_shared_memory(call: Notification, target: int) -> bool:
     """The host's /dev/shm and every other sandbox's have the same path, so go by the mount."""
-    own = os.open(f"/proc/{call.thread}/root{SHARED_MEMORY}", os.O_PATH)
-    try:
-        mount, own_mount = (int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id")) for fd in (target, own))
-    finally:
-        os.close(own)
-    return mount == own_mount
+    return mount_id(target) == mount_at(f"/proc/{call.thread}/root{SHARED_MEMORY}")
 
 
 def _open_target(call: Notification, shape: Shape) -> int:

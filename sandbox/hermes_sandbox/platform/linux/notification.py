@@ -61,6 +61,16 @@ class Notification:
         start = caller + (b"/cwd" if folder == AT_FDCWD else b"/fd/%d" % folder)
         return start + b"/" + path if path else start
 
+    def path_of(self, target: int) -> str:
+        """Where the keeper's descriptor leads, to compare with grants.
+
+        Through /proc/PID/root a path can lead into a container or another sandbox, where the same name is another file.
+        """
+        mount = mount_id(target)
+        if not any(_has_mount(process, mount) for process in (str(self.thread), "self")):
+            raise OSError(errno.EACCES, "in another mount namespace")
+        return os.readlink(f"/proc/self/fd/{target}")
+
     def write(self, address: int, data: bytes) -> None:
         memory = self._open_memory(os.O_WRONLY)
         try:
@@ -108,6 +118,25 @@ class Notification:
     def _send(self, error: int, flags: int, value: int = 0) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller died, or a signal interrupted it
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, value, error, flags))
+
+
+def mount_id(fd: int) -> int:
+    return int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id"))
+
+
+def mount_at(path: str) -> int:
+    fd = os.open(path, os.O_PATH)
+    try:
+        return mount_id(fd)
+    finally:
+        os.close(fd)
+
+
+def _has_mount(process: str, mount: int) -> bool:
+    if mount_at(f"/proc/{process}/root") == mount:  # the usual case, and in a chroot it isn't listed
+        return True
+    with open(f"/proc/{process}/mountinfo", "rb") as mounts:
+        return any(line.startswith(b"%d " % mount) for line in mounts)
 
 
 def proc_field(path: str, name: str) -> bytes:

@@ -4,12 +4,13 @@ The keeper binds, listens and connects for it, since the worker could change a p
 Abstract names are refused: every process on the machine shares them.
 """
 
+import contextlib
 import errno
 import os
 import socket
+import stat
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.interface import Ward
@@ -19,7 +20,8 @@ from hermes_sandbox.policy import Layer, is_within
 
 _FAMILY_SIZE = 2
 _MAX_UNLISTENED = 64  # sockets that are bound, which the keeper holds until they listen
-_MAX_REMEMBERED = 4096
+_MAX_FILES = 256
+_MAX_LISTENING = 4096
 _NAME_CACHE = "/nscd/socket"  # glibc tries it before each look-up, and does as well without
 
 LISTEN_ELSEWHERE = Denial(Action.SYSTEM_CALL, "listen for connections, other than on a Unix socket in its TMPDIR")
@@ -29,7 +31,8 @@ class UnixSockets:
     def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
         self._ward = ward
         self._deny = deny
-        self._files: dict[tuple[int, int], None] = {}  # the device and inode of each socket file that it made
+        # Each socket file that it made, by device and inode. The descriptor keeps that number from being reused.
+        self._files: dict[tuple[int, int], int] = {}
         self._bound: dict[int, socket.socket] = {}  # by the socket's own inode
         self._listening: dict[int, None] = {}
 
@@ -42,7 +45,7 @@ class UnixSockets:
         target = os.open(call.locate(path), os.O_PATH)
         try:
             handle = f"/proc/self/fd/{target}"
-            self._check(os.readlink(handle), os.fstat(target))
+            self._check(call.path_of(target), os.fstat(target))
             with sockets.borrow(call, socket.AF_UNIX) as connection:
                 sockets.connect(connection, address[:_FAMILY_SIZE] + handle.encode() + b"\0")
         finally:
@@ -58,19 +61,22 @@ class UnixSockets:
 
     def bind(self, call: Notification, address: bytes) -> None:
         path = _path(address)
-        folder = os.path.realpath(call.locate(os.path.dirname(path) or b".")) if path else b""
-        if not is_within(os.fsdecode(folder), [self._ward.scratch]):
-            self._deny(LISTEN_ELSEWHERE)
-            raise OSError(errno.EACCES, "outside the scratch folder")
-        listener = sockets.borrow(call, socket.AF_UNIX)
-        try:
-            if listener.family != socket.AF_UNIX:
-                raise OSError(errno.EAFNOSUPPORT, "not a Unix socket")
-            made = self._bind_in_scratch(listener, path, f"/proc/{call.thread}/cwd")
-        except BaseException:
-            listener.close()
-            raise
-        _remember(self._files, (made.st_dev, made.st_ino))
+        with contextlib.ExitStack() as cleanup:
+            folder = os.open(call.locate(os.path.dirname(path) or b"."), os.O_PATH | os.O_DIRECTORY)
+            cleanup.callback(os.close, folder)
+            if not path or not is_within(call.path_of(folder), [self._ward.scratch]):
+                self._deny(LISTEN_ELSEWHERE)
+                raise OSError(errno.EACCES, "outside the scratch folder")
+            # Only the keeper can make or move a socket file, so one that is new in this folder is the one it made.
+            name = os.path.basename(path)
+            if os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
+                raise OSError(errno.EADDRINUSE, "the name is taken")
+            with sockets.borrow(call, socket.AF_UNIX) as borrowed:
+                if borrowed.family != socket.AF_UNIX:
+                    raise OSError(errno.EAFNOSUPPORT, "not a Unix socket")
+                self._bind_in_scratch(borrowed, path, f"/proc/{call.thread}/cwd")
+                self._keep(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+                listener = socket.socket(fileno=borrowed.detach())
         self._bound[os.fstat(listener.fileno()).st_ino] = listener
         if len(self._bound) > _MAX_UNLISTENED:
             self._bound.pop(next(iter(self._bound))).close()
@@ -81,17 +87,29 @@ class UnixSockets:
         if inode in self._bound:
             with self._bound.pop(inode) as listener:
                 listener.listen(call.integer(1) if call.integer(1) >= 0 else socket.SOMAXCONN)
-            _remember(self._listening, inode)
+            self._listening[inode] = None
+            if len(self._listening) > _MAX_LISTENING:
+                del self._listening[next(iter(self._listening))]
         elif inode not in self._listening:
             self._deny(LISTEN_ELSEWHERE)
             raise OSError(errno.EACCES, "not bound in the scratch folder")
 
-    def _bind_in_scratch(self, listener: socket.socket, path: bytes, cwd: str) -> os.stat_result:
+    def _keep(self, file: int) -> None:
+        status = os.fstat(file)
+        if not stat.S_ISSOCK(status.st_mode) or (status.st_dev, status.st_ino) in self._files:
+            os.close(file)
+            raise OSError(errno.ENOENT, "the path changed meanwhile")
+        self._files[status.st_dev, status.st_ino] = file
+        if len(self._files) > _MAX_FILES:  # forget a deleted one, or else the oldest
+            forgotten = min(self._files, key=lambda key: os.fstat(self._files[key]).st_nlink)
+            os.close(self._files.pop(forgotten))
+
+    def _bind_in_scratch(self, listener: socket.socket, path: bytes, cwd: str) -> None:
         """Under the caller's own spelling of the path, which programs read back and pass on.
 
         A link on that path could be swapped meanwhile. So it is done on a thread that Landlock keeps to the folder.
         """
-        outcome: list[os.stat_result | OSError] = []
+        errors: list[OSError] = []
         confinement = self._ward.confinement
 
         def bind() -> None:
@@ -99,9 +117,8 @@ class UnixSockets:
                 if Layer.LANDLOCK not in confinement.missing:
                     landlock.allow_only_sockets_in(self._ward.scratch, confinement.landlock_abi)
                 listener.bind(path)
-                outcome.append(os.stat(path, follow_symlinks=False))
             except OSError as error:
-                outcome.append(error)
+                errors.append(error)
 
         os.chdir(cwd)  # nothing else in the keeper uses a relative path
         try:
@@ -110,17 +127,10 @@ class UnixSockets:
             thread.join()
         finally:
             os.chdir("/")
-        if isinstance(outcome[0], OSError):
-            raise outcome[0]
-        return outcome[0]
+        if errors:
+            raise errors[0]
 
 
 def _path(address: bytes) -> bytes:
     """Empty for an abstract name, or none."""
     return address[_FAMILY_SIZE:].partition(b"\0")[0]
-
-
-def _remember(known: dict[Any, None], key: object) -> None:
-    known[key] = None
-    if len(known) > _MAX_REMEMBERED:
-        del known[next(iter(known))]
