@@ -80,8 +80,6 @@ class ToolRegistry:
         self.on_register: Callable[[ToolEntry, list[str]], None] | None = None
         # A worker sets this. It returns the arguments that a handler is to get, or raises RejectedError.
         self.validate: Callable[[ToolEntry, Any], dict[str, Any]] | None = None
-        # And this: the highest `output` limit that a call may have, which is as much of a `File` as is worth reading.
-        self.largest_result: int | None = None
 
     def register(
         self,

@@ -132,7 +132,7 @@ class Runner:
         lanes: list[waiting.Steps[None]] = []
         for pool, indexes in by_pool.items():
             queue = iter(indexes)
-            lanes += (call_each(queue) for _ in indexes[: pool.width if pool else 1])
+            lanes += (call_each(queue) for _ in indexes[: pool.max_calls if pool else 1])
         with self.batch():
             waiting.run_together(lanes)
         return results

@@ -18,7 +18,7 @@ class Pool(Protocol):
     """A sandbox's workers, wherever its back end puts them. `load` and `call` raise FaultError."""
 
     @property
-    def width(self) -> int:
+    def max_calls(self) -> int:
         """How many calls can usefully be under way."""
 
     @property

@@ -11,7 +11,7 @@ from hermes_runner.installation import missing_extra
 AUTO = "auto"
 ADVICE = "Give the head node's HOST:PORT, as `ray start --head` prints it, and run this on one of the cluster's nodes."
 
-_PATIENCE = 4.0
+_TIMEOUT = 4.0
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})")
 # Ray speaks gRPC. An HTTP/2 server answers a client's preface and settings with settings of its own (RFC 9113).
 _SETTINGS = b"\x04"
@@ -32,13 +32,13 @@ def check(address: str) -> None:
 
 def _knock(host: str, port: int) -> str | None:
     try:
-        with socket.create_connection((host, port), _PATIENCE) as connection:
+        with socket.create_connection((host, port), _TIMEOUT) as connection:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
                 return None
             connection.sendall(_GREETING)
             with connection.makefile("rb") as answer:
                 return None if answer.read(4)[3:] == _SETTINGS else "what listens there is something else"
     except TimeoutError:
-        return f"there was no reply in {_PATIENCE:g}s"
+        return f"there was no reply in {_TIMEOUT:g}s"
     except (OSError, UnicodeError) as error:
         return getattr(error, "strerror", None) or str(error)

@@ -20,8 +20,6 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
     importing.prepare(setup)
     validators = Validators(setup["coerce"])
     registry.validate = validators.validate_dispatched
-    # Without isolation, sandboxes share the registry.
-    registry.largest_result = max(setup["largest_result"], registry.largest_result or 0)
     with Registrations(setup["name"], remark) as registrations:
         if setup["is_plugin"]:
             plugins.load(setup, remark)

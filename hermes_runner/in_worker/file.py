@@ -7,9 +7,9 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
-from hermes_runner.registry import registry
 from hermes_runner.text import json_forms, media_types
 from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.worker import current_call
 
 _MEDIA_TYPE = re.compile(rf"({media_types.PATTERN})(?:;[\w-]+=[\w.+-]+)*", re.ASCII | re.IGNORECASE)
 _LONGEST_PATH = 4096
@@ -78,7 +78,7 @@ def _path(source: object) -> str:
 
 def _read(path: str) -> tuple[bytes, int]:
     """The content and its size. Of a file that no result has room for, only the size."""
-    room = registry.largest_result
+    room = current_call.largest_result()
     # Opening a FIFO would otherwise wait for a writer.
     with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as stream:
         status = os.fstat(stream.fileno())
@@ -149,5 +149,6 @@ def _check_size(files: list[File]) -> None:
     """Before they are encoded, which could take more memory than the worker has."""
     size = sum(_in_base64(file._size) for file in files)
     some_are_unread = any(len(file._data) < file._size for file in files)
-    if some_are_unread or (registry.largest_result is not None and size > registry.largest_result):
+    room = current_call.largest_result()
+    if some_are_unread or (room is not None and size > room):
         raise FaultError(Fault(Cause.OUTPUT, str(size)))

@@ -2,7 +2,7 @@
 
 import math
 
-from hermes_sandbox.worker import progress as current
+from hermes_sandbox.worker import current_call
 
 
 def progress(message: str = "", done: float | None = None, total: float | None = None) -> None:
@@ -10,7 +10,7 @@ def progress(message: str = "", done: float | None = None, total: float | None =
 
     After a burst of 20, reports beyond 20 a second are dropped. A message is cut to 500 characters.
     """
-    current.report(str(message), _number("done", done), _number("total", total))
+    current_call.report_progress(str(message), _number("done", done), _number("total", total))
 
 
 def _number(name: str, value: float | None) -> float | None:

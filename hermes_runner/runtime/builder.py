@@ -63,8 +63,6 @@ class Builder:
             "is_plugin": source.is_plugin,
             "entry_point": source.entry_point,
             "coerce": settings.runner.coerce,
-            # Which tools it has isn't known yet.
-            "largest_result": max(settings.limits_for(source.name, tool).output for tool in (None, *settings.tools)),
         }
         program = Program(_LOAD_TOOLS, setup)
         shown = source.shown(settings.project)

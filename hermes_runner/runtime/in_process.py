@@ -22,7 +22,7 @@ from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Policy, Program
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.replies import MAX_PROGRESS_TEXT
-from hermes_sandbox.worker import failures, progress
+from hermes_sandbox.worker import current_call, failures
 from hermes_sandbox.worker.program import Loaded
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
@@ -55,7 +55,7 @@ class InProcessBackend:
 
 
 class InProcessPool:
-    width = 1
+    max_calls = 1
     restarts = 0
     backlog = Backlog()
     confinement = None
@@ -131,11 +131,11 @@ class _DirectProgress(NamedTuple):
 
 @contextlib.contextmanager
 def _reporting_to(call: Call) -> Iterator[None]:
-    previous, progress.sole_call = progress.sole_call, (_DirectProgress(call), 0)
+    previous, current_call.sole = current_call.sole, (_DirectProgress(call), 0, call.limits.output)
     try:
         yield
     finally:
-        progress.sole_call = previous
+        current_call.sole = previous
 
 
 def _take_modules() -> dict[str, ModuleType]:

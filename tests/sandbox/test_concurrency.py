@@ -388,7 +388,7 @@ def test_progress_reaches_its_own_caller_as_it_happens(shared, project, more, op
 )
 def test_flood_of_progress_is_bounded_and_extends_no_deadline(shared, report):
     runner, heard = shared.start(""), []
-    code = "from hermes_sandbox.worker.progress import sole_call; sink, call_id = sole_call\n"
+    code = "from hermes_sandbox.worker.current_call import sole; sink, call_id, _ = sole\n"
     code += f"while time.process_time() < 20: {report}"
 
     result = call(runner, "hasty_thread", {"code": code}, on_progress=lambda text, *_: heard.append(text))
@@ -401,7 +401,7 @@ def test_flood_of_progress_is_bounded_and_extends_no_deadline(shared, report):
 def test_forged_progress_is_still_text_that_encodes(shared):
     runner, heard = shared.start(""), []
     notes = b'"a\\ud800"\n""\n""'
-    code = f"from hermes_sandbox.worker.progress import sole_call as c; c[0]._write((c[1], 2, b'', {notes!r}))"
+    code = f"from hermes_sandbox.worker.current_call import sole as c; c[0]._write((c[1], 2, b'', {notes!r}))"
 
     call(runner, "on_thread", {"code": code}, on_progress=lambda text, *_: heard.append(text))
 

@@ -51,7 +51,7 @@ class Stalled:
 
 
 def test_call_that_times_out_meanwhile_gives_timeout_and_spares_the_worker(project, monkeypatch):
-    monkeypatch.setattr(worker_module, "_LATE_STOP_PATIENCE", 1.0)
+    monkeypatch.setattr(worker_module, "_LATE_STOP_TIMEOUT", 1.0)
     stalled = Stalled(project)
     steps, _ = stalled.send("hasty", sleep=20)
 
@@ -93,7 +93,7 @@ def test_call_that_is_cancelled_just_before_its_deadline_has_time_to_stop(projec
 
     steps.close()
 
-    assert cancelled.stop_by >= now + worker_module._LATE_STOP_PATIENCE
+    assert cancelled.stop_by >= now + worker_module._LATE_STOP_TIMEOUT
 
 
 def test_idle_timeout_runs_from_a_cancellation_and_not_from_the_calls_start(project):

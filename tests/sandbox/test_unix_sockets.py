@@ -161,11 +161,14 @@ for _ in range(600):
     if os.listdir(own):
         value += 1
         os.unlink(own + "/raced")
-    socket.socket(socket.AF_UNIX).connect_ex(foreign + "/raced")
+    if socket.socket(socket.AF_UNIX).connect_ex(foreign + "/raced") == 0:
+        break
 stop.set()
 """
-    assert site.call("subject", code=code, outside=str(site.folder / "shared/second"))["value"] > 0
+    result = site.call("subject", code=code, outside=str(site.folder / "shared/second"))
+
     assert not heard(site, "shared/second/raced")
+    assert result["value"] > 0
 
 
 def test_many_sockets_can_be_made_in_turn(site):

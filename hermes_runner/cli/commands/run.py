@@ -1,15 +1,14 @@
 """`hermes run`: a conversation, one call, a stream of calls, or a console."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from hermes_runner.cli import completion, options, output, progress_view
+from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.errors import ConfigError
-from hermes_runner.text import textfiles
 
 if TYPE_CHECKING:
     from hermes_runner.runner import Runner
@@ -72,7 +71,7 @@ def command(
         )
     if prompt is not None and not prompt.strip():
         raise click.UsageError("The prompt is empty. Leave it out for an interactive conversation.")
-    text = _read_arguments(arguments)
+    text = read_arguments(arguments)
     out = output.reserve_stdout()
     runner = options.open_runner()
     if tool is not None:
@@ -120,11 +119,3 @@ def _talk(
         from hermes_runner.cli.console import Console
 
         Console(runner, out).run()
-
-
-def _read_arguments(given: str | None) -> str | None:
-    if given == "-":
-        return textfiles.decode(sys.stdin.buffer.read(), "Standard input")
-    if given and given.startswith("@"):
-        return textfiles.read(Path(given[1:]).expanduser())
-    return given

@@ -84,7 +84,7 @@ class RayBackend:
         pools = {tool.sandbox.pool for tool in catalog.tools.values()}
         token = in_batch.set(True)
         try:
-            yield min(sum(pool.width for pool in pools), MOST_UNDER_WAY) or 1
+            yield min(sum(pool.max_calls for pool in pools), MOST_UNDER_WAY) or 1
         finally:
             in_batch.reset(token)
 

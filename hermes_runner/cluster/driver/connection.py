@@ -13,7 +13,7 @@ from ray.job_config import JobConfig
 from hermes_runner.cluster.address import ADVICE, AUTO
 from hermes_runner.errors import ConfigError, RunnerError
 
-_PATIENCE = 15.0
+_TIMEOUT = 15.0
 
 _lock = threading.Lock()
 _users: set[object] = set()
@@ -69,9 +69,9 @@ def _connect(address: str) -> None:
 
     threading.Thread(target=connect, name="hermes-runner connector", daemon=True).start()
     try:
-        connected.result(_PATIENCE)
+        connected.result(_TIMEOUT)
     except Exception as error:
-        reason = " ".join(str(error.__cause__ or error).split()).rstrip(".") or f"it took over {_PATIENCE:g}s"
+        reason = " ".join(str(error.__cause__ or error).split()).rstrip(".") or f"it took over {_TIMEOUT:g}s"
         advice = "" if "token" in reason else f" {ADVICE}"  # then the address is right, and Ray says what to do
         raise RunnerError(f"The Ray cluster at {address} can't be joined: {reason}.{advice}") from None
 

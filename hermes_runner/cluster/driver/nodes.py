@@ -25,8 +25,8 @@ _ROUND = 0.25
 _SILENCE, _JOINING_SILENCE, _CENSUS = 40, 240, 12
 _REPORTS_A_ROUND = 50
 _MAX_FAILED_JOINS = 3
-_STRAGGLERS_PATIENCE = 20.0
-_CLOSING_PATIENCE = 5.0
+_STRAGGLERS_TIMEOUT = 20.0
+_CLOSING_TIMEOUT = 5.0
 
 
 class Tenant(Protocol):
@@ -72,7 +72,7 @@ class Nodes:
             raise RunnerError("None of the cluster's nodes has a CPU to offer. Start one without --num-cpus=0.")
         self._thread.start()
         with self._settled:
-            self._settled.wait_for(lambda: not self.expected, _STRAGGLERS_PATIENCE)
+            self._settled.wait_for(lambda: not self.expected, _STRAGGLERS_TIMEOUT)
             self._settled.wait_for(lambda: self.ready or not self.expected)
             if not self.ready:
                 self._news.clear()
@@ -222,7 +222,7 @@ class Nodes:
                     call.set()
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(_CLOSING_PATIENCE)
+            self._thread.join(_CLOSING_TIMEOUT)
         closing = {node for node in self.all.values() if node.state in (State.READY, State.JOINING)}
 
         def closed(node: Node, report: Any, error: BaseException | None) -> None:
@@ -233,7 +233,7 @@ class Nodes:
         for node in list(closing):
             node.ask("close", then=functools.partial(closed, node))
         with self._settled:
-            self._settled.wait_for(lambda: not closing, _CLOSING_PATIENCE)
+            self._settled.wait_for(lambda: not closing, _CLOSING_TIMEOUT)
         for node in self.all.values():
             node.kill()
         self._pass_on_news()

@@ -42,7 +42,7 @@ class RayPool:
         policy: Policy,
         listener: Listener,
     ) -> None:
-        self.width = min(policy.workers * max(policy.concurrency, DEEPEST), MOST_UNDER_WAY)
+        self.max_calls = min(policy.workers * max(policy.concurrency, DEEPEST), MOST_UNDER_WAY)
         self._nodes = nodes
         self._scheduler = scheduler
         self._bundle = bundle

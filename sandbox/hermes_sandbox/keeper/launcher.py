@@ -23,7 +23,7 @@ from hermes_sandbox.platform import processes
 from hermes_sandbox.protocol import spawning
 from hermes_sandbox.system import system_paths
 
-_LAST_KEEPERS_PATIENCE = 10.0
+_LAST_KEEPERS_TIMEOUT = 10.0
 
 
 def main(parent_pid: str, imports: str, heavy_imports: str, abi_ceiling: str) -> NoReturn:
@@ -139,7 +139,7 @@ class Launcher:
 
     def _see_keepers_out(self) -> None:
         """Each has seen the parent go too, and is ending its worker and removing its scratch folder."""
-        give_up = time.monotonic() + _LAST_KEEPERS_PATIENCE
+        give_up = time.monotonic() + _LAST_KEEPERS_TIMEOUT
         poller = select.poll()
         poller.register(self._child_ended, select.POLLIN)
         self._reap()

@@ -16,12 +16,12 @@ _ADDRESS_VERSION_BY_TYPE = {1: 4, 28: 6}
 _INTERNET = 1
 _MAX_ANSWERS = 32
 _MAX_NAME = 255
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 def serve(connection: socket.socket, look_up: Callable[[str], list[Address]]) -> None:
     """Answer until the resolver hangs up or sends nonsense."""
-    connection.settimeout(_PATIENCE)
+    connection.settimeout(_TIMEOUT)
     latest: tuple[str, list[Address]] = ("", [])  # a resolver asks for both kinds of address in turn
     with connection.makefile("rb") as stream:
         while question := _question(query := stream.read(int.from_bytes(stream.read(2)))):

@@ -28,7 +28,7 @@ class Call(Event):
     span = (0, 0)  # where its request starts and ends, in bytes of all that the worker was sent
     reply: Result | Failure | None = None
     progress: Progress | None = None  # the latest
-    undelivered: tuple[Progress, ...] = ()  # what `on_progress` hasn't had yet
+    pending_progress: tuple[Progress, ...] = ()  # what `on_progress` hasn't had yet
     progress_due = 0.0
     output = ""  # the end of what its worker printed meanwhile
     stop_by = 0.0  # once its caller has left

@@ -22,8 +22,8 @@ _BUSY_PERIOD = 0.05
 _IDLE_PERIOD = 0.25
 _ENDING_PERIOD = 0.002
 _NEWS_PERIOD = 0.25
-_KEEPER_PATIENCE = 1.0  # to kill its worker
-_TIDYING_PATIENCE = 10.0  # and to remove the scratch folder
+_KEEPER_TIMEOUT = 1.0  # to kill its worker
+_TIDYING_TIMEOUT = 10.0  # and to remove the scratch folder
 
 
 class _Watch:
@@ -150,9 +150,9 @@ class Monitor:
         """A keeper that doesn't do as told is killed. Its worker dies with it, and the launcher ends the rest."""
         link = worker.link
         if link.keeper is None:
-            if worker.state is State.DEAD or waited > _KEEPER_PATIENCE:
+            if worker.state is State.DEAD or waited > _KEEPER_TIMEOUT:
                 link.abandon()
-        elif waited > (_TIDYING_PATIENCE if link.ended else _KEEPER_PATIENCE):
+        elif waited > (_TIDYING_TIMEOUT if link.ended else _KEEPER_TIMEOUT):
             link.signal_keeper(signal.SIGKILL)
         else:
             link.flush()

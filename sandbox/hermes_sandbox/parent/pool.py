@@ -26,7 +26,7 @@ class Pool:
     def __init__(self, supervisor: Supervisor, name: str, policy: Policy, program: Program, listener: Listener) -> None:
         self.name = name
         self.policy = policy
-        self.width = policy.workers * policy.concurrency  # how many calls can be under way
+        self.max_calls = policy.workers * policy.concurrency  # how many calls can be under way
         self._supervisor = supervisor
         self._listener = Masked(listener, policy)
         self._starter = Starter(supervisor, program)

@@ -21,7 +21,7 @@ from hermes_sandbox.protocol.requests import LOAD_CALL
 _ATTEMPTS = 6  # at starting a worker that lives long enough to load
 _SHORTAGE_PAUSES = 20
 _PAUSE = 0.02
-_LAUNCHER_PATIENCE = 30.0
+_LAUNCHER_TIMEOUT = 30.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
 _NOT_THE_PROGRAMS = (Cause.CANCELLED, Cause.NO_START, Cause.SHORTAGE, Cause.UNENFORCEABLE)
 
@@ -117,7 +117,7 @@ class Starter:
     def _await_confinement(self, worker: Worker) -> Steps[None]:
         link = worker.link
         link.send(Order(worker.policy, self._program, worker.scratch))
-        deadline = monotonic() + max(worker.policy.limits.load_timeout, _LAUNCHER_PATIENCE)
+        deadline = monotonic() + max(worker.policy.limits.load_timeout, _LAUNCHER_TIMEOUT)
         while not link.confinement:
             if worker.kill_reason or link.ended or link.failure:
                 yield from worker.await_exit()

@@ -17,7 +17,7 @@ from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import native
 
-_CLOSING_PATIENCE = 2.0
+_CLOSING_TIMEOUT = 2.0
 
 
 class Supervisor:
@@ -103,7 +103,7 @@ class Supervisor:
         if self.monitor:
             self.monitor.close()
         if running:
-            running.close(_CLOSING_PATIENCE)
+            running.close(_CLOSING_TIMEOUT)
 
     def _live_launcher(self) -> Launcher:
         last_words = self._launcher.last_words() if self._launcher else None

@@ -29,9 +29,9 @@ from hermes_sandbox.system import descriptors, native
 
 _SLICE = 0.1  # the longest that a caller sleeps without looking at its worker
 _PIPE_RETRY = 0.005
-_EXIT_PATIENCE = 0.15
-_STOP_PATIENCE = 1.0  # for a cancelled call to stop, in a worker that has others
-_LATE_STOP_PATIENCE = 0.25  # and for one that is near or past its deadline
+_EXIT_TIMEOUT = 0.15
+_STOP_TIMEOUT = 1.0  # for a cancelled call to stop, in a worker that has others
+_LATE_STOP_TIMEOUT = 0.25  # and for one that is near or past its deadline
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
 
@@ -189,7 +189,7 @@ class Worker:
                     self.on_change(self)
             elif wait is not call:
                 self._exchange(read=False)
-            if call.undelivered:
+            if call.pending_progress:
                 self._deliver_progress(call)
             if call.reply:
                 return call.reply
@@ -223,7 +223,7 @@ class Worker:
             call.is_set = False
             start, end = call.span
             is_reader = self._is_reader(call)
-            if call.reply or call.undelivered or self.state is _STOPPING:
+            if call.reply or call.pending_progress or self.state is _STOPPING:
                 return Wait(0)
             if start <= channel.written < end:
                 if self._shared:  # an event loop has one writer for each descriptor, and the next call may replace it
@@ -263,7 +263,7 @@ class Worker:
             reply = call.progress = reply._replace(message=mask(message, self.policy.secrets))
             allowed, call.progress_due = rate_limit.spend(call.progress_due, slack=2)
             if allowed and call.on_progress and not call.stop_by:
-                call.undelivered = (*call.undelivered[-2 * rate_limit.BURST :], reply)
+                call.pending_progress = (*call.pending_progress[-2 * rate_limit.BURST :], reply)
                 call.set()
             return
         if call.span[1] > self.channel.written:
@@ -278,7 +278,7 @@ class Worker:
 
     def _deliver_progress(self, call: Call) -> None:
         with self._lock:
-            reports, call.undelivered = call.undelivered, ()
+            reports, call.pending_progress = call.pending_progress, ()
         for report in reports:
             if call.on_progress:
                 call.on_progress(report.message, report.done, report.total)
@@ -290,7 +290,7 @@ class Worker:
             self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
         elif not call.stop_by and self.state is not _STOPPING:
             now = monotonic()
-            call.stop_by = max(min(now + _STOP_PATIENCE, call.deadline), now + _LATE_STOP_PATIENCE)
+            call.stop_by = max(min(now + _STOP_TIMEOUT, call.deadline), now + _LATE_STOP_TIMEOUT)
             self.since = now  # its rest may begin here
             self.abandoned[call.id] = call
             self.channel.send(Cancel(call.id))
@@ -345,7 +345,7 @@ class Worker:
     def await_exit(self) -> Steps[None]:
         """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
         self.stop(wait=True)
-        give_up = monotonic() + _EXIT_PATIENCE
+        give_up = monotonic() + _EXIT_TIMEOUT
         self.link.read()
         while not self.link.ended and monotonic() < give_up:
             yield Wait(0.005, readable=None if self._shared else self.link.socket)

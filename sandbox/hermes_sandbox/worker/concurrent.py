@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, requests
 from hermes_sandbox.protocol.requests import Cancel, Request
-from hermes_sandbox.worker import progress
+from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.denials import Attempts, Observer
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
@@ -79,7 +79,7 @@ class _Server:
     async def _answer(self, request: Request) -> None:
         call_id, attempts = request.call_id, Attempts()
         self._observer.of_call.set(attempts)
-        progress.current_call.set((self._responder, call_id))
+        current_call.of_context.set((self._responder, call_id, request.max_body))
         self._responder.begin(call_id, self._pid)
         body, error = b"", None
         try:

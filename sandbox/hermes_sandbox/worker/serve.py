@@ -11,7 +11,7 @@ from hermes_sandbox.policy import Reach
 from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
-from hermes_sandbox.worker import heap, progress, template
+from hermes_sandbox.worker import current_call, heap, template
 from hermes_sandbox.worker.denials import Observer
 from hermes_sandbox.worker.program import Entry, Loaded
 from hermes_sandbox.worker.randomness import Generators
@@ -77,7 +77,7 @@ class _Server:
             if name is None:
                 body = self._load()
             else:
-                progress.sole_call = (responder, call_id)
+                current_call.sole = (responder, call_id, max_body)
                 responder.begin(call_id, pid)
                 body = self._program.handle(name, arguments, context)
         except BaseException as raised:

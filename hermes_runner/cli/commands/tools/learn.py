@@ -11,7 +11,7 @@ from hermes_runner.authoring.learning.proposals import Change, Proposal, Selecti
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.catalog.grant_hints import attempt, table
 from hermes_runner.cli import completion, options, output
-from hermes_runner.cli.commands.run import _read_arguments
+from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
 from hermes_runner.results import dumps
 from hermes_runner.text import textfiles
@@ -34,7 +34,7 @@ def command(name: str, arguments: str | None, as_json: bool) -> None:
     Example:
       hermes tools learn ticket_search --args '{"query": "printer"}'
     """
-    text = _read_arguments(arguments)
+    text = read_arguments(arguments)
     if as_json:
         _print_json(name, text)
     else:
