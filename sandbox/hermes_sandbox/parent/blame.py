@@ -33,8 +33,18 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     suspects = [denial for denial in denials if ran_alone or denial in fault.denials or _is_named(denial, text)]
     named = confirmed or [denial for denial in suspects if _is_behind(denial, text)]
     if named:
-        return replace(fault, cause=Cause.DENIED, denials=denials, culprit=named[-1])
+        return replace(fault, cause=Cause.DENIED, denials=denials, culprit=_last_of(named))
     return replace(fault, denials=denials, culprit=None)
+
+
+def _last_of(denials: Sequence[Denial]) -> Denial:
+    """curl tries both of localhost's addresses without a look-up, and the server may be at either."""
+    last = denials[-1]
+    port = last.target.rpartition(":")[2]
+    loopbacks = [Denial(Action.NETWORK, f"{address}:{port}") for address in ("127.0.0.1", "[::1]")]
+    if last in loopbacks and all(denial in denials for denial in loopbacks):
+        return Denial(Action.NETWORK, f"localhost:{port}")
+    return last
 
 
 def _ran_out_of_tasks(fault: Fault) -> bool:
