@@ -9,6 +9,7 @@ import pytest
 
 from hermes_sandbox.system import cgroup_quotas
 from machines import MACHINES, Site, add_executor
+from support import call, eventually
 
 # Patterns of what is open, and of its neighbours that are not.
 PATHS = {
@@ -69,6 +70,17 @@ def test_harmless_file_is_open_and_its_neighbour_is_not(site, name):
     for tool in ("plain", "spawning"):
         assert opened(site.confined, harmless + neighbours, tool=tool) == harmless
         assert opened(site.confined, list(filter(os.path.isfile, harmless)), os.O_WRONLY, tool) == []
+
+
+def test_keeper_holds_the_files_in_proc_that_have_rules(project):
+    """Otherwise the kernel may replace their inodes, which no test can make it do without dropping its caches."""
+    add_executor(project, "subject")
+    worker, keeper = call(project.runner(), "subject", {"code": "value = os.getpid(), os.getppid()"})["value"]
+
+    def held():
+        return {os.path.realpath(link) for link in glob.glob(f"/proc/{keeper}/fd/*")}
+
+    eventually(lambda: {"/proc/cpuinfo", f"/proc/{worker}/status"} <= held())
 
 
 def test_child_reads_its_own_mounts_by_their_usual_name(site):

@@ -36,6 +36,7 @@ class Opens:
     def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
         self._ward = ward
         self._deny = deny
+        _pin_proc_files(ward)
 
     def answer(self, call: Notification, name: str) -> None:
         with contextlib.suppress(OSError):  # the kernel will find the same fault, or the caller has gone
@@ -80,6 +81,14 @@ class Opens:
             folder = os.path.realpath(written)
             if not is_within(folder, self._ward.reach.write):
                 self._deny(Denial(Action.WRITE, os.path.join(folder, name)))
+
+
+def _pin_proc_files(ward: Ward) -> None:
+    """For the keeper's life. Short of memory, /proc forgets a file's inode, and the next has no Landlock rule."""
+    shared = (path for path in ward.reach.read if path.startswith(("/proc/", "/sys/")))
+    for path in (*shared, *(f"/proc/{ward.worker}/{name}" for name in OWN_PROC_FILES)):
+        with contextlib.suppress(OSError):
+            os.open(path, os.O_PATH)
 
 
 def _whole_path(call: Notification, folder: int | None, position: int) -> str:
