@@ -82,7 +82,7 @@ class _Assembly:
         # A file that computes its names may have this one. A plugin is no more likely to than not, unless it says so.
         broken = [sandbox for sandbox in catalog.sandboxes.values() if sandbox.fault and sandbox.source.claims.computed]
         suspects = [sandbox for sandbox in broken if name in sandbox.source.claims.words]
-        suspects += [sandbox for sandbox in broken if not sandbox.source.is_plugin]
+        suspects += [each for each in broken if not each.source.is_plugin and not each.source.claims.looks_complete]
         if suspects:
             self._accept(name, _Claim(suspects[0], None))
             return

@@ -18,6 +18,7 @@ class Claims:
     computed: bool = False  # it may register other names too
     overrides: bool = False
     words: frozenset[str] = field(default=frozenset(), repr=False)  # if computed: guesses at which
+    looks_complete: bool = False  # it can't be parsed, but each registration in it seems to have a literal name
 
 
 def scan(path: Path) -> Claims | None:
@@ -33,7 +34,9 @@ def scan(path: Path) -> Claims | None:
     module = _parse(source)
     if module is None:
         names = re.findall(rb"""register\(\s*(?:name\s*=\s*)?["']([\w.-]+)["']""", source_without_nulls)
-        return Claims(frozenset(name.decode() for name in names), computed=True, words=words)
+        literal = frozenset(name.decode() for name in names)
+        looks_complete = len(names) == source_without_nulls.count(b"register(")
+        return Claims(literal, computed=True, words=words, looks_complete=looks_complete)
     registries = _registry_names(module)
     constants = _constants(module)
     reached = list(_run_at_import(module))

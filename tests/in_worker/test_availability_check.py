@@ -2,6 +2,7 @@
 
 import json
 
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.waiting import run
 from support import call
 
@@ -27,7 +28,7 @@ def test_worker_checks_every_tool_afresh_and_calls_follow(project):
     tool = runner._dispatcher.catalog.tools["set_trouble"]
 
     def reasons():
-        return json.loads(run(tool.sandbox.pool.call("", {}, None, tool.limits)))
+        return json.loads(run(tool.sandbox.pool.call(Call("", {}, None, tool.limits))))
 
     assert reasons() == {"flaky": "its check_fn raised OSError: down", "set_trouble": ""}
     call(runner, "set_trouble", {"TROUBLE": ""})
