@@ -1,6 +1,7 @@
 # Each target sets up what it needs in a local environment.
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= mcp,web
 FUZZ_SECONDS ?= 600
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
@@ -46,7 +47,7 @@ $(VENV)/.runner: pyproject.toml | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.tests: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[mcp,web]' --group test
+	$(INSTALL) --editable '.[$(EXTRAS)]' --group test
 	@touch $@
 
 $(VENV)/.lint: pyproject.toml | $(BIN)/uv

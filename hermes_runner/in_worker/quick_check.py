@@ -46,7 +46,11 @@ def _compile(schema: Any) -> Check:
     if type(schema) is bool:
         return lambda _: schema
     _require(type(schema) is dict)
-    checks = [_object(schema)] if any(keyword in schema for keyword in _OBJECT_KEYWORDS) else []
+    checks = []
+    if any(keyword in schema for keyword in _OBJECT_KEYWORDS):
+        checks.append(_object(schema))
+        if schema.get("type") == "object":  # which that check covers
+            schema = {keyword: value for keyword, value in schema.items() if keyword != "type"}
     for keyword, value in schema.items():
         if keyword in _ANNOTATIONS:
             _require(isinstance(value, _ANNOTATIONS[keyword]))
@@ -104,10 +108,11 @@ def _object(schema: dict[str, Any]) -> Check:
     _require(type(declared) is dict and type(required) is list and _distinct_strings(required))
     properties = {name: _compile(subschema) for name, subschema in declared.items()}
     other, needed = _compile(schema.get("additionalProperties", True)), frozenset(required)
+    allows_other_types: bool = schema.get("type") != "object"
 
     def check(instance: Any) -> bool:
         if type(instance) is not dict:
-            return True
+            return allows_other_types
         for name, value in instance.items():
             if not properties.get(name, other)(value):
                 return False

@@ -33,9 +33,11 @@ def error_member(text: str) -> object:
 
 def is_plainly_without_error(text: str) -> bool:
     """Up to ten times quicker, as it builds no values. It can only accept: the standard parser decides the rest."""
+    import msgspec
+
     try:
         _skimmer()(text)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return False
     return True
 

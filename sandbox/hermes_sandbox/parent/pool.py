@@ -13,7 +13,7 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
 from hermes_sandbox.policy import Confinement, Policy, Program
-from hermes_sandbox.protocol.replies import Failure, Notes
+from hermes_sandbox.protocol.replies import Failure, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
 
@@ -54,15 +54,18 @@ class Pool:
         try:
             for _ in range(_ATTEMPTS):
                 worker = scheduler.take_idle(queue, call)
-                if worker is None:  # a new worker's load is awaited as a call's result is
-                    worker = yield from self._starter.ready_worker(queue, call, self._await_result)
+                if worker is None:
+                    worker = yield from self._starter.ready_worker(queue, call, self._await_load)
                 worker.send(call)
                 supervisor.wake_monitor_if_idle()
                 try:
-                    body = yield from self._await_result(worker, call)
+                    reply = yield from worker.await_reply(call)
                 except UndeliveredError:
                     scheduler.release(queue, call)
                     continue
+                except FaultError as error:
+                    raise FaultError(self._complete(error.fault, worker, call)) from None
+                body = self._body_of(reply, worker, call)
                 scheduler.release(queue, call)
                 return body
         except BaseException as error:
@@ -81,7 +84,7 @@ class Pool:
         scheduler, queue = self._scheduler, self._queue
         call = Call("", None, None, self.policy.limits)
         try:
-            yield from self._starter.ready_worker(queue, call, self._await_result)
+            yield from self._starter.ready_worker(queue, call, self._await_load)
         finally:
             scheduler.release(queue, call)
         return self._starter.report
@@ -99,11 +102,16 @@ class Pool:
 
         self._queue = Queue(policy.workers, new_worker, policy.concurrency == 1, policy.idle_timeout)
 
-    def _await_result(self, worker: Worker, call: Call) -> Steps[bytes]:
+    def _await_load(self, worker: Worker, call: Call) -> Steps[bytes]:
+        """A new worker reports what it loaded, as the reply to a call that it was never sent."""
         try:
             reply = yield from worker.await_reply(call)
         except FaultError as error:
             raise FaultError(self._complete(error.fault, worker, call)) from None
+        return self._body_of(reply, worker, call)
+
+    def _body_of(self, reply: Result | Failure, worker: Worker, call: Call) -> bytes:
+        """Raises FaultError for a failure."""
         if isinstance(reply, Failure):
             self._pass_on(Notes(remarks=reply.notes.remarks))
             fault = replace(reply.fault, denials=tuple(reply.notes.denials))

@@ -254,7 +254,8 @@ class Worker:
                 self.channel.at_end = True
                 self.kill(Fault(Cause.CRASHED, "was ended when another caller was interrupted", interrupted=True))
                 raise
-            self._last_read = monotonic()
+            if self._shared:
+                self._last_read = monotonic()
 
     def _route(self, reply: Reply) -> None:
         call = self.unanswered[reply.call_id]

@@ -9,7 +9,8 @@ from hermes_sandbox.policy import KB
 
 HEADER_SIZE = 4
 _SMALL_FRAME = 64 * KB
-_read_header = struct.Struct(">I").unpack_from
+_HEADER = struct.Struct(">I")
+_read_header, _write_header = _HEADER.unpack_from, _HEADER.pack
 
 Pieces = list[bytes | memoryview]
 
@@ -34,8 +35,8 @@ class Framer:
         size = len(body)
         if size > _SMALL_FRAME:
             # Before msgpack 1.1 the view doesn't keep its packer alive.
-            return [size.to_bytes(HEADER_SIZE), body if body.obj is packer else packer.bytes()]
-        whole = size.to_bytes(HEADER_SIZE) + body
+            return [_write_header(size), body if body.obj is packer else packer.bytes()]
+        whole = _write_header(size) + body
         del body
         packer.reset()
         self._spare = packer
