@@ -51,15 +51,6 @@ SLOW = {
     "test_server_failures.py::test_tries_run_out",
     "test_storm.py::test_short_storm_breaks_no_promise[30000]",
     "test_tutorial.py",
-    # Further rows of tables in which each row starts an MCP server, which takes seconds to import its SDK.
-    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[half_a_header]",
-    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[keep_alive]",
-    "test_connections.py::test_a_client_is_served_among_more_stalled_connections_than_descriptors[endless_body]",
-    "test_print_config.py::test_the_snippet_starts_the_same_server[claude]",
-    "test_print_config.py::test_the_snippet_starts_the_same_server[cursor]",
-    "test_print_config.py::test_the_snippet_works_when_printed_by_python_dash_m",
-    "test_process.py::test_everything_ends_with_the_server[client_vanished]",
-    "test_process.py::test_everything_ends_with_the_server[sigint]",
 }
 
 # Of a table of machines, the core has one row. It is the current user's, since another user may get another Python.
@@ -67,8 +58,9 @@ CORE_MACHINE = "root" if os.geteuid() == 0 else "no_namespaces"
 QUICK_MACHINES = {CORE_MACHINE, "user_no_namespaces_abi1"}
 # Transport and revision, where None is a choice that the test doesn't vary. Each of either is in one row.
 QUICK_MCP_CLIENTS = {("stdio", "2025-11-25"), ("http", "2026-07-28"), ("http", None), (None, "2025-11-25")}
-# In these folders, a test with a project takes about a second, so `make test` has only the first rows of each table.
-QUICK_ROWS = {"agent": 2, "authoring": 2}
+# In these folders a test with a project starts commands, and takes seconds. `make test` has the first few of each file.
+COMMAND_FOLDERS = {"agent", "authoring", "mcp_server"}
+QUICK_COMMAND_TESTS = 2
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -82,29 +74,30 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.hookimpl(tryfirst=True)  # before -m selects by the marker
 def pytest_collection_modifyitems(config, items):
     unmatched = CORE | SLOW
-    rows_seen = collections.Counter()
+    command_tests = collections.Counter()
     for item in items:
         file = item.path.name
         names = {file, f"{file}::{item.originalname}", f"{file}::{item.name}"}
         row = item.callspec.params if hasattr(item, "callspec") else {}
         if names & CORE and row.get("site") in (None, CORE_MACHINE):
             item.add_marker("core")
-        rows_seen[item.path, item.originalname] += 1
-        if names & SLOW or is_slow_row(item, row, rows_seen[item.path, item.originalname]):
+        if names & SLOW or is_slow_row(item, row):
             item.add_marker("slow")
+        elif item.path.parent.name in COMMAND_FOLDERS and "project" in item.fixturenames:
+            command_tests[item.path] += 1
+            if command_tests[item.path] > QUICK_COMMAND_TESTS:
+                item.add_marker("slow")
         unmatched -= names
     if unmatched and collects_whole_suite(config):
         raise pytest.UsageError(f"tests/conftest.py lists names that match no test: {', '.join(sorted(unmatched))}")
 
 
-def is_slow_row(item, row, position):
+def is_slow_row(item, row):
     folder = item.path.parent.name
     if "site" in row:
         return row["site"] not in QUICK_MACHINES
     if folder == "mcp_server" and row.keys() & {"transport", "revision"}:
         return (row.get("transport"), row.get("revision")) not in QUICK_MCP_CLIENTS
-    if folder in QUICK_ROWS and "project" in item.fixturenames:
-        return position > QUICK_ROWS[folder]
     return False
 
 
