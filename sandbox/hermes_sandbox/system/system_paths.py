@@ -76,6 +76,8 @@ OWN_PROC_FILES = (
     *("fd", "limits", "cmdline", "comm", "auxv"),  # how it was started
     *("cgroup", "mountinfo", "mounts"),  # where to find its CPU and memory quotas
 )
+# Where conda keeps its shared libraries, certificates, OpenSSL's settings and time zones
+_IN_PREFIX = ("lib", "lib64", "ssl/cacert.pem", "ssl/openssl.cnf", "share/zoneinfo")
 ENVIRONMENT = os.path.dirname(os.path.dirname(sys.executable))  # the launcher skips `site`, which sets sys.prefix
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SHARED_MEMORY = "/dev/shm"
@@ -92,8 +94,8 @@ def package_folders() -> list[str]:
 def readable() -> tuple[str, ...]:
     environment = ENVIRONMENT
     python = [os.path.dirname(os.__file__), sys.executable, os.path.join(environment, "pyvenv.cfg")]
-    for prefix in {environment, sys.base_prefix}:  # conda keeps its shared libraries and certificates in these
-        python += [os.path.join(prefix, part) for part in ("lib", "lib64", "ssl/cacert.pem", "share/zoneinfo")]
+    for prefix in {environment, sys.base_prefix}:
+        python += [os.path.join(prefix, part) for part in _IN_PREFIX]
     java = [path for folder in _JAVA_FOLDERS for name in _JAVA_SETTINGS for path in glob.glob(f"{folder}/{name}")]
     paths = (*_SYSTEM, *java, *cgroup_quotas.files(), *python, *package_folders(), PACKAGE)
     return tuple(sorted({os.path.realpath(path) for path in paths if os.path.exists(path)}))
