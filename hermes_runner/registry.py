@@ -52,6 +52,7 @@ class ToolEntry:
     max_result_size_chars: int | float | None = None
     dynamic_schema_overrides: Callable[[], Any] | None = None
     override: bool = False
+    declared: bool = False  # it comes from `@tool` or `import`
 
     def current_schema(self) -> dict[str, Any]:
         try:
@@ -95,6 +96,8 @@ class ToolRegistry:
         max_result_size_chars: int | float | None = None,
         dynamic_schema_overrides: Callable[[], Any] | None = None,
         override: bool = False,
+        *,
+        declared: bool = False,
         **unknown: Any,
     ) -> None:
         """Declare a tool. `handler(args)` returns its result, and may be async and take the context keywords."""
@@ -118,6 +121,7 @@ class ToolRegistry:
             max_result_size_chars,
             dynamic_schema_overrides,
             bool(override),
+            bool(declared),
         )
         if self.on_register:
             self.on_register(entry, list(unknown))

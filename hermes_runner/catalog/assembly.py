@@ -38,7 +38,7 @@ class _Claim(NamedTuple):
     @property
     def place(self) -> str:
         source, shown = self.sandbox.source, self.sandbox.messages.shown
-        if self.registration and not (source.is_plugin or source.is_package):
+        if self.registration and source.is_tool_file and not source.is_package:
             return f"{shown}:{self.registration.line}"
         return shown
 

@@ -24,6 +24,8 @@ class Registration:
     max_result_size_chars: int  # 0 for none
     is_async: bool
     override: bool
+    declared: bool
+    conditional: bool  # only a running worker can say whether it is offered, or how
     line: int
     registered_twice: bool
     flaw: str  # in the schema

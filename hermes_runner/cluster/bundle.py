@@ -40,7 +40,8 @@ def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
     for path in own:
         packer.add(str(path))
     # Only these links are followed, as only these lead a sandbox to something that it may read.
-    for path in (*own, *map(Path, tool_dirs), *(source.code for source in sources if source.origin not in installed)):
+    code = [source.code for source in sources if source.code and source.origin not in installed]
+    for path in (*own, *map(Path, tool_dirs), *code):
         packer.add(os.path.realpath(path))
     for imported in python_path.of_every_sandbox(settings).code:
         packer.add(imported)

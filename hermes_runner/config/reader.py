@@ -1,12 +1,13 @@
 """Reads hermes.toml, and reports everything wrong with it at once."""
 
+import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from hermes_runner.config import model_options, values
-from hermes_runner.config.settings import ModelSettings, RunnerSettings, Settings
+from hermes_runner.config.settings import Client, ModelSettings, RunnerSettings, Settings
 from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.text import textfiles
 
@@ -42,8 +43,16 @@ SECTIONS: Mapping[str, Keys] = {
         "fresh": values.switch,
         "home": values.text,
         "cwd": values.text,
+        "secrets": values.secrets,
+        "http": values.texts,
+        "per_session": values.switch,
+        "approve": values.switch,
+        "command": values.command,
+        "import": values.imports,
+        "prefix": values.prefix,
     },
-    "tool": {name: LIMITS[name] for name in ("timeout", "cpu", "output")},
+    "tool": {name: LIMITS[name] for name in ("timeout", "cpu", "output")} | {"approve": values.switch},
+    "client": {"token_env": values.variable, "toolsets": values.texts},
     "runner": {
         "confinement": values.one_of("strict", "best-effort"),
         "max_workers": values.count(1),
@@ -53,9 +62,16 @@ SECTIONS: Mapping[str, Keys] = {
         "tool_dirs": values.texts,
         "workspace": values.text,
         "log_arguments": values.switch,
+        "approval_timeout": values.duration,
+        "cgroup": values.switch,
+        "proxy": values.text,
+        "no_proxy": values.texts,
+        "ca_bundle": values.text,
     },
     "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},
 }
+_NAMED = ("sandbox", "tool", "client")  # the sections written [kind.NAME]
+_MAY_HOLD_SECRETS = ("env", "set_env", "secrets", "options", "proxy", "token_env", "command")  # so never repeated
 
 
 def locate_project(chosen: AnyPath | None) -> Path:
@@ -82,22 +98,20 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
     for name in document:
         if name not in SECTIONS:
             parser.complain(f"unknown section or key {name!r}. {_advice(name, SECTIONS)}")
-    sandboxes, tools = (parser.named_sections(kind, document.get(kind, {})) for kind in ("sandbox", "tool"))
+    sandboxes, tools, clients = (parser.named_sections(kind, document.get(kind, {})) for kind in _NAMED)
     limits, runner, model = (
         parser.section(f"[{kind}]", document.get(kind, {}), SECTIONS[kind]) for kind in ("limits", "runner", "model")
     )
     for name, section in sandboxes.items():
-        if section.get("fresh") and "home" in section:
+        for contradiction in _contradictions(section):
+            parser.complain(f"[sandbox.{name}] {contradiction}")
+        if "prefix" in section and not {"command", "import"} & document["sandbox"][name].keys():
             parser.complain(
-                f"[sandbox.{name}] has both fresh and home, but a fresh call's home is temporary. Drop one."
+                f"[sandbox.{name}] has prefix, which goes with command or import. A file names its own tools."
             )
-        if section.get("fresh") and section.get("concurrency", 1) > 1:
-            parser.complain(
-                f"[sandbox.{name}] has both fresh and concurrency, but a fresh call has a process to itself. "
-                "Drop one, or set workers in place of concurrency."
-            )
-        for variable in sorted(section.get("set_env", {}).keys() & section.get("env", ())):
-            parser.complain(f"[sandbox.{name}] has {variable} in both env and set_env. Drop one.")
+    for name in clients:
+        if "token_env" not in document["client"][name]:
+            parser.complain(f"[client.{name}] needs token_env, the name of the variable that holds its token.")
     parser.prefix = ""
     given = {name: value for name, value in overrides.items() if value is not None}
     chosen = parser.section("the options", given, {**LIMITS, "confinement": SECTIONS["runner"]["confinement"]})
@@ -105,7 +119,25 @@ def from_document(document: Mapping[str, Any], project: Path, file: Path, overri
         runner["confinement"] = chosen.pop("confinement")
     if parser.complaints:
         raise ConfigError("\n".join(parser.complaints))
-    return Settings(project, file, RunnerSettings(**runner), ModelSettings(**model), limits, sandboxes, tools, chosen)
+    callers = {name: Client(**section) for name, section in clients.items()}
+    return Settings(
+        project, file, RunnerSettings(**runner), ModelSettings(**model), limits, sandboxes, tools, chosen, callers
+    )
+
+
+def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
+    if section.get("fresh") and "home" in section:
+        yield "has both fresh and home, but a fresh call's home is temporary. Drop one."
+    if section.get("fresh") and section.get("concurrency", 1) > 1:
+        yield (
+            "has both fresh and concurrency, but a fresh call has a process to itself. "
+            "Drop one, or set workers in place of concurrency."
+        )
+    for first, second in itertools.combinations(("env", "set_env", "secrets"), 2):
+        for variable in sorted({*section.get(first, ())} & {*section.get(second, ())}):
+            yield f"has {variable} in both {first} and {second}. Drop one."
+    if "command" in section and "import" in section:
+        yield "has both command and import. Give each a sandbox of its own."
 
 
 def _read_toml(file: Path) -> dict[str, Any]:
@@ -147,15 +179,13 @@ class _Parser:
             try:
                 parsed[key] = keys[key](value)
             except ValueError as error:
-                shown = (
-                    "" if key in ("env", "set_env", "options") else f" = {value!r}"[:100]
-                )  # a secret may have been pasted there
+                shown = "" if key in _MAY_HOLD_SECRETS else f" = {value!r}"[:100]
                 self.complain(f"{key}{shown} in {title}: {error}{'' if str(error).endswith('?') else '.'}")
         return parsed
 
 
 def _advice(key: str, known: Mapping[str, Any]) -> str:
-    titles = {"sandbox": "[sandbox.NAME]", "tool": "[tool.NAME]"}
+    titles = {kind: f"[{kind}.NAME]" for kind in _NAMED}
     if homes := [titles.get(kind, f"[{kind}]") for kind, keys in SECTIONS.items() if key in keys]:
         return f"It belongs under {' or '.join(homes)}."
     choices = f"The choices are {', '.join(known)}."

@@ -33,6 +33,13 @@ class Grants:
     fresh: bool = False
     home: str | None = None
     cwd: str | None = None
+    secrets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each variable's hosts
+    http: tuple[str, ...] = ()
+    per_session: bool = False
+    approve: bool = False
+    command: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,19 @@ class RunnerSettings:
     tool_dirs: tuple[str, ...] = ()
     workspace: str = "workspace"
     log_arguments: bool = False
+    approval_timeout: float = 300.0
+    cgroup: bool = False
+    proxy: str | None = field(default=None, repr=False)  # it may hold a password
+    no_proxy: tuple[str, ...] = ()
+    ca_bundle: str | None = None
+
+
+@dataclass(frozen=True)
+class Client:
+    """A caller of `hermes serve --http`."""
+
+    token_env: str
+    toolsets: tuple[str, ...] | None = None  # None: all that are served
 
 
 @dataclass(frozen=True)
@@ -74,19 +94,27 @@ class Settings:
     sandboxes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
+    clients: Mapping[str, Client] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check_spelling(str(self.project))
 
     def limits_for(self, sandbox: str | None = None, tool: str | None = None) -> Limits:
-        section = {key: value for key, value in self.sandboxes.get(sandbox or "", {}).items() if key in LIMIT_NAMES}
-        return Limits(**{**self.limits, **section, **self.tools.get(tool or "", {}), **self.overrides})
+        sections = {**self.sandboxes.get(sandbox or "", {}), **self.tools.get(tool or "", {})}
+        own = {key: value for key, value in sections.items() if key in LIMIT_NAMES}
+        return Limits(**{**self.limits, **own, **self.overrides})
+
+    def needs_approval(self, sandbox: str, tool: str) -> bool:
+        for_sandbox = self.sandboxes.get(sandbox, {}).get("approve", False)
+        return bool(self.tools.get(tool, {}).get("approve", for_sandbox))
 
     def grants_for(self, sandbox: str, builtin: bool) -> Grants:
         defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
         if section.get("fresh"):  # which a default mustn't contradict
             section["concurrency"] = 1
+        if "import" in section:
+            section["imports"] = section.pop("import")
         return Grants(**{**defaults, **section})
 
     def path(self, written: str) -> str:

@@ -92,6 +92,12 @@ def variables(value: Any) -> tuple[str, ...]:
     return names
 
 
+def variable(value: Any) -> str:
+    if not isinstance(value, str) or not _VARIABLE.fullmatch(value):
+        raise ValueError("expected the name of a variable. Its value goes in the environment or in .env")
+    return value
+
+
 def variable_values(value: Any) -> dict[str, str]:
     if not isinstance(value, dict):
         raise ValueError('expected a table such as { LOG_LEVEL = "info" }. To pass on the runner\'s own, use env')
@@ -117,6 +123,37 @@ def network(value: Any) -> tuple[str, ...]:
         except ValueError as error:
             raise ValueError(f'{rule!r} should look like "example.com:443": {error}') from None
     return tuple(rules)
+
+
+def secrets(value: Any) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, dict):
+        raise ValueError('expected each variable with its hosts, as in { TOKEN = ["api.example.com:443"] }')
+    return {variable(name): texts(allowed) for name, allowed in value.items()}
+
+
+def command(value: Any) -> tuple[str, ...]:
+    is_list_of_text = isinstance(value, list) and all(isinstance(word, str) and "\0" not in word for word in value)
+    if not is_list_of_text or not value or not value[0].strip():
+        raise ValueError('expected the program and its arguments as a list, such as ["uvx", "mcp-server-time"]')
+    return tuple(value)
+
+
+def imports(value: Any) -> tuple[str, ...]:
+    targets = texts(value)
+    if not targets or not all(map(_is_object_path, targets)):
+        raise ValueError('expected a module and a name in it, such as "app.billing:refund"')
+    return tuple(dict.fromkeys(targets))
+
+
+def _is_object_path(target: str) -> bool:
+    module, _, attributes = target.partition(":")
+    return all(part.isidentifier() for part in (*module.split("."), *attributes.split(".")))
+
+
+def prefix(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{0,32}", value):
+        raise ValueError('expected up to 32 ASCII letters, digits, _ and -, such as "notes_"')
+    return value
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:

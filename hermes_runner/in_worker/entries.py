@@ -1,11 +1,12 @@
 """The two programs that workers run. See `hermes_sandbox.worker.program`."""
 
+import importlib
 import json
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hermes_runner.in_worker import importing, plugins
+from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.in_worker.validator import Validators
@@ -21,10 +22,7 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
     validators = Validators(setup["coerce"])
     registry.validate = validators.validate_dispatched
     with Registrations(setup["name"], remark) as registrations:
-        if setup["is_plugin"]:
-            plugins.load(setup, remark)
-        else:
-            importing.import_tool_file(setup["name"], setup["path"])
+        importlib.import_module(f"hermes_runner.in_worker.loaders.{setup['loader']}").load(setup, remark)
     tools = {
         entry.name: LoadedTool(entry, validators.make(entry), line, registered_twice)
         for entry, line, registered_twice in registrations.own()

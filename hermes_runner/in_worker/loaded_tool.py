@@ -57,6 +57,8 @@ class LoadedTool:
             "max_result_size_chars": int(min(size, sys.maxsize)) if isinstance(size, int | float) and size >= 1 else 0,
             "is_async": entry.is_async,
             "override": entry.override,
+            "declared": entry.declared,
+            "conditional": bool(entry.check_fn or entry.requires_env or entry.dynamic_schema_overrides),
             "line": self._line,
             "registered_twice": self._registered_twice,
             "flaw": self._validator.flaw,

@@ -1,4 +1,4 @@
-"""Finds a project's tool files and plugins. Each is one sandbox, and none is run here."""
+"""Finds a project's sources of tools. Each is one sandbox, and none is run here."""
 
 import os
 import re
@@ -24,6 +24,7 @@ _COPY = re.compile(
     r"(?i:.* (- )?copy( \d+)?|copy of .*)|.*副本( \d+)?"  # file managers
     r"|.*_(BACKUP|BASE|LOCAL|REMOTE)_\d+|flycheck_.*|.*_flymake"  # git mergetool, Emacs
 )
+_CONFIGURED_NAME = re.compile(r"[\w-]{1,64}")
 _RESERVED = ("registry", "__init__", "__pycache__")
 
 
@@ -33,13 +34,24 @@ class Origin(StrEnum):
     TOOL_DIRS = "tool_dirs"
     PLUGIN = "plugin"
     INSTALLED_PLUGIN = "installed plugin"
+    COMMAND = "command"
+    IMPORT = "import"
+
+
+# The module in `in_worker.loaders` for each that isn't a tool file.
+_LOADERS = {
+    Origin.PLUGIN: "plugin",
+    Origin.INSTALLED_PLUGIN: "plugin",
+    Origin.COMMAND: "command",
+    Origin.IMPORT: "imported",
+}
 
 
 @dataclass(frozen=True)
 class Source:
     name: str  # the sandbox's
     origin: Origin
-    path: Path  # the file to import, or a plugin's folder
+    path: Path  # the file to import, a plugin's folder, or the configuration file that has its section
     claims: Claims
     entry_point: str = ""  # `package` or `package:register`
 
@@ -48,12 +60,27 @@ class Source:
         return self.origin in (Origin.PLUGIN, Origin.INSTALLED_PLUGIN)
 
     @property
-    def is_package(self) -> bool:
-        return not self.is_plugin and self.path.stem != self.name
+    def is_configured(self) -> bool:
+        """Whether a section of hermes.toml is all there is of it. Such a source is a toolset too."""
+        return self.origin in (Origin.COMMAND, Origin.IMPORT)
 
     @property
-    def code(self) -> Path:
+    def is_tool_file(self) -> bool:
+        return self.origin not in _LOADERS
+
+    @property
+    def is_package(self) -> bool:
+        return self.is_tool_file and self.path.stem != self.name
+
+    @property
+    def loader(self) -> str:
+        return _LOADERS.get(self.origin, "tool_file")
+
+    @property
+    def code(self) -> Path | None:
         """The file, or the folder that holds all of its files."""
+        if self.is_configured:
+            return None
         return self.path.parent if self.is_package else self.path
 
     def shown(self, project: Path) -> str:
@@ -61,6 +88,8 @@ class Source:
             return f"the built-in tools/{self.path.name}"
         if self.origin is Origin.INSTALLED_PLUGIN:
             return f"the installed plugin {self.name}"
+        if self.is_configured:
+            return f"the {self.origin} of [sandbox.{self.name}]"
         return str(self.path.relative_to(project) if self.path.is_relative_to(project) else self.path)
 
 
@@ -81,7 +110,7 @@ def find_sources(settings: Settings) -> dict[str, Source]:
                 f"{source.name!r}, and so share its grants. Rename one"
                 + (
                     ", or copy it into the project's own tools/ to replace the built-in."
-                    if rival.name in builtin
+                    if rival.name in builtin and not source.is_configured
                     else "."
                 )
             )
@@ -102,6 +131,20 @@ def _user_sources(settings: Settings) -> Iterator[Source]:
             yield Source(folder.name, Origin.PLUGIN, folder, scan_plugin(folder))
     if settings.runner.plugins:
         yield from _installed_plugins(settings)
+    yield from _configured(settings)
+
+
+def _configured(settings: Settings) -> Iterator[Source]:
+    for name, section in settings.sandboxes.items():
+        for origin in (Origin.COMMAND, Origin.IMPORT):
+            if origin not in section:
+                continue
+            if not _CONFIGURED_NAME.fullmatch(name) or name == "all":
+                raise ConfigError(
+                    f"{settings.file}: {name!r} can't name a sandbox with {origin}, which is a toolset too. "
+                    'Use up to 64 letters, digits, _ and -, other than "all".'
+                )
+            yield Source(name, origin, settings.file, Claims())
 
 
 def _listing(folder: Path) -> list[Path]:

@@ -16,6 +16,7 @@ from hermes_sandbox.system import system_paths
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
 _MAX_LINKS = 40
+_FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
 
 
 class Route(NamedTuple):
@@ -33,22 +34,26 @@ class Guard:
         project = settings.project
         secret = {project / ".env": "the project's .env"}
         secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), "the runner's state folder")
-        code = {project / name: f"the project's {name}" for name in ("hermes.toml", "toolsets.py", ".venv", ".git")}
+        code = {project / name: f"the project's {name}" for name in _FIXED_FILES}
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
         self._python_path = python_path.of_every_sandbox(settings)
         code |= {Path(path): "code in python_path" for path in self._python_path.code}
         # The rest lie in a folder that is already listed.
-        elsewhere = [s for s in sources.values() if s.is_plugin or s.path.is_symlink() or s.code.is_symlink()]
-        code |= {path: f"the code of {s.name}" for s in elsewhere for path in (s.path, s.code)}
+        elsewhere = {
+            s.code: s
+            for s in sources.values()
+            if s.code and (s.is_plugin or s.path.is_symlink() or s.code.is_symlink())
+        }
+        code |= {path: f"the code of {s.name}" for own, s in elsewhere.items() for path in (s.path, own)}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
         own = (
             system_paths.PACKAGE,
             *(str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "tools", "toolsets.py")),
         )
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
-        self._imported = [project / "toolsets.py", *(source.code for source in elsewhere)]
+        self._imported = [project / "toolsets.py", *elsewhere]
         self._routes: dict[str, Route] = {}
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
@@ -165,11 +170,12 @@ def policy_for(
     variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
     lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
     packages = package_folders(source, settings, own_state)
-    if source.origin is Origin.BUILTIN:  # or read_file would show a model the source of the user's tools
+    if source.origin in (Origin.BUILTIN, Origin.COMMAND):  # or a read_file would show a model the user's tools
         base = base_policy(settings, [])
+    own_code = [os.path.realpath(source.code)] if source.code else []
     return Policy(
         limits=settings.limits_for(source.name),
-        read=(*base.read, os.path.realpath(source.code), *packages, *imported, *map(resolve, granted.read)),
+        read=(*base.read, *own_code, *packages, *imported, *map(resolve, granted.read)),
         write=tuple(map(resolve, granted.write)),
         env={**base.env, **granted.set_env, **variables},
         secrets=tuple(variables.values()),

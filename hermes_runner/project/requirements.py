@@ -31,7 +31,7 @@ class Header:
 
 def declared(source: Source) -> Header:
     """Raises HeaderError."""
-    if source.origin in (Origin.BUILTIN, Origin.INSTALLED_PLUGIN):
+    if source.origin in (Origin.BUILTIN, Origin.INSTALLED_PLUGIN) or source.is_configured:
         return Header()
     try:
         data = (source.path / "__init__.py" if source.is_plugin else source.path).read_bytes()

@@ -60,7 +60,10 @@ class Builder:
             **imports,
             "name": source.name,
             "path": str(source.path),
-            "is_plugin": source.is_plugin,
+            "loader": source.loader,
+            "command": granted.command,
+            "imports": granted.imports,
+            "prefix_names": granted.prefix,
             "entry_point": source.entry_point,
             "coerce": settings.runner.coerce,
         }
@@ -68,7 +71,7 @@ class Builder:
         shown = source.shown(settings.project)
         if source.is_package:
             shown = shown.removesuffix("/tool.py")
-        messages = self._messages(source.name, shown, str(source.code), policy, granted)
+        messages = self._messages(source.name, shown, str(source.code or source.path), policy, granted)
         listener = self._new_listener(messages)
         pool = manifest_pool = self._new_pool(source.name, policy, program, listener)
         if source.origin is Origin.BUILTIN and not all(map(os.path.exists, policy.write)):
@@ -123,9 +126,9 @@ class Builder:
 
     def _tool_folders(self, source: Source) -> list[str]:
         """Where `import tools.NAME` looks. A built-in has grants by default, so it looks in no user's folder."""
-        if source.origin is Origin.BUILTIN:
+        if source.origin in (Origin.BUILTIN, Origin.COMMAND):
             return [str(BUILTIN_TOOLS)]
         folders = [*self._user_folders, BUILTIN_TOOLS]
-        if source.origin is Origin.TOOL_DIRS:
+        if source.origin is Origin.TOOL_DIRS and source.code:
             folders.insert(0, source.code.parent)
         return list(map(str, dict.fromkeys(folders)))

@@ -119,7 +119,7 @@ def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) ->
 
 
 def _owner(path: Path, sources: Collection[Source]) -> str | None:
-    return next((source.name for source in sources if path.is_relative_to(source.code)), None)
+    return next((source.name for source in sources if source.code and path.is_relative_to(source.code)), None)
 
 
 def _imported_names(file: Path) -> set[str]:

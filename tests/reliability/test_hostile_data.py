@@ -102,6 +102,8 @@ SOUND_TOOL = {
     "is_async": False,
     "override": False,
     "line": 1,
+    "declared": False,
+    "conditional": False,
     "registered_twice": False,
     "flaw": "",
     "unavailable": "",
@@ -209,7 +211,9 @@ def test_a_chain_of_includes_can_be_longer_than_pythons_stack():
 )
 def test_any_configuration_value_parses_or_is_refused_by_name(place, value):
     kind, key = place
-    document = {kind: {"x": {key: value}} if kind in ("sandbox", "tool") else {key: value}}
+    companions = {"prefix": {"command": ["server"]}, "toolsets": {"token_env": "TOKEN"}}
+    section = {**companions.get(key, {}), key: value}
+    document = {kind: {"x": section} if kind in ("sandbox", "tool", "client") else section}
     try:
         parsed = reader.from_document(document, Path("/nowhere"), Path("hermes.toml"), {})
     except ConfigError as error:
