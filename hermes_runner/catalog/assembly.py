@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from hermes_runner.catalog import created_toolsets
 from hermes_runner.catalog.catalog import Catalog, MissingTool, Tool
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import Registration
@@ -17,17 +18,18 @@ def assemble(catalog: Catalog, thorough: bool = False) -> Catalog:
 
     `thorough` also takes in the tools that the chosen toolsets don't list.
     """
-    resolution = catalog.graph.resolve(catalog.chosen)
+    graph = created_toolsets.graph(catalog.defined, catalog.sources, catalog.sandboxes, catalog.settings)
+    catalog = replace(catalog, graph=graph)
+    resolution = graph.resolve(catalog.chosen)
     assembly = _Assembly(catalog)
-    for name, toolset in resolution.tools.items():
-        if name in assembly.claims:
-            assembly.settle(name, assembly.claims[name])
-        else:
-            assembly.explain_missing(name, toolset)
+    for name in resolution.tools:
+        assembly.place(name, resolution.listed.get(name), resolution.owners.get(name, []))
     if thorough:
         for name in assembly.claims.keys() - resolution.tools.keys():
             assembly.settle(name, assembly.claims[name])
-    problems = (*resolution.problems, *assembly.problems)
+    kind = Kind.NOTICE if thorough else Kind.CLASH  # a look at the whole project chooses nothing
+    clashes = [_clash(kind, *pair, names) for pair, names in assembly.clashes.items()]
+    problems = (*resolution.problems, *clashes, *assembly.problems)
     return replace(catalog, tools=assembly.tools, missing=assembly.missing, problems=problems)
 
 
@@ -55,14 +57,35 @@ class _Assembly:
         self.tools: dict[str, Tool] = {}
         self.missing: dict[str, MissingTool] = {}
         self.problems: list[Problem] = []
-        self.claims: dict[str, list[_Claim]] = {}
+        self.clashes: dict[tuple[str, str], list[str]] = {}  # the names that each pair of toolsets shares
+        self.claims: dict[str, list[_Claim]] = {}  # of files and plugins
+        self._configured: dict[str, list[_Claim]] = {}  # of `command` and `import`, which come after those
         for _, sandbox in sorted(catalog.sandboxes.items()):
+            claims = self._configured if sandbox.source.is_configured else self.claims
             for registration in sandbox.registrations:
-                self.claims.setdefault(registration.name, []).append(_Claim(sandbox, registration))
+                claims.setdefault(registration.name, []).append(_Claim(sandbox, registration))
             if sandbox.fault:
                 self.problems.append(Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault)))
                 for name in sandbox.source.claims.tools:
                     self.claims.setdefault(name, []).append(_Claim(sandbox, None))
+
+    def place(self, name: str, lister: str | None, owners: list[str]) -> None:
+        """`lister` is a toolset that has the name from toolsets.py or a file. `owners` have it as their own."""
+        in_files = (self.claims.get(name) or self._suspects(name)[:1]) if lister else []
+        if lister and in_files:
+            for owner in owners:
+                self.clashes.setdefault((lister, owner), []).append(name)
+            self.settle(name, in_files)
+            return
+        for other in owners[1:]:
+            self.clashes.setdefault((owners[0], other), []).append(name)
+        configured = [claim for claim in self._configured.get(name, ()) if lister or claim.sandbox.name in owners]
+        holder = self._catalog.tools.get(name)  # a server that adds the name later can't take it, or spoil it
+        held = [claim for claim in configured if holder and claim.sandbox.name == holder.sandbox.name]
+        if configured:
+            self.settle(name, held or configured)
+        elif lister:
+            self._explain_missing(name, lister)
 
     def settle(self, name: str, claims: list[_Claim]) -> None:
         builtin = [claim for claim in claims if claim.sandbox.source.origin is Origin.BUILTIN]
@@ -73,24 +96,31 @@ class _Assembly:
         if len(rivals) > 1:
             places = " and ".join(claim.place for claim in rivals)
             message = f"{places} each claim {name}, so neither gets it"
-            self._rule_out(name, Problem(Kind.DUPLICATE, message, "Rename one."))
+            last = rivals[-1].sandbox
+            fix = _prefix_advice(last.name) + "." if last.source.is_configured else "Rename one."
+            self._rule_out(name, Problem(Kind.DUPLICATE, message, fix))
         else:
             self._accept(name, rivals[0])
 
-    def explain_missing(self, name: str, toolset: str) -> None:
-        catalog = self._catalog
-        # A file that computes its names may have this one. A plugin is no more likely to than not, unless it says so.
-        broken = [sandbox for sandbox in catalog.sandboxes.values() if sandbox.fault and sandbox.source.claims.computed]
+    def _suspects(self, name: str) -> list[_Claim]:
+        """A broken file that computes its names may have this one. A plugin may, only if it says so."""
+        broken = [each for each in self._catalog.sandboxes.values() if each.fault and each.source.claims.computed]
         suspects = [sandbox for sandbox in broken if name in sandbox.source.claims.words]
         suspects += [each for each in broken if not each.source.is_plugin and not each.source.claims.looks_complete]
-        if suspects:
-            self._accept(name, _Claim(suspects[0], None))
+        return [_Claim(sandbox, None) for sandbox in suspects]
+
+    def _explain_missing(self, name: str, toolset: str) -> None:
+        catalog = self._catalog
+        broken = [each for each in catalog.sandboxes.values() if each.fault and each.source.is_configured]
+        if suspect := next((each for each in broken if name.startswith(each.granted.prefix)), None):
+            self._accept(name, _Claim(suspect, None))
             return
         fix = "Register it in a file in tools/, or take it off the list in toolsets.py."
         if name in catalog.graph.toolsets:
             fix = f"{name!r} is a toolset, so it goes under includes."
         elif len(self.missing) < MAX_EXPLAINED:
-            known = {*self.claims, *(tool for source in catalog.sources.values() for tool in source.claims.tools)}
+            known = {*self.claims, *self._configured}
+            known.update(tool for source in catalog.sources.values() for tool in source.claims.tools)
             fix = did_you_mean(name, known - {name}, fix)
         message = f"The toolset {toolset!r} lists {name!r}, which no file registers"
         self._rule_out(name, Problem(Kind.MISSING_TOOL, message, fix))
@@ -114,6 +144,16 @@ class _Assembly:
         self.problems.append(problem)
         failure = Failure(ErrorType.LOAD_FAILED, f"{name} can't be used. {problem.message}", problem.fix)
         self.missing[name] = MissingTool(failure)
+
+
+def _clash(kind: Kind, toolset: str, owner: str, names: list[str]) -> Problem:
+    shown = ", ".join(name[:64] for name in sorted(names)[:10])
+    message = f"The toolsets {toolset!r} and {owner!r} can't be chosen together, because each has its own {shown}"
+    return Problem(kind, message, f"{_prefix_advice(owner)}, or choose only one of them.")
+
+
+def _prefix_advice(sandbox: str) -> str:
+    return f'Set prefix = "{sandbox}_" under [sandbox.{sandbox}] in hermes.toml'
 
 
 def _taken_by_builtin(name: str, claim: _Claim) -> Problem:

@@ -69,6 +69,7 @@ class Catalog:
 
     settings: Settings
     chosen: Collection[str]  # toolsets
+    defined: Mapping[str, Any] = field(default_factory=dict)  # the operator's toolsets, as written
     graph: ToolsetGraph = field(default_factory=lambda: ToolsetGraph({}))
     sources: Mapping[str, Source] = field(default_factory=dict)  # all that the project has
     sandboxes: Mapping[str, Sandbox] = field(default_factory=dict)  # those that have loaded, or failed to
@@ -90,4 +91,9 @@ class Catalog:
             choices = "There are no tools."
         home = next((toolset.name for toolset in self.graph.toolsets.values() if name in toolset.tools), None)
         hint = f"It is in the toolset {home!r}, which was not chosen." if home else ""
+        for owner, sandbox in self.sandboxes.items():
+            if not hint and sandbox.fault and sandbox.source.is_configured:
+                hint = (
+                    f"It may be one of {owner!r}, but {'. '.join(sandbox.messages.load_trouble(sandbox.fault))}".strip()
+                )
         return Failure(ErrorType.UNKNOWN_TOOL, f"There is no tool {name[:100]!r}. {choices}", hint)

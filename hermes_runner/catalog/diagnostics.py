@@ -10,6 +10,7 @@ class Kind(StrEnum):
     CYCLE = "cycle"
     BAD_TOOLSET = "bad_toolset"
     CONFIGURATION = "configuration"  # hermes.toml is wrong, or toolsets.py doesn't load
+    CLASH = "clash"  # two chosen toolsets have different tools of one name
     # These cost a tool.
     MISSING_TOOL = "missing_tool"
     UNLISTED_TOOL = "unlisted_tool"
@@ -31,7 +32,7 @@ class Problem:
 
     @property
     def stops_run(self) -> bool:
-        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET, Kind.CONFIGURATION)
+        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET, Kind.CONFIGURATION, Kind.CLASH)
 
     @property
     def is_error(self) -> bool:

@@ -1,6 +1,6 @@
 """Toolsets, and what each comes to through its includes. No I/O."""
 
-from collections.abc import Iterable, Iterator, KeysView, Mapping
+from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,14 +44,18 @@ class Resolution:
     tools: dict[str, str]  # each with a toolset that lists it
     unknown: set[str]
     problems: list[Problem]
+    listed: dict[str, str]  # the same, less those that are only in a source's own toolset
+    owners: dict[str, list[str]]  # for a tool in such toolsets, their names
 
 
 class ToolsetGraph:
-    def __init__(self, entries: Mapping[str, Any]) -> None:
+    def __init__(self, entries: Mapping[str, Any], own: Collection[str] = ()) -> None:
+        """Each of `own` stands for the tools of the sandbox with its name, whoever else has tools so named."""
+        self.own = own
         self.toolsets = {name: Toolset.parse(name, entry) for name, entry in entries.items()}
 
     def resolve(self, chosen: Iterable[str]) -> Resolution:
-        found = Resolution([], {}, set(), [])
+        found = Resolution([], {}, set(), [], {}, {})
         finished: set[str] = set()
         faults = 0
         for root in dict.fromkeys(n for name in chosen for n in (self.toolsets if name in EVERYTHING else [name])):
@@ -78,11 +82,14 @@ class ToolsetGraph:
             found.problems.append(Problem(Kind.BAD_TOOLSET, message, "Mend those above to see them."))
         return found
 
-    @staticmethod
-    def _visit(toolset: Toolset, found: Resolution) -> Toolset:
+    def _visit(self, toolset: Toolset, found: Resolution) -> Toolset:
         found.toolsets.append(toolset.name)
         for tool in toolset.tools:
             found.tools.setdefault(tool, toolset.name)
+            if toolset.name in self.own:
+                found.owners.setdefault(tool, []).append(toolset.name)
+            else:
+                found.listed.setdefault(tool, toolset.name)
         if toolset.flaw:
             fix = 'In toolsets.py, write TOOLSETS["name"] = {"description": "…", "tools": […], "includes": […]}.'
             found.problems.append(Problem(Kind.BAD_TOOLSET, f"The toolset {toolset.name!r} {toolset.flaw}", fix))

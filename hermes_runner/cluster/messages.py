@@ -19,7 +19,7 @@ class Request(NamedTuple):
     arguments: Any
     context: dict[str, str] | None
     limits: tuple[Any, ...]
-    opening: tuple[str, dict[str, str]] | None  # until the slot has answered: its sandbox, and the granted variables
+    opening: tuple[str, dict[str, str], int] | None  # until the slot has answered: its sandbox, variables, concurrency
     wants_progress: bool
     wants_output: bool
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, did_you_mean
-from hermes_runner.project.scan import Claims, scan, scan_plugin
+from hermes_runner.project.scan import Claims, scan, scan_package, scan_plugin
 
 BUILTIN_PROJECT = Path(__file__).resolve().parents[2]
 BUILTIN_TOOLS = BUILTIN_PROJECT / "tools"
@@ -170,8 +170,8 @@ def _tool_files(folder: Path, origin: Origin) -> Iterator[Source]:
             claims = scan(path) if path.is_file() else None
             if claims:
                 yield Source(path.stem, origin, path, claims)
-        elif main.is_file():  # its other modules may do the registering
-            yield Source(path.name, origin, main, scan(main) or scan_plugin(path))
+        elif main.is_file():
+            yield Source(path.name, origin, main, scan_package(path))
 
 
 def project_packages(project: Path) -> Path | None:

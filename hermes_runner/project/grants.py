@@ -1,6 +1,7 @@
 """Turns the operator's grants into policies, refusing those that would undo the sandbox."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from hermes_sandbox.system import system_paths
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
 _MAX_LINKS = 40
+_SIDE_BY_SIDE = 64  # the default concurrency of code that was written to expect it
 _FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
 
 
@@ -144,6 +146,14 @@ def _follow(path: str) -> Route:
                 here = "/" if target.startswith("/") else os.path.dirname(here)
                 parts += target.split("/")[::-1]
     return Route(links, here)
+
+
+def granted_to(source: Source, settings: Settings, all_async: bool = False) -> Grants:
+    granted = settings.grants_for(source.name, source.origin is Origin.BUILTIN)
+    is_chosen = granted.fresh or "concurrency" in settings.sandboxes.get(source.name, {})
+    if not is_chosen and (all_async or source.origin is Origin.COMMAND):
+        return dataclasses.replace(granted, concurrency=_SIDE_BY_SIDE)
+    return granted
 
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:

@@ -1,11 +1,15 @@
 """Reads which tools a file claims from its source, without running it."""
 
 import ast
+import functools
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from hermes_runner.project import scan_typed
+from hermes_runner.project.scan_typed import TypedTool
 
 _LARGEST_PARSED = 2 * 1024 * 1024
 _QUOTED_WORD = re.compile(rb"""["']([\w.-]{1,100})["']""")
@@ -19,53 +23,88 @@ class Claims:
     overrides: bool = False
     words: frozenset[str] = field(default=frozenset(), repr=False)  # if computed: guesses at which
     looks_complete: bool = False  # it can't be parsed, but each registration in it seems to have a literal name
+    typed: tuple[TypedTool, ...] = ()  # those of `tools` that come from `@tool`, and so create their toolsets
+    typed_computed: bool = False  # `@tool` may make others, in any toolset
+
+    @property
+    def all_async(self) -> bool:
+        return bool(self.typed) and self.tools == {tool.name for tool in self.typed if tool.is_async}
 
 
-def scan(path: Path) -> Claims | None:
+def scan(path: Path, package: str = "") -> Claims | None:
     """None for a library: a file whose import registers nothing."""
     try:
         source = path.read_bytes()
     except OSError:
         return Claims(computed=True, words=frozenset({path.stem}))  # loading it will give the reason
     source_without_nulls = source.replace(b"\0", b"")  # so that a file saved as UTF-16 is told why it can't load
-    if b"register" not in source_without_nulls:
+    if b"register" not in source_without_nulls and b"hermes_runner" not in source_without_nulls:
         return None
     words = frozenset(word.decode() for word in _QUOTED_WORD.findall(source_without_nulls)) | {path.stem}
+    sandbox = package or path.stem
     module = _parse(source)
     if module is None:
-        names = re.findall(rb"""register\(\s*(?:name\s*=\s*)?["']([\w.-]+)["']""", source_without_nulls)
-        literal = frozenset(name.decode() for name in names)
-        looks_complete = len(names) == source_without_nulls.count(b"register(")
-        return Claims(literal, computed=True, words=words, looks_complete=looks_complete)
+        return _guess(source_without_nulls, sandbox, words)
     registries = _registry_names(module)
-    constants = _constants(module)
+    literal = functools.partial(_literal, constants=_constants(module))
     reached = list(_run_at_import(module))
+    typed, typed_computed = scan_typed.find(reached, sandbox, literal)
     methods = [node for node in reached if isinstance(node, ast.Attribute) and _is_register(node, registries)]
-    if not methods:
+    if not (methods or typed or typed_computed):
         return None
     calls = [node for node in reached if isinstance(node, ast.Call) and node.func in methods]
-    tools, toolsets = (
-        [_literal(call, *argument, constants) for call in calls] for argument in ((0, "name"), (1, "toolset"))
-    )
-    computed = None in tools or len(calls) < len(methods)
-    overrides = any(keyword.arg == "override" for call in calls for keyword in call.keywords)
+    tools = [literal(_argument(call, 0, "name")) for call in calls] + [tool.name for tool in typed]
+    toolsets = [literal(_argument(call, 1, "toolset")) for call in calls] + [tool.toolset for tool in typed]
+    computed = None in tools or len(calls) < len(methods) or typed_computed
     return Claims(
         frozenset(filter(None, tools)),
         frozenset(filter(None, toolsets)),
         computed,
-        overrides,
-        words if computed else frozenset(),
+        overrides=any(keyword.arg == "override" for call in calls for keyword in call.keywords),
+        words=words if computed else frozenset(),
+        typed=tuple(sorted(typed)),
+        typed_computed=typed_computed,
     )
+
+
+def _guess(source: bytes, sandbox: str, words: frozenset[str]) -> Claims | None:
+    """For a file that can't be parsed."""
+    is_typed = scan_typed.is_imported(source)
+    if b"register" not in source and not is_typed:
+        return None
+    typed = scan_typed.guess(source, sandbox)
+    names = re.findall(rb"""register\(\s*(?:name\s*=\s*)?["']([\w.-]+)["']""", source)
+    return Claims(
+        frozenset([*(name.decode() for name in names), *(tool.name for tool in typed)]),
+        computed=True,
+        words=words,
+        looks_complete=len(names) == source.count(b"register("),
+        typed=tuple(typed),
+        typed_computed=is_typed and not typed,
+    )
+
+
+def scan_package(folder: Path) -> Claims:
+    """A folder with a tool.py, whose other modules may do the registering."""
+    main = folder / "tool.py"
+    claims = scan(main, folder.name) or scan_plugin(folder)
+    if any(scan_typed.is_imported(_start_of(path)) for path in folder.glob("*.py") if path != main):
+        return replace(claims, computed=True, typed_computed=True)
+    return claims
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()[:_LARGEST_PARSED]
+    except OSError:
+        return b""
 
 
 def scan_plugin(folder: Path) -> Claims:
     """A plugin's `register(ctx)` can do anything, so its words are only a guess at whether to load it first."""
     words: set[str] = {folder.name}
     for path in (*folder.glob("plugin.y*ml"), *folder.glob("*.py"), *([folder] if folder.is_file() else [])):
-        try:
-            source = path.read_bytes()[:_LARGEST_PARSED]
-        except OSError:
-            continue
+        source = _start_of(path)
         found = _QUOTED_WORD.findall(source) if path.suffix == ".py" else re.findall(rb"[\w.-]+", source)
         words.update(word.decode() for word in found)
     return Claims(computed=True, words=frozenset(words))
@@ -143,11 +182,15 @@ def _constants(module: ast.Module) -> dict[str, str]:
     return {name: value for name, value in found.items() if bound.count(name) == 1}
 
 
-def _literal(call: ast.Call, position: int, keyword: str, constants: dict[str, str]) -> str | None:
+def _argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
     given = call.args[position : position + 1] or [item.value for item in call.keywords if item.arg == keyword]
-    match given:
-        case [ast.Constant(value=str(text))]:
+    return given[0] if given else None
+
+
+def _literal(node: ast.expr | None, constants: dict[str, str]) -> str | None:
+    match node:
+        case ast.Constant(value=str(text)):
             return text
-        case [ast.Name(id=name)]:
+        case ast.Name(id=name):
             return constants.get(name)
     return None

@@ -43,17 +43,17 @@ class Builder:
         self._isolated = backend.isolates
         self._code = dataclasses.replace(settings, project=code) if code else settings
         self.sources = discovery.find_sources(self._code)
-        self.granted = {
-            name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in self.sources.items()
-        }
+        self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
         self._guard = grants.Guard(settings, state, self.sources)
         self._guard.check(self.granted)
         self._user_folders = discovery.user_tool_folders(self._code)
         self._base = grants.base_policy(settings, self._user_folders)
         self._new_pool = backend.prepare(settings, self.sources.values())
 
-    def build(self, source: Source) -> Sandbox:
-        settings, granted = self.settings, self.granted[source.name]
+    def build(self, source: Source, all_async: bool | None = None) -> Sandbox:
+        """`all_async` says whether each of its tools is async and typed. By default its source is read for that."""
+        settings = self.settings
+        granted = grants.granted_to(source, settings, source.claims.all_async if all_async is None else all_async)
         imports, readable = self._imports(source, granted)
         policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve, readable)
         setup = {

@@ -42,7 +42,7 @@ def open_tool(
 
 
 def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
-    """Loads no tool file, and only the plugins that may create a wanted toolset."""
+    """Loads only the sources that may create a wanted toolset."""
     with _dispatcher(settings, toolset) as dispatcher:
         loader = dispatcher.new_loader(settings)
         try:

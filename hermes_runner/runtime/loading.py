@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hermes_runner.catalog import assembly, lint, manifest
+from hermes_runner.catalog import assembly, created_toolsets, lint, manifest
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.error_messages import unenforceable
@@ -51,15 +51,15 @@ class Loader:
             return replace(empty, problems=[problem], unavailable_reason=reason)
         if thorough:
             self.load_all(builder.sources.values())
-        self._load_tools(set(self.load_toolsets(entries).resolve(self._chosen).tools))
-        catalog = assembly.assemble(replace(empty, graph=self._graph(entries), sandboxes=dict(self.loaded)), thorough)
+        self._load_tools(set(self.load_toolsets(entries).resolve(self._chosen).listed))
+        catalog = assembly.assemble(replace(empty, defined=entries, sandboxes=dict(self.loaded)), thorough)
         return replace(catalog, problems=(*catalog.problems, *lint.find(catalog, thorough)))
 
     def carry_over(self, old: Sandbox) -> bool:
         """Keep a sandbox's workers across a reload, if its grants and limits are as they were."""
         if old.fault or old.name not in self.builder.sources:
             return False
-        new = self.builder.build(self.builder.sources[old.name])
+        new = self.builder.build(self.builder.sources[old.name], _all_async(old))
         if (new.policy, new.program) != (old.policy, old.program):
             return False
         self.loaded[old.name] = replace(old, source=new.source, messages=new.messages)
@@ -82,15 +82,17 @@ class Loader:
                 hint = "It runs confined, with no grants."
             raise ConfigError(f"{reason.rstrip('.')}. {hint}".strip()) from None
         project = str(self.builder.settings.project)
-        return {**entries, **custom_toolsets.get(None, {}), **custom_toolsets.get(project, {})}
+        entries = {**entries, **custom_toolsets.get(None, {}), **custom_toolsets.get(project, {})}
+        created_toolsets.check_own_names(entries, self.builder.sources, self.builder.settings)
+        return entries
 
     def load_toolsets(self, entries: Mapping[str, Any]) -> ToolsetGraph:
-        """Load the plugins that may create a wanted toolset."""
-        plugins = [source for source in self.builder.sources.values() if source.is_plugin]
+        """Load the sources that may create a wanted toolset."""
+        sources = self.builder.sources.values()
         unknown = ToolsetGraph(entries).resolve(self._chosen).unknown
         everything = any(name in EVERYTHING for name in self._chosen)
-        self.load_all(source for source in plugins if everything or unknown & source.claims.words)
-        for source in plugins:
+        self.load_all(source for source in sources if _may_create(source, None if everything else unknown))
+        for source in (source for source in sources if source.is_plugin):
             if not self._graph(entries).resolve(self._chosen).unknown:
                 break
             self.load_all([source])
@@ -101,7 +103,7 @@ class Loader:
 
         def load_each(queue: Iterator[Source]) -> waiting.Steps[None]:
             for source in queue:
-                sandbox = self.loaded[source.name] = yield from load(self.builder.build(source))
+                sandbox = self.loaded[source.name] = yield from self._load(source)
                 if sandbox.fault:  # later failures are logged with their calls
                     self._recorder.load_failed(sandbox.messages, sandbox.fault)
 
@@ -109,15 +111,19 @@ class Loader:
             queue = iter(due)
             waiting.run_together(load_each(queue) for _ in due[:_SIDE_BY_SIDE])
 
+    def _load(self, source: Source) -> waiting.Steps[Sandbox]:
+        sandbox = yield from load(self.builder.build(source))
+        if sandbox.fault or _all_async(sandbox) == source.claims.all_async:
+            return sandbox
+        # Only loading showed what its concurrency should be, and a worker's is fixed when it starts.
+        rebuilt = self.builder.build(source, _all_async(sandbox))
+        if rebuilt.policy == sandbox.policy:
+            return sandbox
+        sandbox.pool.drain()
+        return replace(rebuilt, registrations=sandbox.registrations, needs_jsonschema=sandbox.needs_jsonschema)
+
     def _graph(self, entries: Mapping[str, Any]) -> ToolsetGraph:
-        """A plugin's `toolset` creates that toolset, but can't add to one that the operator defined."""
-        created: dict[str, dict[str, Any]] = {}
-        for name, sandbox in sorted(self.loaded.items()):
-            for tool in sandbox.registrations if sandbox.source.is_plugin else ():
-                if tool.toolset not in entries and tool.toolset not in EVERYTHING:
-                    entry = created.setdefault(tool.toolset, {"description": f"From the plugin {name}", "tools": []})
-                    entry["tools"].append(tool.name)
-        return ToolsetGraph({**entries, **created})
+        return created_toolsets.graph(entries, self.builder.sources, self.loaded, self.builder.settings)
 
     def _load_tools(self, wanted: set[str]) -> None:
         """Load the files that name a wanted tool. Those with computed names are tried only while one is missing."""
@@ -135,6 +141,28 @@ class Loader:
                 break
             self.load_all([source])
             missing.difference_update(_accounted_for(self.loaded[source.name]))
+        # All that may have one, or the first to load would get a name that two of them claim.
+        prefixes = {source: self.builder.granted[source.name].prefix for source in sources if source.is_configured}
+        self.load_all(source for source, prefix in prefixes.items() if any(name.startswith(prefix) for name in missing))
+
+
+def _may_create(source: Source, toolsets: set[str] | None) -> bool:
+    """`toolsets` is None for any."""
+    claims = source.claims
+    if source.is_configured:
+        names = {source.name}
+    elif source.is_plugin:
+        names = set(claims.words)
+    elif claims.typed_computed:
+        return toolsets != set()
+    else:
+        names = {tool.toolset for tool in claims.typed}
+    return bool(names if toolsets is None else names & toolsets)
+
+
+def _all_async(sandbox: Sandbox) -> bool:
+    tools = sandbox.registrations
+    return bool(tools) and all(tool.declared and tool.is_async for tool in tools)
 
 
 def _accounted_for(sandbox: Sandbox) -> Iterable[str]:

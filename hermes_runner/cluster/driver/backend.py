@@ -18,6 +18,7 @@ from hermes_runner.cluster.driver.pool import MOST_UNDER_WAY, RayPool, in_batch
 from hermes_runner.cluster.driver.slot import Slot
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project import grants
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.runtime import dispatcher
 from hermes_runner.runtime.backend import Context, NewPool
@@ -114,7 +115,7 @@ def _extra_threads(settings: Settings, sources: Collection[Source]) -> int:
     """How many a node needs for `concurrency`, if every worker is on it. Raises ConfigError."""
     threads = 0
     for source in sources:
-        granted = settings.grants_for(source.name, source.origin is Origin.BUILTIN)
+        granted = grants.granted_to(source, settings, source.claims.all_async or source.origin is Origin.IMPORT)
         if granted.concurrency > MOST_CONCURRENCY:
             raise ConfigError(
                 f"{settings.file}: concurrency = {granted.concurrency} in {grant_hints.table('sandbox', source.name)} "

@@ -127,7 +127,7 @@ class RayPool:
     def _request(self, slot: Slot, call: Call, tool: str | None, deadline: float) -> Request:
         # Stuck behind a slow call, it comes back for another slot, if there can be one.
         patience = max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW
-        opening = None if slot.opened else (self._name, dict(self._policy.env))
+        opening = None if slot.opened else (self._name, dict(self._policy.env), self._policy.concurrency)
         limits = tuple(vars(call.limits).values())
         wants = (call.on_progress is not None, call.wants_output)
         return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening, *wants)

@@ -147,7 +147,7 @@ class Actor:
             return (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load()
         return slot.pool.call(call)
 
-    def _open(self, slot: _Slot, bundle: Bundle, name: str, variables: dict[str, str]) -> Pool:
+    def _open(self, slot: _Slot, bundle: Bundle, name: str, variables: dict[str, str], concurrency: int) -> Pool:
         try:
             with self._lock:
                 copy = self._copy(bundle)
@@ -155,7 +155,7 @@ class Actor:
                     return copy.builder.toolsets_reader()[0]
                 if name not in copy.builder.sources:
                     raise RunnerError(f"it has no file for the sandbox {name}")
-                sandbox = slot.sandbox = copy.build(name, variables)
+                sandbox = slot.sandbox = copy.build(name, variables, concurrency)
         except (RunnerError, OSError) as error:
             raise FaultError(Fault(Cause.NO_START, f"on the node {self._name}, {error}")) from None
         for path in copy.missing_paths(sandbox):

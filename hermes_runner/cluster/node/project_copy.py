@@ -54,11 +54,11 @@ class ProjectCopy:
         for folder in rays_folders:
             self._keep_out_of(folder)
 
-    def build(self, name: str, variables: Mapping[str, str]) -> Sandbox:
+    def build(self, name: str, variables: Mapping[str, str], concurrency: int) -> Sandbox:
         """Not for two threads at once."""
         self._settings.variables.update(variables)
         try:
-            return self.builder.build(self.builder.sources[name])
+            return self.builder.build(self.builder.sources[name], all_async=concurrency > 1)
         finally:
             self._settings.variables.clear()
 
