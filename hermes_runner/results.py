@@ -35,6 +35,7 @@ class ErrorType(StrEnum):
     BUSY = "busy"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
+    NOT_APPROVED = "not_approved"
 
 
 @dataclass(frozen=True)

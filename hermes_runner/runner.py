@@ -13,9 +13,11 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Outcome
+from hermes_runner.runtime.approval import Approver
 from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.local import LocalBackend
+from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.text.offered_schema import offered
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
@@ -32,6 +34,8 @@ class Runner:
     `ray` is the address of a Ray cluster to put the workers on; RunnerError says why it can't be used.
     Warnings go to `on_warning`, or else to the `hermes_runner` logger. Raises ConfigError for a mistake in
     hermes.toml or in the chosen toolsets.
+
+    `approve` is asked before a tool that is marked `approve` runs, and may be async. `on_event` gets each log record.
     """
 
     def __init__(
@@ -45,6 +49,8 @@ class Runner:
         reload: bool = False,
         ray: str | None = None,
         on_warning: Callable[[str], None] | None = None,
+        approve: Approver | None = None,
+        on_event: OnEvent | None = None,
         **limits: float | str | None,
     ) -> None:
         # Fixed now, as the host may change its working folder before a reload.
@@ -52,7 +58,8 @@ class Runner:
         config_file = config and os.path.abspath(os.path.expanduser(config))
         read_settings = functools.partial(reader.load, folder, config_file, confinement=confinement, **limits)
 
-        dispatcher = Dispatcher(read_settings(), _names(toolsets), on_warning or log_warning, _backend(isolate, ray))
+        warn = on_warning or log_warning
+        dispatcher = Dispatcher(read_settings(), _names(toolsets), warn, _backend(isolate, ray), approve, on_event)
         self._dispatcher = dispatcher
         self._stops: list[Callable[[], None]] = [dispatcher.close]
         self.registry = _registry_for(dispatcher)
@@ -98,7 +105,7 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
-        context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
+        context = _context(task_id, session_id, user_task) if task_id or session_id is not None or user_task else None
         return waiting.run(self._dispatcher.call(name, arguments, context, on_progress)).text
 
     async def acall(
@@ -112,8 +119,10 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
-        context = _context(task_id, session_id, user_task) if task_id or session_id or user_task else None
-        return (await waiting.run_async(self._dispatcher.call(name, arguments, context, on_progress))).text
+        context = _context(task_id, session_id, user_task) if task_id or session_id is not None or user_task else None
+        return (
+            await waiting.run_async(self._dispatcher.call(name, arguments, context, on_progress, on_loop=True))
+        ).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
@@ -171,16 +180,32 @@ class Runner:
         return max(each.input for each in limits)
 
     def outcome(
-        self, name: str, arguments: Any, on_progress: OnProgress | None = None, **context: str | None
+        self,
+        name: str,
+        arguments: Any,
+        on_progress: OnProgress | None = None,
+        *,
+        approve: Approver | None = None,
+        **context: str | None,
     ) -> Outcome:
-        """As `call`, with the kind of failure, the tool's traceback and what it printed."""
-        return waiting.run(self._dispatcher.call(name, arguments, _context(**context), on_progress, wants_output=True))
+        """As `call`, with the kind of failure, the tool's traceback and what it printed. `approve` is for this call."""
+        steps = self._dispatcher.call(
+            name, arguments, _context(**context), on_progress, wants_output=True, approve=approve
+        )
+        return waiting.run(steps)
 
     async def aoutcome(
-        self, name: str, arguments: Any, on_progress: OnProgress | None = None, **context: str | None
+        self,
+        name: str,
+        arguments: Any,
+        on_progress: OnProgress | None = None,
+        *,
+        approve: Approver | None = None,
+        **context: str | None,
     ) -> Outcome:
         """As `outcome`, on the running event loop."""
-        return await waiting.run_async(self._dispatcher.call(name, arguments, _context(**context), on_progress))
+        steps = self._dispatcher.call(name, arguments, _context(**context), on_progress, on_loop=True, approve=approve)
+        return await waiting.run_async(steps)
 
     def batch(self) -> contextlib.AbstractContextManager[int]:
         """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""

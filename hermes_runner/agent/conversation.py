@@ -10,6 +10,7 @@ from hermes_runner.agent.client import Client, ModelError
 from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
 from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
+from hermes_runner.runtime.approval import Approver
 from hermes_runner.text import presentation
 from hermes_runner.text.attachments import Attachment
 
@@ -33,7 +34,10 @@ class Observer(Protocol):
 class Conversation:
     """However `ask` ends, the history is one that a server accepts, and it shows every call that was made."""
 
-    def __init__(self, runner: Runner, client: Client, observer: Observer, max_turns: int) -> None:
+    def __init__(
+        self, runner: Runner, client: Client, observer: Observer, max_turns: int, approve: Approver | None = None
+    ) -> None:
+        self._approve = approve
         self._runner = runner
         self._client = client
         self._observer = observer
@@ -94,7 +98,9 @@ class Conversation:
             self._observer.started(call)
             on_progress = functools.partial(self._observer.progressed, call)
             try:
-                outcomes[call] = await self._runner.aoutcome(call.name, call.arguments, on_progress, **context)
+                outcomes[call] = await self._runner.aoutcome(
+                    call.name, call.arguments, on_progress, approve=self._approve, **context
+                )
             finally:
                 self._observer.finished(call, outcomes[call], monotonic() - began)
 

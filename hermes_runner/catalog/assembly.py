@@ -136,7 +136,8 @@ class _Assembly:
         if problem:
             self._rule_out(name, problem)
             return
-        tool = self.tools[name] = Tool(registration, sandbox, limits)
+        needs_approval = self._catalog.settings.needs_approval(sandbox.name, name)
+        tool = self.tools[name] = Tool(registration, sandbox, limits, needs_approval)
         if tool.hidden:
             self.problems.append(tool.hidden)
 

@@ -22,6 +22,7 @@ class Tool:
     registration: Registration
     sandbox: Sandbox
     limits: Limits
+    needs_approval: bool
 
     @property
     def hidden(self) -> Problem | None:

@@ -23,13 +23,31 @@ class Activity:
         self._spinner = Spinner("dots")
         self._running: list[ToolCall] = []
         self._progress: dict[ToolCall, str] = {}  # the latest of each running call
+        self._live: Live | None = None
+        self._held: list[tuple[str, str]] | None = None
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         self._update_spinner()
         live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=10)
+        self._live = live if self._spin else None
         with live if self._spin else contextlib.nullcontext():
             yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Nothing is drawn meanwhile, so that no tool's progress or error can change what a question looks like."""
+        if self._live:
+            self._live.stop()
+        held = self._held = []
+        try:
+            yield
+        finally:
+            self._held = None
+            for line in held:
+                self._show(*line)
+            if self._live and self._running:
+                self._live.start()
 
     def said(self, text: str) -> None:
         self._show(text, "dim")
@@ -75,6 +93,9 @@ class Activity:
         self._spinner.update(text=plain("\n".join(lines), "dim"))
 
     def _show(self, text: str, style: str) -> None:
+        if self._held is not None:
+            self._held.append((text, style))
+            return
         self._console.print(plain(text, style), soft_wrap=True)
 
 

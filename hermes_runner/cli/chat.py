@@ -8,6 +8,7 @@ from typing import Self, TextIO
 from hermes_runner.agent.client import Client, ContextFull, ModelError
 from hermes_runner.agent.conversation import Conversation
 from hermes_runner.agent.endpoint import Endpoint
+from hermes_runner.cli import approval_prompt
 from hermes_runner.cli.activity import Activity
 from hermes_runner.runner import Runner
 from hermes_runner.text import textfiles
@@ -23,7 +24,8 @@ class Chat:
         self._out = out
         self._activity = Activity(spin=runner.isolated)  # a spinner would draw over a debugger
         self._client = Client(endpoint, self._activity.warn)
-        self._conversation = Conversation(runner, self._client, self._activity, max_turns)
+        approve = approval_prompt.approver(self._activity.paused)
+        self._conversation = Conversation(runner, self._client, self._activity, max_turns, approve)
         self._loop = asyncio.Runner()  # on Ctrl-C it cancels what it runs, then raises KeyboardInterrupt
 
     def __enter__(self) -> Self:

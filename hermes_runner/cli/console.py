@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import click
 
-from hermes_runner.cli import output, progress_view
+from hermes_runner.cli import approval_prompt, output, progress_view
 from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runner import Runner
 from hermes_runner.text import textfiles
@@ -22,6 +22,7 @@ class Console:
     def __init__(self, runner: Runner, out: TextIO) -> None:
         self._runner = runner
         self._out = out
+        self._approve = approval_prompt.approver()
 
     def run(self) -> None:
         interactive = sys.stdin.isatty()
@@ -53,7 +54,9 @@ class Console:
                 return True
         try:
             with progress_view.showing(name, in_place=self._runner.isolated) as on_progress:
-                outcome = self._runner.outcome(name, self._arguments(name, rest.strip()), on_progress)
+                outcome = self._runner.outcome(
+                    name, self._arguments(name, rest.strip()), on_progress, approve=self._approve
+                )
         except ValueError as error:
             outcome = Failure(ErrorType.INVALID_ARGUMENTS, f"That line can't be read: {error}", _USAGE).outcome(name)
         output.show_outcome(outcome, self._out)

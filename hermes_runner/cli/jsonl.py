@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from hermes_runner.cli import lines
+from hermes_runner.cli import approval_prompt, lines
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError
 from hermes_runner.results import ErrorType, Failure, dumps
 from hermes_runner.runner import Runner
+from hermes_runner.runtime.approval import Approver
 from hermes_sandbox.policy import KB
 
 _RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one
@@ -29,12 +30,13 @@ async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int
     longest = 6 * runner.largest_input + 64 * KB
     pending: asyncio.Queue[tuple[asyncio.Task[str], int] | None] = asyncio.Queue(jobs * _RESULTS_HELD)
     running = asyncio.Semaphore(jobs)
+    approve = None if sys.stdin.isatty() else approval_prompt.approver()  # or calls and answers would be one stream
 
     async def start_calls() -> None:
         try:
             async for line in lines.read(sys.stdin.fileno(), longest):
                 await running.acquire()
-                call = asyncio.create_task(_answer(runner, line, longest))
+                call = asyncio.create_task(_answer(runner, line, longest, approve))
                 call.add_done_callback(lambda _: running.release())
                 await pending.put((call, line.offset))
         except OSError as error:
@@ -50,7 +52,7 @@ async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int
     await reader
 
 
-async def _answer(runner: Runner, line: lines.Line, longest: int) -> str:
+async def _answer(runner: Runner, line: lines.Line, longest: int, approve: Approver | None) -> str:
     call_id = None
     name = ""
     try:
@@ -68,7 +70,7 @@ async def _answer(runner: Runner, line: lines.Line, longest: int) -> str:
         failure = Failure(ErrorType.INVALID_ARGUMENTS, f"Line {line.number} can't be used: {error}", _SHAPE)
         result = failure.outcome(name if isinstance(name, str) else "").text
     else:
-        result = await runner.acall(name, request.get("arguments"))
+        result = (await runner.aoutcome(name, request.get("arguments"), approve=approve)).text
     # In strict JSON a line break can only be white space.
     one_line = result.replace("\n", " ").replace("\r", " ")
     return f'{{"id": {dumps(call_id)}, "result": {one_line}}}\n'

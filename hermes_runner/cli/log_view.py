@@ -32,7 +32,11 @@ def describe(record: Record, brief: bool = False) -> str:
     if record["event"] == "call":
         outcome = "returned its own error" if record.get("outcome") == "tool_error" else record.get("outcome")
         what = f"{record.get('tool')} {outcome} in {elapsed(record.get('seconds', 0))}"
-    keys = ("error", "text") if brief else ("arguments", "error", "text", "trace", "hint")
+        if "approval" in record:
+            what += f", approval: {str(record['approval']).replace('_', ' ')}"
+    if "session" in record:
+        what += f", session {str(record['session'])[:100]!r}"
+    keys = ("error", "text") if brief else ("arguments", "error", "approval_error", "text", "trace", "hint")
     details = [textwrap.indent(str(record[key]).rstrip(), "    ") for key in keys if record.get(key)]
     heading = f"{when} {record.get('sandbox') or '-'}: {what}".replace("\n", " ")
     return "\n".join([printable(heading), *map(printable, details)])

@@ -15,6 +15,7 @@ from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker.program import InThread, Loaded
 
 CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
+CHECK_ARGUMENTS = " "  # nor this. The context names a tool, and the reply is its arguments, repaired if need be.
 
 
 def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loaded:
@@ -32,6 +33,8 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
         if name == CHECK_AVAILABILITY:
             return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
         if name not in tools:
+            if name == CHECK_ARGUMENTS and context["tool"] in tools:
+                return tools[context["tool"]].checked(arguments)
             raise rejected("load_failed", "its file no longer registers it")
         return tools[name].invoke(arguments, context)
 

@@ -1,6 +1,7 @@
 """One tool as its worker holds it: checked once, then called many times."""
 
 import inspect
+import json
 import math
 import sys
 from collections.abc import Awaitable
@@ -64,6 +65,13 @@ class LoadedTool:
             "flaw": self._validator.flaw,
             "unavailable": self._unavailable,
         }
+
+    def checked(self, arguments: bytes) -> bytes:
+        """What the handler would be given, as JSON. It isn't called."""
+        try:
+            return json.dumps(self._validator.validate(arguments), ensure_ascii=False).encode("utf-8", "surrogatepass")
+        except RejectedError as error:
+            raise rejected(error.error_type, error.reason) from None
 
     def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
         try:

@@ -1,37 +1,56 @@
 """Takes each call to its tool's sandbox, on any back end, and makes a result and a record of whatever comes back."""
 
 import atexit
+import inspect
 import os
+import sys
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hermes_runner import results
 from hermes_runner.catalog import assembly
 from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.settings import Settings
+from hermes_runner.errors import ConfigError
 from hermes_runner.project import state
 from hermes_runner.results import ErrorType, Failure, Outcome
+from hermes_runner.runtime import approval, availability, loading
 from hermes_runner.runtime import arguments as wire_arguments
-from hermes_runner.runtime import availability, loading
 from hermes_runner.runtime.backend import Context, NewBackend
 from hermes_runner.runtime.builder import Builder
 from hermes_runner.telemetry import status
+from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
 from hermes_sandbox.parent.call import Call, OnProgress
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
+if TYPE_CHECKING:
+    from hermes_runner.telemetry.tracing import CallSpan
+
+_modules = sys.modules
+
 
 class Dispatcher:
     def __init__(
-        self, settings: Settings, chosen: Collection[str], warn: Callable[[str], None], new_backend: NewBackend
+        self,
+        settings: Settings,
+        chosen: Collection[str],
+        warn: Callable[[str], None],
+        new_backend: NewBackend,
+        approve: approval.Approver | None = None,
+        on_event: OnEvent | None = None,
     ) -> None:
         """It has no tools until it adopts a catalog."""
+        if not (approve is None or callable(approve)):
+            raise ConfigError("approve must be a function that takes a tool's name, its arguments and a session's id.")
+        if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
+            raise ConfigError("on_event must be a plain function that takes a record. It runs on a thread of its own.")
         self.warn = warn
         self.catalog = Catalog(settings, chosen)
         self.on_change: list[Callable[[], None]] = []  # called, on any thread, when the catalog has been replaced
@@ -39,7 +58,8 @@ class Dispatcher:
         if trouble:
             warn(trouble)
         status.clear_dead(self.state.runners)
-        self.recorder = Recorder(self.state.log(settings.project), warn)
+        self.recorder = Recorder(self.state.log(settings.project), warn, on_event)
+        self._approvals = approval.Approvals(approve, warn)
         self._status = status.StatusFile(self.state.runners, self.describe)
         self._closed = False
         self._reset_threads()
@@ -62,16 +82,22 @@ class Dispatcher:
         context: dict[str, str] | None,
         on_progress: OnProgress | None = None,
         wants_output: bool = False,
+        on_loop: bool = False,
+        approve: approval.Approver | None = None,
     ) -> Steps[Outcome]:
-        """Raises for nothing that a tool or a model did."""
+        """Raises for nothing that a tool or a model did. `on_loop` says that an event loop is driving it."""
         began = monotonic()
         tool = self.catalog.tools.get(name) if type(name) is str else None
+        span = _start_span(str(name), tool) if "opentelemetry.trace" in _modules else None
+        # What its record has besides the usual.
+        details = {"session": context["session_id"]} if context and "session_id" in context else None
         if tool is None:
             name = str(name)
             found = yield from self._retry_load(name)
             if isinstance(found, Failure):
                 missing = self.catalog.missing.get(name)
-                return self._record(missing.retry if missing else None, name, found.outcome(name), began, arguments)
+                retry = missing.retry if missing else None
+                return self._record(retry, name, found.outcome(name), began, arguments, details, span)
             tool = found
 
         sandbox, limits = tool.sandbox, tool.limits
@@ -79,6 +105,12 @@ class Dispatcher:
             if self._closed:
                 raise FaultError(Fault(Cause.CANCELLED))
             call = Call(name, wire_arguments.pack(arguments, limits.input), context, limits)
+            if tool.needs_approval:
+                details = details or {}
+                refusal = yield from self._seek_approval(call, tool, sandbox, details, approve, on_loop)
+                if refusal:
+                    return self._record(sandbox, name, refusal.outcome(name), began, arguments, details, span)
+                arguments = call.arguments
             if on_progress:
                 call.on_progress = self._catching_errors(on_progress, sandbox)
             if wants_output:
@@ -93,9 +125,25 @@ class Dispatcher:
             outcome = self._failure(tool, error.fault).outcome(name)
         except (GeneratorExit, KeyboardInterrupt):
             failure = Failure(ErrorType.CANCELLED, f"{name} was cancelled by its caller")
-            self._record(sandbox, name, failure.outcome(name), began, arguments)
+            self._record(sandbox, name, failure.outcome(name), began, arguments, details, span)
             raise
-        return self._record(sandbox, name, outcome, began, arguments)
+        return self._record(sandbox, name, outcome, began, arguments, details, span)
+
+    def _seek_approval(
+        self,
+        call: Call,
+        tool: Tool,
+        sandbox: Sandbox,
+        details: dict[str, Any],
+        approve: approval.Approver | None,
+        on_loop: bool,
+    ) -> Steps[Failure | None]:
+        name, timeout = tool.registration.name, self.catalog.settings.runner.approval_timeout
+        refusal = yield from self._approvals.seek(call, tool, sandbox.pool, timeout, details, approve, on_loop)
+        current = self.catalog.tools.get(name)
+        if refusal is None and (current is None or current.sandbox.pool is not tool.sandbox.pool):
+            return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
+        return refusal
 
     def _catching_errors(self, on_progress: OnProgress, sandbox: Sandbox) -> OnProgress:
         has_failed = False
@@ -133,14 +181,27 @@ class Dispatcher:
             return replace(failure, hint=tool.variables_hint)
         return failure
 
-    def _record(self, sandbox: Sandbox | None, name: str, outcome: Outcome, began: float, arguments: Any) -> Outcome:
+    def _record(
+        self,
+        sandbox: Sandbox | None,
+        name: str,
+        outcome: Outcome,
+        began: float,
+        arguments: Any,
+        details: dict[str, Any] | None,
+        span: "CallSpan | None",
+    ) -> Outcome:
         seconds = monotonic() - began
-        if self.catalog.settings.runner.log_arguments:
-            self.recorder.called(sandbox, name, outcome, seconds, wire_arguments.as_text(arguments))
-        elif sandbox and outcome.failure is None and outcome.own_error is None:
+        log_arguments = self.catalog.settings.runner.log_arguments
+        if sandbox and not (log_arguments or details or span or outcome.failure) and outcome.own_error is None:
             self.recorder.succeeded(sandbox.source.name, name, seconds)
         else:
-            self.recorder.called(sandbox, name, outcome, seconds)
+            details = details or {}
+            seconds = max(seconds - details.get("approval_seconds", 0), 0)  # or a person's pace would be the tool's
+            logged = wire_arguments.as_text(arguments) if log_arguments else ""
+            record = self.recorder.called(sandbox, name, outcome, seconds, logged, details)
+            if span:
+                span.end(record)
         if self._closed or not self.backend.does_upkeep:
             self._upkeep()
         return outcome
@@ -206,12 +267,19 @@ class Dispatcher:
     def close(self) -> None:
         with self._closing:
             self._closed = True
+            self._approvals.close()
             self._poller.stop()
             self.backend.close()
             with self.recorder.lock:
                 self._status.remove()
             _dispatchers.discard(self)
-        self.recorder.flush()
+        self.recorder.close()
+
+
+def _start_span(name: str, tool: Tool | None) -> "CallSpan | None":
+    from hermes_runner.telemetry import tracing
+
+    return tracing.CallSpan(name, tool) if tracing.is_set_up() else None
 
 
 _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()

@@ -27,10 +27,10 @@ def record(event: str, sandbox: str, **details: Any) -> Record:
 
 
 def success_format(sandbox: str, tool: str) -> str:
-    """The line for a call that went well, with holes for its time and length: six times as quick."""
+    """The line for a call that went well, with holes for its time, length and id: six times as quick."""
     names = json.dumps({"sandbox": sandbox, "tool": tool})[1:-1].replace("%", "%%")
     head = f'"v": {VERSION}, "time": %.3f, "pid": {os.getpid()}, "event": "call"'
-    return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f}}\n'
+    return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f, "call_id": "%016x"}}\n'
 
 
 def append(path: Path, text: str) -> None:

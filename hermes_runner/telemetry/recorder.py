@@ -1,10 +1,12 @@
 """Hears of every call and event, and keeps the log and the figures. Writing waits for the next `flush`."""
 
+import itertools
 import json
+import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from hermes_runner.catalog.error_messages import ErrorMessages, strip_runner_fra
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.results import ErrorType, Outcome
 from hermes_runner.telemetry import log_file
+from hermes_runner.telemetry.events import EventFeed, OnEvent
 from hermes_runner.telemetry.stats import Stats
 from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.masking import mask
@@ -21,6 +24,7 @@ from hermes_sandbox.system import native
 
 _BACKLOG = 5000  # records; past this, the caller writes them itself
 _MAX_REMARKS = 50
+_LONGEST_DETAIL = 500
 _LONG_WAIT, _LONG_WAIT_REPEAT = 1.0, 60.0
 _PATH_AND_RULE = re.compile(r"\bat (\$\S{0,200}), .*?(\(rule: \$?\w+\))(?:; |$)", re.DOTALL)
 
@@ -28,10 +32,11 @@ _Success = tuple[str, str, float, float]  # the sandbox, the tool, when, and for
 
 
 class Recorder:
-    def __init__(self, log: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, log: Path, warn: Callable[[str], None], on_event: OnEvent | None = None) -> None:
         self.remarks: dict[str, dict[str, None]] = {}  # by sandbox
         self._log = log
         self._warn = warn
+        self._on_event = on_event
         self._log_is_failing = False
         self.reset_after_fork()
 
@@ -42,6 +47,8 @@ class Recorder:
         self.lock = native.Lock()  # held to write, and to read or change `stats`
         self._formats: dict[tuple[str, str], str] = {}
         self._pending: deque[_Success | log_file.Record] = deque()
+        self._call_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)  # far from any other runner's
+        self._feed = EventFeed(self._on_event, self._warn) if self._on_event else None
 
     def listener(self, messages: ErrorMessages) -> Listener:
         """For one sandbox's pool."""
@@ -52,10 +59,19 @@ class Recorder:
         if len(self._pending) > _BACKLOG:
             self.flush()
 
-    def called(self, sandbox: Sandbox | None, tool: str, outcome: Outcome, seconds: float, arguments: str = "") -> None:
+    def called(
+        self,
+        sandbox: Sandbox | None,
+        tool: str,
+        outcome: Outcome,
+        seconds: float,
+        arguments: str,
+        more: Mapping[str, Any],
+    ) -> log_file.Record:
         """A result and its arguments pass through the pool as they are, so what is logged of them is masked here."""
         secrets = sandbox.policy.secrets if sandbox else ()
         details = {"tool": tool[:100], "outcome": outcome.label, "seconds": round(seconds, 6)}
+        details["call_id"] = f"{next(self._call_ids):016x}"
         failure = outcome.failure
         if failure:
             message = failure.message
@@ -64,7 +80,12 @@ class Recorder:
             details |= {"error": message[:4000], "hint": failure.hint, "trace": failure.trace}
         elif outcome.own_error is not None:
             details["error"] = mask(outcome.own_error, secrets)[:500]
-        self.add("call", sandbox.name if sandbox else "", **details, arguments=mask(arguments, secrets)[:4000])
+        details["arguments"] = mask(arguments, secrets)[:4000]
+        record = log_file.record("call", sandbox.name if sandbox else "", **details)
+        for key, value in more.items():
+            record[key] = mask(value, secrets)[:_LONGEST_DETAIL] if isinstance(value, str) else value
+        self._keep(record)
+        return record
 
     def load_failed(self, messages: ErrorMessages, fault: Fault) -> None:
         text, hint = messages.load_trouble(fault)
@@ -92,7 +113,10 @@ class Recorder:
             self._warn(f"{sandbox} {text}.")
 
     def add(self, event: str, sandbox: str, **details: Any) -> None:
-        self._pending.append(log_file.record(event, sandbox, **details))
+        self._keep(log_file.record(event, sandbox, **details))
+
+    def _keep(self, record: log_file.Record) -> None:
+        self._pending.append(record)
         if len(self._pending) > _BACKLOG:
             self.flush()
 
@@ -101,6 +125,8 @@ class Recorder:
             lines = [self._count_and_format(self._pending.popleft()) for _ in range(len(self._pending))]
             if not lines:
                 return
+            if self._feed:
+                self._feed.put(lines)
             was_failing, trouble = self._log_is_failing, None
             try:
                 log_file.append(self._log, "".join(lines))
@@ -110,6 +136,11 @@ class Recorder:
         if trouble and not was_failing:
             self._warn(f"The log {self._log} can't be written: {trouble}. Calls go on, unlogged until it can.")
 
+    def close(self) -> None:
+        self.flush()
+        if self._feed:
+            self._feed.finish()
+
     def _count_and_format(self, item: _Success | log_file.Record) -> str:
         if isinstance(item, tuple):
             sandbox, tool, when, seconds = item
@@ -117,7 +148,7 @@ class Recorder:
             self.stats[sandbox].count(seconds)
             if (sandbox, tool) not in self._formats:
                 self._formats[sandbox, tool] = log_file.success_format(sandbox, tool)
-            return self._formats[sandbox, tool] % (when, seconds)
+            return self._formats[sandbox, tool] % (when, seconds, next(self._call_ids))
         if item["event"] == "call":
             self.changes += 1
             self.stats[item["sandbox"]].count(item["seconds"])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from hermes_runner.cli import completion, options, output, progress_view
+from hermes_runner.cli import approval_prompt, completion, options, output, progress_view
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.errors import ConfigError
 
@@ -92,7 +92,7 @@ def _call(runner: "Runner", out: TextIO, tool: str, arguments: str | None, save:
 
         folder = click.get_current_context().with_resource(saving.opened(Path(os.path.expanduser(save))))
     with progress_view.showing(tool, in_place=runner.isolated) as on_progress:  # it would draw over a debugger
-        outcome = runner.outcome(tool, arguments, on_progress)
+        outcome = runner.outcome(tool, arguments, on_progress, approve=approval_prompt.approver())
     output.show_outcome(outcome, out)
     if folder and not folder.save(outcome.text) and not outcome.failed:
         options.warn(f"{tool} returned no file, so nothing was saved.")

@@ -1,0 +1,75 @@
+"""Asks the person at the terminal whether a call may run."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from hermes_runner.runtime.approval import Approver
+
+Pause = Callable[[], contextlib.AbstractContextManager[object]]
+
+
+def approver(pause: Pause = contextlib.nullcontext) -> "Approver | None":
+    """None without a terminal. Answers come only from there, so piped text is never a yes. `pause` stills a display."""
+    for fd in (0, 2):
+        if os.isatty(fd):
+            return _Prompt(fd, pause).ask
+    return None
+
+
+def shown(arguments: dict[str, Any]) -> str:
+    """All of them, as JSON, with whatever is invisible or would steer a terminal spelt out."""
+    lines = json.dumps(arguments, indent=2, ensure_ascii=False).split("\n")
+    return "\n".join(line if line.isprintable() else "".join(map(_visible, line)) for line in lines)
+
+
+def _visible(character: str) -> str:
+    return character if character.isprintable() else json.dumps(character)[1:-1].replace("\x7f", "\\u007f")
+
+
+class _Prompt:
+    def __init__(self, fd: int, pause: Pause) -> None:
+        self._fd = fd
+        self._pause = pause
+        self._turn: asyncio.Lock | None = None
+
+    async def ask(self, name: str, arguments: dict[str, Any], session_id: str | None) -> bool:
+        import asyncio
+        import termios
+
+        self._turn = self._turn or asyncio.Lock()
+        async with self._turn:
+            with self._pause():
+                termios.tcflush(self._fd, termios.TCIFLUSH)  # what was typed before the question doesn't answer it
+                self._say(f"{name} needs approval to run with these arguments:\n{shown(arguments)}\nRun {name}? [y/N] ")
+                try:
+                    return (await self._line()).strip().lower() in (b"y", b"yes")
+                except asyncio.CancelledError:
+                    self._say("\n")
+                    raise
+
+    def _say(self, text: str) -> None:
+        """On the terminal itself, wherever standard error goes."""
+        data = text.encode(sys.stderr.encoding, "backslashreplace")
+        if os.isatty(2):
+            sys.stderr.flush()
+        fd = os.dup(2) if os.isatty(2) else os.open(os.ttyname(self._fd), os.O_WRONLY | os.O_NOCTTY)
+        with open(fd, "wb") as terminal:
+            terminal.write(data)
+
+    async def _line(self) -> bytes:
+        import asyncio
+
+        loop, typed = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._fd, typed.set)
+        try:
+            await typed.wait()
+        finally:
+            loop.remove_reader(self._fd)
+        return os.read(self._fd, 4096)
