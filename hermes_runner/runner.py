@@ -18,6 +18,7 @@ from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.local import LocalBackend
 from hermes_runner.telemetry.events import OnEvent
+from hermes_runner.text.definition_formats import Format, in_format
 from hermes_runner.text.offered_schema import offered
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
@@ -86,13 +87,13 @@ class Runner:
         if reread_settings:
             self._stops.insert(0, reloader.start())
 
-    def definitions(self) -> list[dict[str, Any]]:
-        """The available tools, as OpenAI function definitions, with schemas in a form that model APIs accept."""
+    def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
+        """The available tools, as a request to that API lists them, with schemas in a form that model APIs accept."""
         definitions = self.registry.get_definitions(self.registry.get_all_tool_names())
         for definition in definitions:
             function = definition["function"]
             function["parameters"] = offered(function["parameters"])
-        return definitions
+        return in_format(definitions, format)
 
     def call(
         self,

@@ -9,7 +9,7 @@ from support import REPOSITORY
 
 
 def test_the_documented_loop_runs_tools_and_survives_bad_calls(project, model):
-    [example] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/agents.md").read_text("utf-8"), re.DOTALL)
+    example, *_ = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/agents.md").read_text("utf-8"), re.DOTALL)
     calls = (calling("word_count", '{"text": "the quick brown fox"}', "a"), calling("word_count", "{}", "b"))
     model.will(reply(None, *calls), reply("Four."))
     variables = {**os.environ, "OPENAI_BASE_URL": model.url, "OPENAI_MODEL": "mock", "no_proxy": "*"}
