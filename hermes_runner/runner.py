@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool
 from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
@@ -93,6 +94,8 @@ class Runner:
         for definition in definitions:
             function = definition["function"]
             function["parameters"] = offered(function["parameters"])
+            for key in ("title", "annotations", "outputSchema"):  # for MCP clients. Model APIs refuse them.
+                function.pop(key, None)
         return in_format(definitions, format)
 
     def call(
@@ -169,6 +172,10 @@ class Runner:
     @property
     def settings(self) -> Settings:
         return self._dispatcher.catalog.settings
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._dispatcher.catalog
 
     @property
     def isolated(self) -> bool:

@@ -1,17 +1,35 @@
-"""A call's result as MCP content blocks."""
+"""A call's result as MCP content."""
 
+import json
+from typing import Any
 from urllib.parse import quote
 
 from mcp import types
 
 from hermes_runner.text import presentation
 from hermes_runner.text.attachments import Attachment
+from hermes_runner.text.nesting import too_deep
 
 _FIRST_WITH_AUDIO = "2025-03-26"
+_DEEPEST = 190  # the SDK's parser stops at 200, and a response has levels of its own
 
 
 def blocks(result: str, revision: str) -> list[types.ContentBlock]:
     return [_block(part, revision) for part in presentation.parts(result)]
+
+
+def structured(result: str, output_schema: dict[str, Any]) -> Any:
+    """The result's value, or None if it has none to send. Checking it against the schema is left to the client."""
+    if too_deep(result.encode(), _DEEPEST):
+        return None
+    try:
+        value = json.loads(result)
+        if isinstance(value, dict) and value.get("_multimodal") is True:
+            value = value.get("structuredContent")
+        value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    except ValueError:  # a number too long for `int`, or too large for `float`
+        return None
+    return value if isinstance(value, dict) == (output_schema["type"] == "object") else None
 
 
 def _block(part: str | Attachment, revision: str) -> types.ContentBlock:

@@ -11,12 +11,13 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp_types.version import LATEST_MODERN_VERSION
 
 from hermes_runner import __version__
-from hermes_runner.mcp import content, progress
+from hermes_runner.mcp import content, listing, progress
 from hermes_runner.mcp.large_requests import arguments_of
+from hermes_runner.results import Outcome
 from hermes_runner.runner import Runner
-from hermes_runner.text import presentation
 
 Context = ServerRequestContext[None]
 
@@ -42,8 +43,11 @@ class ToolServer(Server[None]):
         """The HTTP transport calls this itself, with no way to pass options."""
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
-    async def _list_tools(self, _: Context, __: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=self._tools())
+    async def _list_tools(self, context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        # A client holds every result without isError to the output schema, and a soft error wouldn't fit it.
+        with_output = not self._soft_errors
+        tools = [listing.tool(schema, context.protocol_version, with_output) for schema in self._schemas()]
+        return types.ListToolsResult(tools=tools)
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = arguments_of(context.request, params.arguments)
@@ -52,22 +56,33 @@ class ToolServer(Server[None]):
                 outcome = await self._runner.aoutcome(params.name, arguments, on_progress)
         else:
             outcome = await self._runner.aoutcome(params.name, arguments)
-        blocks = content.blocks(outcome.text, context.protocol_version)
-        return types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
+        return self._result(params.name, outcome, context.protocol_version)
 
-    def _tools(self) -> list[types.Tool]:
-        return [_tool(definition["function"]) for definition in self._runner.definitions()]
+    def _result(self, name: str, outcome: Outcome, revision: str) -> types.CallToolResult:
+        blocks = content.blocks(outcome.text, revision)
+        result = types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
+        tool = self._runner.catalog.tools.get(name)
+        output_schema = listing.output_schema(tool.registration.schema, revision) if tool else None
+        if output_schema and not outcome.failed:
+            value = content.structured(outcome.text, output_schema)
+            if value is not None:
+                result.structured_content = value
+        return result
+
+    def _schemas(self) -> list[listing.Schema]:
+        tools = sorted(self._runner.catalog.tools.items())
+        return [tool.registration.schema for _, tool in tools if not tool.registration.unavailable]
 
     @contextlib.asynccontextmanager
     async def _watching_tools(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        announced = self._runner.definitions()
+        announced = self._schemas()
         self.header_schemas = _header_schemas(announced)
 
         def announce() -> None:
             nonlocal announced
             previous = announced
-            announced = self._runner.definitions()
+            announced = self._schemas()
             if announced != previous:  # a new list costs a client its prompt cache
                 self.header_schemas = _header_schemas(announced)
                 asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
@@ -87,15 +102,6 @@ class ToolServer(Server[None]):
             unsubscribe()
 
 
-def _header_schemas(definitions: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    tools = [_tool(each["function"]) for each in definitions if '"x-mcp-header"' in json.dumps(each)]
-    return {tool.name: tool.input_schema for tool in tools}
-
-
-def _tool(schema: dict[str, Any]) -> types.Tool:
-    schema = json.loads(presentation.well_formed(json.dumps(schema, ensure_ascii=False)))
-    return types.Tool(
-        name=schema["name"],
-        description=schema.get("description"),
-        input_schema=presentation.object_schema(schema["parameters"]),
-    )
+def _header_schemas(schemas: list[listing.Schema]) -> dict[str, listing.Schema]:
+    with_headers = [schema for schema in schemas if '"x-mcp-header"' in json.dumps(schema)]
+    return {schema["name"]: listing.input_schema(schema, LATEST_MODERN_VERSION) for schema in with_headers}

@@ -1,0 +1,64 @@
+"""A tool's schema as MCP lists it. A worker wrote the schema, and one malformed tool would spoil the whole list."""
+
+import json
+from typing import Any
+
+from mcp import types
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from hermes_runner.text import presentation
+from hermes_runner.text.offered_schema import offered
+
+Schema = dict[str, Any]
+
+_DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
+_OTHER_OUTPUTS = ("array", "number", "integer", "boolean")  # a string comes back wrapped in an object
+_ANNOTATIONS = {
+    "title": str,
+    "readOnlyHint": bool,
+    "destructiveHint": bool,
+    "idempotentHint": bool,
+    "openWorldHint": bool,
+}
+
+
+def tool(schema: Schema, revision: str, with_output: bool = True) -> types.Tool:
+    schema = json.loads(presentation.well_formed(json.dumps(schema, ensure_ascii=False)))
+    title = schema.get("title")
+    return types.Tool(
+        name=schema["name"],
+        title=title if isinstance(title, str) else None,
+        description=schema.get("description"),
+        input_schema=input_schema(schema, revision),
+        output_schema=output_schema(schema, revision) if with_output else None,
+        annotations=_annotations(schema.get("annotations")),
+    )
+
+
+def input_schema(schema: Schema, revision: str) -> Schema:
+    """In the form that model APIs accept, unless both the schema and the client's revision ask for the whole draft."""
+    parameters = schema.get("parameters")
+    names_its_draft = isinstance(parameters, dict) and parameters.get("$schema") == _DRAFT_2020
+    if names_its_draft and revision in MODERN_PROTOCOL_VERSIONS:
+        return presentation.object_schema(parameters)
+    return presentation.object_schema(offered(parameters))
+
+
+def output_schema(schema: Schema, revision: str) -> Schema | None:
+    """None if it has none that this revision allows. Those with a handshake allow only an object's."""
+    output = schema.get("outputSchema")
+    if not isinstance(output, dict) or not isinstance(output.get("$schema", ""), str):
+        return None
+    if output.get("type") == "object":
+        repaired = presentation.object_schema(output)
+        return repaired if "properties" in output else {key: repaired[key] for key in repaired if key in output}
+    if output.get("type") in _OTHER_OUTPUTS and revision in MODERN_PROTOCOL_VERSIONS:
+        return output
+    return None
+
+
+def _annotations(given: object) -> types.ToolAnnotations | None:
+    if not isinstance(given, dict):
+        return None
+    valid = {name: given[name] for name, kind in _ANNOTATIONS.items() if isinstance(given.get(name), kind)}
+    return types.ToolAnnotations.model_validate(valid) if valid else None
