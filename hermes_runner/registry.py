@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import asyncio
 
 CONTEXT_KEYWORDS = ("task_id", "session_id", "user_task")
-FOR_TOOLS = ("ToolEntry", "ToolRegistry", "registry", "tool_error", "tool_result")  # what `tools.registry` offers
+# What `tools.registry` offers.
+FOR_TOOLS = ("ToolEntry", "ToolRegistry", "no_cache_check_fn", "registry", "tool_error", "tool_result")
 
 _OPENINGS = {
     "invalid_arguments": "was given invalid arguments:",
@@ -268,6 +269,15 @@ def event_loop() -> "asyncio.AbstractEventLoop":
     if loop is None or loop.is_closed():
         loop = _loops[os.getpid()] = asyncio.new_event_loop()
     return loop
+
+
+uncached_checks: list[Callable[[], Any]] = []
+
+
+def no_cache_check_fn(fn: Callable[[], Any]) -> Callable[[], Any]:
+    """Marks a `check_fn` as one to ask before every call."""
+    uncached_checks.append(fn)
+    return fn
 
 
 def tool_error(message: object, **extra: Any) -> str:

@@ -67,7 +67,7 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
                     if done:
                         yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
-                    yield Synced(name, Result.FAILED, f"The PEP 723 header of {shown} {error}")
+                    yield Synced(name, Result.FAILED, f"{requirements.where(source)} of {shown} {error}")
                 except subprocess.CalledProcessError:
                     reason = "uv says why above. Only wheels are installed, since a source build runs code unconfined"
                     yield Synced(name, Result.FAILED, f"The packages of {shown} were not installed. {reason}")

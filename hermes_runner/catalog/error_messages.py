@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hermes_runner.catalog import grant_hints
+from hermes_runner.catalog import grant_hints, module_hints
 from hermes_runner.config.settings import Settings
 from hermes_runner.config.values import show_duration, show_limit, show_size
 from hermes_runner.errors import program
@@ -148,7 +148,7 @@ class ErrorMessages:
 
     def _exception_hint(self, fault: Fault, tool: str | None) -> str:
         if re.fullmatch(r"[\w.]+", fault.missing_module):
-            return self._missing_module_hint(fault.missing_module.partition(".")[0])
+            return module_hints.for_missing(fault.missing_module, self.grant_hints)
         variables = [denial for denial in fault.denials if denial.action is Action.VARIABLE]
         for denial in reversed(variables):  # the likeliest is last
             if self.grant_hints.is_withheld(denial.target):
@@ -159,14 +159,6 @@ class ErrorMessages:
                 f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."
             )
         return ""
-
-    def _missing_module_hint(self, module: str) -> str:
-        if module in ("tools", "agent", "hermes_cli", "gateway"):
-            return "A tool can import only tools.registry, hermes_constants and the files in its tools folders."
-        return self.grant_hints.for_module(module) or (
-            f"Install the package that provides {module} in the project's .venv, or list it in "
-            f"the file's PEP 723 header and run `{program()} tools sync`."
-        )
 
 
 def _own_words(fault: Fault) -> str:

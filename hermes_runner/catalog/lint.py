@@ -102,7 +102,7 @@ def _unsynced_packages(catalog: Catalog) -> Iterator[Problem]:
         try:
             declared = requirements.declared(sandbox.source).dependencies
         except requirements.HeaderError as error:
-            yield Problem(Kind.NOTICE, f"The PEP 723 header of {shown} {error}")
+            yield Problem(Kind.NOTICE, f"{requirements.where(sandbox.source)} of {shown} {error}")
             continue
         if declared not in ((), *(requirements.synced(Path(folder)) for folder in sandbox.program.setup["packages"])):
             advice = f"Run `{program()} tools sync`."

@@ -1,4 +1,4 @@
-"""Builds what a tool expects to import: the `tools` package, `hermes_constants`, and its own packages."""
+"""Builds what a tool expects to import: the `tools` package, stand-ins for Hermes Agent, and its own packages."""
 
 import _thread
 import contextlib
@@ -12,6 +12,7 @@ from typing import Any
 
 from hermes_runner import registry
 from hermes_runner.in_worker import search_path
+from hermes_runner.in_worker.hermes_agent import finders
 from hermes_sandbox.system import system_paths
 
 _runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
@@ -60,18 +61,11 @@ def prepare(setup: Mapping[str, Any]) -> None:
     door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)
     vars(door).update({name: getattr(registry, name) for name in registry.FOR_TOOLS})
     vars(tools)["registry"] = door
-    constants = sys.modules["hermes_constants"] = ModuleType("hermes_constants")
-    vars(constants).update(get_hermes_home=_hermes_home, display_hermes_home=lambda: str(_hermes_home()))
+    finders.offer_stand_ins()
 
 
 def _no_debugger(*_: object, **__: object) -> None:
     raise RuntimeError("breakpoint() needs a terminal, and a worker has none. Run it with --no-isolate")
-
-
-def _hermes_home() -> Any:
-    from pathlib import Path
-
-    return Path(os.environ.get("HERMES_HOME") or Path.home() / ".hermes")
 
 
 def _package(name: str, folders: list[str]) -> ModuleType:

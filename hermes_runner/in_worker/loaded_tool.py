@@ -9,7 +9,15 @@ from time import monotonic
 from typing import Any
 
 from hermes_runner.in_worker.validator import Validator
-from hermes_runner.registry import CONTEXT_KEYWORDS, RejectedError, ToolEntry, accepted, finish, result_text
+from hermes_runner.registry import (
+    CONTEXT_KEYWORDS,
+    RejectedError,
+    ToolEntry,
+    accepted,
+    finish,
+    result_text,
+    uncached_checks,
+)
 from hermes_runner.text.nesting import MAX_SCHEMA_SIZE
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker.program import InThread
@@ -36,6 +44,8 @@ class LoadedTool:
         reason = entry.why_unavailable()
         if reason is not None:
             self._unavailable, self._available_until = reason[:_LONGEST_REASON], 0.0
+        elif entry.check_fn in uncached_checks:
+            self._unavailable, self._available_until = "", 0.0
         elif entry.check_fn is not None or entry.requires_env:
             self._unavailable, self._available_until = "", monotonic() + _AVAILABILITY_LASTS
         else:

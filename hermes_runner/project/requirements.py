@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_runner.errors import did_you_mean
+from hermes_runner.project import plugin_dependencies
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.text import textfiles
 
@@ -20,7 +21,7 @@ _KEYS = ("dependencies", "requires-python")
 
 
 class HeaderError(Exception):
-    """The message completes "Its PEP 723 header"."""
+    """The message follows what `where` gives."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,16 @@ def declared(source: Source) -> Header:
         raise HeaderError(f"can't be read: {error.strerror}") from None
     # Requirements are ASCII, so what a coding line says makes no difference to them.
     block = _block(textfiles.with_plain_newlines(data.decode(textfiles.encoding_of(data), "replace")))
-    return _parse(block) if block else Header()
+    header = _parse(block) if block else Header()
+    try:
+        in_manifest = plugin_dependencies.declared(source.path) if source.is_plugin else []
+    except ValueError as error:
+        raise HeaderError(f"can't be used: {error}") from None
+    return Header(tuple(sorted({*header.dependencies, *in_manifest})), header.requires_python)
+
+
+def where(source: Source | None) -> str:
+    return "The PEP 723 header or manifest" if source and source.is_plugin else "The PEP 723 header"
 
 
 def synced(folder: Path) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ from hermes_sandbox.worker import current_call, failures
 from hermes_sandbox.worker.program import Loaded
 
 _one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
-_PER_SANDBOX = ("tools.", "hermes_plugin_")  # the packages that each worker builds for itself
+_PER_SANDBOX = ("tools.", "plugins.", "hermes_plugin_")  # the packages that each worker builds for itself
 
 
 class InProcessBackend:

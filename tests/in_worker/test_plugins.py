@@ -1,5 +1,6 @@
 """Hermes Agent plugins, as folders and as installed packages."""
 
+import asyncio
 import json
 import os
 import sys
@@ -8,7 +9,7 @@ import textwrap
 import pytest
 
 from hermes_runner import ConfigError
-from support import call
+from support import call, eventually
 
 SITE = ".venv/lib/python{}.{}/site-packages".format(*sys.version_info)
 
@@ -213,15 +214,19 @@ def test_globals_and_threads_last_between_calls(project):
     assert [call(runner, "count") for _ in range(3)] == [[0], [1], [2]]
 
 
-def test_manifests_variables_apply_to_tools_that_name_none(project, monkeypatch):
-    monkeypatch.setenv("OWN", "set")
-    manifest = "requires_env:\n- PLAIN\n- name: MAPPED\n- {name: SPARE, optional: true}"
-    plugin(project, "tool('silent')", "tool('specific', requires_env=['OWN'])", manifest=manifest)
-    project.configure("[sandbox.mine]\nenv = ['OWN']")
+def test_manifests_variables_are_asked_for_and_hide_no_tool(project, monkeypatch):
+    monkeypatch.setenv("GIVEN", "set")
+    manifest = "requires_env:\n- PLAIN\n- GIVEN\n- name: MAPPED\n- {name: SPARE, optional: true}"
+    tools = ["tool('silent')", "tool('specific', requires_env=['PLAIN'])", "tool('checked', check_fn=lambda: False)"]
+    plugin(project, *tools, manifest=manifest)
+    project.configure("[sandbox.mine]\nenv = ['GIVEN']")
     runner = project.runner("kit")
 
-    assert offered(runner) == ["specific"]
-    assert call(runner, "silent")["error"].endswith("it needs PLAIN, MAPPED")
+    assert offered(runner) == ["silent"]
+    assert call(runner, "silent") == {}
+    assert any(
+        warning.startswith("mine asks") and 'env = ["PLAIN", "MAPPED"]' in warning for warning in project.warnings
+    )
 
 
 NOT_RUN = {
@@ -232,6 +237,7 @@ NOT_RUN = {
     "ctx.register_skill('triage', pathlib.Path('SKILL.md'))": "skill triage",
     "ctx.register_web_search_provider(object())": "web search provider",
     "getattr(ctx, 'register_from_a_later_release')()": "from a later release",
+    "ctx.on_unload(lambda: ran(1))": "ctx.on_unload",
     "assert getattr(ctx, 'llm', None) is None": "ctx.llm",
     "assert not hasattr(ctx, 'inject_message')": "ctx.inject_message",
 }
@@ -287,3 +293,158 @@ def test_plugin_cannot_take_a_built_in_name(project):
 
     assert call(project.runner("all"), "word_count", {"text": "a b"}) == {"words": 2}
     assert any("built in" in warning for warning in project.warnings)
+
+
+@pytest.mark.parametrize("isolate", [True, False])
+def test_own_modules_are_the_same_under_the_name_plugins(project, isolate):
+    project.write("plugins/mine/a.py", "EARLY = []\nfrom plugins.mine.deep.b import seen")
+    project.write("plugins/mine/deep/b.py", "from plugins.mine.a import EARLY as seen")
+    imports = "import plugins.mine.a as far\nfrom . import a as near\nfrom plugins.mine import a"
+    plugin(project, imports, "tool('same', lambda args: [far is near is a, a.seen is a.EARLY])")
+    project.write(f"{SITE}/plugins/mine/a.py", "raise AssertionError('this is the copy that Hermes Agent bundles')")
+
+    done = project.hermes("run", "-t", "kit", "--call", "same", "--isolate" if isolate else "--no-isolate")
+
+    assert json.loads(done.stdout) == [True, True]
+
+
+def test_no_hint_advises_installing_a_package_named_after_a_module_of_hermes_agent(project):
+    plugin(project, "tool('load', lambda args: __import__(args['name']))")
+    runner = project.runner("kit")
+    names = ["agent.x", "cron", "hermes_state", "plugins.other", "plugins.mine.absent", "tools.x", "utils", "providers"]
+
+    hints = {name: call(runner, "load", {"name": name})["hint"] for name in names}
+
+    assert [name for name, hint in hints.items() if "install" in hint.lower() or "sync" in hint] == []
+    assert "Install the package that provides shapes" in call(runner, "load", {"name": "shapes"})["hint"]
+
+
+def test_paths_and_storage_are_in_the_plugins_home(project):
+    facts = """
+        import hermes_constants as c
+        from plugins.plugin_storage import plugin_data_dir, plugin_db
+        os.makedirs("empty"), os.makedirs("used/inner")
+        plugin_db("mine").execute("create table notes (text)")
+        paths = [c.get_process_hermes_home(), c.get_config_path(), c.get_hermes_dir("a/b", "empty")]
+        paths += [c.get_hermes_dir("a/b", "used"), *plugin_data_dir("mine").glob("*.db")]
+        tool('paths', lambda args: [str(path.relative_to(c.get_hermes_home())) for path in paths])
+        tool('outside', lambda args: plugin_data_dir(".."))
+    """
+    plugin(project, facts)
+    runner = project.runner("kit")
+
+    assert call(runner, "paths") == [".", "config.yaml", "a/b", "used", "plugin-data/mine/data.db"]
+    assert "must be a plain name" in call(runner, "outside")["error"]
+
+
+def test_real_module_in_the_projects_venv_wins_over_its_stand_in(project):
+    project.write(f"{SITE}/hermes_constants.py", "ONLY_IN_THE_REAL_ONE = 1")
+    project.write(f"{SITE}/plugins/__init__.py", "")
+    imports = "from hermes_constants import ONLY_IN_THE_REAL_ONE\nfrom plugins.plugin_storage import plugin_db"
+    plugin(project, imports, "tool('one', lambda args: [ONLY_IN_THE_REAL_ONE])")
+
+    assert call(project.runner("kit"), "one") == [1]
+
+
+def test_singleton_is_made_once_by_racing_threads_and_again_after_a_reset(project):
+    racing = """
+        import itertools, time
+        from concurrent.futures import ThreadPoolExecutor
+        from plugins.plugin_utils import lazy_singleton
+        count = itertools.count()
+        get = lazy_singleton(lambda: time.sleep(0.05) or next(count))
+        raced = list(ThreadPoolExecutor(4).map(lambda _: get(), range(4)))
+        get.reset()
+        tool('made', lambda args: [*raced, get()])
+    """
+    plugin(project, racing)
+
+    assert call(project.runner("kit"), "made") == [0, 0, 0, 0, 1]
+
+
+def test_uncached_check_is_asked_before_every_call(project):
+    checks = """
+        from tools.registry import no_cache_check_fn
+        on = [True]
+        tool('live', check_fn=no_cache_check_fn(lambda: bool(on)))
+        tool('cached', check_fn=lambda: bool(on))
+        tool('turn_off', lambda args: [on.pop()])
+    """
+    plugin(project, checks)
+    runner = project.runner("kit")
+    assert call(runner, "live") == {}
+
+    call(runner, "turn_off")
+
+    assert (call(runner, "live")["error_type"], call(runner, "cached")) == ("unavailable", {})
+
+
+def test_cancelled_call_on_a_thread_finds_itself_interrupted_and_no_other_does(project):
+    polling = """
+        import time
+        from tools.interrupt import is_interrupted
+        events = []
+        def poll(args):
+            events.append("began")
+            for _ in range(3000):
+                if is_interrupted():
+                    return events.append("stopped")
+                time.sleep(0.01)
+        tool('poll', poll)
+        tool('events', lambda args: [*events, is_interrupted()])
+    """
+    plugin(project, polling)
+    project.configure("[sandbox.mine]\nconcurrency = 2\nworkers = 1")
+    runner = project.runner("kit")
+
+    async def cancel():
+        task = asyncio.create_task(runner.acall("poll"))
+        await asyncio.to_thread(eventually, lambda: call(runner, "events") == ["began", False])
+        task.cancel()
+
+    asyncio.run(cancel())
+    eventually(lambda: call(runner, "events") == ["began", "stopped", False])
+
+
+STORES = [
+    "tool('get', lambda args: [ctx.get_config(**args)])",
+    "tool('set', lambda args: [ctx.set_config(**args)])",
+    "tool('recall', lambda args: [ctx.state.get(**args)])",
+    "tool('keep', lambda args: [ctx.state.set(args['key'], args.get('value', object()))])",
+    "tool('who', lambda args: [ctx.plugin_id, ctx.profile_name, ctx.has_capability('tools.override')])",
+]
+
+
+def test_settings_come_from_the_homes_config_and_are_checked_against_the_schema(project):
+    schema = "{url: {default: usual}, tries: {type: int}, token: {required: true}, old: {type: str}}"
+    plugin(project, *STORES, manifest=f"name: acme\nconfig_schema: {schema}")
+    entry = "{settings: {tries: many}, config: {tries: 1, old: kept}}"
+    config = project.write("home/config.yaml", f"\ufeffmodel: theirs\r\nplugins: {{entries: {{acme: {entry}}}}}\r\n")
+    project.configure("[sandbox.mine]\nhome = 'home'")
+    runner = project.runner("kit")
+
+    assert call(runner, "who") == ["acme", "default", False]
+    found = [call(runner, "get", {"key": key})[0] for key in ("url", "tries", "old", "model")]
+    assert found == ["usual", "many", "kept", None]
+    assert call(runner, "get", {"key": "url", "default": "given"}) == ["given"]
+    wrong_type, missing = project.warnings
+    assert "type int" in wrong_type and "plugins.entries.acme.settings.token in" in missing
+
+    call(runner, "set", {"key": "retry.pause", "value": 2})
+
+    assert call(runner, "get", {"key": "retry"}) == [{"pause": 2}]
+    assert "model: theirs" in config.read_text()
+    assert "not a setting's key" in call(runner, "get", {"key": "../model"})["error"]
+
+
+def test_state_lasts_and_no_write_is_lost_to_another_worker_or_a_bad_value(project):
+    plugin(project, *STORES)
+    project.configure("[sandbox.mine]\nworkers = 3")
+    with project.runner("kit") as runner:
+        runner.call_many(("keep", {"key": f"k{number}", "value": number}) for number in range(60))
+        assert "not JSON serializable" in call(runner, "keep", {"key": "k0"})["error"]
+
+    runner = project.runner("kit")
+
+    assert [call(runner, "recall", {"key": f"k{number}"})[0] for number in range(60)] == list(range(60))
+    assert call(runner, "recall", {"key": "other", "default": 7}) == [7]

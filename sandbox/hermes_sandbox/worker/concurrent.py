@@ -70,6 +70,7 @@ class _Server:
 
     def _cancel(self, call_id: int) -> None:
         if call_id in self._tasks:
+            current_call.cancelled.add(call_id)
             self._tasks[call_id].cancel()
 
     def _give_up(self, error: BaseException) -> None:
@@ -89,6 +90,7 @@ class _Server:
         if getpid() != self._pid:  # a fork of the tool's has come back too, and only one of us may reply
             _exit(int(error is not None))
         del self._tasks[call_id]
+        current_call.cancelled.discard(call_id)
         try:
             self._responder.finish(call_id, request.max_body, body, error, attempts)
         except BaseException as failure:
