@@ -1,7 +1,9 @@
-"""Two plugins from PyPI, confined and unmodified. `.ci/checks/published-plugins` installs them."""
+"""Plugins from PyPI, and Hermes Agent's own, confined and unmodified. `.ci/checks/published-plugins` installs them."""
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,32 @@ def test_plivo_tools_run_with_their_variables(project):
     assert [item["function"]["name"] for item in runner.definitions()] == ["send_sms"]
     assert "'to' is a required property" in call(runner, "send_sms")["error"]
     assert call(runner, "send_sms", {"to": " ", "text": "Hello"}) == {"error": "'to' is required"}
+
+
+def test_apify_tool_runs_past_its_check_for_an_interrupt(project):
+    """The plugin turns this call down itself, before it would connect."""
+    grants = "[sandbox.apify]\nset_env = { APIFY_API_TOKEN = 'dummy' }\nload_timeout = '90s'"
+    project.configure(f"[runner]\nplugins = ['apify']\n{grants}")
+
+    assert "Provide exactly one of 'query'" in call(project.runner("apify"), "apify_discover")["error"]
+
+
+def test_bundled_plugin_imports_its_own_modules_and_the_real_constants(project):
+    [bundled] = Path(ENVIRONMENT).glob("lib/*/site-packages/plugins/spotify")
+    shutil.copytree(bundled, project.path / "plugins/spotify")
+    project.configure("[sandbox.spotify]\nload_timeout = '90s'")
+
+    result = call(project.runner("spotify"), "spotify_search", {"query": "a"})
+
+    assert (result["error_type"], "check_fn returned false" in result["error"]) == ("unavailable", True)  # no login
+
+
+def test_tool_file_of_hermes_agent_runs(project):
+    [file] = Path(ENVIRONMENT).glob("lib/*/site-packages/tools/project_tools.py")
+    project.write("tools/project_tools.py", file.read_bytes())
+    project.list("project_create", "project_list", "project_switch")
+    runner = project.runner()
+
+    call(runner, "project_create", {"name": "Garden"})
+
+    assert [each["name"] for each in call(runner, "project_list")["projects"]] == ["Garden"]
