@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hermes_runner.errors import ConfigError, RunnerError
     from hermes_runner.in_worker.file import File
     from hermes_runner.in_worker.progress import progress
+    from hermes_runner.in_worker.typed.decorator import tool
     from hermes_runner.runner import Runner
     from hermes_runner.toolset_api import create_custom_toolset, get_toolset_info, print_toolset_tree, validate_toolset
 
@@ -23,6 +24,7 @@ __all__ = [
     "get_toolset_info",
     "print_toolset_tree",
     "progress",
+    "tool",
     "validate_toolset",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "Runner": "runner",
     "File": "in_worker.file",
     "progress": "in_worker.progress",
+    "tool": "in_worker.typed.decorator",
 }
 
 

@@ -1,0 +1,1 @@
+"""Tools made from typed functions: `@tool`, and the functions that `import` names."""
