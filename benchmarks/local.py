@@ -33,6 +33,7 @@ PARTS = [
     serving.over_http,
     serving.beside_a_large_request,
     starting.cold,
+    starting.locked,
     starting.idle,
     starting.scale,
 ]

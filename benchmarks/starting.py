@@ -34,6 +34,17 @@ def cold(folder):
     within("The same, beside 200 other files", times, "alone", 2, ours="crowded")
 
 
+def locked(folder):
+    hermes = Path(sys.executable).with_name("hermes")
+    call = [hermes, "run", "--isolate", "--toolset", "bench", "--call", "t0", "--args", json.dumps(SMALL), "--project"]
+    commands = {}
+    for name, files in {"ours": 300, "one file": 1}.items():
+        project = make_project(folder / str(files), dict.fromkeys((f"t{n}" for n in range(files)), "count"))
+        subprocess.check_output([hermes, "tools", "lock", "--project", project])
+        commands[name] = repeated(subprocess.check_output, 1, [*call, project])
+    within("Cold `--call`, 300 locked files in the toolset", race(commands, 11), "one file", 2)
+
+
 def idle(folder):
     names, me, seconds = [f"t{n}" for n in range(50)], psutil.Process(), 10
     with Runner(make_project(folder, dict.fromkeys(names, "count")), ["bench"]) as runner:

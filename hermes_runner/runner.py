@@ -78,7 +78,7 @@ class Runner:
             from hermes_runner.runtime.reloading import Reloader
 
             reloader = Reloader(dispatcher, reread_settings)  # first, so that it sees an edit made during loading
-        catalog = dispatcher.new_loader(self.settings).catalog()
+        catalog = dispatcher.new_loader(self.settings, lazy=True).catalog()
         if any(problem.stops_run for problem in catalog.problems):
             raise ConfigError("\n".join(str(problem) for problem in catalog.problems if problem.is_error))
         for problem in catalog.problems:

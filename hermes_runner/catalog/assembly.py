@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from hermes_runner.catalog import created_toolsets
+from hermes_runner.catalog import created_toolsets, pins
 from hermes_runner.catalog.catalog import Catalog, MissingTool, Tool
 from hermes_runner.catalog.diagnostics import Kind, Problem
-from hermes_runner.catalog.manifest import Registration
+from hermes_runner.catalog.manifest import TOOL_NAME, Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import MAX_EXPLAINED, did_you_mean
 from hermes_runner.project.discovery import Origin
@@ -27,6 +27,10 @@ def assemble(catalog: Catalog, thorough: bool = False) -> Catalog:
     if thorough:
         for name in assembly.claims.keys() - resolution.tools.keys():
             assembly.settle(name, assembly.claims[name])
+    for sandbox in catalog.sandboxes.values():
+        for tool in sandbox.unpinned:
+            if thorough or tool.name in resolution.tools or tool.toolset in resolution.toolsets:
+                assembly.withhold(tool.name, sandbox)
     kind = Kind.NOTICE if thorough else Kind.CLASH  # a look at the whole project chooses nothing
     clashes = [_clash(kind, *pair, names) for pair, names in assembly.clashes.items()]
     problems = (*resolution.problems, *clashes, *assembly.problems)
@@ -40,7 +44,7 @@ class _Claim(NamedTuple):
     @property
     def place(self) -> str:
         source, shown = self.sandbox.source, self.sandbox.messages.shown
-        if self.registration and source.is_tool_file and not source.is_package:
+        if self.registration and self.registration.line and source.is_tool_file and not source.is_package:
             return f"{shown}:{self.registration.line}"
         return shown
 
@@ -60,6 +64,7 @@ class _Assembly:
         self.clashes: dict[tuple[str, str], list[str]] = {}  # the names that each pair of toolsets shares
         self.claims: dict[str, list[_Claim]] = {}  # of files and plugins
         self._configured: dict[str, list[_Claim]] = {}  # of `command` and `import`, which come after those
+        self._unpinned = {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.unpinned}
         for _, sandbox in sorted(catalog.sandboxes.items()):
             claims = self._configured if sandbox.source.is_configured else self.claims
             for registration in sandbox.registrations:
@@ -84,7 +89,7 @@ class _Assembly:
         held = [claim for claim in configured if holder and claim.sandbox.name == holder.sandbox.name]
         if configured:
             self.settle(name, held or configured)
-        elif lister:
+        elif lister and name not in self._unpinned:
             self._explain_missing(name, lister)
 
     def settle(self, name: str, claims: list[_Claim]) -> None:
@@ -101,6 +106,16 @@ class _Assembly:
             self._rule_out(name, Problem(Kind.DUPLICATE, message, fix))
         else:
             self._accept(name, rivals[0])
+
+    def withhold(self, name: str, sandbox: Sandbox) -> None:
+        """A tool that is new in a pinned sandbox."""
+        if name in self.tools or name in self.missing or not TOOL_NAME.fullmatch(name):
+            return
+        reason = f"it is new in {sandbox.messages.shown}, and hermes.lock doesn't have it"
+        self.problems.append(Problem(Kind.HIDDEN, f"{name} is hidden: {reason}", pins.advice()))
+        self.missing[name] = MissingTool(
+            Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: {reason}", pins.advice())
+        )
 
     def _suspects(self, name: str) -> list[_Claim]:
         """A broken file that computes its names may have this one. A plugin may, only if it says so."""

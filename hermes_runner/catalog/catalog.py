@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hermes_runner.catalog import pins
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.catalog.sandbox import Sandbox
@@ -13,6 +14,7 @@ from hermes_runner.errors import nearest
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.registry import ToolEntry
 from hermes_runner.results import ErrorType, Failure
+from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits
 
@@ -31,10 +33,12 @@ class Tool:
             return None
         reason = mask(self.registration.unavailable, self.sandbox.policy.secrets)
         is_builtin = self.sandbox.source.origin is Origin.BUILTIN
-        return Problem(Kind.HIDDEN, f"{self.registration.name} is hidden: {reason}", self.variables_hint, is_builtin)
+        return Problem(Kind.HIDDEN, f"{self.registration.name} is hidden: {reason}", self.remedy(reason), is_builtin)
 
-    @property
-    def variables_hint(self) -> str:
+    def remedy(self, reason: str) -> str:
+        """What the operator must do about its being unavailable, where that is known."""
+        if reason == DIFFERS:
+            return pins.advice()
         unset = [name for name in self.registration.requires_env if not self.sandbox.policy.env.get(name)]
         return self.sandbox.messages.grant_hints.for_variables(unset) if unset else ""
 

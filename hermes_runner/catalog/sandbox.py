@@ -1,4 +1,4 @@
-"""A sandbox: one tool file or plugin, with its grants, its workers and what it registered."""
+"""A sandbox: one source of tools, with its grants, its workers and what it registered."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -7,6 +7,7 @@ from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.config.settings import Grants
 from hermes_runner.project.discovery import Source
+from hermes_runner.project.lock_file import Pin
 from hermes_sandbox.faults import Fault
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.scheduler import Backlog
@@ -51,6 +52,8 @@ class Sandbox:
     registrations: tuple[Registration, ...] = ()
     needs_jsonschema: bool = False
     fault: Fault | None = None  # why it didn't load
+    pin: Pin | None = None
+    unpinned: tuple[Registration, ...] = ()  # what it registered that its pin doesn't have
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery, python_path
 from hermes_sandbox.policy import MB, is_within
 
-CODE = ("tools", "plugins", "toolsets.py")
+CODE = ("tools", "plugins", "toolsets.py", "hermes.lock")
 MAX_SIZE = 100 * MB
 _LEFT_BEHIND = (".env", ".git", ".venv", "__pycache__")
 

@@ -95,6 +95,7 @@ class Settings:
     tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
     clients: Mapping[str, Client] = field(default_factory=dict)
+    uses_lock: bool = True  # false for the command that writes hermes.lock
 
     def __post_init__(self) -> None:
         _check_spelling(str(self.project))

@@ -11,6 +11,7 @@ from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.in_worker.validator import Validators
 from hermes_runner.registry import event_loop, registry
+from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker.program import InThread, Loaded
 
@@ -28,6 +29,10 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
         entry.name: LoadedTool(entry, validators.make(entry), line, registered_twice)
         for entry, line, registered_twice in registrations.own()
     }
+    pins = setup["pins"]
+    if pins is not None:  # the runner checks too, but may have offered these from the lock before this worker started
+        for name, tool in tools.items():
+            tool.hold_to(pins.get(name))
 
     def handle(name: str, arguments: Any, context: Any) -> bytes:
         if name == CHECK_AVAILABILITY:
@@ -35,7 +40,9 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
         if name not in tools:
             if name == CHECK_ARGUMENTS and context["tool"] in tools:
                 return tools[context["tool"]].checked(arguments)
-            raise rejected("load_failed", "its file no longer registers it")
+            if pins is not None:
+                raise rejected("unavailable", DIFFERS)
+            raise rejected("load_failed", "its sandbox no longer registers it")
         return tools[name].invoke(arguments, context)
 
     async def handle_async(name: str, arguments: Any, context: Any, in_thread: InThread) -> bytes:

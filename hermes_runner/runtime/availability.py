@@ -18,9 +18,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 
 
 def worth_asking(catalog: Catalog) -> list[Sandbox]:
-    """Those with a hidden tool that could come back. A missing variable or extra can't appear without a reload."""
-    hidden = (tool for tool in catalog.tools.values() if tool.registration.unavailable and not tool.variables_hint)
-    sandboxes = {tool.sandbox.name: tool.sandbox for tool in hidden}
+    """Those with a hidden tool that could come back. A variable, an extra or a pin can't change without a reload."""
+    hidden = (tool for tool in catalog.tools.values() if tool.registration.unavailable)
+    sandboxes = {tool.sandbox.name: tool.sandbox for tool in hidden if not tool.remedy(tool.registration.unavailable)}
     return [sandbox for sandbox in sandboxes.values() if sandbox.source.origin is not Origin.BUILTIN]
 
 

@@ -10,10 +10,12 @@ from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.project import discovery, grants, python_path
+from hermes_runner.project import discovery, grants, lock_file, python_path
+from hermes_runner.project.code_digests import CodeDigests
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
 from hermes_runner.runtime.backend import Backend
+from hermes_runner.text.definition_digest import digest
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
 
@@ -44,6 +46,8 @@ class Builder:
         self._code = dataclasses.replace(settings, project=code) if code else settings
         self.sources = discovery.find_sources(self._code)
         self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
+        self._lock = lock_file.read(self._code.project) if settings.uses_lock else {}
+        self._digests = CodeDigests(self._code, self.sources)
         self._guard = grants.Guard(settings, state, self.sources)
         self._guard.check(self.granted)
         self._user_folders = discovery.user_tool_folders(self._code)
@@ -56,6 +60,7 @@ class Builder:
         granted = grants.granted_to(source, settings, source.claims.all_async if all_async is None else all_async)
         imports, readable = self._imports(source, granted)
         policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve, readable)
+        pin = self._pin(source)
         setup = {
             **imports,
             "name": source.name,
@@ -65,6 +70,7 @@ class Builder:
             "imports": granted.imports,
             "prefix_names": granted.prefix,
             "entry_point": source.entry_point,
+            "pins": {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None,
             "coerce": settings.runner.coerce,
         }
         program = Program(_LOAD_TOOLS, setup)
@@ -79,7 +85,17 @@ class Builder:
             bare = dataclasses.replace(policy, write=(), cwd=None)
             manifest_pool = self._new_pool(source.name, bare, program, listener)
             manifest_pool.drain()
-        return Sandbox(source, granted, policy, program, messages, pool, manifest_pool)
+        return Sandbox(source, granted, policy, program, messages, pool, manifest_pool, pin=pin)
+
+    def sufficient_pin(self, source: Source) -> lock_file.Pin | None:
+        """Its pin, if that says all that loading it would."""
+        pin = self._pin(source)
+        if pin is None or any(tool.traits.conditional for tool in pin.tools.values()):
+            return None
+        return pin if pin.code == self._digests.of(source, self.granted[source.name]) else None
+
+    def _pin(self, source: Source) -> lock_file.Pin | None:
+        return None if source.origin is Origin.BUILTIN else self._lock.get(source.name)
 
     def toolsets_reader(self, builtin_only: bool = False) -> tuple[Pool, ErrorMessages]:
         """Reads the built-in toolsets.py and then the project's, in a worker with no grants that then ends."""

@@ -115,7 +115,11 @@ class Dispatcher:
                 call.on_progress = self._catching_errors(on_progress, sandbox)
             if wants_output:
                 call.wants_output = True
-            body = yield from sandbox.pool.call(call)
+            try:
+                body = yield from sandbox.pool.call(call)
+            finally:
+                if call.report:
+                    self._note_report(sandbox, call.report)
             outcome = results.from_handler(body, limits.output)
             if wants_output and outcome.own_error is not None:
                 outcome = outcome._replace(printed=call.output)
@@ -178,7 +182,7 @@ class Dispatcher:
         failure = tool.sandbox.messages.failure(fault, name, tool.limits)
         if fault.rejection == ErrorType.UNAVAILABLE:
             self._note_availability(tool.sandbox, {name: fault.detail})
-            return replace(failure, hint=tool.variables_hint)
+            return replace(failure, hint=tool.remedy(fault.detail))
         return failure
 
     def _record(
@@ -208,9 +212,9 @@ class Dispatcher:
 
     # The catalog.
 
-    def new_loader(self, settings: Settings) -> loading.Loader:
+    def new_loader(self, settings: Settings, lazy: bool = False) -> loading.Loader:
         builder = Builder(settings, self.state, self.backend, self.recorder.listener)
-        return loading.Loader(builder, self.catalog.chosen, self.recorder)
+        return loading.Loader(builder, self.catalog.chosen, self.recorder, lazy)
 
     def adopt(self, catalog: Catalog) -> None:
         """Serve calls from it from now on. Calls on sandboxes that are no longer wanted finish first."""
@@ -242,6 +246,12 @@ class Dispatcher:
                 updated = availability.updated(current, reasons)
                 if updated.registrations != current.registrations:
                     self._update(updated)
+
+    def _note_report(self, asked: Sandbox, report: bytes) -> None:
+        with self._adopting:
+            current = self.catalog.sandboxes.get(asked.name)
+            if current and current.pool is asked.pool and (changed := loading.if_changed(current, report)):
+                self._update(changed)
 
     # Status, and the end.
 

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hermes_runner.catalog import assembly, created_toolsets, lint, manifest
+from hermes_runner.catalog import assembly, created_toolsets, lint, manifest, pins
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.error_messages import unenforceable
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.toolset_graph import EVERYTHING, ToolsetGraph, custom_toolsets
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project.discovery import Source
+from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.runtime.builder import Builder
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, FaultError
@@ -24,16 +24,43 @@ _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
 def load(sandbox: Sandbox) -> waiting.Steps[Sandbox]:
     """The sandbox with its tools, or with the reason that it has none."""
     try:
-        registrations, needs_jsonschema = manifest.read_tools((yield from sandbox.manifest_pool.load()))
+        return as_reported(sandbox, (yield from sandbox.manifest_pool.load()))
     except FaultError as error:
         return replace(sandbox, fault=error.fault)
-    return replace(sandbox, registrations=tuple(registrations), needs_jsonschema=needs_jsonschema, fault=None)
+
+
+def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
+    """With the tools that one of its workers says it has, as far as its pin allows. Raises FaultError."""
+    tools, needs_jsonschema = manifest.read_tools(report)
+    tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
+    return replace(
+        sandbox, registrations=tuple(tools), unpinned=tuple(new), needs_jsonschema=needs_jsonschema, fault=None
+    )
+
+
+def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
+    """After a later worker's report. A pinned sandbox may not have run before, and a server's list may differ."""
+    is_followed = sandbox.pin is not None or sandbox.source.origin is Origin.COMMAND
+    if not is_followed or sandbox.granted.per_session:  # or one session's worker could speak to the others' models
+        return None
+    try:
+        latest = as_reported(sandbox, report)
+    except FaultError:
+        return None
+    return latest if _offer(latest) != _offer(sandbox) else None
+
+
+def _offer(sandbox: Sandbox) -> object:
+    tools = {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}
+    return tools, sandbox.needs_jsonschema
 
 
 class Loader:
     """For one look at a project: its start, or a reload."""
 
-    def __init__(self, builder: Builder, chosen: Collection[str], recorder: Recorder) -> None:
+    def __init__(self, builder: Builder, chosen: Collection[str], recorder: Recorder, lazy: bool) -> None:
+        """With `lazy`, a sandbox that hermes.lock can speak for isn't started."""
+        self._lazy = lazy
         self.builder = builder
         self.loaded: dict[str, Sandbox] = {}  # with those that failed to
         self._chosen = chosen
@@ -59,7 +86,7 @@ class Loader:
         """Keep a sandbox's workers across a reload, if its grants and limits are as they were."""
         if old.fault or old.name not in self.builder.sources:
             return False
-        new = self.builder.build(self.builder.sources[old.name], _all_async(old))
+        new = self.builder.build(self.builder.sources[old.name], _all_async(old.registrations))
         if (new.policy, new.program) != (old.policy, old.program):
             return False
         self.loaded[old.name] = replace(old, source=new.source, messages=new.messages)
@@ -112,15 +139,24 @@ class Loader:
             waiting.run_together(load_each(queue) for _ in due[:_SIDE_BY_SIDE])
 
     def _load(self, source: Source) -> waiting.Steps[Sandbox]:
+        if self._lazy and (pin := self.builder.sufficient_pin(source)):
+            tools = pins.registrations(pin)
+            return replace(self.builder.build(source, _all_async(tools)), registrations=tools)
         sandbox = yield from load(self.builder.build(source))
-        if sandbox.fault or _all_async(sandbox) == source.claims.all_async:
+        all_async = _all_async(sandbox.registrations)
+        if sandbox.fault or all_async == source.claims.all_async:
             return sandbox
         # Only loading showed what its concurrency should be, and a worker's is fixed when it starts.
-        rebuilt = self.builder.build(source, _all_async(sandbox))
+        rebuilt = self.builder.build(source, all_async)
         if rebuilt.policy == sandbox.policy:
             return sandbox
         sandbox.pool.drain()
-        return replace(rebuilt, registrations=sandbox.registrations, needs_jsonschema=sandbox.needs_jsonschema)
+        return replace(
+            rebuilt,
+            registrations=sandbox.registrations,
+            unpinned=sandbox.unpinned,
+            needs_jsonschema=sandbox.needs_jsonschema,
+        )
 
     def _graph(self, entries: Mapping[str, Any]) -> ToolsetGraph:
         return created_toolsets.graph(entries, self.builder.sources, self.loaded, self.builder.settings)
@@ -160,12 +196,11 @@ def _may_create(source: Source, toolsets: set[str] | None) -> bool:
     return bool(names if toolsets is None else names & toolsets)
 
 
-def _all_async(sandbox: Sandbox) -> bool:
-    tools = sandbox.registrations
+def _all_async(tools: Collection[manifest.Registration]) -> bool:
     return bool(tools) and all(tool.declared and tool.is_async for tool in tools)
 
 
 def _accounted_for(sandbox: Sandbox) -> Iterable[str]:
     if sandbox.fault:
         return sandbox.source.claims.tools
-    return (tool.name for tool in sandbox.registrations)
+    return (tool.name for tool in (*sandbox.registrations, *sandbox.unpinned))

@@ -1,7 +1,6 @@
 """`--reload`: watches a project's files, and swaps in new sandboxes for those that changed."""
 
 import contextlib
-import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -10,15 +9,13 @@ from pathlib import Path
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project import discovery, python_path
+from hermes_runner.project import code_files, discovery, lock_file, python_path
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.loading import Loader
 from hermes_sandbox.faults import describe
 
 _PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
-_WATCHED = (".py", ".yaml", ".yml")
-_UNWATCHED_FOLDERS = (".", "__pycache__", "node_modules")
 # `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
 _IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
 
@@ -54,7 +51,7 @@ class Reloader:
     def _reload(self, changed: set[Path]) -> None:
         dispatcher = self._dispatcher
         old = dispatcher.catalog
-        loader = dispatcher.new_loader(self._read_settings())
+        loader = dispatcher.new_loader(self._read_settings(), lazy=True)
         kept = self._carry_over(old, loader, changed)
         try:
             catalog = loader.catalog()
@@ -132,20 +129,11 @@ def _imported_names(file: Path) -> set[str]:
 
 
 def _settings_files(settings: Settings) -> list[Path]:
-    return [settings.file, settings.project / "toolsets.py", settings.project / ".env"]
+    return [settings.file, *(settings.project / name for name in ("toolsets.py", ".env", lock_file.NAME))]
 
 
 def _code_files(settings: Settings) -> Iterator[Path]:
-    for path in map(Path, python_path.of_every_sandbox(settings).code):
-        yield from _files_below(path) if path.is_dir() else [path]
-    for top in (*discovery.user_tool_folders(settings), settings.project / "plugins"):
-        with contextlib.suppress(OSError):
-            for entry in top.iterdir():
-                if discovery.is_sandbox_name(entry.name.removesuffix(".py")):
-                    yield from [entry] if entry.suffix == ".py" else _files_below(entry)
-
-
-def _files_below(top: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(top):
-        subfolders[:] = [name for name in subfolders if not name.startswith(_UNWATCHED_FOLDERS)]
-        yield from (Path(folder, name) for name in names if name.endswith(_WATCHED) and not name.startswith("."))
+    folders = (*discovery.user_tool_folders(settings), settings.project / "plugins")
+    entries = [entry for folder in folders for entry in code_files.entries(folder)]
+    for path in (*map(Path, python_path.of_every_sandbox(settings).code), *entries):
+        yield from code_files.at(path)

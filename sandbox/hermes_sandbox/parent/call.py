@@ -21,6 +21,8 @@ class Call(Event):
     number = 0  # in order of arrival
     queued_at = 0.0  # 0 if it never had to wait
 
+    report = b""  # if a worker was started for it, what that worker's program said on loading
+
     # Set by its worker.
     id = 0
     sent_at = 0.0  # 0 until it is sent

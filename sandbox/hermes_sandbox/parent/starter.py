@@ -51,6 +51,7 @@ class Starter:
             try:
                 yield from self._start(worker, await_result, may_retry=attempts_left > 1)
                 self._count_start(worker, len(queue.workers))
+                call.report = self.report
                 scheduler.review()
                 break
             except UndeliveredError:
