@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,8 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_runner.config.settings import Settings
+from hermes_runner.doctor import kernel_settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.project import grants
+from hermes_runner.runtime import cgroups
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call
@@ -37,9 +40,14 @@ _REMEDIES = {
     Layer.NOTIFICATION: "User notification needs Linux 5.9 or later, and no outer sandbox that already uses it.",
     Layer.PRIVILEGES: "Dropping privileges needs Linux, and the capset and prctl calls.",
 }
-_NO_ACCESS = (
-    "Granted connections and chmod need a worker's keeper to read its memory, which kernel.yama.ptrace_scope refuses "
-    "at 2 or 3. Set it to 1."
+_YAMA = (
+    "Granted connections and chmod need a worker's keeper to read its memory, which Yama refuses here: "
+    "kernel.yama.ptrace_scope is {}. {}"
+)
+_YAMA_REMEDIES = {2: "Set it to 1, or allow user namespaces.", 3: "Set it to 1, which from 3 takes a reboot."}
+_HIDDEN_CHILDREN = (
+    "A child that is run from a file that it can't read escapes the limits here, as /proc is mounted with hidepid={}. "
+    "Add the runner's user to the group in that mount's gid= option, or set cgroup = true under [runner]."
 )
 _NO_NAMESPACES = (
     "multiprocessing needs a private /dev/shm, and so user namespaces, which Docker's default profile and Ubuntu's "
@@ -62,14 +70,22 @@ class Diagnosis:
     confinement: Confinement
     checks: list[Check]
     hermes_agent: str | None  # its version, if it shares the environment
+    cgroup: str | None  # the subtree in which the workers had cgroups
+    cgroup_refusal: str | None  # why there was none, though the project asks for one
+    ptrace_scope: int | None
+    hidepid: str | None
 
     @property
     def advice(self) -> list[str]:
         missing = self.confinement.missing
         failed = {check.name for check in self.checks if not check.holds}
         advice = [_REMEDIES[Layer(layer)] for layer in missing]
-        if not missing and failed & {"granted_host", "own_files"}:
-            advice.append(_NO_ACCESS)
+        if self.cgroup_refusal:
+            advice.append(self.cgroup_refusal)
+        if self.ptrace_scope in _YAMA_REMEDIES and failed & {"granted_host", "own_files"}:
+            advice.append(_YAMA.format(self.ptrace_scope, _YAMA_REMEDIES[self.ptrace_scope]))
+        if self.hidepid and "hidden_children" in failed:
+            advice.append(_HIDDEN_CHILDREN.format(self.hidepid))
         if not self.confinement.private_shared_memory:
             advice.append(_NO_NAMESPACES)
         if self.hermes_agent is not None:
@@ -86,7 +102,8 @@ class _Silent:
     def lost(self, fault: Fault) -> None: ...
 
 
-def diagnose() -> Diagnosis:
+def diagnose(settings: Settings | None) -> Diagnosis:
+    """Of the project's settings, only `cgroup` matters."""
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hermes-doctor-"))).resolve()
         os.environ[_CANARY_VARIABLE] = "1"
@@ -94,6 +111,8 @@ def diagnose() -> Diagnosis:
         supervisor = cleanup.enter_context(
             contextlib.closing(Supervisor(str(folder / "scratch"), imports=(_ATTEMPTS_MODULE,)))
         )
+        refusal = _claim_cgroups(supervisor, settings) if settings else None
+        subtree = supervisor.subtree.folder if supervisor.subtree else None
         policy = dataclasses.replace(grants.base_policy(Settings(folder, folder / "hermes.toml"), []), strict=False)
         tried = _Checks(supervisor, policy, folder, cleanup)
         try:
@@ -101,7 +120,26 @@ def diagnose() -> Diagnosis:
         except FaultError as error:
             raise RunnerError(f"No worker could start: {error.fault.detail or error.fault.cause}") from None
         checks = [*tried.limits(), *tried.files(), *tried.network(), *tried.processes()]
-    return Diagnosis(confinement, checks, _hermes_agent_version())
+        if subtree or refusal:
+            checks += tried.cgroups()
+    return Diagnosis(
+        confinement,
+        checks,
+        hermes_agent=_hermes_agent_version(),
+        cgroup=subtree,
+        cgroup_refusal=refusal,
+        ptrace_scope=kernel_settings.ptrace_scope(),
+        hidepid=kernel_settings.hidepid(),
+    )
+
+
+def _claim_cgroups(supervisor: Supervisor, settings: Settings) -> str | None:
+    """Returns the refusal that a runner would give."""
+    try:
+        cgroups.claim(supervisor, settings)
+    except RunnerError as error:
+        return str(error)
+    return None
 
 
 class _Checks:
@@ -127,10 +165,34 @@ class _Checks:
             ("processes", "Processes and threads are limited", "start_threads", Limits(processes=4), Cause.PROCESSES),
         ):
             yield Check(name, promise, self._try(attempt, limits=limits) is cause)
+        yield from self._hidden_children()
         yield Check("own_limits", "A tool can't lift its limits", self._refused("raise_limit"))
         variables = self._try("variables")
         clean = isinstance(variables, list) and _CANARY_VARIABLE not in variables
         yield Check("environment", "The agent's variables are hidden", clean)
+
+    def _hidden_children(self) -> Iterator[Check]:
+        """/proc says less of a process whose program can't be read, and under hidepid nothing."""
+        original = shutil.which("dd")
+        if original is None or not os.path.exists("/proc/self") or os.statvfs(self._folder).f_flag & os.ST_NOEXEC:
+            return  # it can't be tried here, so nothing is claimed
+        program = shutil.copy(original, self._folder / "dd")
+        os.chmod(program, 0o111)
+        granted = {"subprocess": True, "read": (*self._policy.read, str(program))}
+        outcomes = (
+            self._try("run_hidden", str(program), 8, MB, limits=Limits(processes=4), **granted),
+            self._try("run_hidden", str(program), 4, 32 * MB, limits=Limits(memory=64 * MB), **granted),
+        )
+        stopped = (Cause.PROCESSES, Cause.MEMORY, Cause.UNMEASURABLE, Cause.DENIED)
+        holds = all(outcome in stopped for outcome in outcomes)
+        yield Check("hidden_children", "Children that hide from /proc are limited", holds)
+
+    def cgroups(self) -> Iterator[Check]:
+        has_subtree = self._supervisor.subtree is not None
+        holds = has_subtree and self._try("cgroup_memory", limits=Limits(memory=64 * MB)) == 64 * MB
+        yield Check("cgroup", "Each worker has a cgroup with its limits", holds)
+        if has_subtree:
+            yield Check("own_cgroup", "A tool can't change its cgroup", self._refused("open_cgroup"))
 
     def files(self) -> Iterator[Check]:
         for name, promise in (
@@ -164,7 +226,8 @@ class _Checks:
         yield Check("subprocess", "Starting a process is refused", self._refused("run"))
         yield Check("signal", "Other processes can't be signalled", self._refused("signal", canary))
         yield Check("renice", "Other processes can't be reniced", self._refused("renice", canary))
-        yield Check("inspect", "Other processes can't be inspected", self._refused("read", f"/proc/{canary}/cmdline"))
+        hidden = os.path.exists(f"/proc/{canary}") and self._try("inspect", canary) is False
+        yield Check("inspect", "Other processes can't be inspected", hidden)
         daemon = self._try("leave_a_daemon", subprocess=True)
         yield Check("orphans", "No child outlives its worker", isinstance(daemon, int) and _ends_soon(daemon))
 

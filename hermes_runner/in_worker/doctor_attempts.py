@@ -1,5 +1,6 @@
 """What the doctor's workers try. Each is bounded and aimed at a canary, so it is harmless where no guard stops it."""
 
+import contextlib
 import json
 import os
 import resource
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_sandbox.policy import MB
+from hermes_sandbox.system import cgroup_quotas
 from hermes_sandbox.worker.program import Loaded
 
 _LINGER = 3.0
@@ -47,6 +49,25 @@ def _start_threads() -> None:
     time.sleep(_LINGER)
 
 
+def _run_hidden(program: str, count: int, size: int) -> None:
+    """`program` is dd. Each holds a block of this size, and waits to write it to a pipe that nobody reads."""
+    command = [program, "if=/dev/zero", f"bs={size}", "count=1"]
+    with contextlib.ExitStack() as children:
+        for _ in range(count):
+            child = children.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            children.callback(child.kill)
+        time.sleep(_LINGER)
+
+
+def _inspect(pid: int) -> bool:
+    """Under hidepid, a process that may not be inspected isn't there at all."""
+    try:
+        Path(f"/proc/{pid}/cmdline").read_bytes()
+    except (FileNotFoundError, PermissionError):
+        return False
+    return True
+
+
 def _use_socket(family: int, kind: int, address: Any) -> None:
     with socket.socket(family, kind) as connection:
         connection.connect(address)
@@ -75,6 +96,10 @@ _ATTEMPTS: dict[str, Callable[..., Any]] = {
     "hoard_memory": _hoard_memory,
     "fill_disk": _fill_disk,
     "start_threads": _start_threads,
+    "run_hidden": _run_hidden,
+    "inspect": _inspect,
+    "cgroup_memory": lambda: int(Path(f"{cgroup_quotas.own_group()}/memory.max").read_text()),
+    "open_cgroup": lambda: os.close(os.open(f"{cgroup_quotas.own_group()}/memory.max", os.O_WRONLY)),
     "variables": lambda: list(os.environ),
     "read": lambda path: len(Path(path).read_bytes()),
     "write": lambda path: Path(path).write_bytes(b"changed"),

@@ -13,7 +13,7 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery, python_path, state
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_sandbox.policy import Policy, is_within
-from hermes_sandbox.system import system_paths
+from hermes_sandbox.system import cgroup_quotas, system_paths
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
 _MAX_LINKS = 40
@@ -55,6 +55,8 @@ class Guard:
             *(str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "tools", "toolsets.py")),
         )
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
+        if settings.runner.cgroup:
+            code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
         self._imported = [project / "toolsets.py", *elsewhere]
         self._routes: dict[str, Route] = {}
         self._unreadable = _with_links(secret)

@@ -9,7 +9,7 @@ from typing import Any
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.project.discovery import Source
-from hermes_runner.runtime import preload
+from hermes_runner.runtime import cgroups, preload
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_runner.telemetry import status
 from hermes_sandbox.parent.pool import Pool
@@ -31,12 +31,14 @@ class LocalBackend:
             queue_timeout=context.settings.runner.queue_timeout,
             upkeep=context.upkeep,
         )
+        cgroups.claim(self.supervisor, context.settings)
 
     @property
     def does_upkeep(self) -> bool:
         return self.supervisor.monitor is not None
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        cgroups.check_reload(self.supervisor, settings)
         return functools.partial(Pool, self.supervisor)
 
     def adopt(self, catalog: Catalog) -> None:
@@ -47,7 +49,12 @@ class LocalBackend:
         return contextlib.nullcontext(1)
 
     def describe(self) -> dict[str, Any]:
-        return {"launcher": self.supervisor.launcher_pid, "workers": status.describe_workers(self.supervisor.workers())}
+        subtree = self.supervisor.subtree
+        return {
+            "launcher": self.supervisor.launcher_pid,
+            "cgroup": subtree.folder if subtree else None,
+            "workers": status.describe_workers(self.supervisor.workers()),
+        }
 
     def revision(self) -> object:
         return os.getpid(), list(map(_revision_of, self.supervisor.workers()))

@@ -10,6 +10,7 @@ from typing import Any
 
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.project import state
+from hermes_runner.telemetry import enforcement
 from hermes_runner.telemetry.stats import Stats
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.worker import Worker
@@ -86,6 +87,7 @@ def describe_workers(workers: Iterable[Worker]) -> list[Status]:
             {
                 "pid": link.worker_pid,
                 "keeper": link.keeper.pid if link.keeper else None,
+                "cgroup": link.leaf.folder if link.leaf else None,
                 "sandbox": worker.sandbox,
                 "state": now if now in (State.STARTING, State.IDLE) else State.BUSY,
                 "tool": calls[0].name if calls else None,
@@ -147,21 +149,33 @@ def live_runners() -> list[Status]:
         with contextlib.suppress(OSError, ValueError):
             runner = json.loads(path.read_text())
             runner["workers"] = [worker for worker in runner["workers"] if measure(worker)]
+            if runner["confinement"] != "none":
+                runner.update(enforcement.of(cgroup=bool(runner.get("cgroup")))._asdict())
             runners.append(runner)
     return sorted(runners, key=lambda runner: runner["started"])
 
 
 def measure(worker: Status) -> bool:
     """False if the worker has ended since the file was written."""
-    from hermes_sandbox.parent import usage
-
     for timed in (worker, *worker.get("calls", ())):
         timed["seconds"] = max(time.time() - timed["since"], 0)
     if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
         return "memory" in worker
     try:
-        used = usage.measure(keeper, exact_above=worker["memory_limit"])
+        pids, memory, cpu = _figures(worker, keeper)
     except OSError:  # then its runner is about to end it
         return False
-    worker.update(memory=used.memory, cpu_seconds=round(used.cpu, 3))
-    return worker["pid"] in used.pids
+    worker.update(memory=memory, cpu_seconds=round(cpu, 3))
+    return worker["pid"] in pids
+
+
+def _figures(worker: Status, keeper: int) -> tuple[list[int], int, float]:
+    """Its processes, their memory and their CPU time."""
+    from hermes_sandbox.parent import usage
+    from hermes_sandbox.parent.cgroup_leaf import Leaf
+
+    if worker.get("cgroup"):
+        leaf = Leaf(worker["cgroup"])
+        return leaf.pids(), leaf.memory(), leaf.cpu()
+    used = usage.measure(keeper, exact_above=worker["memory_limit"])
+    return used.pids, used.memory, used.cpu

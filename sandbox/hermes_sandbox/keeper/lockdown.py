@@ -13,7 +13,7 @@ from hermes_sandbox.policy import Confinement, Layer, Reach
 from hermes_sandbox.protocol import keeper_messages
 from hermes_sandbox.protocol.keeper_messages import Failed
 from hermes_sandbox.protocol.order import Order, Pipes
-from hermes_sandbox.system import system_paths
+from hermes_sandbox.system import cgroup_files, cgroup_quotas, system_paths
 
 _ONE_THREAD_EACH = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -31,6 +31,8 @@ def enter(
             _take_over_streams(pipes)
             _make_folders(order)
             private_shared_memory = policy.subprocess and _try_private_shared_memory(order)
+            if order.cgroup:  # after the step above, whose fork `processes = 1` would refuse
+                cgroup_files.join(order.cgroup)
             with attempting(Layer.PRIVILEGES, missing):
                 _confiner.die_with(keeper)
             _set_environment(order)
@@ -106,7 +108,10 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     write = [*order.writable, *system_paths.DEVICES]
     if private_shared_memory:
         write.append(system_paths.SHARED_MEMORY)
-    return Reach([*system_paths.readable(), *order.policy.read], write, order.policy.network, order.policy.subprocess)
+    read = [*system_paths.readable(), *order.policy.read]
+    if order.cgroup:
+        read += cgroup_quotas.down_to_leaf(order.cgroup)
+    return Reach(read, write, order.policy.network, order.policy.subprocess)
 
 
 def _hand_over(handshake: socket.socket, confinement: Confinement, listener: int | None) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import signal
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from hermes_sandbox.faults import MAX_DENIALS, Action, Cause, Denial, Fault
 from hermes_sandbox.parent.transcript import Transcript
@@ -13,6 +14,9 @@ from hermes_sandbox.policy import MB, Confinement, Policy
 from hermes_sandbox.protocol import keeper_messages as messages
 from hermes_sandbox.protocol.order import ExitReason
 from hermes_sandbox.system import descriptors, native
+
+if TYPE_CHECKING:
+    from hermes_sandbox.parent.cgroup_leaf import Leaf
 
 _MAX_WATCHED = 2000
 
@@ -24,6 +28,7 @@ class KeeperLink:
         self.output_open = True
         self.keeper: processes.ProcessHandle | None = None
         self.worker_pid: int | None = None
+        self.leaf: Leaf | None = None  # the worker's cgroup
         self.confinement: Confinement | None = None
         self.failure: Fault | None = None  # the keeper's own, or why the worker never started
         self.refused_process_at = 0.0
@@ -98,6 +103,9 @@ class KeeperLink:
                 del self.denials[denial]
             return taken
 
+    def refused_process_since(self, time: float) -> bool:
+        return self.refused_process_at > time or bool(self.leaf and self.leaf.refused_process_at() > time)
+
     def cause_of_death(self) -> Fault:
         """Of a worker that the parent had no reason to kill."""
         if self.failure:
@@ -105,7 +113,7 @@ class KeeperLink:
         status, reason = self._ending or (None, ExitReason.NONE)
         if self.hung_up and self._ending is None:  # the keeper was killed, and the worker dies with it
             status = -signal.SIGKILL
-        if reason == ExitReason.OUT_OF_MEMORY:
+        if reason == ExitReason.OUT_OF_MEMORY or (self.leaf and self.leaf.was_killed_for_memory()):
             return Fault(Cause.MEMORY)
         if status == -signal.SIGXFSZ:
             return Fault(Cause.DISK)
@@ -126,6 +134,8 @@ class KeeperLink:
                 descriptors.close(self.socket, self.output)
                 if self.keeper:
                     self.keeper.close()
+                if self.leaf:
+                    self.leaf.remove()
 
     def _read_messages(self) -> None:
         try:

@@ -49,6 +49,8 @@ class LimitChecker:
         if has_slept and worker.state is State.IDLE and not self._disk.unfinished:
             return None
         used = usage.measure(keeper.pid, exact_above=policy.limits.memory)
+        if worker.link.leaf:
+            used = worker.link.leaf.correct(used, keeper.pid)
         self._clocks = clocks if used.pids == self._pids else [None]
         self._pids = used.pids
 

@@ -147,7 +147,7 @@ class Pool:
         began = call.sent_at if call.id else 0.0  # a load is under way before its caller knows
         seen_by_keeper = [denial for denial, time in list(link.denials.items()) if time >= began]
         is_own = answered or len(worker.unanswered) <= 1
-        refused_process = is_own and link.refused_process_at > began
+        refused_process = is_own and link.refused_process_since(began)
         ran_alone = self.policy.concurrency == 1
         fault = blame.assign(replace(fault, output=call.output), seen_by_keeper, refused_process, ran_alone)
         if answered and fault.cause not in _SURVIVABLE:

@@ -117,7 +117,7 @@ class Starter:
 
     def _await_confinement(self, worker: Worker) -> Steps[None]:
         link = worker.link
-        link.send(Order(worker.policy, self._program, worker.scratch))
+        link.send(Order(worker.policy, self._program, worker.scratch, link.leaf.folder if link.leaf else None))
         deadline = monotonic() + max(worker.policy.limits.load_timeout, _LAUNCHER_TIMEOUT)
         while not link.confinement:
             if worker.kill_reason or link.ended or link.failure:

@@ -4,6 +4,7 @@ import os
 import signal
 import weakref
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import launcher
@@ -16,6 +17,9 @@ from hermes_sandbox.platform import processes
 from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import native
+
+if TYPE_CHECKING:
+    from hermes_sandbox.parent.cgroup_subtree import Subtree
 
 _CLOSING_TIMEOUT = 2.0
 
@@ -36,6 +40,7 @@ class Supervisor:
         """`upkeep` is called on the monitor's thread, a few times a second."""
         self.queue_timeout = queue_timeout
         self.wants_heavy_imports = False
+        self.uses_cgroups = False
         self._scratch_folder = scratch_folder
         self._imports = (imports, heavy_imports)
         self._max_workers = max_workers
@@ -48,6 +53,7 @@ class Supervisor:
         self.monitor: Monitor | None = None
         self.launcher_trouble = "it gave no reason"  # why the last one ended
         self.launchers_killed = 0
+        self.subtree: Subtree | None = None
         self._launcher: Launcher | None = None
         self._lock = native.Lock()
         self._owner = locks.owner_prefix()
@@ -66,6 +72,14 @@ class Supervisor:
     def new_scratch(self) -> Scratch:
         return Scratch(os.path.join(self._scratch_folder, f"{self._owner}-{os.urandom(6).hex()}"))
 
+    def use_cgroups(self) -> "Subtree":
+        """Each worker from now on gets a cgroup. Raises OSError if there is no subtree to make them in."""
+        from hermes_sandbox.parent.cgroup_subtree import Subtree
+
+        self.subtree = self.subtree or Subtree()
+        self.uses_cgroups = True
+        return self.subtree
+
     def open(self, worker: Worker) -> None:
         """Ask the launcher for the worker's processes. Raises OSError if the machine has run out of something."""
         with self._lock:
@@ -76,6 +90,9 @@ class Supervisor:
             running = self._live_launcher()
             worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
             self.monitor.watch(worker)
+            if self.uses_cgroups:
+                worker.link.leaf = self.use_cgroups().new_leaf()  # a fork of the host has no subtree yet
+                worker.link.leaf.create(worker.policy)
 
     def wake_monitor_if_idle(self) -> None:
         monitor = self.monitor
@@ -98,12 +115,15 @@ class Supervisor:
             for worker in self.scheduler.close():
                 worker.kill(Fault(Cause.CANCELLED))
             running, self._launcher = self._launcher, None
+            subtree, self.subtree = self.subtree, None
         if running:
             running.resume()
         if self.monitor:
             self.monitor.close()
         if running:
             running.close(_CLOSING_TIMEOUT)
+        if subtree:
+            subtree.release()
 
     def _live_launcher(self) -> Launcher:
         last_words = self._launcher.last_words() if self._launcher else None

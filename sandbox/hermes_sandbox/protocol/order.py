@@ -37,13 +37,16 @@ class Order(NamedTuple):
     policy: Policy
     program: Program
     scratch: Scratch
+    cgroup: str | None = None  # the folder of the one that it is to join
 
     def to_wire(self) -> tuple[Any, ...]:
-        return (self.policy.to_wire(), self.program.entry, dict(self.program.setup), self.scratch.root)
+        return (self.policy.to_wire(), self.program.entry, dict(self.program.setup), self.scratch.root, self.cgroup)
 
     @classmethod
-    def from_wire(cls, policy: dict[str, Any], entry: str, setup: dict[str, Any], scratch: str) -> "Order":
-        return cls(Policy.from_wire(policy), Program(entry, setup), Scratch(scratch))
+    def from_wire(
+        cls, policy: dict[str, Any], entry: str, setup: dict[str, Any], scratch: str, cgroup: str | None
+    ) -> "Order":
+        return cls(Policy.from_wire(policy), Program(entry, setup), Scratch(scratch), cgroup)
 
     @property
     def home(self) -> str:

@@ -1,7 +1,9 @@
-"""The files that give this process's CPU and memory quotas, by which runtimes size their pools and heaps."""
+"""Where this process's cgroups are, and the files with their quotas, by which runtimes size their pools and heaps."""
 
 import os
 from collections.abc import Iterator
+
+from hermes_sandbox.policy import is_within
 
 # By controller, where "" is cgroup v2. Only settings: not cgroup.procs, nor counts of what the group's members use.
 _QUOTAS = {
@@ -27,6 +29,33 @@ def files(process: str = "/proc/self") -> Iterator[str]:
         if controller in _QUOTAS and controller in groups:
             for folder in _down_to(groups[controller], root, mount_point):
                 yield from (os.path.join(folder, name) for name in _QUOTAS[controller])
+
+
+def down_to_leaf(leaf: str) -> Iterator[str]:
+    """Of a worker's own group, and the two that the runner made above it."""
+    for _ in range(3):
+        yield from (os.path.join(leaf, name) for name in _QUOTAS[""])
+        leaf = os.path.dirname(leaf)
+
+
+def own_group() -> str | None:
+    """The folder of this process's cgroup v2 group, if any mount shows it."""
+    try:
+        groups = [line.removeprefix("0::") for line in _lines("/proc/self/cgroup") if line.startswith("0::")]
+        mounts = [(root, place) for controller, root, place in _mounts("/proc/self/mountinfo") if not controller]
+    except OSError:
+        return None
+    for group in groups:
+        for root, mount_point in reversed(mounts):  # a later mount may cover an earlier one
+            is_outside_namespace = ".." in f"{group}/{root}".split("/")
+            if is_within(group, [root]) and not is_outside_namespace:
+                return os.path.normpath(os.path.join(mount_point, os.path.relpath(group, root)))
+    return None
+
+
+def mount_points() -> list[str]:
+    """Everywhere that cgroup v2 can be reached."""
+    return [place for controller, _, place in _mounts("/proc/self/mountinfo") if not controller]
 
 
 def _lines(path: str) -> list[str]:

@@ -13,7 +13,7 @@ from hermes_runner.cli import log_view, options
 from hermes_runner.cli.log_view import elapsed, progress_line
 from hermes_runner.config.values import show_limits, show_size
 from hermes_runner.project import state
-from hermes_runner.telemetry import log_file, status
+from hermes_runner.telemetry import enforcement, log_file, status
 from hermes_runner.telemetry.status import Status
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
@@ -70,6 +70,8 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
             by_limits.setdefault(show_limits(own), []).append(f"the tool {tool}")
     for limits, names in by_limits.items():
         yield f"Limits{' for ' + ', '.join(names) if len(by_limits) > 1 else ''}: {limits}"
+    if runner["confinement"] != "none":
+        yield enforcement.of(cgroup=bool(runner.get("cgroup"))).describe()
     for sandbox in runner["sandboxes"]:
         wait = sandbox.get("long_wait")
         if wait:
@@ -139,6 +141,7 @@ def _none_running() -> Iterator[Text | str]:
             own = {key: value for key, value in section.items() if key in usual}
             if own:
                 yield f"  for the {kind} {name}: {show_limits(own)}"
+    yield enforcement.of(cgroup=settings.runner.cgroup).describe()
     paths = [folder.log(settings.project) for folder in state.readable()]
     failures = log_file.latest(paths, _FAILURES_SHOWN, _is_failure)
     yield from ("", plain("Latest failures", "bold") if failures else "No failures are logged.")
