@@ -14,6 +14,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Outcome
+from hermes_runner.runtime import cgroups
 from hermes_runner.runtime.approval import Approver
 from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
@@ -58,7 +59,11 @@ class Runner:
         # Fixed now, as the host may change its working folder before a reload.
         folder = reader.find_project(project)
         config_file = config and os.path.abspath(os.path.expanduser(config))
-        read_settings = functools.partial(reader.load, folder, config_file, confinement=confinement, **limits)
+
+        def read_settings() -> Settings:
+            settings = reader.load(folder, config_file, confinement=confinement, **limits)
+            cgroups.refuse_conflicts(settings, isolate, ray)
+            return settings
 
         warn = on_warning or log_warning
         dispatcher = Dispatcher(read_settings(), _names(toolsets), warn, _backend(isolate, ray), approve, on_event)

@@ -16,7 +16,7 @@ def claim(supervisor: Supervisor, settings: Settings) -> None:
     """Give the supervisor's workers a cgroup each, if the settings ask for that. Raises RunnerError."""
     if not settings.runner.cgroup:
         return
-    _require_strict(settings)
+    refuse_conflicts(settings)
     try:
         supervisor.use_cgroups()
     except OSError as error:
@@ -27,19 +27,20 @@ def claim(supervisor: Supervisor, settings: Settings) -> None:
 def check_reload(supervisor: Supervisor, settings: Settings) -> None:
     if settings.runner.cgroup != supervisor.uses_cgroups:
         raise ConfigError("A change to cgroup in [runner] needs a restart.")
-    if settings.runner.cgroup:
-        _require_strict(settings)
 
 
-def refuse(settings: Settings, option: str, reason: str) -> None:
-    """For a way of running in which there can be no cgroups."""
-    if settings.runner.cgroup:
-        raise ConfigError(
-            f"{settings.file}: cgroup = true in [runner] can't be used with {option}, as {reason}. "
-            "Remove one of the two, or give --config a file without the key."
-        )
-
-
-def _require_strict(settings: Settings) -> None:
-    if settings.runner.confinement != "strict":
-        refuse(settings, 'confinement = "best-effort"', "only Landlock keeps a tool from rewriting its own limits")
+def refuse_conflicts(settings: Settings, isolate: bool = True, ray: str | None = None) -> None:
+    if not settings.runner.cgroup:
+        return
+    if not isolate:
+        conflict = "--no-isolate, which starts no workers"
+    elif ray is not None:
+        conflict = "--ray, whose workers run in cgroups that the runner wasn't started in"
+    elif settings.runner.confinement != "strict":
+        conflict = 'confinement = "best-effort", as only Landlock keeps a tool from rewriting its own limits'
+    else:
+        return
+    raise ConfigError(
+        f"{settings.file}: cgroup = true in [runner] can't be used with {conflict}. "
+        "Remove one of the two, or give --config a file without the key."
+    )

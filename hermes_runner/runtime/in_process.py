@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.project.discovery import Source
-from hermes_runner.runtime import cgroups
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent.call import Call
@@ -37,7 +36,6 @@ class InProcessBackend:
         pass
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
-        cgroups.refuse(settings, "--no-isolate", "that starts no workers")
         return InProcessPool
 
     def adopt(self, catalog: Catalog) -> None:

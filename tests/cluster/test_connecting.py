@@ -43,13 +43,6 @@ def test_no_isolate_is_a_usage_error(project):
     assert "Choose one" in done.stderr
 
 
-def test_cgroup_is_refused_by_name(project):
-    project.configure("[runner]\ncgroup = true")
-
-    with pytest.raises(ConfigError, match=r"cgroup = true .* can't be used with --ray"):
-        project.runner(ray="127.0.0.1:1")
-
-
 def test_ray_is_imported_only_when_asked_for_and_named_when_missing(project):
     source = """
         import sys

@@ -421,10 +421,11 @@ def test_without_a_subtree_it_says_how_to_get_one(reason, cleanup):
     ("flags", "more", "named"),
     [
         (["--no-isolate"], "", "can't be used with --no-isolate"),
+        (["--ray", "auto"], "", "can't be used with --ray"),
         (["--confinement", "best-effort"], "", 'can\'t be used with confinement = "best-effort"'),
         ([], "[sandbox.subject]\nwrite = ['/sys/fs']", "the cgroups that hold its limits"),
     ],
-    ids=["no_isolate", "best_effort", "grant"],
+    ids=["no_isolate", "ray", "best_effort", "grant"],
 )
 def test_what_would_undo_it_is_refused_by_name(flags, more, named, cleanup):
     place = Place(USERS["root"], cleanup, CGROUP + more)

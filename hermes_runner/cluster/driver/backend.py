@@ -20,7 +20,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project import grants
 from hermes_runner.project.discovery import Origin, Source
-from hermes_runner.runtime import cgroups, dispatcher
+from hermes_runner.runtime import dispatcher
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.network import hosts
 from hermes_sandbox.parent.events import Listener
@@ -49,7 +49,6 @@ class RayBackend:
         return not self._nodes.closed
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
-        cgroups.refuse(settings, "--ray", "the cgroups of a node belong to Ray")
         nodes = self._nodes
         extra_threads = _extra_threads(settings, sources)
         packed = bundle.pack(settings, sources)
