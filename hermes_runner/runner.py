@@ -13,7 +13,7 @@ from hermes_runner.config import reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
-from hermes_runner.results import Outcome
+from hermes_runner.results import Failure, Outcome
 from hermes_runner.runtime import cgroups
 from hermes_runner.runtime.approval import Approver
 from hermes_runner.runtime.backend import NewBackend
@@ -219,6 +219,10 @@ class Runner:
         """As `outcome`, on the running event loop."""
         steps = self._dispatcher.call(name, arguments, _context(**context), on_progress, on_loop=True, approve=approve)
         return await waiting.run_async(steps)
+
+    def refuse(self, name: str, failure: Failure, session_id: str | None) -> Outcome:
+        """Logs a call that was turned away before it reached the runner."""
+        return self._dispatcher.refuse(name, failure, session_id)
 
     def batch(self) -> contextlib.AbstractContextManager[int]:
         """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""

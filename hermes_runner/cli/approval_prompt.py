@@ -1,11 +1,12 @@
 """Asks the person at the terminal whether a call may run."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from hermes_runner.text.printable import visible_json
 
 if TYPE_CHECKING:
     import asyncio
@@ -23,16 +24,6 @@ def approver(pause: Pause = contextlib.nullcontext) -> "Approver | None":
     return None
 
 
-def shown(arguments: dict[str, Any]) -> str:
-    """All of them, as JSON, with whatever is invisible or would steer a terminal spelt out."""
-    lines = json.dumps(arguments, indent=2, ensure_ascii=False).split("\n")
-    return "\n".join(line if line.isprintable() else "".join(map(_visible, line)) for line in lines)
-
-
-def _visible(character: str) -> str:
-    return character if character.isprintable() else json.dumps(character)[1:-1].replace("\x7f", "\\u007f")
-
-
 class _Prompt:
     def __init__(self, fd: int, pause: Pause) -> None:
         self._fd = fd
@@ -47,7 +38,9 @@ class _Prompt:
         async with self._turn:
             with self._pause():
                 termios.tcflush(self._fd, termios.TCIFLUSH)  # what was typed before the question doesn't answer it
-                self._say(f"{name} needs approval to run with these arguments:\n{shown(arguments)}\nRun {name}? [y/N] ")
+                self._say(
+                    f"{name} needs approval to run with these arguments:\n{visible_json(arguments)}\nRun {name}? [y/N] "
+                )
                 try:
                     return (await self._line()).strip().lower() in (b"y", b"yes")
                 except asyncio.CancelledError:

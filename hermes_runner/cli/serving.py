@@ -1,22 +1,29 @@
 """Runs the MCP server until its client goes, or a signal ends it."""
 
 import asyncio
+import contextlib
+import dataclasses
 import logging
 import os
 import secrets
 import signal
 import time
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TextIO
 
 import click
 
 from hermes_runner.cli import options
-from hermes_runner.mcp import address, http, stdio
+from hermes_runner.config.values import show_duration
+from hermes_runner.errors import ConfigError
+from hermes_runner.mcp import offer, stdio, tokens
+from hermes_runner.mcp.address import Address
+from hermes_runner.mcp.calls import Calls
+from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.server import ToolServer
 from hermes_runner.runner import Runner
-from hermes_sandbox.policy import MB
+from hermes_runner.text.printable import printable
 
 _CANCEL_GRACE = 0.2  # seconds for the calls that a signal cancelled to say so
 _REPEATS = 3  # warnings from one line of code in each period
@@ -26,23 +33,76 @@ _PERIOD = 60.0  # seconds
 def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
     if os.isatty(0):
         click.echo("Waiting for an MCP client on standard input. --print-config shows how to add one.", err=True)
-    _run(runner, stdio.serve(ToolServer(runner, soft_errors), out))
+    _run(runner, stdio.serve(ToolServer(Calls(runner), soft_errors), out))
 
 
-def over_http(runner: Runner, soft_errors: bool, port: int) -> None:
-    chosen = address.chosen_token(runner.settings)
-    token = chosen or secrets.token_urlsafe(32)
-    # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
-    largest_request = 6 * runner.largest_input + MB
-    with http.listen(port) as listener:
-        click.echo(f"Serving MCP at {address.url(listener.getsockname()[1])}", err=True)
-        shown = f"the value of {address.TOKEN_VARIABLE}" if chosen else f"{token} (or set {address.TOKEN_VARIABLE})"
-        click.echo(f"Bearer token: {shown}", err=True)
-        _run(runner, http.serve(ToolServer(runner, soft_errors), listener, token, largest_request))
+def over_http(runner: Runner, soft_errors: bool, address: Address, drain_seconds: float | None) -> None:
+    from hermes_runner.mcp import http
+
+    offer.check_clients(runner.catalog, options.warn)
+    known, note = _tokens(runner, address)
+    drain = Drain()
+    with http.listen(address) as listener:
+        address = dataclasses.replace(address, port=listener.getsockname()[1])
+
+        async def serve() -> None:
+            # Only now, since whoever waits for these lines may send a signal at once.
+            click.echo(f"Serving MCP at {address.url}\n{note}", err=True)
+            await http.serve(runner, soft_errors, listener, address, known, drain)
+
+        _run(runner, serve(), _draining(runner, drain, drain_seconds) if drain_seconds else None)
 
 
-def _run(runner: Runner, serving: Coroutine[Any, Any, None]) -> None:
+def _tokens(runner: Runner, address: Address) -> tuple[tokens.Tokens, str]:
+    """With what to tell the operator. A token is made up only where it would be the only one, on loopback."""
+    known = tokens.read(runner.settings)
+    if not known and (address.public_names or not address.host.is_loopback):
+        raise ConfigError(
+            "A server that other machines can reach needs a token that you chose. "
+            f"Set {tokens.VARIABLE}, or add a [client.NAME] to hermes.toml."
+        )
+    if not known:
+        token = secrets.token_urlsafe(32)
+        return {None: token}, f"Bearer token: {token} (or set {tokens.VARIABLE})"
+    if None in known:
+        note = f"Bearer token: the value of {tokens.VARIABLE}"
+    else:
+        note = f"Bearer tokens: only the clients'. /metrics needs {tokens.VARIABLE}, which is not set."
+    if runner.settings.clients:
+        note += f"\nClients: {printable(', '.join(runner.settings.clients))}"
+    return known, note
+
+
+def _draining(runner: Runner, drain: Drain, seconds: float) -> Callable[[], None]:
+    """What SIGTERM does with --drain. A second one ends the wait."""
+    waiting: asyncio.Task[None] | None = None
+
+    async def wait() -> None:
+        with contextlib.suppress(TimeoutError, asyncio.CancelledError):
+            await asyncio.wait_for(drain.finished(), seconds)
+        unfinished = drain.calls
+        runner.close()
+        asyncio.get_running_loop().call_later(_CANCEL_GRACE, os._exit, 0)
+        if unfinished:  # last, as nobody may be reading standard error any more
+            options.warn(f"Calls that were still running, and have been cancelled: {unfinished}.")
+
+    def on_signal() -> None:
+        nonlocal waiting
+        if waiting:
+            asyncio.get_running_loop().call_soon(waiting.cancel)  # once it has started
+            return
+        drain.has_begun = True
+        waiting = asyncio.create_task(wait())
+        click.echo(f"Stopping. Running calls have {show_duration(seconds)} to finish.", err=True)
+
+    return on_signal
+
+
+def _run(runner: Runner, serving: Coroutine[Any, Any, None], on_sigterm: Callable[[], None] | None = None) -> None:
     def stop(number: signal.Signals) -> None:
+        if number is signal.SIGTERM and on_sigterm:
+            on_sigterm()
+            return
         runner.close()
         asyncio.get_running_loop().call_later(_CANCEL_GRACE, _exit, number)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.mcp import address
+from hermes_runner.mcp import tokens
 from hermes_runner.project import state
 
 _NAME = "hermes-runner"
@@ -52,11 +52,11 @@ def for_stdio(client: Client, settings: Settings, options: Mapping[str, Any], so
     return _render(client, entry)
 
 
-def for_http(client: Client, port: int) -> str:
+def for_http(client: Client, url: str) -> str:
     """The client reads the token from its own environment, so the snippet is safe to commit."""
-    variable = f"env:{address.TOKEN_VARIABLE}" if client is Client.CURSOR else address.TOKEN_VARIABLE
+    variable = f"env:{tokens.VARIABLE}" if client is Client.CURSOR else tokens.VARIABLE
     kind = {"type": "http"} if client is Client.CLAUDE else {}
-    return _render(client, {**kind, "url": address.url(port), "headers": {"Authorization": f"Bearer ${{{variable}}}"}})
+    return _render(client, {**kind, "url": url, "headers": {"Authorization": f"Bearer ${{{variable}}}"}})
 
 
 def _this_command() -> list[str]:

@@ -23,6 +23,7 @@ _SPLIT = (sys.executable, "-P", str(Path(__file__).with_name("split_request.py")
 _ARGUMENTS = "hermes_runner.arguments"  # in the state of a request that was split
 
 _log = logging.getLogger(__name__)
+_splitting = asyncio.Lock()  # one at a time, since parsed values take up to 30 times their text's memory
 
 
 def arguments_of(request: Request | None, parsed: dict[str, Any] | None) -> dict[str, Any] | bytes | None:
@@ -38,7 +39,6 @@ class LargeRequests:
         """`needs_parsing` says whether the SDK has to see the arguments of the tool with this name."""
         self._app = app
         self._needs_parsing = needs_parsing
-        self._splitting = asyncio.Lock()  # one at a time, since parsed values take up to 30 times their text's memory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def receive_split() -> Message:
@@ -46,7 +46,7 @@ class LargeRequests:
             body = message.get("body", b"")
             if message.get("more_body") or not await has_many_values(body):
                 return message
-            async with self._splitting:
+            async with _splitting:
                 rest, arguments = await asyncio.to_thread(_split, body)
             if not arguments or self._needs_parsing(json.loads(rest)["params"]["name"]):
                 return message

@@ -15,16 +15,17 @@ from mcp_types.version import LATEST_MODERN_VERSION
 
 from hermes_runner import __version__
 from hermes_runner.mcp import content, listing, progress
-from hermes_runner.mcp.large_requests import arguments_of
+from hermes_runner.mcp.calls import Calls
 from hermes_runner.results import Outcome
-from hermes_runner.runner import Runner
 
 Context = ServerRequestContext[None]
 
 
 class ToolServer(Server[None]):
-    def __init__(self, runner: Runner, soft_errors: bool) -> None:
-        self._runner = runner
+    """Serves one caller."""
+
+    def __init__(self, calls: Calls, soft_errors: bool) -> None:
+        self._calls = calls
         self._soft_errors = soft_errors
         self._changes = InMemorySubscriptionBus()
         self.header_schemas: dict[str, dict[str, Any]] = {}  # of tools whose arguments are repeated in HTTP headers
@@ -49,19 +50,22 @@ class ToolServer(Server[None]):
         tools = [listing.tool(schema, context.protocol_version, with_output) for schema in self._schemas()]
         return types.ListToolsResult(tools=tools)
 
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        arguments = arguments_of(context.request, params.arguments)
+    async def _call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
         if context.meta and context.meta.get("progress_token") is not None:
             async with progress.relayed(context.session) as on_progress:
-                outcome = await self._runner.aoutcome(params.name, arguments, on_progress)
+                outcome = await self._calls.make(context, params, on_progress)
         else:
-            outcome = await self._runner.aoutcome(params.name, arguments)
+            outcome = await self._calls.make(context, params, None)
+        if isinstance(outcome, types.InputRequiredResult):
+            return outcome
         return self._result(params.name, outcome, context.protocol_version)
 
     def _result(self, name: str, outcome: Outcome, revision: str) -> types.CallToolResult:
         blocks = content.blocks(outcome.text, revision)
         result = types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
-        tool = self._runner.catalog.tools.get(name)
+        tool = self._calls.offer.catalog.tools.get(name)
         output_schema = listing.output_schema(tool.registration.schema, revision) if tool else None
         if output_schema and not outcome.failed:
             value = content.structured(outcome.text, output_schema)
@@ -70,7 +74,7 @@ class ToolServer(Server[None]):
         return result
 
     def _schemas(self) -> list[listing.Schema]:
-        tools = sorted(self._runner.catalog.tools.items())
+        tools = sorted(self._calls.offer.catalog.tools.items())
         return [tool.registration.schema for _, tool in tools if not tool.registration.unavailable]
 
     @contextlib.asynccontextmanager
@@ -87,7 +91,7 @@ class ToolServer(Server[None]):
                 self.header_schemas = _header_schemas(announced)
                 asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
 
-        with self._runner.watching(announce):
+        with self._calls.runner.watching(announce):
             yield
 
     async def _relay_changes(self, context: Context, _: types.NotificationParams) -> None:

@@ -149,6 +149,10 @@ class Dispatcher:
             return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
         return refusal
 
+    def refuse(self, name: str, failure: Failure, session_id: str | None) -> Outcome:
+        details = None if session_id is None else {"session": session_id}
+        return self._record(None, name, failure.outcome(name), monotonic(), None, details, None)
+
     def _catching_errors(self, on_progress: OnProgress, sandbox: Sandbox) -> OnProgress:
         has_failed = False
 

@@ -153,6 +153,9 @@ class Recorder:
             self.changes += 1
             self.stats[item["sandbox"]].count(item["seconds"])
             self.stats[item["sandbox"]].count_outcome(item)
+        elif item["event"] == "denied":
+            self.changes += 1
+            self.stats[item["sandbox"]].denials += 1
         return json.dumps(item) + "\n"
 
 

@@ -12,6 +12,7 @@ class Stats:
     calls: int = 0
     errors: Counter[str] = field(default_factory=Counter)  # the runner's, by type
     tool_errors: int = 0  # results in which the handler itself reported an error
+    denials: int = 0
     seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_TIMED_CALLS))
     last_error: dict[str, Any] | None = None
     long_wait: dict[str, Any] | None = None  # the latest time that calls waited long, and what would help
@@ -36,6 +37,7 @@ class Stats:
             "calls": self.calls,
             "errors": dict(self.errors),
             "tool_errors": self.tool_errors,
+            "denials": self.denials,
             "median_seconds": seconds[len(seconds) // 2] if seconds else None,
             "p99_seconds": seconds[len(seconds) * 99 // 100] if seconds else None,
             "last_error": self.last_error,

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 
+import httpx
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
@@ -19,6 +20,9 @@ INITIALIZE = {
     "method": "initialize",
     "params": {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}},
 }
+_HTTP = httpx.Client(
+    headers={"Accept": "application/json, text/event-stream", "Connection": "close"}, trust_env=False, timeout=100
+)
 
 
 def start_http(project, *flags, token=TOKEN):
@@ -27,17 +31,26 @@ def start_http(project, *flags, token=TOKEN):
     return process, next(line for line in process.stderr if line.startswith("Serving")).split()[-1]
 
 
+def connect(project, transport="stdio", revision=STATELESS, *flags, **options):
+    if transport == "http":
+        return sdk_client(start_http(project, *flags)[1], TOKEN, revision, **options)
+    arguments = ["serve", "-t", "test", *flags]
+    server = StdioServerParameters(command=HERMES[0], args=arguments, cwd=project.path, env=dict(os.environ))
+    return _client(server, revision, **options)
+
+
 @contextlib.asynccontextmanager
-async def connect(project, transport="stdio", revision=STATELESS, *flags, **options):
-    async with contextlib.AsyncExitStack() as stack:
-        if transport == "stdio":
-            arguments = ["serve", "-t", "test", *flags]
-            server = StdioServerParameters(command=HERMES[0], args=arguments, cwd=project.path, env=dict(os.environ))
-        else:
-            http = await stack.enter_async_context(httpx2.AsyncClient(headers=BEARER, timeout=100, trust_env=False))
-            server = streamable_http_client(start_http(project, *flags)[1], http_client=http)
-        mode = "legacy" if revision == HANDSHAKE else "auto"
-        client = await stack.enter_async_context(Client(server, mode=mode, **options))
+async def sdk_client(url, token, revision, **options):
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=100, trust_env=False) as http,
+        _client(streamable_http_client(url, http_client=http), revision, **options) as client,
+    ):
+        yield client
+
+
+@contextlib.asynccontextmanager
+async def _client(server, revision, **options):
+    async with Client(server, mode="legacy" if revision == HANDSHAKE else "auto", **options) as client:
         assert client.protocol_version == revision
         yield client
 
@@ -49,6 +62,35 @@ async def names(client):
 def parsed(result):
     [content] = result.content
     return json.loads(content.text)
+
+
+class Caller:
+    """A stateless client on HTTP, without the SDK."""
+
+    def __init__(self, url, token=TOKEN, capabilities=None):
+        self._url = url
+        self._bearer = {"Authorization": f"Bearer {token}"}
+        self._meta = {
+            "io.modelcontextprotocol/protocolVersion": STATELESS,
+            "io.modelcontextprotocol/clientCapabilities": capabilities or {},
+        }
+
+    def get(self, path):
+        return _HTTP.get(self._url.removesuffix("/mcp") + path, headers=self._bearer)
+
+    def post(self, name, arguments=None, **more):
+        params = {"name": name, "arguments": arguments or {}, "_meta": self._meta, **more}
+        headers = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": "tools/call", "Mcp-Name": name, **self._bearer}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        return _HTTP.post(self._url, json=body, headers=headers)
+
+    def result(self, name, arguments=None, **more):
+        """A slow call's response is a stream of events."""
+        last_line = self.post(name, arguments, **more).text.strip().splitlines()[-1]
+        return json.loads(last_line.removeprefix("data:"))["result"]
+
+    def call(self, name, arguments=None, **more):
+        return json.loads(self.result(name, arguments, **more)["content"][0]["text"])
 
 
 class Wire:

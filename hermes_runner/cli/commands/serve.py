@@ -1,15 +1,25 @@
 """`hermes serve`: an MCP server."""
 
 import importlib.metadata
+import importlib.util
 from typing import TextIO
 
 import click
 
 from hermes_runner.cli import options, output
+from hermes_runner.config import values
 from hermes_runner.config.settings import Settings
 from hermes_runner.installation import missing_extra
-from hermes_runner.mcp import address, client_config
+from hermes_runner.mcp import client_config, tokens
+from hermes_runner.mcp.address import HOST, Address
 from hermes_runner.mcp.client_config import Client
+
+
+def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
+    try:
+        return None if value is None else values.duration(value)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
 
 
 @click.command("serve")
@@ -19,9 +29,11 @@ from hermes_runner.mcp.client_config import Client
     "port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"Serve Streamable HTTP on loopback, in place of stdio. The bearer token is ${address.TOKEN_VARIABLE}, "
-    "or else a new one.",
+    help=f"Serve Streamable HTTP in place of stdio. The bearer token is ${tokens.VARIABLE}, or else a new one.",
 )
+@click.option("--host", metavar="ADDRESS", help=f"Listen here in place of {HOST}. Needs --allow-host and a token.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A host name that clients use. Repeats.")
+@click.option("--drain", metavar="TIME", callback=_duration, help="On SIGTERM, let running calls finish for this long.")
 @click.option("--soft-errors", is_flag=True, help="Never set isError, for clients that block a server over errors.")
 @click.option(
     "--print-config",
@@ -29,7 +41,14 @@ from hermes_runner.mcp.client_config import Client
     type=click.Choice([client.value for client in Client]),
     help="Print what adds this server to that client, and exit.",
 )
-def command(port: int | None, soft_errors: bool, client: str | None) -> None:
+def command(
+    port: int | None,
+    host: str | None,
+    names: tuple[str, ...],
+    drain: float | None,
+    soft_errors: bool,
+    client: str | None,
+) -> None:
     """Offer the tools to an MCP client.
 
     \b
@@ -39,18 +58,24 @@ def command(port: int | None, soft_errors: bool, client: str | None) -> None:
     """
     if client and port == 0:
         raise click.UsageError("--print-config needs a port that stays the same, so not --http 0.")
+    for flag, value in (("--host", host), ("--allow-host", names), ("--drain", drain)):
+        if value and port is None:
+            raise click.UsageError(f"{flag} needs --http PORT.")
+    address = None if port is None else Address.parse(host, port, names)
     _require_sdk()
+    if address and not importlib.util.find_spec("prometheus_client"):
+        raise missing_extra("mcp", "hermes serve --http")
     out = output.reserve_stdout()
     runner = options.open_runner()  # for a snippet too, as a client would hide a mistake in it
     if client:
-        _print_config(Client(client), runner.settings, port, soft_errors, out)
+        _print_config(Client(client), runner.settings, address, soft_errors, out)
         return
     from hermes_runner.cli import serving
 
-    if port is None:
+    if address is None:
         serving.over_stdio(runner, soft_errors, out)
     else:
-        serving.over_http(runner, soft_errors, port)
+        serving.over_http(runner, soft_errors, address, drain)
 
 
 def _require_sdk() -> None:
@@ -62,10 +87,11 @@ def _require_sdk() -> None:
         raise missing_extra("mcp", "hermes serve")
 
 
-def _print_config(client: Client, settings: Settings, port: int | None, soft_errors: bool, out: TextIO) -> None:
-    if port:
-        snippet = client_config.for_http(client, port)
-        note = f"Start the server yourself, and give it and the client the same {address.TOKEN_VARIABLE}."
+def _print_config(client: Client, settings: Settings, address: Address | None, soft_errors: bool, out: TextIO) -> None:
+    if address:
+        snippet = client_config.for_http(client, address.client_url)
+        note = f"Start the server yourself, and give it and the client the same {tokens.VARIABLE}."
+        note += " For a [client.NAME], set it to that client's token." if settings.clients else ""
         note += " Start it with --soft-errors." if client is Client.HERMES_AGENT else ""
     else:
         snippet = client_config.for_stdio(client, settings, options.given(), soft_errors)

@@ -1,0 +1,77 @@
+"""Makes one caller's calls: in its session, to its own tools, and with its own answers to requests for approval."""
+
+import functools
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from hermes_runner.mcp import elicitation
+from hermes_runner.mcp.drain import Drain
+from hermes_runner.mcp.large_requests import arguments_of
+from hermes_runner.mcp.offer import Offer
+from hermes_runner.results import ErrorType, Failure, Outcome
+from hermes_runner.runner import Runner
+from hermes_runner.runtime.approval import Approver
+from hermes_sandbox.parent.call import OnProgress
+
+Count = Callable[[str, str, float], None]
+"""Is told each call's tool, outcome and seconds."""
+
+
+class Calls:
+    def __init__(
+        self, runner: Runner, client: str | None = None, drain: Drain | None = None, count: Count | None = None
+    ) -> None:
+        """`client` names a `[client.NAME]`, and is the session. Nothing in a request can choose another."""
+        self.runner = runner
+        self.offer = Offer(runner, client)
+        self._client = client
+        self._drain = drain or Drain()
+        self._count = count or (lambda *_: None)
+        self._questions = elicitation.OpenQuestions()
+
+    async def make(
+        self, context: ServerRequestContext[None], params: types.CallToolRequestParams, on_progress: OnProgress | None
+    ) -> Outcome | types.InputRequiredResult:
+        name, arguments = params.name, arguments_of(context.request, params.arguments)
+        if params.request_state is not None:
+            resumed = await self._questions.resume(params, arguments, on_progress)
+            reason = "The answer came too late, was used already, or was about another call. Call it again."
+            return resumed or self._refuse(name, Failure(ErrorType.NOT_APPROVED, f"{name} was not run. {reason}"))
+        if self.offer.withholds(name):
+            return self._refuse(name, self.offer.catalog.unknown(name))
+        if self._drain.has_begun:
+            message = f"{name} was not run, because the server is stopping. Try again soon."
+            return self._refuse(name, Failure(ErrorType.UNAVAILABLE, message))
+
+        perform = functools.partial(self._perform, name, arguments)
+        tool = self.offer.catalog.tools.get(name)  # None for one that this call may yet load
+        if (tool and not tool.needs_approval) or not elicitation.is_supported(context):
+            return await perform(on_progress, None)
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return await self._questions.begin(name, arguments, on_progress, perform)
+        return await perform(on_progress, elicitation.by_request(context))
+
+    async def _perform(
+        self, name: str, arguments: Any, on_progress: OnProgress | None, approve: Approver | None
+    ) -> Outcome:
+        began, label = monotonic(), str(ErrorType.CANCELLED)
+        try:
+            with self._drain.call():
+                outcome = await self.runner.aoutcome(
+                    name, arguments, on_progress, approve=approve, session_id=self._client
+                )
+            label = outcome.label
+        finally:
+            self._count(name, label, monotonic() - began)
+        if self._client is not None and label == ErrorType.UNKNOWN_TOOL:  # a reload took it just now
+            return self.offer.catalog.unknown(name).outcome(name)
+        return outcome
+
+    def _refuse(self, name: str, failure: Failure) -> Outcome:
+        self._count(name, failure.type, 0)
+        return self.runner.refuse(name, failure, self._client)
