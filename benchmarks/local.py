@@ -13,6 +13,7 @@ from pathlib import Path
 import calls
 import many_calls
 import serving
+import sessions
 import starting
 
 import release
@@ -24,6 +25,8 @@ PARTS = [
     calls.fresh,
     calls.large,
     calls.after_a_crash,
+    sessions.new_session,
+    sessions.many_sessions,
     calls.patterns,
     calls.full_home,
     release.against_release,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hermes_runner.in_worker.progress import progress
     from hermes_runner.in_worker.typed.decorator import tool
     from hermes_runner.runner import Runner
+    from hermes_runner.session import Session
     from hermes_runner.toolset_api import create_custom_toolset, get_toolset_info, print_toolset_tree, validate_toolset
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "File",
     "Runner",
     "RunnerError",
+    "Session",
     "create_custom_toolset",
     "get_toolset_info",
     "print_toolset_tree",
@@ -32,6 +34,7 @@ _HOMES = {
     "ConfigError": "errors",
     "RunnerError": "errors",
     "Runner": "runner",
+    "Session": "session",
     "File": "in_worker.file",
     "progress": "in_worker.progress",
     "tool": "in_worker.typed.decorator",

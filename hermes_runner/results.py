@@ -60,6 +60,7 @@ class Outcome(NamedTuple):
     failure: Failure | None
     own_error: str | None  # the handler's result has an `error`, which is its word and not the runner's
     printed: str = ""  # beside an own error, where someone is there to read it
+    without_notice: str = ""  # where `text` has had a `session_notice` added
 
     @property
     def failed(self) -> bool:

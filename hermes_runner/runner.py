@@ -4,30 +4,27 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from hermes_runner.catalog.catalog import Catalog
-from hermes_runner.catalog.sandbox import Pool
-from hermes_runner.config import reader
+from hermes_runner.config import mapping, reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results import Failure, Outcome
-from hermes_runner.runtime import cgroups
+from hermes_runner.runtime import batches, cgroups
 from hermes_runner.runtime.approval import Approver
 from hermes_runner.runtime.backend import NewBackend
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.local import LocalBackend
+from hermes_runner.session import Arguments, Session
 from hermes_runner.telemetry.events import OnEvent
-from hermes_runner.text.definition_formats import Format, in_format
-from hermes_runner.text.offered_schema import offered
+from hermes_runner.text.definition_formats import Format, for_models
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.system import native
-
-Arguments = dict[str, Any] | str | None
 
 
 class Runner:
@@ -46,7 +43,7 @@ class Runner:
         project: str | os.PathLike[str] | None = None,
         toolsets: Iterable[str] | str | None = None,
         *,
-        config: str | os.PathLike[str] | None = None,
+        config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         confinement: str | None = None,
         isolate: bool = True,
         reload: bool = False,
@@ -58,10 +55,14 @@ class Runner:
     ) -> None:
         # Fixed now, as the host may change its working folder before a reload.
         folder = reader.find_project(project)
-        config_file = config and os.path.abspath(os.path.expanduser(config))
+        source: str | dict[str, Any] | None = None
+        if isinstance(config, Mapping):
+            source = mapping.as_document(config)
+        elif config:
+            source = os.path.abspath(os.path.expanduser(config))
 
         def read_settings() -> Settings:
-            settings = reader.load(folder, config_file, confinement=confinement, **limits)
+            settings = reader.load(folder, source, confinement=confinement, **limits)
             cgroups.refuse_conflicts(settings, isolate, ray)
             return settings
 
@@ -95,13 +96,7 @@ class Runner:
 
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
         """The available tools, as a request to that API lists them, with schemas in a form that model APIs accept."""
-        definitions = self.registry.get_definitions(self.registry.get_all_tool_names())
-        for definition in definitions:
-            function = definition["function"]
-            function["parameters"] = offered(function["parameters"])
-            for key in ("title", "annotations", "outputSchema"):  # for MCP clients. Model APIs refuse them.
-                function.pop(key, None)
-        return in_format(definitions, format)
+        return for_models(self.registry.get_definitions(self.registry.get_all_tool_names()), format)
 
     def call(
         self,
@@ -135,25 +130,11 @@ class Runner:
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
-        calls = list(calls)
-        results = [""] * len(calls)
-        tools = self._dispatcher.catalog.tools
-        by_pool: dict[Pool | None, list[int]] = {}
-        for index, (name, _) in enumerate(calls):
-            tool = tools.get(name) if isinstance(name, str) else None
-            by_pool.setdefault(tool.sandbox.pool if tool else None, []).append(index)
+        return batches.run(self._dispatcher, calls)
 
-        def call_each(indexes: Iterator[int]) -> waiting.Steps[None]:
-            for index in indexes:
-                results[index] = (yield from self._dispatcher.call(*calls[index], None)).text
-
-        lanes: list[waiting.Steps[None]] = []
-        for pool, indexes in by_pool.items():
-            queue = iter(indexes)
-            lanes += (call_each(queue) for _ in indexes[: pool.max_calls if pool else 1])
-        with self.batch():
-            waiting.run_together(lanes)
-        return results
+    def session(self, id: str, env: Mapping[str, str] | None = None) -> Session:
+        """Makes calls as that session. `env` has its values for variables granted to `per_session` sandboxes."""
+        return Session(self._dispatcher, self.registry, id, env)
 
     def close(self) -> None:
         """Ends every worker. Calls in progress, and any made later, return a `cancelled` error."""

@@ -53,6 +53,7 @@ class ErrorMessages:
     settings: Settings
     grant_hints: grant_hints.GrantHints
     isolated: bool = True
+    session: str | None = None  # whose workers these are, in a `per_session` sandbox
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:

@@ -85,16 +85,20 @@ def find_project(chosen: AnyPath | None) -> Path:
     return project
 
 
-def load(project: AnyPath | None = None, config: AnyPath | None = None, **overrides: Any) -> Settings:
+def load(project: AnyPath | None = None, config: AnyPath | dict[str, Any] | None = None, **overrides: Any) -> Settings:
     """`overrides` are limits or `confinement`, from flags or keywords. None means not given."""
     folder = find_project(project)
+    if isinstance(config, dict):
+        return from_document(config, folder, folder / "hermes.toml", overrides, origin="config")
     file = Path(os.path.abspath(os.path.expanduser(config))) if config else folder / "hermes.toml"
     document = _read_toml(file) if config or os.path.lexists(file) else {}
     return from_document(document, folder, file, overrides)
 
 
-def from_document(document: Mapping[str, Any], project: Path, file: Path, overrides: Mapping[str, Any]) -> Settings:
-    parser = _Parser(f"{file}: ")
+def from_document(
+    document: Mapping[str, Any], project: Path, file: Path, overrides: Mapping[str, Any], origin: str = ""
+) -> Settings:
+    parser = _Parser(f"{origin or file}: ")
     for name in document:
         if name not in SECTIONS:
             parser.complain(f"unknown section or key {name!r}. {_advice(name, SECTIONS)}")

@@ -13,6 +13,7 @@ from hermes_runner.errors import ConfigError
 from hermes_sandbox.policy import Limits
 
 LIMIT_NAMES = tuple(vars(Limits()))
+SESSION_IDLE_TIMEOUT = 30 * 60.0
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Settings:
     overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
     clients: Mapping[str, Client] = field(default_factory=dict)
     uses_lock: bool = True  # false for the command that writes hermes.lock
+    supplied: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # a session's variables
 
     def __post_init__(self) -> None:
         _check_spelling(str(self.project))
@@ -114,6 +116,8 @@ class Settings:
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
         if section.get("fresh"):  # which a default mustn't contradict
             section["concurrency"] = 1
+        if section.get("per_session"):
+            section.setdefault("idle_timeout", SESSION_IDLE_TIMEOUT)
         if "import" in section:
             section["imports"] = section.pop("import")
         return Grants(**{**defaults, **section})
@@ -126,6 +130,8 @@ class Settings:
 
     def variable(self, name: str) -> str | None:
         """From the runner's environment, or else the project's .env."""
+        if name in self.supplied:
+            return self.supplied[name]
         return os.environ.get(name) or self._dotenv.get(name) or os.environ.get(name)
 
     @functools.cached_property

@@ -68,7 +68,7 @@ class ToolServer(Server[None]):
         tool = self._calls.offer.catalog.tools.get(name)
         output_schema = listing.output_schema(tool.registration.schema, revision) if tool else None
         if output_schema and not outcome.failed:
-            value = content.structured(outcome.text, output_schema)
+            value = content.structured(outcome.without_notice or outcome.text, output_schema)
             if value is not None:
                 result.structured_content = value
         return result

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner.catalog.catalog import Tool
-from hermes_runner.catalog.sandbox import Pool
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.values import show_duration
 from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runtime.frozen_arguments import freeze
@@ -52,7 +52,7 @@ class Approvals:
         self,
         call: Call,
         tool: Tool,
-        pool: Pool,
+        sandbox: Sandbox,
         timeout: float,
         details: dict[str, Any],
         approver: Approver | None,
@@ -63,7 +63,7 @@ class Approvals:
         if approver is None:
             details["approval"] = Verdict.NO_APPROVER
             return refusal(name, Verdict.NO_APPROVER, timeout)
-        arguments = yield from freeze(call, tool, pool)
+        arguments = yield from freeze(call, tool, sandbox.pool)
         question = Question()
         try:
             self._open[question] = session
@@ -75,9 +75,15 @@ class Approvals:
             self._open.pop(question, None)
             details |= {"approval": question.verdict, "approval_seconds": round(question.waited, 6)}
         if question.trouble:
-            trouble = details["approval_error"] = mask(question.trouble, tool.sandbox.policy.secrets)
+            trouble = details["approval_error"] = mask(question.trouble, sandbox.policy.secrets)
             self._warn(f"{name} was not run, because its approver failed: {trouble}.")
         return None if question.verdict is Verdict.APPROVED else refusal(name, question.verdict, timeout)
+
+    def withdraw(self, session: str) -> None:
+        """That session's calls that are waiting fail as cancelled."""
+        for question, whose in list(self._open.items()):
+            if whose == session:
+                question.withdraw()
 
     def close(self) -> None:
         """The calls that are waiting fail as cancelled."""

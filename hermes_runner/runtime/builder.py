@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.project import discovery, grants, lock_file, python_path
+from hermes_runner.project import discovery, grants, lock_file, python_path, session_homes
 from hermes_runner.project.code_digests import CodeDigests
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
+from hermes_runner.runtime import session_pools
 from hermes_runner.runtime.backend import Backend
 from hermes_runner.text.definition_digest import digest
 from hermes_sandbox.parent.events import Listener
@@ -74,6 +75,8 @@ class Builder:
             "coerce": settings.runner.coerce,
         }
         program = Program(_LOAD_TOOLS, setup)
+        if granted.per_session and granted.home:
+            policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")
         shown = source.shown(settings.project)
         if source.is_package:
             shown = shown.removesuffix("/tool.py")
@@ -85,7 +88,30 @@ class Builder:
             bare = dataclasses.replace(policy, write=(), cwd=None)
             manifest_pool = self._new_pool(source.name, bare, program, listener)
             manifest_pool.drain()
-        return Sandbox(source, granted, policy, program, messages, pool, manifest_pool, pin=pin)
+        sandbox = Sandbox(source, granted, policy, program, messages, pool, manifest_pool, pin=pin)
+        return self._with_sessions(sandbox, readable) if granted.per_session else sandbox
+
+    def _with_sessions(self, sandbox: Sandbox, readable: list[str]) -> Sandbox:
+        """Raises ConfigError where sessions can't be kept apart."""
+        settings, state, resolve, granted = self.settings, self._state, self._guard.resolve, sandbox.granted
+        if not self._isolated:
+            raise session_pools.refusal(sandbox.name, "--no-isolate", "every session would share this process")
+        session_homes.check(sandbox.name, settings, self.granted, resolve)
+        homes = session_homes.root(settings, state, granted.home and resolve(granted.home))
+        defaults = {name: settings.variable(name) for name in (*granted.env, *granted.secrets)}
+
+        def for_session(session: str, values: Mapping[str, str]) -> Sandbox:
+            policy = sandbox.policy
+            if values:
+                own = dataclasses.replace(settings, supplied={**defaults, **values})
+                policy = grants.policy_for(sandbox.source, granted, own, state, self._base, resolve, readable)
+            if policy.home:
+                policy = dataclasses.replace(policy, home=f"{homes}/{session_homes.key(session)}/{sandbox.name}")
+            messages = dataclasses.replace(sandbox.messages, policy=policy, session=session)
+            pool = self._new_pool(sandbox.name, policy, sandbox.program, self._new_listener(messages))
+            return dataclasses.replace(sandbox, policy=policy, messages=messages, pool=pool, manifest_pool=pool)
+
+        return dataclasses.replace(sandbox, pool=session_pools.SessionPools(sandbox, for_session))
 
     def sufficient_pin(self, source: Source) -> lock_file.Pin | None:
         """Its pin, if that says all that loading it would."""

@@ -18,7 +18,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import state
 from hermes_runner.results import ErrorType, Failure, Outcome
-from hermes_runner.runtime import approval, availability, loading
+from hermes_runner.runtime import approval, availability, loading, sessions
 from hermes_runner.runtime import arguments as wire_arguments
 from hermes_runner.runtime.backend import Context, NewBackend
 from hermes_runner.runtime.builder import Builder
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from hermes_runner.telemetry.tracing import CallSpan
 
 _modules = sys.modules
+_MAX_UNUSED_VARIABLES = 50
 
 
 class Dispatcher:
@@ -61,6 +62,8 @@ class Dispatcher:
         self.recorder = Recorder(self.state.log(settings.project), warn, on_event)
         self._approvals = approval.Approvals(approve, warn)
         self._status = status.StatusFile(self.state.runners, self.describe)
+        self.sessions = sessions.Sessions()
+        self._unused_variables: set[str] = set()
         self._closed = False
         self._reset_threads()
         self.backend = new_backend(Context(settings, self.state, warn, self._upkeep))
@@ -72,6 +75,7 @@ class Dispatcher:
         self._adopting = native.RLock()
         self._poller = availability.Poller(lambda: self.catalog, self._note_availability)
         self.recorder.reset_after_fork()
+        self.sessions.reset_after_fork()
 
     # A call.
 
@@ -84,13 +88,15 @@ class Dispatcher:
         wants_output: bool = False,
         on_loop: bool = False,
         approve: approval.Approver | None = None,
+        handle: sessions.Handle | None = None,
     ) -> Steps[Outcome]:
         """Raises for nothing that a tool or a model did. `on_loop` says that an event loop is driving it."""
         began = monotonic()
         tool = self.catalog.tools.get(name) if type(name) is str else None
         span = _start_span(str(name), tool) if "opentelemetry.trace" in _modules else None
-        # What its record has besides the usual.
-        details = {"session": context["session_id"]} if context and "session_id" in context else None
+        details: dict[str, Any] | None = None  # what its record has besides the usual
+        if context and "session_id" in context:
+            details = {"session": context["session_id"]}
         if tool is None:
             name = str(name)
             found = yield from self._retry_load(name)
@@ -100,11 +106,16 @@ class Dispatcher:
                 return self._record(retry, name, found.outcome(name), began, arguments, details, span)
             tool = found
 
-        sandbox, limits = tool.sandbox, tool.limits
+        sandbox, limits, member = tool.sandbox, tool.limits, None
         try:
-            if self._closed:
+            if self._closed or (handle and not handle.is_open):
                 raise FaultError(Fault(Cause.CANCELLED))
             call = Call(name, wire_arguments.pack(arguments, limits.input), context, limits)
+            if details:
+                call.party = details["session"]
+            if sandbox.granted.per_session:
+                member = self.sessions.enter(sandbox, call.party, handle)
+                sandbox, restarts = member.sandbox, member.pool.restarts
             if tool.needs_approval:
                 details = details or {}
                 refusal = yield from self._seek_approval(call, tool, sandbox, details, approve, on_loop)
@@ -126,11 +137,18 @@ class Dispatcher:
             if tool.registration.unavailable:
                 self._note_availability(sandbox, {name: ""})
         except FaultError as error:
-            outcome = self._failure(tool, error.fault).outcome(name)
+            outcome = self._failure(tool, sandbox, error.fault).outcome(name)
+            if member and error.fault.lost_state:  # which its message says
+                member.restarts_told = max(member.restarts_told, restarts + 1)
         except (GeneratorExit, KeyboardInterrupt):
             failure = Failure(ErrorType.CANCELLED, f"{name} was cancelled by its caller")
             self._record(sandbox, name, failure.outcome(name), began, arguments, details, span)
             raise
+        finally:
+            if member:
+                self.sessions.leave(member)
+        if member and self.sessions.take_loss(member):
+            outcome, details = sessions.with_notice(outcome), {**(details or {}), "lost_memory": True}
         return self._record(sandbox, name, outcome, began, arguments, details, span)
 
     def _seek_approval(
@@ -143,7 +161,7 @@ class Dispatcher:
         on_loop: bool,
     ) -> Steps[Failure | None]:
         name, timeout = tool.registration.name, self.catalog.settings.runner.approval_timeout
-        refusal = yield from self._approvals.seek(call, tool, sandbox.pool, timeout, details, approve, on_loop)
+        refusal = yield from self._approvals.seek(call, tool, sandbox, timeout, details, approve, on_loop)
         current = self.catalog.tools.get(name)
         if refusal is None and (current is None or current.sandbox.pool is not tool.sandbox.pool):
             return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
@@ -181,12 +199,15 @@ class Dispatcher:
         self._update(sandbox)
         return (yield from self._retry_load(name))
 
-    def _failure(self, tool: Tool, fault: Fault) -> Failure:
+    def _failure(self, tool: Tool, sandbox: Sandbox, fault: Fault) -> Failure:
+        """`sandbox` is the tool's, or one session's part of it."""
         name = tool.registration.name
-        failure = tool.sandbox.messages.failure(fault, name, tool.limits)
+        if fault.cause is Cause.CANCELLED and not self._closed:
+            return Failure(ErrorType.CANCELLED, f"{name} was cancelled, because its session is closed")
+        failure = sandbox.messages.failure(fault, name, tool.limits)
         if fault.rejection == ErrorType.UNAVAILABLE:
-            self._note_availability(tool.sandbox, {name: fault.detail})
-            return replace(failure, hint=tool.remedy(fault.detail))
+            self._note_availability(sandbox, {name: fault.detail})
+            return replace(failure, hint=replace(tool, sandbox=sandbox).remedy(fault.detail))
         return failure
 
     def _record(
@@ -213,6 +234,25 @@ class Dispatcher:
         if self._closed or not self.backend.does_upkeep:
             self._upkeep()
         return outcome
+
+    # Sessions.
+
+    def close_session(self, handle: sessions.Handle, for_all: bool) -> None:
+        if self.sessions.close(handle, for_all):
+            self._approvals.withdraw(handle.session)
+
+    def warn_of_unused(self, variables: Collection[str]) -> None:
+        """Of a session's. A tool may otherwise use the runner's own value, and nobody would notice."""
+        settings = self.catalog.settings
+        granted = [settings.grants_for(name, builtin=True) for name in settings.sandboxes]
+        used = {name for each in granted if each.per_session for name in (*each.env, *each.secrets)}
+        for name in sorted(set(variables) - used - self._unused_variables):
+            if len(self._unused_variables) < _MAX_UNUSED_VARIABLES:
+                self._unused_variables.add(name)
+                self.warn(
+                    f"A session's value for {name[:100]} is not used, because no sandbox has both "
+                    "per_session = true and that name in env or secrets."
+                )
 
     # The catalog.
 
@@ -270,6 +310,7 @@ class Dispatcher:
         }
 
     def _upkeep(self) -> None:
+        self.sessions.expire()
         queued = [sandbox for sandbox in self.catalog.sandboxes.values() if sandbox.pool.backlog.calls]
         for sandbox in queued:
             self.recorder.check_backlog(sandbox)

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,8 @@ class Recorder:
         details["arguments"] = mask(arguments, secrets)[:4000]
         record = log_file.record("call", sandbox.name if sandbox else "", **details)
         for key, value in more.items():
-            record[key] = mask(value, secrets)[:_LONGEST_DETAIL] if isinstance(value, str) else value
-        self._keep(record)
+            record[key] = _detail(value, secrets) if isinstance(value, str) else value
+        self.keep(record)
         return record
 
     def load_failed(self, messages: ErrorMessages, fault: Fault) -> None:
@@ -113,9 +113,9 @@ class Recorder:
             self._warn(f"{sandbox} {text}.")
 
     def add(self, event: str, sandbox: str, **details: Any) -> None:
-        self._keep(log_file.record(event, sandbox, **details))
+        self.keep(log_file.record(event, sandbox, **details))
 
-    def _keep(self, record: log_file.Record) -> None:
+    def keep(self, record: log_file.Record) -> None:
         self._pending.append(record)
         if len(self._pending) > _BACKLOG:
             self.flush()
@@ -165,22 +165,32 @@ class _SandboxEvents:
         self._messages = messages
         self._sandbox = messages.sandbox
 
+    def _add(self, event: str, **details: Any) -> None:
+        record, session = log_file.record(event, self._sandbox, **details), self._messages.session
+        if session is not None:
+            record["session"] = _detail(session, self._messages.policy.secrets)
+        self._recorder.keep(record)
+
     def printed(self, text: str) -> None:
-        self._recorder.add("output", self._sandbox, text=strip_runner_frames(text))
+        self._add("output", text=strip_runner_frames(text))
 
     def denied(self, denial: Denial) -> None:
         hints = self._messages.grant_hints
         if denial.action is Action.VARIABLE and not hints.is_withheld(denial.target):
             return
         hint = hints.for_denial(denial)
-        self._recorder.add("denied", self._sandbox, text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
+        self._add("denied", text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
 
     def remarked(self, text: str) -> None:
         self._recorder.remarked(self._sandbox, text)
 
     def lost(self, fault: Fault) -> None:
         failure = self._messages.failure(fault, "An idle worker", self._messages.policy.limits)
-        self._recorder.add("lost", self._sandbox, text=failure.message)
+        self._add("lost", text=failure.message)
+
+
+def _detail(text: str, secrets: Iterable[str]) -> str:
+    return mask(text, secrets)[:_LONGEST_DETAIL]
 
 
 def _without_values(message: str) -> str:

@@ -4,9 +4,20 @@ from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 from hermes_runner.errors import ConfigError
+from hermes_runner.text.offered_schema import offered
 
 Format = Literal["openai", "anthropic", "responses"]
 Definition = dict[str, Any]
+
+
+def for_models(definitions: list[Definition], format: Format) -> list[Definition]:
+    """Takes a registry's definitions, and changes them."""
+    for definition in definitions:
+        function = definition["function"]
+        function["parameters"] = offered(function["parameters"])
+        for key in ("title", "annotations", "outputSchema"):  # for MCP clients. Model APIs refuse them.
+            function.pop(key, None)
+    return in_format(definitions, format)
 
 
 def in_format(definitions: Iterable[Definition], format: Format) -> list[Definition]:

@@ -42,7 +42,9 @@ def parts(result: str) -> list[str | Attachment]:
     match value:
         case {"_multimodal": True, "content": [_, *_] as content}:
             error = [json.dumps({"error": value["error"]}, ensure_ascii=False)] if value.get("error") else []
-            return [well_formed(part) if isinstance(part, str) else part for part in (*error, *map(_part, content))]
+            notice = [str(value["session_notice"])] if "session_notice" in value else []
+            shown = (*error, *map(_part, content), *notice)
+            return [well_formed(part) if isinstance(part, str) else part for part in shown]
     return [result]
 
 

@@ -20,7 +20,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project import grants
 from hermes_runner.project.discovery import Origin, Source
-from hermes_runner.runtime import dispatcher
+from hermes_runner.runtime import dispatcher, session_pools
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.network import hosts
 from hermes_sandbox.parent.events import Listener
@@ -50,6 +50,9 @@ class RayBackend:
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         nodes = self._nodes
+        for source in sources:
+            if settings.sandboxes.get(source.name, {}).get("per_session"):
+                raise session_pools.refusal(source.name, "--ray", "a session's home would be on one node only")
         extra_threads = _extra_threads(settings, sources)
         packed = bundle.pack(settings, sources)
         is_first = nodes.bundle is None

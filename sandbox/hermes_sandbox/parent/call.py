@@ -38,6 +38,7 @@ class Call(Event):
     # Set by its caller.
     on_progress: OnProgress | None = None
     wants_output = False  # even if it succeeds
+    party: str | None = None  # whose it is. Parties take turns at a busy sandbox.
 
     def __init__(self, name: str, arguments: Any, context: Any, limits: Limits) -> None:
         self.name = name

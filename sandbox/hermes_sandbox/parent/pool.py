@@ -1,5 +1,6 @@
 """One sandbox's workers. A call here gets one, is sent to it, and ends in a result or a fault."""
 
+import time
 from dataclasses import replace
 from time import monotonic
 
@@ -20,6 +21,7 @@ from hermes_sandbox.storage.disk import SpotCheck
 _ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
+_CLOSING_TIMEOUT = 5.0
 
 
 class Pool:
@@ -44,6 +46,10 @@ class Pool:
     @property
     def confinement(self) -> Confinement | None:
         return self._starter.confinement
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._queue.workers)
 
     def call(self, call: Call) -> Steps[bytes]:
         """Returns the result's bytes, or raises FaultError."""
@@ -92,6 +98,18 @@ class Pool:
     def drain(self) -> None:
         """Let running and waiting calls finish, and keep no worker after them."""
         self._scheduler.drain(self._queue)
+
+    def close(self) -> None:
+        """Returns once its workers are dead. Calls in progress, and any made later, fail as cancelled."""
+        if self._scheduler is not self._supervisor.scheduler:  # a fork of the host mustn't end its parent's workers
+            self._join_scheduler()
+        workers = self._scheduler.close_queue(self._queue)
+        for worker in workers:
+            worker.kill(Fault(Cause.CANCELLED))
+        give_up = monotonic() + _CLOSING_TIMEOUT
+        for worker in workers:
+            while worker.is_open and not worker.link.ended and monotonic() < give_up:
+                time.sleep(0.001)  # the monitor reads the keeper's word
 
     def _join_scheduler(self) -> None:
         policy, supervisor, name, listener = self.policy, self._supervisor, self.name, self._listener

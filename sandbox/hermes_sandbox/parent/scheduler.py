@@ -1,7 +1,8 @@
 """Who gets which worker, on this machine or on a cluster: a queue for each sandbox, under one cap on workers.
 
-A call gets an idle worker, or else a new one, or else a share of a busy one. A queue is served in order of arrival, and
-of several queues the one with the fewest workers goes first, so that no backlog holds up another sandbox.
+A call gets an idle worker, or else a new one, or else a share of a busy one. Within a queue the parties take turns, and
+each one's calls are served in order of arrival. Of several queues the one with the fewest workers goes first, and
+those with as many take turns. So no backlog holds up another sandbox, or another party.
 
 KeyboardInterrupt can strike between any two steps here. So a call points to its worker before anything else changes,
 and `release` puts things right from any point, however often it is called.
@@ -24,6 +25,7 @@ EXTRA_WORKERS_REST = 60.0  # how long a sandbox's workers beyond the first may b
 
 _SHORTAGE_LASTS = 1.0
 _OVERLOAD_LASTS = 2.0
+_PATIENCE = 0.25  # each time that a queue with no worker waits this long, one more shared worker is left to empty
 
 
 class Schedulable(Protocol):
@@ -72,7 +74,11 @@ class Queue(Generic[W]):
         self.workers: dict[W, None] = {}
         self.idle: dict[W, None] = {}  # the latest last, as it is the warmest
         self.waiting: OrderedDict[Call, None] = OrderedDict()
+        self.lines: OrderedDict[str | None, OrderedDict[Call, None]] = OrderedDict()  # the same calls, by party
+        self.last_turn = 0  # numbered as calls are
+        self.last_served = 0.0
         self.draining = False  # keep no idle worker
+        self.is_closed = False
         self.refusal: Fault | None = None  # why no call can be served
         self.overloaded_until = 0.0
 
@@ -85,11 +91,36 @@ class Queue(Generic[W]):
         seconds = monotonic() - oldest.queued_at if oldest else 0.0
         return Backlog(len(self.waiting), seconds, len(self.workers) < self.size)
 
+    def is_full(self, party: str | None) -> bool:
+        """One party can't take every place: the others keep a few each."""
+        if len(self.waiting) < MAX_WAITING:
+            return False
+        return len(self.waiting) >= 2 * MAX_WAITING or len(self.lines.get(party, ())) >= MAX_WAITING // 100
+
+    def join(self, call: Call, first: bool) -> None:
+        line = self.lines.setdefault(call.party, OrderedDict())
+        for calls in (line, self.waiting):
+            calls[call] = None
+            calls.move_to_end(call, last=not first)
+
+    def leave(self, call: Call) -> None:
+        self.waiting.pop(call, None)
+        line = self.lines.get(call.party)
+        if line is not None:
+            line.pop(call, None)
+            if not line:
+                del self.lines[call.party]
+
+    def rank(self) -> tuple[int, int]:
+        """Among the queues in which calls wait, the lowest is served first."""
+        return len(self.workers), max(self.last_turn, self.next_call().number)
+
     def next_call(self) -> Call:
         """When callers give up before their turn is over, the newest are the only ones that can still be in time."""
+        line = next(filter(None, self.lines.values()))
         if self.overloaded_until and monotonic() < self.overloaded_until:
-            return next(reversed(self.waiting))
-        return next(iter(self.waiting))
+            return next(reversed(line))
+        return next(iter(line))
 
 
 class Scheduler(Generic[W]):
@@ -115,22 +146,23 @@ class Scheduler(Generic[W]):
     def wait(self, queue: Queue[W], call: Call, deadline: float) -> Steps[W]:
         """The worker may be new, and then the caller starts it. After any outcome, call `release`."""
         with self._lock:
+            if queue.is_closed:
+                raise FaultError(Fault(Cause.CANCELLED))
             again = bool(call.queued_at)  # it has waited its turn already
             if not again:
-                if len(queue.waiting) >= MAX_WAITING:
+                if queue.is_full(call.party):
                     raise FaultError(Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting"))
                 call.number, call.queued_at = next(self._numbers), monotonic()
             call.is_set = False
             self._backlog.add(queue)
-            queue.waiting[call] = None
-            queue.waiting.move_to_end(call, last=not again)
+            queue.join(call, first=again)
             self._serve()
         while True:
             call.is_set = False
             worker: W | None = call.worker
             if worker is not None and call in worker.calls:
                 return worker
-            if self.closed:
+            if self.closed or queue.is_closed:
                 raise FaultError(Fault(Cause.CANCELLED))
             if queue.refusal:
                 raise FaultError(queue.refusal)
@@ -142,13 +174,13 @@ class Scheduler(Generic[W]):
     def leave(self, queue: Queue[W], call: Call) -> None:
         """Give up only its place in the queue, so that `call.worker` changes no more."""
         with self._lock:
-            queue.waiting.pop(call, None)
+            queue.leave(call)
 
     def release(self, queue: Queue[W], call: Call) -> None:
         """Give up whatever the call has: its place in the queue, or its worker."""
         with self._lock:
-            if queue.waiting:
-                queue.waiting.pop(call, None)
+            if queue.lines:
+                queue.leave(call)
             worker = call.worker
             if worker is not None:
                 worker.release(call)
@@ -179,6 +211,8 @@ class Scheduler(Generic[W]):
     def replace(self, queue: Queue[W], call: Call) -> None:
         """Swap a worker that failed to start for a new one, without going back to the queue."""
         with self._lock:
+            if queue.is_closed:
+                raise FaultError(Fault(Cause.CANCELLED))
             self._remove(call.worker, queue)
             call.worker = queue.new_worker()
             self._admit(queue, call)
@@ -209,6 +243,17 @@ class Scheduler(Generic[W]):
             for worker in list(queue.idle):
                 self._remove(worker, queue)
             self._serve()
+
+    def close_queue(self, queue: Queue[W]) -> list[W]:
+        """Its waiting calls, and any made later, fail as cancelled. Returns the workers that it had."""
+        with self._lock:
+            workers = list(queue.workers)
+            queue.is_closed = queue.draining = True
+            _wake_all(queue)
+            queue.waiting.clear()
+            queue.lines.clear()
+        self.drain(queue)
+        return workers
 
     def close(self) -> list[W]:
         """Returns the workers that still have calls."""
@@ -243,14 +288,25 @@ class Scheduler(Generic[W]):
         """Serve the call that is first in line, until none can be served."""
         while not self.closed:
             self._backlog = {queue for queue in self._backlog if queue.waiting}
-            for queue in sorted(self._backlog, key=lambda queue: (len(queue.workers), queue.next_call().number)):
+            emptying: set[W] = set()
+            is_starved = False  # a queue has no worker, and there is no room for one
+            for queue in sorted(self._backlog, key=Queue.rank):
+                if is_starved and not queue.workers:
+                    continue
                 call = queue.next_call()
-                call.worker = call.worker or self._find_worker(queue)
+                call.worker = call.worker or self._find_worker(queue, emptying)
                 if call.worker:
                     self._admit(queue, call)
                     call.set()
-                    del queue.waiting[call]
+                    queue.last_turn, queue.last_served = next(self._numbers), monotonic()
+                    queue.lines.move_to_end(call.party)
+                    queue.leave(call)
                     break
+                if not queue.workers and self._is_full():
+                    # A worker that takes several calls at once might never be idle, and so never make room.
+                    is_starved = True
+                    waited = monotonic() - max(call.queued_at, queue.last_served)
+                    emptying.update(itertools.islice(self._queues, int(waited / _PATIENCE)))
             else:
                 return
 
@@ -261,7 +317,7 @@ class Scheduler(Generic[W]):
         queue.idle.pop(worker, None)
         worker.admit(call)
 
-    def _find_worker(self, queue: Queue[W]) -> W | None:
+    def _find_worker(self, queue: Queue[W], emptying: set[W]) -> W | None:
         if queue.idle:
             return next(reversed(queue.idle))
         # A worker that is only finishing its calls has given up its place, within bounds.
@@ -271,13 +327,16 @@ class Scheduler(Generic[W]):
             worker = queue.new_worker()
             if worker:
                 return worker
-        with_room = [worker for worker in queue.workers if worker.room > 0]
+        with_room = [worker for worker in queue.workers if worker.room > 0 and worker not in emptying]
         return min(with_room, key=lambda worker: len(worker.calls), default=None)
+
+    def _is_full(self) -> bool:
+        room, until = self._shortage
+        return len(self._queues) >= (room if monotonic() < until else self._max_workers)
 
     def _make_room(self, queue: Queue[W]) -> bool:
         """At the cap, end the idle worker that will be missed least, if this queue has the better claim."""
-        room, until = self._shortage
-        if len(self._queues) < (room if monotonic() < until else self._max_workers):
+        if not self._is_full():
             return True
         own = len(queue.workers)
         spare = [

@@ -1,0 +1,59 @@
+"""Where each session's home is, for a `per_session` sandbox. No home lies within another."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+
+from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project.state import State, project_key
+from hermes_sandbox.policy import is_within
+from hermes_sandbox.storage import scratch
+
+NO_SESSION = "no-session"  # in a chosen `home`, the folder for calls that have none
+
+
+def key(session: str) -> str:
+    """A name that is safe on any file system, whatever the id. Homes are found by it, so it can never change."""
+    return hashlib.sha256(session.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def root(settings: Settings, state: State, chosen_home: str | None = None) -> str:
+    """The folder that has KEY/SANDBOX for each session."""
+    if chosen_home:
+        return f"{chosen_home}/sessions-v1"
+    return f"{state.root}/homes/{project_key(settings.project)}.sessions-v1"
+
+
+def check(name: str, settings: Settings, grants: Mapping[str, Grants], resolve: Callable[[str], str]) -> None:
+    """Raises ConfigError if a grant reaches this sandbox's chosen `home`. None can reach the usual place."""
+    written = grants[name].home
+    if written is None:
+        return
+    home = resolve(written)
+    for other, granted in grants.items():
+        paths = [*granted.read, *granted.write]
+        if granted.home and other != name:
+            paths.append(granted.home)
+        for path in paths:
+            if is_within(home, [resolve(path)]) or is_within(resolve(path), [home]):
+                raise ConfigError(
+                    f"{settings.file}: home = {written!r} in [sandbox.{name}] is refused: it holds every session's "
+                    f"home, and the grant of {path!r} to {other} reaches it. Name a folder of its own, or drop home."
+                )
+
+
+def forget(session: str, settings: Settings, state: State) -> None:
+    """Delete its homes, in every sandbox. Their workers must have ended. Raises RunnerError."""
+    chosen = [each["home"] for each in settings.sandboxes.values() if each.get("per_session") and "home" in each]
+    for home in (None, *(os.path.realpath(settings.path(written)) for written in chosen)):
+        folder = f"{root(settings, state, home)}/{key(session)}"
+        if not os.path.lexists(folder):
+            continue
+        if os.path.realpath(folder) != folder:
+            raise RunnerError(f"{folder} was not deleted, because it leads through a link. Remove the link.")
+        try:
+            scratch.empty(folder)
+            os.rmdir(folder)
+        except OSError as error:
+            raise RunnerError(f"{folder} could not all be deleted: {error.strerror}.") from None
