@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -98,11 +98,12 @@ def user_tool_folders(settings: Settings) -> list[Path]:
     return [*own, *(Path(os.path.realpath(settings.path(folder))) for folder in settings.runner.tool_dirs)]
 
 
-def find_sources(settings: Settings) -> dict[str, Source]:
+def find_sources(settings: Settings, unscanned: Container[str] = ()) -> dict[str, Source]:
+    """A user's tool file whose name is in `unscanned` isn't read, and has no claims."""
     builtin = {source.name: source for source in _tool_files(BUILTIN_TOOLS, Origin.BUILTIN)}
     found: dict[str, Source] = {}
     complaints = []
-    for source in _user_sources(settings):
+    for source in _user_sources(settings, unscanned):
         rival = found.get(source.name) or (builtin.get(source.name) if source.origin is not Origin.PROJECT else None)
         if rival:
             complaints.append(
@@ -120,12 +121,12 @@ def find_sources(settings: Settings) -> dict[str, Source]:
     return builtin | found
 
 
-def _user_sources(settings: Settings) -> Iterator[Source]:
+def _user_sources(settings: Settings, unscanned: Container[str]) -> Iterator[Source]:
     for folder in dict.fromkeys(user_tool_folders(settings)):
         own = folder == settings.project / "tools"
         if not own and not folder.is_dir():
             raise ConfigError(f"{settings.file}: tool_dirs in [runner] names {folder}, which is not a folder.")
-        yield from _tool_files(folder, Origin.PROJECT if own else Origin.TOOL_DIRS)
+        yield from _tool_files(folder, Origin.PROJECT if own else Origin.TOOL_DIRS, unscanned)
     for folder in _listing(settings.project / "plugins"):
         if (folder / "__init__.py").is_file() or any(folder.glob("plugin.y*ml")):
             yield Source(folder.name, Origin.PLUGIN, folder, scan_plugin(folder))
@@ -163,15 +164,13 @@ def is_sandbox_name(stem: str) -> bool:
     return stem not in _RESERVED and bool(_MODULE_NAME.fullmatch(stem)) and not _COPY.fullmatch(stem)
 
 
-def _tool_files(folder: Path, origin: Origin) -> Iterator[Source]:
+def _tool_files(folder: Path, origin: Origin, unscanned: Container[str] = ()) -> Iterator[Source]:
     for path in _listing(folder):
-        main = path / "tool.py"
         if path.suffix == ".py":
-            claims = scan(path) if path.is_file() else None
-            if claims:
+            if path.is_file() and (claims := Claims() if path.stem in unscanned else scan(path)):
                 yield Source(path.stem, origin, path, claims)
-        elif main.is_file():
-            yield Source(path.name, origin, main, scan_package(path))
+        elif (main := path / "tool.py").is_file():
+            yield Source(path.name, origin, main, Claims() if path.name in unscanned else scan_package(path))
 
 
 def project_packages(project: Path) -> Path | None:

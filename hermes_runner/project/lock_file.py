@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from hermes_runner.errors import ConfigError, program
 from hermes_runner.text import textfiles
+from hermes_runner.text.printable import visible_json
 
 NAME = "hermes.lock"
 _VERSION = 1
@@ -71,12 +72,12 @@ def text_of(pins: Mapping[str, Pin]) -> str:
         name: {"code": pin.code, "tools": {tool: _stored(pin.tools[tool]) for tool in sorted(pin.tools)}}
         for name, pin in sorted(pins.items())
     }
-    return _visible_json({"version": _VERSION, "sandboxes": sandboxes}) + "\n"
+    return visible_json({"version": _VERSION, "sandboxes": sandboxes}) + "\n"
 
 
 def definition_text(tool: PinnedTool) -> str:
     """The part that a pin holds a tool to, laid out as in the file."""
-    return _visible_json(_stored(PinnedTool(tool.toolset, tool.schema)))
+    return visible_json(_stored(PinnedTool(tool.toolset, tool.schema)))
 
 
 class _Versioned(TypedDict):
@@ -104,19 +105,3 @@ def _stored(tool: PinnedTool) -> dict[str, Any]:
 def _from_stored(name: str, schema: dict[str, Any]) -> dict[str, Any]:
     lines = schema.get("description")
     return {"name": name, **schema, **({} if lines is None else {"description": "\n".join(lines)})}
-
-
-def _visible_json(value: object) -> str:
-    """Any language stays readable, and a character that a reviewer wouldn't see is written as its escape."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    unseen = {character for character in set(text) - {"\n"} if not character.isprintable() or _is_blank(character)}
-    return text.translate({ord(character): json.dumps(character)[1:-1] for character in unseen})
-
-
-def _is_blank(character: str) -> bool:
-    """Variation selectors and fillers, which count as printable and can carry a hidden message."""
-    return (
-        "\ufe00" <= character <= "\ufe0f"
-        or "\U000e0100" <= character <= "\U000e01ef"
-        or character in "\u034f\u115f\u1160\u3164\uffa0"
-    )

@@ -10,8 +10,7 @@ from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.project import discovery, grants, lock_file, python_path, session_homes
-from hermes_runner.project.code_digests import CodeDigests
+from hermes_runner.project import discovery, grants, lock_file, locked_sources, python_path, session_homes
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
 from hermes_runner.runtime import session_pools
@@ -45,10 +44,9 @@ class Builder:
         self._new_listener = new_listener
         self._isolated = backend.isolates
         self._code = dataclasses.replace(settings, project=code) if code else settings
-        self.sources = discovery.find_sources(self._code)
-        self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
         self._lock = lock_file.read(self._code.project) if settings.uses_lock else {}
-        self._digests = CodeDigests(self._code, self.sources)
+        self.sources, self._unchanged = locked_sources.find(self._code, self._lock)
+        self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
         self._guard = grants.Guard(settings, state, self.sources)
         self._guard.check(self.granted)
         self._user_folders = discovery.user_tool_folders(self._code)
@@ -115,10 +113,7 @@ class Builder:
 
     def sufficient_pin(self, source: Source) -> lock_file.Pin | None:
         """Its pin, if that says all that loading it would."""
-        pin = self._pin(source)
-        if pin is None or any(tool.traits.conditional for tool in pin.tools.values()):
-            return None
-        return pin if pin.code == self._digests.of(source, self.granted[source.name]) else None
+        return self._lock[source.name] if source.name in self._unchanged else None
 
     def _pin(self, source: Source) -> lock_file.Pin | None:
         return None if source.origin is Origin.BUILTIN else self._lock.get(source.name)

@@ -5,6 +5,8 @@ import re
 
 # Controls other than tab and newline, those that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Variation selectors and fillers, which count as printable and can carry a hidden message.
+_BLANK = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def printable(text: str) -> str:
@@ -13,9 +15,6 @@ def printable(text: str) -> str:
 
 def visible_json(value: object) -> str:
     """All of it, as JSON, with whatever is invisible or would steer a terminal spelt out."""
-    lines = json.dumps(value, indent=2, ensure_ascii=False).split("\n")
-    return "\n".join(line if line.isprintable() else "".join(map(_visible, line)) for line in lines)
-
-
-def _visible(character: str) -> str:
-    return character if character.isprintable() else json.dumps(character)[1:-1].replace("\x7f", "\\u007f")
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    unseen = {character for character in set(text) - {"\n"} if not character.isprintable() or _BLANK.match(character)}
+    return text.translate({ord(character): json.dumps(character)[1:-1] for character in unseen})
