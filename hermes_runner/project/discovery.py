@@ -90,7 +90,7 @@ class Source:
             return f"the installed plugin {self.name}"
         if self.is_configured:
             return f"the {self.origin} of [sandbox.{self.name}]"
-        return str(self.path.relative_to(project) if self.path.is_relative_to(project) else self.path)
+        return str(self.path).removeprefix(f"{project}/")
 
 
 def user_tool_folders(settings: Settings) -> list[Path]:
@@ -175,8 +175,8 @@ def _tool_files(folder: Path, origin: Origin, unscanned: Container[str] = ()) ->
 
 def project_packages(project: Path) -> Path | None:
     """The site-packages of the project's .venv, if that was made for this Python."""
-    folder = project / ".venv" / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
-    return folder.resolve() if os.path.isdir(folder) else None
+    folder = f"{project}/.venv/lib/python{PYTHON_VERSION}/site-packages"
+    return Path(folder).resolve() if os.path.isdir(folder) else None
 
 
 def _installed_plugins(settings: Settings) -> Iterator[Source]:

@@ -34,7 +34,9 @@ def _scan(source: Source) -> scan.Claims:
 
 def _claims_of(pin: Pin) -> scan.Claims:
     tools = pin.tools
-    typed = (TypedTool(name, tool.toolset, tool.traits.is_async) for name, tool in tools.items() if tool.traits.declared)
+    typed = (
+        TypedTool(name, tool.toolset, tool.traits.is_async) for name, tool in tools.items() if tool.traits.declared
+    )
     return scan.Claims(
         tools=frozenset(tools),
         toolsets=frozenset(tool.toolset for tool in tools.values()),

@@ -1,6 +1,7 @@
 """Where the runner keeps its own files: status, logs, homes, packages and scratch."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -37,12 +38,13 @@ class State:
         return self.logs / f"{project_key(project)}.jsonl"
 
     def home(self, project: Path, sandbox: str) -> Path:
-        return self.root / "homes" / project_key(project) / sandbox
+        return Path(f"{self.root}/homes/{project_key(project)}/{sandbox}")
 
     def packages(self, project: Path, sandbox: str) -> Path:
-        return self.root / "packages" / project_key(project) / sandbox / str(sys.implementation.cache_tag)
+        return Path(f"{self.root}/packages/{project_key(project)}/{sandbox}/{sys.implementation.cache_tag}")
 
 
+@functools.lru_cache
 def project_key(project: Path) -> str:
     """Stored homes and logs are found by this, so it can never change."""
     return f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
