@@ -97,6 +97,9 @@ class Keeper:
     def refused_process(self) -> None:
         self._report(messages.ProcessRefused(time.monotonic()))
 
+    def started_unwaited(self, count: int) -> None:
+        self._report(messages.StartedUnwaited(count))
+
     def _report(self, message: messages.ToKeeper | messages.FromKeeper) -> None:
         # Never waits: a parent that has stopped reading must not keep the keeper from its other duties.
         # Messages are short, so each goes whole or not at all.
@@ -168,7 +171,9 @@ class Keeper:
                     if isinstance(message, messages.Stop):
                         self._last_moments(message)
                         return
-                    if self._broker:
+                    if self._broker and isinstance(message, messages.ReleaseFiles):
+                        self._broker.release_files()
+                    elif self._broker:
                         self._broker.worker_is_template = True
             if self._broker and ready.get(self._held_calls, 0) & select.POLLIN:
                 self._broker.answer_next()

@@ -32,6 +32,7 @@ class KeeperLink:
         self.confinement: Confinement | None = None
         self.failure: Fault | None = None  # the keeper's own, or why the worker never started
         self.refused_process_at = 0.0
+        self.unwaited_tasks = 0
         self.stop_sent_at: float | None = None
         self.ended = False  # the worker and all its family are dead
         self.hung_up = False  # and so is the keeper
@@ -162,6 +163,8 @@ class KeeperLink:
                 self._note_denial(Denial(Action(action), target), time)
             case messages.ProcessRefused(time):
                 self.refused_process_at = time
+            case messages.StartedUnwaited(so_far):
+                self.unwaited_tasks = so_far
             case messages.Ended():
                 self._ending, self.ended = message, True
 

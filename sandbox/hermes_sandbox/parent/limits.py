@@ -5,19 +5,20 @@ import signal
 
 from hermes_sandbox.faults import Cause, Fault, describe
 from hermes_sandbox.parent import usage
+from hermes_sandbox.parent.cpu_time import CpuTime
+from hermes_sandbox.parent.disk_use import DiskUse
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.parent.worker_state import State
 from hermes_sandbox.platform import processes
-from hermes_sandbox.storage.disk import DiskMeter
 
-_DISK_SLICE = 0.003
 _MAX_FAILED_CHECKS = 4  # in a row. One can fail as a process ends, or while the host has every descriptor open.
 
 
 class LimitChecker:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._disk = DiskMeter(worker.folders, worker.policy.limits.disk)
+        self._disk = DiskUse(worker)
+        self._cpu_time = CpuTime()
         self._cpu = _CpuBudget(worker)
         self._pids: list[int] = []
         self._clocks: list[int | None] = [None]
@@ -46,11 +47,14 @@ class LimitChecker:
         # A family that hasn't run since the last look can't have changed, and this costs a microsecond a process.
         clocks = list(map(processes.table.cpu_clock, self._pids))
         has_slept = bool(clocks) and clocks == self._clocks and None not in clocks
-        if has_slept and worker.state is State.IDLE and not self._disk.unfinished:
+        if has_slept and worker.state is State.IDLE and not self._disk.needs_another_look:
+            self._cpu_time.skip()
             return None
         used = usage.measure(keeper.pid, exact_above=policy.limits.memory)
         if worker.link.leaf:
             used = worker.link.leaf.correct(used, keeper.pid)
+        else:
+            used = used._replace(cpu=self._cpu_time.total(used, worker.link.unwaited_tasks))
         self._clocks = clocks if used.pids == self._pids else [None]
         self._pids = used.pids
 
@@ -60,7 +64,7 @@ class LimitChecker:
             return Fault(Cause.PROCESSES)
         if self._cpu.is_spent(used.cpu):
             return Fault(Cause.CPU)
-        if self._disk.exceeded(used.pids, _DISK_SLICE):
+        if self._disk.exceeded(keeper.pid, used):
             return Fault(Cause.DISK)
         if used.stopped:
             self._resume(used.stopped)

@@ -4,6 +4,8 @@ import contextlib
 from typing import NamedTuple
 
 from hermes_sandbox.platform import processes
+from hermes_sandbox.platform.interface import Holdings, Sample
+from hermes_sandbox.policy import MB
 
 
 class Usage(NamedTuple):
@@ -12,6 +14,8 @@ class Usage(NamedTuple):
     cpu: float
     tasks: int
     stopped: list[int]
+    samples: list[Sample]  # with the keeper's
+    holdings: Holdings
 
 
 def measure(keeper: int, exact_above: int) -> Usage:
@@ -24,13 +28,17 @@ def measure(keeper: int, exact_above: int) -> Usage:
         with contextlib.suppress(ProcessLookupError):
             samples.append(processes.table.sample(pid))
     family = [each for each in samples if each.pid != keeper]
-    memory = sum(each.memory for each in family)
-    if memory > exact_above:
-        memory = sum(map(processes.table.exact_memory, family))
+    holdings = processes.table.holdings(family, exact_above)
+    held = holdings.shared_memory + holdings.kernel_memory
+    memory = held + sum(each.memory for each in family)
+    if memory > exact_above or holdings.shared_memory > MB:  # its resident part has just been counted twice
+        memory = held + sum(map(processes.table.exact_memory, family))
     return Usage(
         pids=[each.pid for each in family],
         memory=memory,
         cpu=sum(each.cpu for each in samples),
         tasks=sum(each.threads for each in family),
         stopped=[each.pid for each in samples if each.stopped],
+        samples=samples,
+        holdings=holdings,
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from hermes_sandbox.faults import Cause, Denial, start_failure
@@ -19,7 +19,17 @@ class Sample(NamedTuple):
     threads: int
     stopped: bool
     memory: int  # resident: an upper bound, with mapped files and all that it shares with others
-    thread: int  # one under which its memory shows
+    thread: int  # one under which its memory and its descriptors show
+    reaped_cpu: float = 0.0  # the part of `cpu` that is its children's
+
+
+class Holdings(NamedTuple):
+    """What a family of processes holds that shows in no process's size, and in no folder."""
+
+    shared_memory: int
+    kernel_memory: int
+    deleted_mappings: Mapping[int, str]  # by inode, the paths that mapped files had
+    has_descriptors_in_flight: bool  # sent over a socket, and not yet received
 
 
 class ProcessTable(Protocol):
@@ -48,12 +58,19 @@ class ProcessTable(Protocol):
         """Slow. It has only the process's share of the pages that it has in common with others."""
 
     def deleted_files(self, pid: int) -> Iterator[os.stat_result]:
-        """Those that it keeps on the disk by holding them."""
+        """Those that it keeps on the disk by having them open, or by running them."""
+
+    def holdings(self, family: Sequence[Sample], limit: int) -> Holdings:
+        """What is slow to measure is left out where it couldn't amount to `limit`."""
+
+    def most_written(self, pid: int) -> int:
+        """A bound on the bytes that it, and the children that it has reaped, have ever put in files."""
 
 
 class BrokerListener(Protocol):
     def denied(self, denial: Denial) -> None: ...
     def refused_process(self) -> None: ...
+    def started_unwaited(self, count: int) -> None: ...
 
 
 class Broker(Protocol):
@@ -62,6 +79,7 @@ class Broker(Protocol):
     worker_is_template: bool
 
     def answer_next(self) -> None: ...
+    def release_files(self) -> None: ...
 
 
 class Ward(NamedTuple):

@@ -1,8 +1,8 @@
 """Between the parent and a keeper, which trust each other.
 
-The parent sends an `Order`, and later perhaps `BecomeTemplate` or `Stop`. End of file means stop too. The keeper sends
-`KeeperStarted`, `WorkerStarted`, and then `Confinement` or `Failed`. `Denied` and `ProcessRefused` may follow, and
-`Ended` comes last.
+The parent sends an `Order`, and later perhaps `BecomeTemplate`, `ReleaseFiles` or `Stop`. End of file means stop too.
+The keeper sends `KeeperStarted`, `WorkerStarted`, and then `Confinement` or `Failed`. `Denied`, `ProcessRefused` and
+`StartedUnwaited` may follow, and `Ended` comes last.
 """
 
 from typing import NamedTuple, get_args
@@ -14,6 +14,10 @@ from hermes_sandbox.protocol.order import Order
 
 class BecomeTemplate(NamedTuple):
     """From now on the worker forks a process for each call."""
+
+
+class ReleaseFiles(NamedTuple):
+    """The keeper holds a deleted file that the worker no longer maps."""
 
 
 class Stop(NamedTuple):
@@ -46,6 +50,12 @@ class ProcessRefused(NamedTuple):
     time: float
 
 
+class StartedUnwaited(NamedTuple):
+    """A process or a thread was started whose CPU time the kernel may discard when it ends."""
+
+    so_far: int
+
+
 class Ended(NamedTuple):
     """The worker and all its family are dead."""
 
@@ -53,8 +63,8 @@ class Ended(NamedTuple):
     exit_reason: int
 
 
-ToKeeper = Order | BecomeTemplate | Stop
-FromKeeper = KeeperStarted | WorkerStarted | Confinement | Failed | Denied | ProcessRefused | Ended
+ToKeeper = Order | BecomeTemplate | ReleaseFiles | Stop
+FromKeeper = KeeperStarted | WorkerStarted | Confinement | Failed | Denied | ProcessRefused | StartedUnwaited | Ended
 
 _KINDS = {kind.__name__: kind for kind in get_args(ToKeeper | FromKeeper)}
 

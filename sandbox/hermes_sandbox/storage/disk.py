@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from time import monotonic
 
 from hermes_sandbox.platform import processes
@@ -26,16 +26,17 @@ class DiskMeter:
         self._walk: Generator[int, None, None] | None = None
         self._total = 0
         self.entries = 0  # counted so far
+        self.last_total = 0  # of the last count that was finished
 
     @property
     def unfinished(self) -> bool:
         return self._walk is not None
 
-    def exceeded(self, pids: Sequence[int], seconds: float) -> bool:
-        """Go on with the count for up to `seconds`. False also means not yet known."""
+    def exceeded(self, pids: Sequence[int], seconds: float, mapped: Iterable[os.stat_result] = ()) -> bool:
+        """Go on with the count for up to `seconds`. False also means not yet known. `mapped` are deleted files."""
         walk, self._walk = self._walk, None
         if walk is None:
-            walk = self._sizes(pids)
+            walk = self._sizes(pids, mapped)
             self._total = self.entries = 0
         pause = monotonic() + seconds
         for size in walk:
@@ -46,7 +47,8 @@ class DiskMeter:
                 return True
             if monotonic() > pause:
                 self._walk = walk
-                break
+                return False
+        self.last_total = self._total
         return False
 
     def close(self) -> None:
@@ -54,9 +56,9 @@ class DiskMeter:
         if walk:
             walk.close()
 
-    def _sizes(self, pids: Sequence[int]) -> Generator[int, None, None]:
+    def _sizes(self, pids: Sequence[int], mapped: Iterable[os.stat_result]) -> Generator[int, None, None]:
         counted: set[int] = set()
-        for files in (*map(_entries_below, self._folders), *map(processes.table.deleted_files, pids)):
+        for files in (mapped, *map(processes.table.deleted_files, pids), *map(_entries_below, self._folders)):
             for status in files:
                 if status.st_nlink != 1:
                     if status.st_ino in counted:

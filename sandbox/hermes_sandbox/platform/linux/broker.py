@@ -7,19 +7,16 @@ import contextlib
 import errno
 import os
 import resource
-import sys
 
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform import processes, rlimits
 from hermes_sandbox.platform.interface import BrokerListener, Ward
-from hermes_sandbox.platform.linux import file_attributes, landlock, seccomp, syscalls
+from hermes_sandbox.platform.linux import child_signal, file_attributes, landlock, process_table, seccomp, syscalls
 from hermes_sandbox.platform.linux.connections import Connections
+from hermes_sandbox.platform.linux.map_requests import MapRequests
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
 from hermes_sandbox.platform.linux.opens import Opens
 from hermes_sandbox.platform.linux.syscalls import Profile
-
-_SA_FLAGS_OFFSET = 8
-_SA_RESTART = 0x10000000
 
 
 class Broker:
@@ -31,6 +28,13 @@ class Broker:
         self._rules = seccomp.held_calls(Profile.of(ward.policy, ward.confinement.landlock_abi))
         self._connections = Connections(ward, listener.denied)
         self._opens = Opens(ward, listener.denied)
+        self._map_requests = MapRequests(ward)
+        self._may_discard_children = False
+        self._unwaited = 0
+
+    def release_files(self) -> None:
+        with contextlib.suppress(OSError):  # the monitor meets the same error, and acts on it
+            self._map_requests.files.release()
 
     def answer_next(self) -> None:
         try:
@@ -53,7 +57,9 @@ class Broker:
         elif name in ("socket", "connect", "bind", "listen"):
             self._connections.answer(call, name)
         elif name == "rt_sigaction":
-            self._restart_after_sigchld(call)
+            self._may_discard_children |= child_signal.answer(call)
+        elif name == "mmap":
+            self._map_requests.answer(call)
         elif name in syscalls.TUNING_CALLS:
             self._tune(call, name)
         elif name == "pidfd_send_signal":
@@ -72,10 +78,10 @@ class Broker:
         if self.worker_is_template and call.thread == worker and not is_thread:
             processes.end_children(spare=frozenset({worker}))  # what the last call left running
             if not policy.subprocess and not processes.table.children(worker):
-                return call.proceed()
+                return self._start_task(call)
         if not is_thread and not policy.subprocess:
             return self._refuse(call, Denial(Action.SUBPROCESS, ""))
-        if sum(map(processes.table.threads, processes.descendants(os.getpid()))) >= policy.max_tasks:
+        if sum(map(process_table.visible_threads, processes.descendants(os.getpid()))) >= policy.max_tasks:
             self._listener.refused_process()
             return call.answer(errno.EAGAIN)
         if is_thread:  # a stack is mapped before its clone, so make room for the one after this
@@ -83,20 +89,15 @@ class Broker:
                 soft, hard = resource.prlimit(call.thread, resource.RLIMIT_DATA)
                 wanted = rlimits.data_limit(policy, processes.table.threads(call.thread) + 4)
                 resource.prlimit(call.thread, resource.RLIMIT_DATA, (min(max(soft, wanted), hard), hard))
-        return call.proceed()
+        return self._start_task(call)
 
-    @staticmethod
-    def _restart_after_sigchld(call: Notification) -> None:
-        """Add SA_RESTART to a SIGCHLD handler. No guard depends on this.
-
-        A signal interrupts a held call. Shells don't expect EINTR from fork, and a pipeline's first command often
-        ends just as the next is forked. libc passes the kernel its own copy of the structure, which is what changes.
-        """
-        with contextlib.suppress(OSError):
-            address = call.arguments[1] + _SA_FLAGS_OFFSET
-            flags = int.from_bytes(call.read(address, 8), sys.byteorder)
-            if not flags & _SA_RESTART:
-                call.write(address, (flags | _SA_RESTART).to_bytes(8, sys.byteorder))
+    def _start_task(self, call: Notification) -> None:
+        has_children = self._ward.policy.subprocess or self.worker_is_template
+        if has_children and not self._may_discard_children:
+            self._may_discard_children = child_signal.is_ignored(call.thread)
+        if has_children and self._may_discard_children:
+            self._unwaited += 1
+            self._listener.started_unwaited(self._unwaited)
         call.proceed()
 
     def _tune(self, call: Notification, name: str) -> None:

@@ -1,22 +1,25 @@
 """`interface.ProcessTable`, from /proc. See proc_pid_stat(5) and proc_pid_smaps(5).
 
-Exact memory is what a process has made the machine hold: its private pages, and shared ones that no file backs.
+Exact memory is what a process has made the machine hold: its private pages, and their page tables.
 Pages of a mapped file don't count, since the kernel can drop them, and `disk` limits what is written.
 """
 
 import contextlib
 import errno
+import mmap
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
-from hermes_sandbox.platform.interface import Sample
-from hermes_sandbox.platform.linux import pidfd
+from hermes_sandbox.platform.interface import Holdings, Sample
+from hermes_sandbox.platform.linux import buffers, mappings, pidfd
 from hermes_sandbox.policy import KB
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+_MAPPING_SIZE = 256  # the kernel's record of one
 _ENDED = (FileNotFoundError, ProcessLookupError)
 
 open_process = pidfd.open_process
@@ -59,21 +62,47 @@ def cpu_clock(pid: int) -> int | None:
         return None
 
 
+def visible_threads(pid: int) -> int:
+    """Raises, where `threads` would take a process that /proc hides for one that has ended."""
+    count = threads(pid)
+    if not count:
+        with contextlib.suppress(ProcessLookupError):
+            _raise_hidden(pid)
+    return count
+
+
+def is_working(thread: int) -> bool:
+    """False if it has ended, or sleeps until something happens."""
+    try:
+        return _stat(thread)[0] in (b"R", b"D")
+    except _ENDED:
+        return False
+
+
 def sample(pid: int) -> Sample:
     try:
         fields = _stat(pid)
     except FileNotFoundError:
-        os.kill(pid, 0)
-        raise PermissionError(errno.EACCES, f"/proc hides process {pid}") from None
+        _raise_hidden(pid)
     state, thread_count = fields[0], int(fields[17])
-    cpu = sum(map(int, fields[11:15])) / _TICKS
+    own, reaped = (sum(map(int, ticks)) / _TICKS for ticks in (fields[11:13], fields[13:15]))
     memory, thread = 0, pid
     with contextlib.suppress(*_ENDED):
-        if state == b"Z" and thread_count > 1:  # its memory shows only under a thread that lives
-            others = (int(name) for name in os.listdir(f"/proc/{pid}/task") if name != str(pid))
-            thread = next(others, pid)
-        memory = _total(_read(f"/proc/{pid}/task/{thread}/status"), b"VmRSS", b"VmSwap")
-    return Sample(pid, cpu, thread_count, state == b"T", memory, thread)
+        if state == b"Z" and thread_count > 1:
+            thread = _living_thread(pid)
+        memory = _total(_read(f"/proc/{pid}/task/{thread}/status"), b"VmRSS", b"VmSwap", b"VmPTE")
+    return Sample(pid, own + reaped, thread_count, state == b"T", memory, thread, reaped)
+
+
+def _raise_hidden(pid: int) -> NoReturn:
+    """For a process that isn't in /proc. Raises ProcessLookupError if that is because it has ended."""
+    os.kill(pid, 0)
+    raise PermissionError(errno.EACCES, f"/proc hides process {pid}, as it does when mounted with hidepid")
+
+
+def _living_thread(pid: int) -> int:
+    """Once the first thread has ended, a process's memory and descriptors show only under the others."""
+    return next((int(name) for name in os.listdir(f"/proc/{pid}/task") if name != str(pid)), pid)
 
 
 def exact_memory(sample: Sample) -> int:
@@ -82,35 +111,82 @@ def exact_memory(sample: Sample) -> int:
         totals = _read(f"{folder}/smaps_rollup")
         if b"Pss_Anon" not in totals:  # before Linux 5.3
             return sample.memory
-        shared = _total(totals, b"Pss_Shmem")
-        if shared:
-            shared = min(shared, _shared_with_no_file(folder))
+        in_files = _total(totals, b"Pss_Shmem")
+        if in_files:
+            in_files = min(in_files, _in_deleted_files(folder))
+        page_tables = _total(_read(f"{folder}/status"), b"VmPTE")
     except _ENDED:  # it has ended, or else only the thread that was sampled has
         return sample.memory if threads(sample.pid) > 1 else 0
     except PermissionError:
         return sample.memory
-    return _total(totals, b"Pss_Anon", b"SwapPss") + shared
+    return _total(totals, b"Pss_Anon", b"SwapPss") + in_files + page_tables
 
 
-def _shared_with_no_file(folder: str) -> int:
-    """The kernel's total for shared memory also has every mapped file that is on a tmpfs."""
+def _in_deleted_files(folder: str) -> int:
+    """The kernel's total for shared memory has every mapped file that is on a tmpfs, and what `holdings` counts."""
     total, counts = 0, False
-    with open(f"{folder}/smaps", "rb") as mappings:
-        for line in mappings:
+    with open(f"{folder}/smaps", "rb") as lines:
+        for line in lines:
             if not line[:1].isupper():  # a mapping's heading, which ends in its name
-                counts = line.endswith(b" (deleted)\n") or b" [anon_shmem:" in line
+                counts = line.endswith(b" (deleted)\n") and not mappings.parse(line[:-1]).is_shared_memory
             elif counts and line.startswith(b"Pss:"):
                 total += int(line.split()[1]) * KB
     return total
 
 
+def maps(sample: Sample) -> bytes:
+    with _unless_ending(sample.thread):
+        return _read(f"/proc/{sample.pid}/task/{sample.thread}/maps")
+    return b""
+
+
+def holdings(family: Sequence[Sample], limit: int) -> Holdings:
+    buffers.collect_garbage()
+    count, held = 0, buffers.Buffers()
+    nameless: list[mappings.Mapping] = []
+    for process in family:
+        text = maps(process)
+        count += text.count(b"\n")
+        nameless += mappings.nameless(text)
+        with _unless_ending(process.thread):
+            held.add(f"/proc/{process.pid}/task/{process.thread}", limit)
+    return Holdings(
+        shared_memory=sum(mappings.shared_memory(nameless).values()),
+        kernel_memory=count * _MAPPING_SIZE + held.total(limit),
+        deleted_mappings={each.inode: each.path for each in nameless if not each.is_shared_memory},
+        has_descriptors_in_flight=held.has_descriptors_in_flight,
+    )
+
+
 def deleted_files(pid: int) -> Iterator[os.stat_result]:
+    thread = pid
+    with contextlib.suppress(*_ENDED):
+        if _is_ending(pid):
+            thread = _living_thread(pid)
+    folder = f"/proc/{pid}/task/{thread}"
+    with _unless_ending(thread):
+        for link in ("exe", *(f"fd/{fd}" for fd in os.listdir(f"{folder}/fd"))):
+            try:
+                status = os.stat(f"{folder}/{link}")
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                yield status
+
+
+def most_written(pid: int) -> int:
+    """A write of one byte can take a whole page of the disk, and so can a fault on a mapped file."""
+    with _unless_ending(pid):
+        counts = dict(line.split(b": ") for line in _read(f"/proc/{pid}/io").splitlines())
+        pages = int(counts[b"syscw"]) + sum(map(int, _stat(pid)[7:11]))
+        return max(int(counts[b"write_bytes"]), int(counts[b"wchar"]) + pages * mmap.PAGESIZE)
+    return 0
+
+
+@contextlib.contextmanager
+def _unless_ending(pid: int) -> Iterator[None]:
     try:
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(FileNotFoundError):
-                status = os.stat(f"/proc/{pid}/fd/{fd}")
-                if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                    yield status
+        yield
     except _ENDED:
         pass
     except PermissionError:

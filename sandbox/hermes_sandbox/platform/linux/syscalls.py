@@ -5,6 +5,7 @@ future kernel adds starts out closed. `restrictions` then refuses some, and has 
 """
 
 import errno
+import mmap
 import os
 import signal
 import socket
@@ -17,8 +18,13 @@ from hermes_sandbox.policy import Policy
 
 CLONE_THREAD = 0x10000
 NOTIFY = -1  # in place of an errno: ask the keeper
+IGNORE = -2  # and this: do nothing, and report success
 
 _INT = 0xFFFFFFFF  # the kernel ignores the top half of an int argument, so a comparison must too
+_WHOLE = 2**64 - 1
+_CLONE_FILES = 0x400
+_CLOSE_RANGE_UNSHARE = 2
+_F_SETPIPE_SZ = 1031
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
 _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
@@ -37,7 +43,7 @@ class Test(NamedTuple):
 
 class Rule(NamedTuple):
     calls: str
-    action: int = 0  # an errno, or NOTIFY
+    action: int = 0  # an errno, NOTIFY or IGNORE
     tests: tuple[Test, ...] = ()
     denial: Denial | None = None  # what to report, where the call's name would say too little
     reported: bool = False  # the keeper gives the error, and so there is evidence that the sandbox caused it
@@ -108,8 +114,8 @@ KNOWN = (
         pipe pipe2 getdents getdents64 fstat fstatfs"""),
     # Only from an offset, which the kernel refuses for a socket or a pipe: reading one could sleep in the same way
     Rule("sendfile", tests=(_is_not(2, 0),)),
-    # Only plain allocation: FALLOC_FL_KEEP_SIZE takes disk past RLIMIT_FSIZE
-    Rule("fallocate", tests=(_is(1, 0),)),
+    # It could fill a disk between two samples. Some file systems lack it too, so glibc and others then write instead
+    Rule("fallocate", errno.EOPNOTSUPP),
     # Paths, which Landlock judges
     Rule("""open openat creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink readlinkat getcwd
         chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat symlink symlinkat
@@ -161,6 +167,7 @@ def restrictions(profile: Profile) -> Iterator[Rule]:
     yield from _files(profile)
     yield from _processes(profile)
     yield from _sockets()
+    yield from _hidden_use()
 
 
 def _files(profile: Profile) -> Iterator[Rule]:
@@ -194,9 +201,8 @@ def _processes(profile: Profile) -> Iterator[Rule]:
     yield Rule("fork vfork", NOTIFY)
     new_namespace = Denial(Action.SYSTEM_CALL, "make a namespace")
     yield from (_refuse("clone", errno.EPERM, _has(0, flag), denial=new_namespace) for flag in _NEW_NAMESPACES)
-    if profile.subprocess:
-        yield Rule("rt_sigaction", NOTIFY, (_is(0, signal.SIGCHLD), _is_not(1, 0)))  # see Broker._restart_after_sigchld
-    else:
+    yield Rule("rt_sigaction", NOTIFY, (_is(0, signal.SIGCHLD), _is_not(1, 0)))  # see `child_signal`
+    if not profile.subprocess:
         yield _refuse("execve execveat", errno.EPERM, denial=Denial(Action.SUBPROCESS, ""))
     # Other processes' limits, priority and CPUs. Thread libraries name the caller by its id, which the keeper knows
     yield Rule("prlimit64 sched_setaffinity", NOTIFY, (_is_not(0, 0),))
@@ -222,6 +228,23 @@ def _sockets() -> Iterator[Rule]:
     # Source routes send packets by way of another host: IP_OPTIONS, and IPv6's routing header in three spellings
     for level, option in ((0, 4), (41, 5), (41, 6), (41, 57)):
         yield _refuse("setsockopt", errno.EACCES, _is(1, level), _is(2, option))
+
+
+def _hidden_use() -> Iterator[Rule]:
+    """Ways to hold memory or disk that the monitor couldn't otherwise measure."""
+    # See `map_requests`. Not the further parts of a library, which the dynamic linker marks with MAP_DENYWRITE
+    yield Rule("mmap", NOTIFY, (_has(3, mmap.MAP_SHARED),))
+    yield Rule("mmap", NOTIFY, (Test(3, mmap.MAP_ANONYMOUS | mmap.MAP_DENYWRITE, 0),))
+    yield Rule("mmap", NOTIFY, (Test(3, mmap.MAP_ANONYMOUS, 0), Test(5, _WHOLE, 0)))
+    # Buffers keep the sizes at which `buffers` counts them. To a program, these are only hints about speed
+    yield Rule("setsockopt", IGNORE, (_is(1, socket.SOL_SOCKET), _is(2, socket.SO_SNDBUF)))
+    yield Rule("fcntl", IGNORE, (_is(1, _F_SETPIPE_SZ),))
+    # Socket filters are kernel memory: SO_ATTACH_FILTER and SO_ATTACH_REUSEPORT_CBPF
+    yield from (_refuse("setsockopt", errno.EPERM, _is(1, socket.SOL_SOCKET), _is(2, option)) for option in (26, 51))
+    # The monitor reads one table of descriptors for each process
+    own_table = Denial(Action.SYSTEM_CALL, "give a thread descriptors of its own")
+    yield _refuse("clone", errno.EPERM, Test(0, CLONE_THREAD | _CLONE_FILES, CLONE_THREAD), denial=own_table)
+    yield Rule("close_range", errno.EINVAL, (_has(2, _CLOSE_RANGE_UNSHARE),))
 
 
 def without_broker(policy: Policy) -> Iterator[Rule]:

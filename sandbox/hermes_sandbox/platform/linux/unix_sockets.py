@@ -15,6 +15,7 @@ from collections.abc import Callable
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.interface import Ward
 from hermes_sandbox.platform.linux import landlock, sockets
+from hermes_sandbox.platform.linux.backlog import Backlog
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.policy import Layer, is_within
 
@@ -35,6 +36,7 @@ class UnixSockets:
         self._files: dict[tuple[int, int], int] = {}
         self._bound: dict[int, socket.socket] = {}  # by the socket's own inode
         self._listening: dict[int, None] = {}
+        self._backlog = Backlog(ward.policy.limits.memory)
 
     def connect(self, call: Notification, address: bytes) -> None:
         """Blocks while the listener's queue is full."""
@@ -58,6 +60,8 @@ class UnixSockets:
             if not location.endswith(_NAME_CACHE):
                 self._deny(Denial(Action.SOCKET, location))
             raise OSError(errno.EACCES, "not granted")
+        if is_own:
+            self._backlog.admit(self._listening)
 
     def bind(self, call: Notification, address: bytes) -> None:
         path = _path(address)

@@ -2,11 +2,11 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import psutil
 
-from hermes_sandbox.platform.interface import Sample
+from hermes_sandbox.platform.interface import Holdings, Sample
 
 
 def open_process(pid: int) -> int:
@@ -48,9 +48,11 @@ def sample(pid: int) -> Sample:
     try:
         process = psutil.Process(pid)
         with process.oneshot():
-            cpu = sum(process.cpu_times()[:4])
+            times = process.cpu_times()
             stopped = process.status() == psutil.STATUS_STOPPED
-            return Sample(pid, cpu, process.num_threads(), stopped, process.memory_info().rss, pid)
+            return Sample(
+                pid, sum(times[:4]), process.num_threads(), stopped, process.memory_info().rss, pid, sum(times[2:4])
+            )
     except psutil.NoSuchProcess:
         raise ProcessLookupError(pid) from None
 
@@ -61,3 +63,11 @@ def exact_memory(sample: Sample) -> int:
 
 def deleted_files(pid: int) -> Iterator[os.stat_result]:
     return iter(())
+
+
+def holdings(family: Sequence[Sample], limit: int) -> Holdings:
+    return Holdings(0, 0, {}, has_descriptors_in_flight=False)
+
+
+def most_written(pid: int) -> int:
+    raise OSError(errno.ENOSYS, "only Linux has this")

@@ -1,0 +1,88 @@
+"""The kernel's memory behind a family's descriptors: the buffers of pipes and sockets, and epoll's lists.
+
+/proc doesn't show how full a pipe or a Unix socket is, so each counts as full. `syscalls` keeps them from growing.
+"""
+
+import contextlib
+import functools
+import mmap
+import os
+import socket
+import stat
+import time
+
+from hermes_sandbox.policy import KB
+
+_PIPE_SIZE = 16 * mmap.PAGESIZE
+_EPOLL_ENTRY = 200
+_TCP_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+_TCP_READS_PER_SECOND = 4  # one takes milliseconds
+_LARGEST_TCP_BUFFERS = 40 * KB * KB  # to send and to receive, as far as Linux lets them grow by default
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self.has_descriptors_in_flight = False
+        self._size = 0
+        self._seen: set[tuple[int, int]] = set()
+        self._tcp: list[int] = []
+
+    def add(self, process: str, limit: int) -> None:
+        """`process` is its folder in /proc. Reading stops once the total is past `limit`."""
+        for fd in os.listdir(f"{process}/fd"):
+            if self._size > limit:
+                return
+            try:
+                self._add(os.stat(f"{process}/fd/{fd}"), f"{process}/fdinfo/{fd}")
+            except FileNotFoundError:  # closed meanwhile
+                continue
+
+    def total(self, limit: int) -> int:
+        if len(self._tcp) * _LARGEST_TCP_BUFFERS <= limit // 4:
+            return self._size
+        queued = _tcp_queues(int(time.monotonic() * _TCP_READS_PER_SECOND))
+        return self._size + sum(queued.get(inode, 0) for inode in self._tcp)
+
+    def _add(self, status: os.stat_result, details: str) -> None:
+        kind, identity = stat.S_IFMT(status.st_mode), (status.st_dev, status.st_ino)
+        if not kind:  # epoll and the like, which all have one inode
+            self._size += _read(details).count(b"\ntfd:") * _EPOLL_ENTRY
+        elif kind == stat.S_IFIFO and identity not in self._seen:
+            self._size += _PIPE_SIZE
+        elif kind == stat.S_IFSOCK and identity not in self._seen:
+            _, is_unix, in_flight = _read(details).partition(b"\nscm_fds:")
+            if is_unix:
+                self._size += unix_socket_size()
+                self.has_descriptors_in_flight |= int(in_flight.split()[0]) > 0
+            else:
+                self._tcp.append(status.st_ino)
+        self._seen.add(identity)
+
+
+@functools.cache
+def unix_socket_size() -> int:
+    """How much one can have waiting for it, which is its peer's room to send."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+
+
+def collect_garbage() -> None:
+    """A socket that was sent over itself, and then closed, keeps what is in it until some Unix socket is closed."""
+    socket.socket(socket.AF_UNIX).close()
+
+
+@functools.lru_cache(maxsize=1)
+def _tcp_queues(_period: int) -> dict[int, int]:
+    """By inode, the bytes that wait to be sent or read. See proc_net(5)."""
+    queued = {}
+    for table in _TCP_TABLES:
+        with contextlib.suppress(FileNotFoundError):  # no IPv6
+            for line in _read(table).splitlines()[1:]:
+                fields = line.split()
+                queued[int(fields[9])] = sum(int(size, 16) for size in fields[4].split(b":"))
+    return queued
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
