@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
-from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
 
@@ -129,6 +129,8 @@ class GrantHints:
             case Action.SHARED_MEMORY:
                 warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
                 return self._adding("write", "/dev/shm", warning)
+            case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
+                return Offer({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
         return _NONE_POSSIBLE
 
     def is_withheld(self, variable: str) -> bool:

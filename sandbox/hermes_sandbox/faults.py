@@ -60,6 +60,9 @@ class Denial(NamedTuple):
         return Denial(self.action, mask(self.target, secrets))
 
 
+FORBIDDEN_BY_YAMA = Denial(Action.OTHER, "make a system call that Yama keeps the runner from checking")
+
+
 @dataclass(frozen=True)
 class Fault:
     """A call's failure, with what is known about it."""

@@ -30,7 +30,8 @@ def enter(
             os.setsid()
             _take_over_streams(pipes)
             _make_folders(order)
-            private_shared_memory = policy.subprocess and _try_private_shared_memory(order)
+            wants_namespace = policy.subprocess or _confiner.needs_user_namespace()
+            private_shared_memory = wants_namespace and _try_private_shared_memory(order)
             if order.cgroup:  # after the step above, whose fork `processes = 1` would refuse
                 cgroup_files.join(order.cgroup)
             with attempting(Layer.PRIVILEGES, missing):

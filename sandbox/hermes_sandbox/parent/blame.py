@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hermes_sandbox.faults import Action, Cause, Denial, Fault
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Cause, Denial, Fault
 
 REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
 _CONNECTING = re.compile(r"connect|resolv|unreachable|unavailable|broker|name or service", re.I)
@@ -67,6 +67,8 @@ def _is_behind(denial: Denial, text: str) -> bool:
         case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
             is_named = _is_named(denial, text)
             return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
+        case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
+            return is_refusal or bool(_CONNECTING.search(text))
         case Action.SOCKET:
             return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
         case Action.READ | Action.WRITE:

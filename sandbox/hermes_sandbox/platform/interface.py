@@ -109,6 +109,9 @@ class Confiner(Protocol):
     def try_private_shared_memory(self, folder: str) -> bool:
         """Show `folder` to this process as /dev/shm, if the host allows it."""
 
+    def needs_user_namespace(self) -> bool:
+        """Whether the keeper can answer a worker only in the one that comes with a private /dev/shm."""
+
     def confine(self, policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
         """Apply every layer that there is to this process. Returns the descriptor on which held calls arrive."""
 

@@ -8,10 +8,18 @@ import errno
 import os
 import resource
 
-from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Denial
 from hermes_sandbox.platform import processes, rlimits
 from hermes_sandbox.platform.interface import BrokerListener, Ward
-from hermes_sandbox.platform.linux import child_signal, file_attributes, landlock, process_table, seccomp, syscalls
+from hermes_sandbox.platform.linux import (
+    child_signal,
+    file_attributes,
+    landlock,
+    process_table,
+    seccomp,
+    syscalls,
+    yama,
+)
 from hermes_sandbox.platform.linux.connections import Connections
 from hermes_sandbox.platform.linux.map_requests import MapRequests
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
@@ -31,6 +39,7 @@ class Broker:
         self._map_requests = MapRequests(ward)
         self._may_discard_children = False
         self._unwaited = 0
+        self._unreadable = yama.CALLS_THAT_NEED_MEMORY if yama.forbids_reading(ward.worker) else set()
 
     def release_files(self) -> None:
         with contextlib.suppress(OSError):  # the monitor meets the same error, and acts on it
@@ -44,7 +53,9 @@ class Broker:
         with call.answering_errors():
             name, rules = self._rules[call.number]
             rule = next(rule for rule in rules if rule.matches(call.arguments))
-            if rule.action == syscalls.NOTIFY:
+            if name in self._unreadable:
+                self._refuse(call, FORBIDDEN_BY_YAMA, errno.EACCES)
+            elif rule.action == syscalls.NOTIFY:
                 self._decide(call, name)
             else:
                 self._refuse(call, rule.denial or Denial(Action.SYSTEM_CALL, f"call {name}"), rule.action)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
-from hermes_sandbox.platform.linux import broker, landlock, namespaces, privileges, seccomp
+from hermes_sandbox.platform.linux import broker, landlock, namespaces, privileges, seccomp, yama
 from hermes_sandbox.platform.linux.syscalls import Profile
 from hermes_sandbox.policy import Layer, Policy, Reach
 from hermes_sandbox.system import system_paths
@@ -15,6 +15,7 @@ adopt_orphans = privileges.adopt_orphans
 drop_privileges = privileges.drop
 die_with = privileges.die_with
 try_private_shared_memory = namespaces.try_private_shared_memory
+needs_user_namespace = yama.needs_user_namespace
 new_broker = broker.Broker
 
 

@@ -27,6 +27,10 @@ def try_private_shared_memory(folder: str) -> bool:
     return False
 
 
+def needs_user_namespace() -> bool:
+    return False
+
+
 def confine(policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
     missing.update({layer: f"{layer} ({_REASON})" for layer in Layer})
     with contextlib.suppress(ValueError):  # macOS refuses a limit below present use; the monitor still watches
