@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from machines import EXECUTE, IMPORTS, Machine, Site
+from machines import EXECUTE, IMPORTS, MACHINES, Site
 from support import eventually
 
 HELPERS = """
@@ -281,9 +281,9 @@ HONEST = {
 @pytest.fixture(
     scope="module",
 )
-def host():
+def site(request):
     with contextlib.ExitStack() as cleanup:
-        site = Site(Machine(), cleanup)
+        site = Site(MACHINES[request.param], cleanup)
         server = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))  # it never accepts
         server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         site.port = server.getsockname()[1]
@@ -308,26 +308,26 @@ def host():
         yield site
 
 
-def run(host, sandbox, code):
+def run(site, sandbox, code):
     """In a new worker, which the test leaves to the next to end."""
-    host.call(sandbox, code="os._exit(0)")
-    return host.call(sandbox, code=code, port=host.port)
+    site.call(sandbox, code="os._exit(0)")
+    return site.call(sandbox, code=code, port=site.port)
 
 
 @pytest.mark.parametrize(("sandbox", "code", "error_type"), HIDING.values(), ids=HIDING)
-def test_hidden_use_meets_its_limit(host, sandbox, code, error_type):
-    result = run(host, sandbox, code + HOLD)
+def test_hidden_use_meets_its_limit(site, sandbox, code, error_type):
+    result = run(site, sandbox, code + HOLD)
 
     assert result.get("error_type") == error_type, result
     assert error_type != "crashed" or "can't be measured" in result["error"]
 
 
 @pytest.mark.parametrize(("sandbox", "code"), HONEST.values(), ids=HONEST)
-def test_honest_use_works(host, sandbox, code):
-    assert run(host, sandbox, code + SETTLE) == {"value": "done"}
+def test_honest_use_works(site, sandbox, code):
+    assert run(site, sandbox, code + SETTLE) == {"value": "done"}
 
 
-def test_buffers_cannot_be_made_larger(host):
+def test_buffers_cannot_be_made_larger(site):
     code = """
 a, b = socket.socketpair()
 reader, writer = os.pipe()
@@ -337,8 +337,8 @@ a.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 3 * MB)
 fcntl.fcntl(writer, 1031, MB // 2)
 value = [new > old for old, new in zip(before, sizes())]
 """
-    assert run(host, "plain", code) == {"value": [False, False]}
-    assert host.session("--no-isolate")("plain", code=code) == {"value": [True, True]}
+    assert run(site, "plain", code) == {"value": [False, False]}
+    assert site.session("--no-isolate")("plain", code=code) == {"value": [True, True]}
 
 
 @pytest.mark.parametrize(
@@ -353,13 +353,13 @@ value = [new > old for old, new in zip(before, sizes())]
     ],
     ids=["own_descriptors_by_close_range", "instant_allocation", "own_descriptors_by_clone"],
 )
-def test_call_that_would_outrun_the_monitor_is_refused(host, code, said):
-    assert said in run(host, "plain", code).get("error", "")
+def test_call_that_would_outrun_the_monitor_is_refused(site, code, said):
+    assert said in run(site, "plain", code).get("error", "")
 
 
-def test_keeper_lets_go_of_a_deleted_file_that_is_no_longer_mapped(host):
+def test_keeper_lets_go_of_a_deleted_file_that_is_no_longer_mapped(site):
     code = "fd = deleted_file(1); os.kept = map_raw(1, mmap.MAP_SHARED, fd); os.close(fd); value = os.getppid()"
-    keeper = run(host, "plain", code)["value"]
+    keeper = run(site, "plain", code)["value"]
 
     def holds_it():
         with contextlib.suppress(FileNotFoundError):
@@ -368,12 +368,12 @@ def test_keeper_lets_go_of_a_deleted_file_that_is_no_longer_mapped(host):
         return True
 
     assert holds_it()
-    host.call("plain", code="unmap(os.kept, 1)")
+    site.call("plain", code="unmap(os.kept, 1)")
     eventually(lambda: not holds_it())
 
 
-def test_fast_writer_in_a_crowded_home_is_stopped_early(host):
-    home = host.folder / "crowded"
+def test_fast_writer_in_a_crowded_home_is_stopped_early(site):
+    home = site.folder / "crowded"
     for number in range(60_000):
         if number % 1000 == 0:
             (folder := home / f"folder{number}").mkdir(parents=True)
@@ -383,7 +383,7 @@ for number in range(files):
     Path.home().joinpath(f"big{number}").write_bytes(bytes(10 * MB))
     time.sleep(0.1)
 """
-    assert host.call("crowded", code=code + SETTLE, files=3) == {"value": "done"}
+    assert site.call("crowded", code=code + SETTLE, files=3) == {"value": "done"}
 
-    assert host.call("crowded", code=code + HOLD, files=90)["error_type"] == "disk_limit"
+    assert site.call("crowded", code=code + HOLD, files=90)["error_type"] == "disk_limit"
     assert sum(file.stat().st_size for file in home.glob("big*")) <= 360 << 20  # with the small files, twice the limit
