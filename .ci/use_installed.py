@@ -51,10 +51,9 @@ def call(name, **arguments):
 
 def follow_the_readme():
     readme = README.read_text()
-    tool, toolsets, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    tool, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", readme, re.MULTILINE)
     Path("tools/word_count.py").write_text(tool)
-    Path("toolsets.py").write_text(toolsets)
 
     assert run(HERMES, *shlex.split(command)) == shown
     assert run(sys.executable, "-c", program).endswith('{"words": 2}\n')

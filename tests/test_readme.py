@@ -14,10 +14,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("exampl
 
 def test_example_gives_what_it_shows(project):
     readme = (ROOT / "README.md").read_text()
-    tool, toolsets, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    tool, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", readme, re.MULTILINE)
     project.write("tools/word_count.py", tool)
-    project.write("toolsets.py", toolsets)
 
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], cwd=project.path, capture_output=True, text=True)

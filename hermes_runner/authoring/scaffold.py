@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import keyword
 import os
 import re
 import string
@@ -17,6 +18,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery
 from hermes_runner.project.discovery import Origin
+from hermes_runner.runtime import inspection
 
 EXAMPLE_TOOL = "greet"
 DEFAULT_TOOLSET = "my_tools"
@@ -39,14 +41,13 @@ class NewTool:
 def init(project: Path) -> dict[str, Change]:
     """Returns what became of each file, by its path within the project."""
     example = {
-        "toolsets.py": f"{_template('toolsets.py')}\n{listing.new_entry(DEFAULT_TOOLSET, EXAMPLE_TOOL)}\n",
         f"tools/{EXAMPLE_TOOL}.py": _template("greet.py"),
         f"tests/test_{EXAMPLE_TOOL}.py": _template("test_greet.py"),
     }
-    # The example works only as a whole: a tool that no toolset lists fails `validate`.
-    taken = [path for path in example if os.path.lexists(project / path)]
+    # The example works only as a whole. A toolsets.py may define its toolset, which it then couldn't join.
+    taken = [path for path in ("toolsets.py", *example) if os.path.lexists(project / path)]
     if taken:
-        example = {path: example[path] for path in taken}
+        example = dict.fromkeys(taken, "")
     files = {"hermes.toml": _template("hermes.toml"), **example, ".gitignore": _template("gitignore")}
     with _all_or_nothing(project) as undo:
         return {path: _create(project / path, text, undo) for path, text in files.items()}
@@ -55,18 +56,34 @@ def init(project: Path) -> dict[str, Change]:
 def new_tool(settings: Settings, name: str, toolset: str) -> NewTool:
     _check_names(name, toolset)
     identifier = name.replace("-", "_")
-    fields = {"name": name, "identifier": identifier, "toolset": listing.quoted(toolset)}
+    function = identifier if _can_name_a_function(identifier) else f"run_{identifier}"
+    options = f"toolset={listing.quoted(toolset)}"
+    if function != name:
+        options += f", name={listing.quoted(name)}"
     files = {
-        f"tools/{name}.py": _template("tool.py", **fields),
-        f"tests/test_{identifier}.py": _template("test_tool.py", **fields),
-        "toolsets.py": _template("toolsets.py"),
+        f"tools/{name}.py": _template("tool.py", name=name, function=function, options=options),
+        f"tests/test_{identifier}.py": _template("test_tool.py", name=name, identifier=identifier),
     }
     with _one_at_a_time(settings.project), _all_or_nothing(settings.project) as undo:
         replaces_builtin = _check_is_free(settings, name)
         changes = {path: _create(settings.project / path, text, undo) for path, text in files.items()}
-        if listing.add(settings, name, toolset) and changes["toolsets.py"] is Change.KEPT:
-            changes["toolsets.py"] = Change.UPDATED
+        if _must_be_listed(settings, name, toolset):
+            made = _create(settings.project / "toolsets.py", _template("toolsets.py"), undo)
+            listing.add(settings, name, toolset)
+            changes["toolsets.py"] = Change.UPDATED if made is Change.KEPT else made
     return NewTool(changes, replaces_builtin)
+
+
+def _can_name_a_function(identifier: str) -> bool:
+    return identifier.isidentifier() and not keyword.iskeyword(identifier) and identifier not in ("tool", "__debug__")
+
+
+def _must_be_listed(settings: Settings, name: str, toolset: str) -> bool:
+    """`@tool` creates its toolset, but can't join one that toolsets.py or a built-in defines."""
+    graph = inspection.read_graph(settings)
+    if toolset in graph.own:
+        raise ConfigError(f"The toolset {toolset!r} holds only the tools of [sandbox.{toolset}]. Choose another.")
+    return toolset not in graph.toolsets or name not in graph.toolsets[toolset].tools
 
 
 def _check_names(name: str, toolset: str) -> None:

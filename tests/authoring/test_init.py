@@ -11,13 +11,14 @@ import pytest
 from hermes_runner.config import reader
 from hermes_sandbox.policy import Limits
 
-FILES = ["hermes.toml", "toolsets.py", "tools/greet.py", "tests/test_greet.py", ".gitignore"]
+FILES = ["hermes.toml", "tools/greet.py", "tests/test_greet.py", ".gitignore"]
 
 
 def test_new_project_validates_and_passes_its_test_with_no_warning(project, run_pytest):
     made = project.hermes("init")
 
     assert (made.returncode, made.stderr) == (0, "")
+    assert re.findall(r"^created +(.*)", made.stdout, re.MULTILINE) == FILES
     assert "hermes-runner in pytest's environment" in made.stdout
     validated = project.hermes("toolsets", "validate")
     assert (validated.returncode, validated.stderr) == (0, "")
@@ -55,7 +56,7 @@ def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(projec
     assert settings.grants_for("greet", builtin=False).subprocess
 
 
-@pytest.mark.parametrize("path", FILES)
+@pytest.mark.parametrize("path", [*FILES, "toolsets.py"])
 def test_existing_file_is_kept_and_the_project_still_validates(project, path):
     file = project.write(path, b"# mine\r\n")
 

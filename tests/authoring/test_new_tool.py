@@ -64,6 +64,17 @@ def test_tool_works_and_its_test_passes_in_an_empty_folder(project, run_pytest):
     assert (json.loads(called.stdout), called.stderr) == ({"text": "hi"}, "")
     assert project.hermes("toolsets", "validate").returncode == 0
     assert "= 2 passed in " in run_pytest().stdout
+    assert not (project.path / "toolsets.py").exists()
+
+
+def test_name_need_not_be_one_that_a_function_can_have(project):
+    names = ["2fa", "import", "tool"]
+
+    for name in names:
+        scaffold.new_tool(reader.load(project.path), name, "mine")
+
+    runner = project.runner(["mine"])
+    assert [runner.call(name, {"text": "hi"}) for name in names] == ['{"text": "hi"}'] * 3
 
 
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
@@ -76,7 +87,7 @@ def test_one_statement_is_appended_in_the_files_encoding_and_line_endings(projec
 
 
 def test_name_that_the_encoding_lacks_is_escaped(project):
-    project.write("toolsets.py", SAVED_AS["latin_1"]("# é\n"))
+    project.write("toolsets.py", SAVED_AS["latin_1"]("TOOLSETS['\\u5de5\\u5177'] = {'tools': []}  # é\n"))
 
     add(project, "工具")
 
@@ -139,6 +150,7 @@ def test_link_and_mode_of_toolsets_py_survive(project):
 
 def test_tools_made_at_the_same_time_are_all_listed(project):
     project.hermes("init")
+    project.list("greet", toolset="my_tools")
 
     running = [project.start("tools", "new", f"tool_{number}") for number in range(4)]
 
@@ -166,6 +178,7 @@ def test_replacing_a_builtin_file_is_said(project):
         (["counter.py"], "'counter'"),
         (["计数"], "ASCII"),
         (["fine", "-t", "all"], "every toolset"),
+        (["fine", "-t", "billing"], "only the tools of [sandbox.billing]"),
         (["fine", "-t", "a,b"], "Give one name"),
         (["fine", "-t", ""], "Give one name"),
     ],
@@ -174,6 +187,7 @@ def test_unusable_name_is_refused_and_nothing_changes(project, arguments, said):
     project.tool("taken")
     project.tool("inside").rename(project.path / "tools/other.py")
     project.write("plugins/theirs/__init__.py", "def register(ctx): pass")
+    project.configure("[sandbox.billing]\nimport = ['shlex:quote']")
     before = everything_in(project)
 
     made = project.hermes("tools", "new", *arguments)
@@ -189,7 +203,7 @@ def test_unusable_name_is_refused_and_nothing_changes(project, arguments, said):
         (b"\nTOOLSETS = {", "toolsets.py:2"),
         (b"TOOLSETS['mine'] = ['a']", "not a dict"),
         ("TOOLSETS = {}".encode("utf-16"), "UTF-16"),
-        (b"class Fixed(dict):\n    __setitem__ = None\nTOOLSETS = Fixed()", 'Add "fresh" to its tools'),
+        (b"class Fixed(dict):\n    __setitem__ = None\nTOOLSETS = Fixed(mine={})", 'Add "fresh" to its tools'),
     ],
 )
 def test_toolsets_py_that_cannot_take_it_is_explained_and_nothing_changes(project, content, said):

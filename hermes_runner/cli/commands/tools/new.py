@@ -12,11 +12,13 @@ from hermes_runner.cli import completion, next_steps, options
     "-t",
     metavar="NAME",
     shell_complete=completion.toolsets,
-    help="The toolset that lists it, made if need be. Default: my_tools.",
+    help="Its toolset, made if need be. Default: my_tools.",
 )
 @options.project_options
 def command(name: str, toolset: str | None) -> None:
-    """Write a tool and its test, and list it in toolsets.py.
+    """Write a typed function as a tool, and its test.
+
+    If toolsets.py or a built-in defines the toolset, the tool is listed in toolsets.py too.
 
     \b
     Example:
