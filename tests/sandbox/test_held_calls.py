@@ -1,9 +1,10 @@
-"""A signal handler doesn't interrupt a call that the keeper has taken up."""
+"""A signal handler doesn't make a call fail for having waited for the keeper."""
 
 import os
 import re
 
 import pytest
+from psutil import _psutil_linux
 
 from machines import add_executor
 from support import call
@@ -43,3 +44,26 @@ def test_signals_do_not_interrupt_a_call_that_the_keeper_has_taken_up(project):
     add_executor(project, "subject")
 
     assert call(project.runner(), "subject", {"code": CODE}) == {"value": 0}
+
+
+UNDER_A_TIMER = """
+import importlib.util, pickle
+path = tempfile.mkstemp()[1]
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, period, period)
+for _ in range(500):
+    os.chmod(path, 0o600)
+for _ in range(100):
+    copy = shutil.copy2(extension, tempfile.mktemp(".so"))
+    importlib.util.module_from_spec(importlib.util.spec_from_file_location("_psutil_linux", copy))
+signal.setitimer(signal.ITIMER_REAL, 0)
+value = pickle.loads(pickle.dumps(os.chmod)) is os.chmod and os.utime in os.supports_fd
+"""
+
+
+@pytest.mark.parametrize("period", [0.01, 0.001])
+def test_changing_modes_and_importing_work_under_a_timer(project, period):
+    add_executor(project, "subject")
+    arguments = {"code": UNDER_A_TIMER, "period": period, "extension": _psutil_linux.__file__}
+
+    assert call(project.runner(), "subject", arguments) == {"value": True}

@@ -11,7 +11,7 @@ from hermes_sandbox.policy import Reach
 from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
-from hermes_sandbox.worker import current_call, heap, template
+from hermes_sandbox.worker import current_call, heap, retries, template
 from hermes_sandbox.worker.denials import Observer
 from hermes_sandbox.worker.program import Entry, Loaded
 from hermes_sandbox.worker.randomness import Generators
@@ -24,6 +24,7 @@ def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, chain=True)
     gc.enable()
+    retries.install()
     try:
         _Server(order, pipes, reach).serve()
     except MemoryError:
