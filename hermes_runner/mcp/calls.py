@@ -42,8 +42,9 @@ class Calls:
             resumed = await self._questions.resume(params, arguments, on_progress)
             reason = "The answer came too late, was used already, or was about another call. Call it again."
             return resumed or self._refuse(name, Failure(ErrorType.NOT_APPROVED, f"{name} was not run. {reason}"))
-        if self.offer.withholds(name):
-            return self._refuse(name, self.offer.catalog.unknown(name))
+        refusal = self.offer.refusal(name)
+        if refusal:
+            return self._refuse(name, refusal)
         if self._drain.has_begun:
             message = f"{name} was not run, because the server is stopping. Try again soon."
             return self._refuse(name, Failure(ErrorType.UNAVAILABLE, message))
@@ -68,8 +69,9 @@ class Calls:
             label = outcome.label
         finally:
             self._count(name, label, monotonic() - began)
-        if self._client is not None and label == ErrorType.UNKNOWN_TOOL:  # a reload took it just now
-            return self.offer.catalog.unknown(name).outcome(name)
+        if label in (ErrorType.UNKNOWN_TOOL, ErrorType.LOAD_FAILED):  # the catalog may have changed during the call
+            refusal = self.offer.refusal(name)
+            return refusal.outcome(name) if refusal else outcome
         return outcome
 
     def _refuse(self, name: str, failure: Failure) -> Outcome:

@@ -3,7 +3,14 @@
 from collections import Counter as Tally
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -19,6 +26,7 @@ _STATES = ("starting", "idle", "busy")
 
 class Metrics:
     def __init__(self, runner: Runner) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._runner = runner
         self._tools: set[str] = set()
         self._registry = registry = CollectorRegistry()

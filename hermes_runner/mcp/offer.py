@@ -1,9 +1,12 @@
 """Which of the served tools one client may list and call. To that client, the others don't exist."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import ConfigError, did_you_mean
+from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runner import Runner
 
 
@@ -21,10 +24,17 @@ class Offer:
             latest = self._latest = (whole, _narrowed(whole, self._client))
         return latest[1]
 
-    def withholds(self, name: str) -> bool:
-        """Also true of a name that nobody has, since the runner would answer that with other clients' tools."""
+    def refusal(self, name: str) -> Failure | None:
+        """The answer to a call, where the runner's own would run a tool that isn't the client's, or name one."""
         catalog = self.catalog
-        return self._client is not None and name not in catalog.tools and name not in catalog.missing
+        if self._client is None or name in catalog.tools:
+            return None
+        missing = catalog.missing.get(name)
+        if missing is None:
+            return catalog.unknown(name)
+        if missing.retry is None and missing.failure.type is ErrorType.LOAD_FAILED:
+            return replace(missing.failure, hint="")  # which may suggest any tool of the project
+        return None
 
 
 def check_clients(catalog: Catalog, warn: Callable[[str], None]) -> None:
@@ -52,7 +62,7 @@ def _narrowed(catalog: Catalog, client_name: str | None) -> Catalog:
     if client is None:  # a reload has removed it
         return Catalog(catalog.settings, ())
     if client.toolsets is None:
-        return catalog
+        return replace(catalog, graph=ToolsetGraph({}))  # which knows of tools that aren't served
     names = _names(catalog, client.toolsets)
     own = set(catalog.graph.resolve(client.toolsets).toolsets).intersection(catalog.graph.own)
     return Catalog(

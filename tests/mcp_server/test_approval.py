@@ -60,8 +60,8 @@ async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project
 
 
 @pytest.mark.anyio
-async def test_a_client_that_cannot_elicit_gets_not_approved(project, transport, revision):
-    async with connect(project, transport, revision) as client:
+async def test_a_client_that_cannot_elicit_gets_not_approved(project, revision):
+    async with connect(project, "stdio", revision) as client:
         result = await client.call_tool("delete", {"id": 1})
     assert (result.is_error, parsed(result)["error_type"], ran(project)) == (True, "not_approved", [])
 

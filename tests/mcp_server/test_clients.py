@@ -31,7 +31,7 @@ def team(project):
     project.tool("payroll_broken", top="import no_such_module")
     project.tool("unserved", toolset="partly_served")
     project.list("payroll_export", toolset="partly_served")
-    project.list("whoami", toolset="support")
+    project.list("whoami", "payroll_exports", toolset="support")
     project.write(
         "tools/whoami.py",
         """
@@ -67,6 +67,9 @@ async def test_a_client_has_its_own_tools_and_session_and_learns_of_no_others(pr
     for name in ("payroll_export", "payroll_expor", "payroll_broken", "unserved", "x"):
         error = f"There is no tool {name!r}. The tools are: whoami."
         assert Caller(url, ALICE).call(name) == {"error": error, "error_type": "unknown_tool", "tool": name}
+    assert Caller(url, ALICE).call("payroll_exports").keys() == {"error", "error_type", "tool"}  # listed by mistake
+    assert Caller(url).call("payroll_exports")["hint"] == "Did you mean 'payroll_export'?"
+    assert "hint" not in Caller(url, BOB).call("unserved")
     assert "payroll_export" in Caller(url, BOB).call("payroll_expor")["error"]
     assert Caller(url, BOB).call("payroll_broken")["error_type"] == "load_failed"
 

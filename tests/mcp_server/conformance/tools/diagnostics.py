@@ -2,9 +2,8 @@
 
 import time
 
-from tools.registry import registry
-
 from hermes_runner import File, progress
+from tools.registry import registry
 
 PNG = File(b"\x89PNG\r\n\x1a\n", name="picture.png", mime_type="image/png")
 WAV = File(b"RIFF\0\0\0\0WAVE", name="sound.wav", mime_type="audio/wav")
