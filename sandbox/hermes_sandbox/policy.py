@@ -67,6 +67,7 @@ class Program:
 
     entry: str
     setup: Mapping[str, Any]
+    lent: tuple[int, ...] = ()  # descriptors that each worker gets copies of, which it finds in setup["lent"]
 
 
 class Reach(NamedTuple):

@@ -37,7 +37,7 @@ def keep(fds: list[int], parent: int | None, abi: int) -> NoReturn:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _close_all_but(*fds, parent)
-        Keeper(socket.socket(fileno=fds[0]), parent).run(Pipes(*fds[1:]), abi)
+        Keeper(socket.socket(fileno=fds[0]), parent, fds[4:]).run(Pipes(*fds[1:4]), abi)
         os._exit(0)
     finally:
         os._exit(1)
@@ -62,8 +62,9 @@ def _close_all_but(*kept: int | None) -> None:
 
 
 class Keeper:
-    def __init__(self, link: socket.socket, parent: int | None) -> None:
+    def __init__(self, link: socket.socket, parent: int | None, lent: list[int]) -> None:
         self._link = link
+        self._lent = lent
         self._parent = parent
         self._inbox = bytearray()
         self._worker = 0
@@ -137,14 +138,14 @@ class Keeper:
         self._worker = os.fork()
         if self._worker == 0:
             try:
-                _close_all_but(*pipes, theirs.fileno())
+                _close_all_but(*pipes, *self._lent, theirs.fileno())
                 reach = lockdown.enter(order, pipes, keeper, abi, theirs, missing)
                 if reach:
-                    serve.run(order, pipes, reach, self._exit_note)
+                    serve.run(order.lending(self._lent), pipes, reach, self._exit_note)
             finally:
                 os._exit(1)
         theirs.close()
-        for fd in pipes:
+        for fd in (*pipes, *self._lent):
             os.close(fd)
         with contextlib.suppress(OSError):  # then the worker can't either, and says so
             _confiner.drop_privileges()

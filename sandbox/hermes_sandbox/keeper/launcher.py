@@ -99,14 +99,14 @@ class Launcher:
 
     def _spawn(self) -> bool:
         try:
-            kind, fds, _, _ = socket.recv_fds(self._requests, 1, 4)
+            kind, fds, flags, _ = socket.recv_fds(self._requests, 1, spawning.MAX_DESCRIPTORS)
         except ConnectionError:
             return False
         if kind == spawning.SPAWN_AFTER_IMPORTS and self._heavy_imports:
             _import_all(self._heavy_imports)
             self._heavy_imports = ""
         try:
-            if len(fds) == 4:
+            if fds and not flags & socket.MSG_CTRUNC:
                 if (pid := os.fork()) == 0:
                     self._keep(fds, self._parent, self._abi)
                 self._keepers.add(pid)

@@ -109,7 +109,7 @@ class Starter:
 
     def _open(self, worker: Worker) -> None:
         try:
-            self._supervisor.open(worker)
+            self._supervisor.open(worker, self._program.lent)
         except ConnectionError:
             raise UndeliveredError from None
         except OSError as error:

@@ -80,7 +80,7 @@ class Supervisor:
         self.uses_cgroups = True
         return self.subtree
 
-    def open(self, worker: Worker) -> None:
+    def open(self, worker: Worker, lent: tuple[int, ...] = ()) -> None:
         """Ask the launcher for the worker's processes. Raises OSError if the machine has run out of something."""
         with self._lock:
             if self.scheduler.closed:
@@ -88,7 +88,7 @@ class Supervisor:
             if self.monitor is None:
                 self.monitor = Monitor(self.scheduler, self._upkeep)
             running = self._live_launcher()
-            worker.open(lambda fds: running.spawn(fds, self.wants_heavy_imports))
+            worker.open(lambda fds: running.spawn((*fds, *lent), self.wants_heavy_imports))
             self.monitor.watch(worker)
             if self.uses_cgroups:
                 worker.link.leaf = self.use_cgroups().new_leaf()  # a fork of the host has no subtree yet

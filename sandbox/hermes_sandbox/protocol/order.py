@@ -48,6 +48,10 @@ class Order(NamedTuple):
     ) -> "Order":
         return cls(Policy.from_wire(policy), Program(entry, setup), Scratch(scratch), cgroup)
 
+    def lending(self, fds: list[int]) -> "Order":
+        """Only in the worker are the numbers of its copies known."""
+        return self._replace(program=Program(self.program.entry, {**self.program.setup, "lent": fds}))
+
     @property
     def home(self) -> str:
         return self.policy.home or self.scratch.home

@@ -1,0 +1,40 @@
+"""`hermes exec`."""
+
+import click
+
+from hermes_runner.cli import options
+from hermes_runner.config import reader
+from hermes_runner.text.printable import printable
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option("--sandbox", required=True, metavar="NAME", help="A sandbox of the project, or any [sandbox.NAME].")
+@click.option("--timeout", metavar="TIME", help="Wall-clock time, such as 30s. Default: no limit.")
+@click.option("--cpu", metavar="TIME", help="CPU time. Default: no limit.")
+@click.option("--memory", metavar="SIZE", help="Memory, such as 512MB. Default: the sandbox's.")
+@options.project_options
+@click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
+def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
+    """Run any command under a sandbox's grants and limits.
+
+    Its streams, signals and exit status pass through. The status is 124 after a timeout, 125 if the sandbox failed or
+    ended it for another limit, 126 if it can't be run, and 127 if it isn't found.
+
+    \b
+    Example:
+      hermes exec --sandbox terminal -- ls -l
+    """
+    from hermes_runner.cli.relay import Relay
+    from hermes_runner.runtime import foreground
+
+    given = options.given()
+    settings = reader.load(given.get("project"), given.get("config"), confinement=given.get("confinement"), **limits)
+    relay = Relay()
+    with relay.running():
+        ending = foreground.run(settings, sandbox, words, relay.far_ends, options.warn)
+    relay.finish()
+    for failure in ending.explain(relay.last_errors.decode(errors="replace")):
+        click.echo(printable(f"error: {failure.message}"), err=True)
+        if failure.hint:
+            click.echo(printable(f"hint: {failure.hint}"), err=True)
+    return ending.status
