@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hermes_runner.catalog import grant_hints, module_hints
+from hermes_runner.catalog import grant_hints, module_hints, proxy_hints
 from hermes_runner.config.settings import Settings
 from hermes_runner.config.values import show_duration, show_limit, show_size
 from hermes_runner.errors import program
@@ -159,7 +159,7 @@ class ErrorMessages:
                 "If the sandbox refused a C library or a child program something, "
                 f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."
             )
-        return ""
+        return proxy_hints.for_failure(fault.detail, self.policy, self.settings) if self.isolated else ""
 
 
 def _own_words(fault: Fault) -> str:

@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from hermes_runner.catalog import proxy_hints
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
-from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Denial
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
 
@@ -55,6 +56,8 @@ def attempt(denial: Denial) -> str:
             return f"{action} {target}"
         case Action.NETWORK:
             return f"connect to {target}"
+        case Action.REQUEST:
+            return f"send {target}"
         case Action.SOCKET:
             return f"connect to the Unix socket {target}"
         case Action.VARIABLE:
@@ -118,6 +121,8 @@ class GrantHints:
                 return self._for_path(denial.target, denial.action is Action.WRITE)
             case Action.NETWORK:
                 return self._for_host(denial.target)
+            case Action.REQUEST:
+                return self._for_request(denial.target)
             case Action.SOCKET:
                 return self._for_socket(denial.target)
             case Action.VARIABLE:
@@ -133,9 +138,12 @@ class GrantHints:
                 return Offer({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
         return _NONE_POSSIBLE
 
+    def is_granted(self, variable: str) -> bool:
+        return variable in self._granted.env or variable in self._granted.secrets
+
     def is_withheld(self, variable: str) -> bool:
         """Whether the runner has it and the sandbox doesn't. Those of every session say nothing about a failure."""
-        if variable in self._granted.env or not re.fullmatch(r"[A-Za-z_]\w*", variable) or _AMBIENT.fullmatch(variable):
+        if self.is_granted(variable) or not re.fullmatch(r"[A-Za-z_]\w*", variable) or _AMBIENT.fullmatch(variable):
             return False
         try:
             return bool(self._settings.variable(variable))
@@ -144,7 +152,7 @@ class GrantHints:
 
     def for_variables(self, names: Iterable[str]) -> str:
         """`requires_env` is the tool's request, so this says how grants work and leaves the choice to the operator."""
-        ungranted = [name for name in names if name not in self._granted.env]
+        ungranted = [name for name in names if not self.is_granted(name)]
         if any(map(self._is_operators_own, ungranted)):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
@@ -213,7 +221,22 @@ class GrantHints:
             return Offer({}, "No grant is suggested, because clouds hand out credentials at that address.")
         if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._granted.network:
             return _UNWRITABLE_NAME
+        if proxy_hints.is_proxy(rule, self._settings):
+            advice = "Set proxy under [runner] in hermes.toml, and give the tool no proxy variables."
+            return Offer({}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}")
         return self._adding("network", str(rule))
+
+    def _for_request(self, target: str) -> Offer:
+        from hermes_sandbox.network import http_rules
+
+        try:
+            rule = http_rules.parse_rule(target)
+        except ValueError:
+            return _NONE_POSSIBLE
+        if "*" in target or str(rule) != target or len(target) >= MAX_TARGET:  # the rule would allow something else
+            return _UNWRITABLE_NAME
+        for_host = self._for_host(str(rule.host_rule))  # which the rule would grant too
+        return self._adding("http", target) if for_host.grants or for_host is _UNWRITABLE_NAME else for_host
 
     def _for_socket(self, path: str) -> Offer:
         if not path.isprintable() or path != os.path.abspath(path):

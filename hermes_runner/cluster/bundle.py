@@ -31,8 +31,9 @@ class Bundle:
 
 def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
     tool_dirs = tuple(os.path.realpath(settings.path(folder)) for folder in settings.runner.tool_dirs)
+    ca_bundle = settings.runner.ca_bundle and os.path.realpath(settings.path(settings.runner.ca_bundle))
     # A new Settings also leaves behind what the old one has read from .env.
-    runner = dataclasses.replace(settings.runner, tool_dirs=tool_dirs)
+    runner = dataclasses.replace(settings.runner, tool_dirs=tool_dirs, ca_bundle=ca_bundle)
     sandboxes = {name: _with_relative_imports(settings, section) for name, section in settings.sandboxes.items()}
     packer = _Packer(dataclasses.replace(settings, runner=runner, sandboxes=sandboxes, model=ModelSettings()))
     own = [] if settings.project == discovery.BUILTIN_PROJECT else [settings.project / name for name in CODE]
@@ -45,6 +46,10 @@ def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
         packer.add(os.path.realpath(path))
     for imported in python_path.of_every_sandbox(settings).code:
         packer.add(imported)
+    if ca_bundle:
+        from hermes_runner.project import egress
+
+        packer.bundle.files[ca_bundle] = (egress.authorities(settings).encode(), 0o600)
     return packer.bundle
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.config import model_options, values
+from hermes_runner.config import egress_values, model_options, values
 from hermes_runner.config.settings import Client, ModelSettings, RunnerSettings, Settings
 from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.text import textfiles
@@ -43,8 +43,8 @@ SECTIONS: Mapping[str, Keys] = {
         "fresh": values.switch,
         "home": values.text,
         "cwd": values.text,
-        "secrets": values.secrets,
-        "http": values.texts,
+        "secrets": egress_values.secrets,
+        "http": egress_values.http,
         "per_session": values.switch,
         "approve": values.switch,
         "command": values.command,
@@ -64,8 +64,8 @@ SECTIONS: Mapping[str, Keys] = {
         "log_arguments": values.switch,
         "approval_timeout": values.duration,
         "cgroup": values.switch,
-        "proxy": values.text,
-        "no_proxy": values.texts,
+        "proxy": egress_values.proxy,
+        "no_proxy": egress_values.no_proxy,
         "ca_bundle": values.text,
     },
     "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},

@@ -125,12 +125,6 @@ def network(value: Any) -> tuple[str, ...]:
     return tuple(rules)
 
 
-def secrets(value: Any) -> dict[str, tuple[str, ...]]:
-    if not isinstance(value, dict):
-        raise ValueError('expected each variable with its hosts, as in { TOKEN = ["api.example.com:443"] }')
-    return {variable(name): texts(allowed) for name, allowed in value.items()}
-
-
 def command(value: Any) -> tuple[str, ...]:
     is_list_of_text = isinstance(value, list) and all(isinstance(word, str) and "\0" not in word for word in value)
     if not is_list_of_text or not value or not value[0].strip():

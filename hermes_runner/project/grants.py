@@ -185,7 +185,7 @@ def policy_for(
     if source.origin in (Origin.BUILTIN, Origin.COMMAND):  # or a read_file would show a model the user's tools
         base = base_policy(settings, [])
     own_code = [os.path.realpath(source.code)] if source.code else []
-    return Policy(
+    policy = Policy(
         limits=settings.limits_for(source.name),
         read=(*base.read, *own_code, *packages, *imported, *map(resolve, granted.read)),
         write=tuple(map(resolve, granted.write)),
@@ -202,6 +202,11 @@ def policy_for(
         cwd=resolve(granted.cwd) if granted.cwd else None if source.is_plugin else str(settings.project),
         strict=base.strict,
     )
+    if granted.secrets or granted.http or settings.runner.proxy or settings.runner.ca_bundle:
+        from hermes_runner.project import egress
+
+        return egress.added_to(policy, source.name, granted, settings)
+    return policy
 
 
 def package_folders(source: Source, settings: Settings, own_state: state.State) -> list[str]:

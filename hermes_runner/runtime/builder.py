@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from hermes_runner.catalog import proxy_hints
 from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery, grants, lock_file, locked_sources, python_path, session_homes
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
@@ -59,6 +61,11 @@ class Builder:
         granted = grants.granted_to(source, settings, source.claims.all_async if all_async is None else all_async)
         imports, readable = self._imports(source, granted)
         policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve, readable)
+        if not self._isolated and (policy.egress or policy.ca_bundle):
+            raise ConfigError(
+                f"--no-isolate can't apply secrets, http, proxy or ca_bundle, and the sandbox {source.name} has one. "
+                "To debug it, give --config a file that has env and network in their place."
+            )
         pin = self._pin(source)
         setup = {
             **imports,
@@ -80,6 +87,8 @@ class Builder:
             shown = shown.removesuffix("/tool.py")
         messages = self._messages(source.name, shown, str(source.code or source.path), policy, granted)
         listener = self._new_listener(messages)
+        for warning in proxy_hints.warnings(policy, settings):
+            listener.remarked(warning)
         pool = manifest_pool = self._new_pool(source.name, policy, program, listener)
         if source.origin is Origin.BUILTIN and not all(map(os.path.exists, policy.write)):
             # Merely offering the terminal shouldn't leave a workspace folder behind.

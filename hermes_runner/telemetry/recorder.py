@@ -19,7 +19,7 @@ from hermes_runner.telemetry.events import EventFeed, OnEvent
 from hermes_runner.telemetry.stats import Stats
 from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.masking import mask
-from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.system import native
 
 _BACKLOG = 5000  # records; past this, the caller writes them itself
@@ -180,6 +180,11 @@ class _SandboxEvents:
             return
         hint = hints.for_denial(denial)
         self._add("denied", text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
+
+    def requested(self, request: HttpRequest) -> None:
+        method, host, path, status, note = request
+        text = f"{method} {host}{path} {status or '-'} {note}".rstrip()
+        self._recorder.add("request", self._sandbox, method=method, host=host, path=path, status=status, text=text)
 
     def remarked(self, text: str) -> None:
         self._recorder.remarked(self._sandbox, text)

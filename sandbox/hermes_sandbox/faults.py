@@ -10,6 +10,7 @@ from hermes_sandbox.masking import mask
 
 MAX_DENIALS = 16  # kept for one call
 MAX_TARGET = 1024  # characters of a denial's target
+REFUSED_REQUEST = "Refused by the sandbox"  # the reason in the gateway's 403
 
 _SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETOOMANYREFS)
 
@@ -42,6 +43,7 @@ class Action(StrEnum):
     READ = "read"
     WRITE = "write"
     NETWORK = "network"
+    REQUEST = "request"  # over HTTP, which the gateway refused
     SUBPROCESS = "subprocess"
     SHARED_MEMORY = "shared_memory"
     SOCKET = "socket"

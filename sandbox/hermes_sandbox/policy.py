@@ -9,6 +9,8 @@ KB = 1024
 MB = 1024 * KB
 GB = 1024 * MB
 
+BUNDLE_VARIABLE = "HERMES_RUNNER_CA_BUNDLE"  # names the file of authorities, in a worker that has one
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -25,6 +27,31 @@ class Limits:
     open_files: int = 256
 
 
+class Secret(NamedTuple):
+    name: str
+    hosts: tuple[str, ...]
+    placeholder: str  # which the worker's variable holds
+    value: str
+
+
+class Egress(NamedTuple):
+    """What the gateway applies to a worker's connections. It never reaches a keeper, since workers fork from those."""
+
+    secrets: tuple[Secret, ...] = ()
+    http: tuple[str, ...] = ()  # rules, as `http_rules` reads them
+    proxy: str = ""  # a URL, which may hold a password
+    no_proxy: tuple[str, ...] = ()
+
+
+class Routing(NamedTuple):
+    """What a keeper is told in place of an `Egress`: which connections go to the gateway."""
+
+    secret_hosts: tuple[str, ...]
+    ruled_hosts: tuple[str, ...]
+    has_proxy: bool
+    no_proxy: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Policy:
     """Limits and grants. Paths are absolute and hold no links: a link found at lock-down was planted since."""
@@ -35,6 +62,9 @@ class Policy:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in what the worker prints
     network: tuple[str, ...] = ()  # rules, as `hosts` reads them
+    egress: Egress | None = field(default=None, repr=False)
+    routing: Routing | None = None  # made from `egress` when a worker starts
+    ca_bundle: str = field(default="", repr=False)  # certificates, trusted as well as the usual authorities
     sockets: tuple[str, ...] = ()  # Unix sockets that it may connect to
     subprocess: bool = False
     workers: int = 1
@@ -54,11 +84,13 @@ class Policy:
         return self.limits.processes + (self.concurrency if self.concurrency > 1 else 0)
 
     def to_wire(self) -> dict[str, Any]:
-        return {**vars(self), "limits": vars(self.limits), "env": dict(self.env), "secrets": ()}
+        withheld = {"secrets": (), "egress": None, "ca_bundle": ""}
+        return {**vars(self), "limits": vars(self.limits), "env": dict(self.env), **withheld}
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> "Policy":
-        return cls(**{**fields, "limits": Limits(**fields["limits"])})
+        routing = fields["routing"] and Routing(*fields["routing"])
+        return cls(**{**fields, "limits": Limits(**fields["limits"]), "routing": routing})
 
 
 @dataclass(frozen=True)

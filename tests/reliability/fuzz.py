@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["hermes_sandbox", "hermes_runner", "hos
 
 
 CALL_IDS = (hostile.CALL_ID, 8, 300, 70_000)  # under way at once. msgpack gives them different lengths.
+TARGETS = ("/a/b", "/nowhere/project/c", "[::1]:80", "GET https://a.test/b", "sh", "", "/run/a", "A", "x", "y")
 CHECKS = (hostile.check_body, hostile.check_notes, hostile.check_report, hostile.check_progress, hostile.check_requests)
 
 
@@ -44,9 +45,7 @@ def seeds():
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
     yield b"\x02" + json.dumps({"tools": [tool.describe()], "needs_jsonschema": False}).encode()
     for cause in Cause:
-        for action, target in zip(
-            Action, ("/a/b", "/nowhere/project/c", "[::1]:80", "sh", "", "/run/a", "A", "x", "y"), strict=True
-        ):
+        for action, target in zip(Action, TARGETS, strict=True):
             fault = Fault(
                 cause,
                 "123",

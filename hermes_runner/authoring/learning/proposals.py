@@ -59,7 +59,7 @@ def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, Offer
             yield attempt(denial), hints.offer(denial)
         elif not trial.sandbox.policy.env.get(name):
             advice = hints.for_variables([name])
-            if name not in trial.sandbox.granted.env:
+            if not hints.is_granted(name):
                 advice += " It must also be set, in the runner's environment or the project's .env."
             yield attempt(denial), Offer({}, advice)
 

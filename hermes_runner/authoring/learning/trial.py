@@ -16,7 +16,7 @@ from hermes_runner.runtime.local import LocalBackend
 from hermes_sandbox.faults import Denial, Fault, FaultError
 from hermes_sandbox.parent import pool, waiting
 from hermes_sandbox.parent.call import Call
-from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import Policy, Program
 
 
@@ -107,6 +107,9 @@ class _Collector:
 
     def printed(self, text: str) -> None:
         self._log.printed(text)
+
+    def requested(self, request: HttpRequest) -> None:
+        self._log.requested(request)
 
     def remarked(self, text: str) -> None:
         self._log.remarked(text)

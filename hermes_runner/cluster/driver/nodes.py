@@ -17,7 +17,7 @@ from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, State, explain, is_death
 from hermes_runner.errors import RunnerError
 from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import Confinement
 
 _ROUND = 0.25
@@ -197,6 +197,8 @@ class Nodes:
                 self.listeners[sandbox].printed(details)
             case "remarked" if sandbox in self.listeners:
                 self.listeners[sandbox].remarked(details)
+            case "requested" if sandbox in self.listeners:
+                self.listeners[sandbox].requested(HttpRequest(*details))
             case "denied" if sandbox in self.listeners:
                 self.listeners[sandbox].denied(messages.to_denial(*details))
             case "lost" if sandbox in self.listeners:

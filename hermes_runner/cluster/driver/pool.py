@@ -49,6 +49,8 @@ class RayPool:
         self._queue_timeout = queue_timeout
         self._name = name
         self._policy = policy
+        secrets = policy.egress.secrets if policy.egress else ()  # the node makes placeholders of its own for these
+        self._variables = {**policy.env, **{secret.name: secret.value for secret in secrets}}
         self._listener = listener
         self._queue = Queue(policy.workers, self._new_slot, policy.concurrency == 1, policy.idle_timeout)
         self._slots: list[Slot] = []  # and those discarded since the nodes last changed
@@ -127,7 +129,7 @@ class RayPool:
     def _request(self, slot: Slot, call: Call, tool: str | None, deadline: float) -> Request:
         # Stuck behind a slow call, it comes back for another slot, if there can be one.
         patience = max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW
-        opening = None if slot.opened else (self._name, dict(self._policy.env), self._policy.concurrency)
+        opening = None if slot.opened else (self._name, self._variables, self._policy.concurrency)
         limits = tuple(vars(call.limits).values())
         wants = (call.on_progress is not None, call.wants_output)
         return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening, *wants)

@@ -46,6 +46,7 @@ class ProjectCopy:
         """Raises ConfigError if the grants can't be had on this node."""
         sent, code = bundle.settings, Path(root + str(bundle.settings.project))
         runner = dataclasses.replace(sent.runner, tool_dirs=tuple(root + folder for folder in sent.runner.tool_dirs))
+        runner = dataclasses.replace(runner, ca_bundle=runner.ca_bundle and root + runner.ca_bundle)
         sandboxes = {name: {**section, "workers": 1} for name, section in sent.sandboxes.items()}  # for each slot
         self._settings = _NodeSettings(**{**vars(sent), "project": project, "runner": runner, "sandboxes": sandboxes})
         bundles.unpack(bundle, root)

@@ -11,7 +11,7 @@ from hermes_runner.catalog import grant_hints
 from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.cluster.messages import PlainFault
 from hermes_sandbox.faults import Action, Denial, Fault
-from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import is_within
 
 _MAX_EVENTS = 5000
@@ -67,6 +67,9 @@ class _SandboxEvents:
 
     def printed(self, text: str) -> None:
         self._add("printed", self._relay.plain_text(text))
+
+    def requested(self, request: HttpRequest) -> None:
+        self._add("requested", request)
 
     def remarked(self, text: str) -> None:
         self._add("remarked", self._relay.plain_text(text))

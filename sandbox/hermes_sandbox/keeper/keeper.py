@@ -72,6 +72,7 @@ class Keeper:
         self._status: int | None = None
         self._broker: Broker | None = None
         self._held_calls = -1  # the descriptor on which they arrive
+        self._gateway: socket.socket | None = None  # it comes with the order, if the policy has `routing`
         self._poller = select.poll()
         self._poller.register(link, select.POLLIN)
         if parent is not None:
@@ -109,7 +110,9 @@ class Keeper:
 
     def _receive(self) -> list[messages.ToKeeper | messages.FromKeeper]:
         try:
-            data = self._link.recv(65536)
+            data, fds, _, _ = socket.recv_fds(self._link, 65536, 1)
+            if fds:
+                self._gateway = socket.socket(fileno=fds[0])
         except ConnectionError:
             data = b""
         if not data:
@@ -157,6 +160,8 @@ class Keeper:
         self._child_ended = watch_children()
         self._poller.register(self._child_ended, select.POLLIN)
         self._poller.register(handshake, select.POLLIN)
+        if self._gateway:
+            self._poller.register(self._gateway, select.POLLIN)
         self._reap()
         while True:
             ready = dict(self._poller.poll(_LINK_PERIOD_MS if self._status is None else 0))
@@ -176,6 +181,8 @@ class Keeper:
                         self._broker.release_files()
                     elif self._broker:
                         self._broker.worker_is_template = True
+            if self._gateway and self._gateway.fileno() in ready:  # the next will have another authority
+                raise OSError("the gateway for secrets, http and proxy has ended")
             if self._broker and ready.get(self._held_calls, 0) & select.POLLIN:
                 self._broker.answer_next()
             elif self._held_calls in ready:  # no process is left under the filter
@@ -192,7 +199,9 @@ class Keeper:
                 [self._held_calls] = fds
                 self._poller.register(self._held_calls, select.POLLIN)
                 reach = lockdown.reach_of(order, message.private_shared_memory)
-                ward = Ward(self._worker, order.policy, reach, message, order.writable, order.scratch.root)
+                ward = Ward(
+                    self._worker, order.policy, reach, message, order.writable, order.scratch.root, self._gateway
+                )
                 self._broker = _confiner.new_broker(self._held_calls, ward, self)
             self._report(message)
 

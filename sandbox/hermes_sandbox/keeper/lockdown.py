@@ -41,6 +41,8 @@ def enter(
 
             reach = reach_of(order, private_shared_memory)
             listener = _confiner.confine(policy, reach, {*policy.read, *order.writable}, abi, missing)
+            if missing and policy.routing:  # even as best effort
+                raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
             if missing and policy.strict:
                 handshake.sendall(keeper_messages.encode(Failed(Cause.UNENFORCEABLE, ", ".join(missing.values()))))
                 return None

@@ -2,45 +2,65 @@
 
 import errno
 import ipaddress
+import itertools
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.network import hosts
+from hermes_sandbox.policy import Routing
+
+if TYPE_CHECKING:
+    from hermes_sandbox.network.routing import Destination, Router
 
 _LOOPBACK = (ipaddress.IPv4Address("127.0.0.1"), ipaddress.IPv6Address("::1"))
-_PLACEHOLDERS = ipaddress.IPv4Network("240.0.0.0/20")  # reserved, so no host has one
+_STAND_INS = ipaddress.IPv4Network("240.0.0.0/8")  # reserved, so no host has one
+_MAX_STAND_INS = 4096
 
 
 class Gate:
-    def __init__(self, rules: Iterable[str], deny: Callable[[Denial], None]) -> None:
+    def __init__(self, rules: Iterable[str], deny: Callable[[Denial], None], routing: Routing | None = None) -> None:
         self._allowed = hosts.AllowList(rules)
         self._deny = deny
-        self._placeholders: dict[str, hosts.Address] = {}
+        self._stand_ins: dict[str, hosts.Address] = {}
+        self._numbers = itertools.count(1)
         self._lock = threading.Lock()
+        self._router: Router | None = None
+        if routing:
+            from hermes_sandbox.network import routing as routers
+
+            self._router = routers.Router(routing, self._allowed, self._resolve)
 
     def look_up(self, name: str) -> list[hosts.Address]:
         """A name that isn't granted is never sent anywhere.
 
-        It gets an address that leads nowhere. The connection that follows is refused too, and shows the port.
+        It gets an address that stands in for it. The connection that follows is refused too, and shows the port.
+        A name behind the proxy gets one as well, since only the proxy may be able to resolve it.
         """
-        if self._allowed.allows_name(name):
+        if not self._allowed.allows_name(name):
+            self._deny(Denial(Action.NETWORK, name))
+        elif not (self._router and self._router.is_proxied(name)):
             return self._resolve(name)
-        self._deny(Denial(Action.NETWORK, name))
         with self._lock:
-            if name not in self._placeholders and len(self._placeholders) < _PLACEHOLDERS.num_addresses - 1:
-                self._placeholders[name] = _PLACEHOLDERS[len(self._placeholders) + 1]
-            return [self._placeholders[name]] if name in self._placeholders else []
+            address = self._stand_ins.pop(name, None) or _STAND_INS[next(self._numbers) % _STAND_INS.num_addresses]
+            self._stand_ins[name] = address
+            if len(self._stand_ins) > _MAX_STAND_INS:
+                del self._stand_ins[next(iter(self._stand_ins))]
+            return [address]
 
-    def check(self, address: hosts.Address, port: int) -> None:
-        """Raises OSError unless the connection is granted."""
+    def check(self, address: hosts.Address, port: int) -> "Destination | None":
+        """Raises OSError unless the connection is granted. Returns None unless it must go to the gateway."""
+        router = self._router
         with self._lock:
-            names = [name for name, placeholder in self._placeholders.items() if placeholder == address]
+            names = [name for name, stand_in in self._stand_ins.items() if stand_in == address]
         if not names:
             if self._allows(address, port):
-                return
+                return router.by_address(address, port) if router else None
             names = [] if hosts.is_metadata(address) else self._allowed.names_of(address)
+        elif router and (destination := router.by_name(names[-1], port)):
+            return destination
         self._deny(Denial(Action.NETWORK, str(hosts.Rule(names[-1] if names else str(address), port))))
         raise OSError(errno.EACCES, "not granted")
 
@@ -57,6 +77,8 @@ class Gate:
         except (OSError, ValueError):
             return []
         addresses = list(dict.fromkeys(hosts.unmapped(ipaddress.ip_address(entry[4][0])) for entry in found))
-        self._allowed.remember(name, _LOOPBACK if name == "localhost" else ())  # curl doesn't ask (RFC 6761)
-        self._allowed.remember(name, addresses)
+        known = [*_LOOPBACK, *addresses] if name == "localhost" else addresses  # curl doesn't ask (RFC 6761)
+        self._allowed.remember(name, known)
+        if self._router:
+            self._router.remember(name, known)
         return addresses

@@ -37,6 +37,9 @@ class Rule(NamedTuple):
     def covers_port(self, port: int | None) -> bool:
         return port is None or self.port in (None, port)
 
+    def covers(self, name: str, port: int | None) -> bool:
+        return self.covers_name(name) and self.covers_port(port)
+
 
 def parse_rule(text: str) -> Rule:
     """Raises ValueError with the reason."""
@@ -75,7 +78,7 @@ def unmapped(address: Address) -> Address:
     return (address.ipv4_mapped if isinstance(address, ipaddress.IPv6Address) else None) or address
 
 
-def _destination(address: Address) -> Address:
+def destination(address: Address) -> Address:
     """The IPv4 address that an IPv6 one stands for, if it stands for one."""
     if isinstance(address, ipaddress.IPv4Address):
         return address
@@ -86,18 +89,18 @@ def _destination(address: Address) -> Address:
 
 def is_metadata(address: Address) -> bool:
     """Whether a cloud may hand out credentials there."""
-    address = _destination(address)
+    address = destination(address)
     return address.is_link_local or any(address in network for network in _CLOUD_CONTROL)
 
 
 def is_local(address: Address) -> bool:
     """Whether it leads to this machine or its link. Connecting to 0.0.0.0 reaches loopback."""
-    address = _destination(address)
+    address = destination(address)
     return address.is_loopback or address.is_unspecified or is_metadata(address)
 
 
 def is_public(address: Address) -> bool:
-    address = _destination(address)
+    address = destination(address)
     if isinstance(address, ipaddress.IPv6Address) and address not in _GLOBAL_UNICAST:
         return False
     return address.is_global and not address.is_multicast and not is_metadata(address)
@@ -110,14 +113,18 @@ class AllowList:
 
     def __init__(self, rules: Iterable[str]) -> None:
         rules = list(rules)
-        self._any = ANY in rules
+        self.allows_any = ANY in rules
         self._public = PUBLIC in rules
         self._rules = [parse_rule(rule) for rule in rules if rule not in (ANY, PUBLIC)]
         self._resolved: dict[tuple[Address, str], None] = {}
 
     def allows_name(self, name: str, port: int | None = None) -> bool:
         """Whether the name may be looked up. A look-up carries data out, so it needs a grant too."""
-        return self._any or self._public or any(r.covers_name(name) and r.covers_port(port) for r in self._rules)
+        return self.allows_any or self._public or self.lists(name, port)
+
+    def lists(self, name: str, port: int | None) -> bool:
+        """Whether a rule other than `*` and `public` covers it."""
+        return any(rule.covers(name, port) for rule in self._rules)
 
     def exact_names(self, port: int) -> list[str]:
         return [r.host for r in self._rules if r.covers_port(port) and not r.is_wildcard and not parse_address(r.host)]
@@ -132,8 +139,11 @@ class AllowList:
     def names_of(self, address: Address) -> list[str]:
         return [name for known, name in list(self._resolved) if known == address]
 
+    def addresses_of(self, name: str) -> list[Address]:
+        return [address for address, known in list(self._resolved) if known == name]
+
     def allows_address(self, address: Address, port: int) -> bool:
-        if self._any or (self._public and is_public(address)):
+        if self.allows_any or (self._public and is_public(address)):
             return True
         names = [str(address), *self.names_of(address)]
         return any(

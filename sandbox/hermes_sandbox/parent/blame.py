@@ -7,11 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Cause, Denial, Fault
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, REFUSED_REQUEST, Action, Cause, Denial, Fault
 
 REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
 _CONNECTING = re.compile(r"connect|resolv|unreachable|unavailable|broker|name or service", re.I)
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
+# A host's own 403 comes with "Forbidden". curl and git give only the number.
+_FORBIDDEN = re.compile(rf"{REFUSED_REQUEST}|sandbox doesn't allow|\b403\b(?!.{{0,20}}Forbidden)")
 _NO_ROOM = re.compile(r"thread|fork|temporarily unavailable|EAGAIN|CalledProcessError|BrokenProcessPool", re.I)
 
 # What else the keeper may have seen, where the worker suspects a refused system call.
@@ -69,6 +71,8 @@ def _is_behind(denial: Denial, text: str) -> bool:
             return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
             return is_refusal or bool(_CONNECTING.search(text))
+        case Action.REQUEST:
+            return bool(_FORBIDDEN.search(text))
         case Action.SOCKET:
             return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
         case Action.READ | Action.WRITE:
@@ -77,6 +81,8 @@ def _is_behind(denial: Denial, text: str) -> bool:
 
 
 def _is_named(denial: Denial, text: str) -> bool:
+    if denial.action is Action.REQUEST:
+        return REFUSED_REQUEST in text
     if denial.action is Action.NETWORK:
         name = denial.target.rpartition(":")[0].strip("[]") or denial.target
     else:

@@ -1,10 +1,20 @@
 """What a sandbox's workers do outside any call's result."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Policy
+
+
+class HttpRequest(NamedTuple):
+    """One that the gateway saw. The path has no query."""
+
+    method: str
+    host: str
+    path: str
+    status: int  # 0 if there was no reply
+    note: str
 
 
 class Listener(Protocol):
@@ -13,6 +23,8 @@ class Listener(Protocol):
     def printed(self, text: str) -> None: ...
 
     def denied(self, denial: Denial) -> None: ...
+
+    def requested(self, request: HttpRequest) -> None: ...
 
     def remarked(self, text: str) -> None:
         """The program has something to tell the operator."""
@@ -35,6 +47,10 @@ class Masked:
     def denied(self, denial: Denial, is_culprit: bool = False) -> None:
         if denial.action is not Action.SYSTEM_CALL or is_culprit or self._watching:
             self._listener.denied(denial.masked(self._secrets))
+
+    def requested(self, request: HttpRequest) -> None:
+        path, note = mask(request.path, self._secrets), mask(request.note, self._secrets)
+        self._listener.requested(request._replace(path=path, note=note))
 
     def remarked(self, text: str) -> None:
         self._listener.remarked(mask(text, self._secrets))

@@ -49,10 +49,13 @@ class KeeperLink:
     def has_news(self) -> bool:
         return bool(self._transcript or self.denials)
 
-    def send(self, message: messages.ToKeeper) -> None:
-        """What the socket has no room for waits for `flush`."""
+    def send(self, message: messages.ToKeeper, passing: tuple[int, ...] = ()) -> None:
+        """What the socket has no room for waits for `flush`. Only the first message may pass descriptors."""
         with self._lock:
             self._unsent += messages.encode(message)
+            if passing and not self._closed:
+                with contextlib.suppress(ConnectionError):
+                    self._unsent = self._unsent[descriptors.send(self.socket, self._unsent, passing) :]
         self.flush()
 
     def flush(self) -> bool:
@@ -92,6 +95,11 @@ class KeeperLink:
                     data = os.read(self.output, MB)
                     self._transcript.feed(data)
                     self.output_open = bool(data)
+
+    def note(self, denied: messages.Denied) -> None:
+        """What the gateway refused counts as the keeper's word does."""
+        with self._lock:
+            self._note(denied)
 
     def take_printed(self) -> str:
         with self._lock:

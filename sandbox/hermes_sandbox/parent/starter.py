@@ -117,7 +117,11 @@ class Starter:
 
     def _await_confinement(self, worker: Worker) -> Steps[None]:
         link = worker.link
-        link.send(Order(worker.policy, self._program, worker.scratch, link.leaf.folder if link.leaf else None))
+        order = Order(worker.policy, self._program, worker.scratch, link.leaf.folder if link.leaf else None)
+        if order.policy.egress or order.policy.ca_bundle:
+            yield from self._supervisor.gateways().send_order(worker, order)
+        else:
+            link.send(order)
         deadline = monotonic() + max(worker.policy.limits.load_timeout, _LAUNCHER_TIMEOUT)
         while not link.confinement:
             if worker.kill_reason or link.ended or link.failure:

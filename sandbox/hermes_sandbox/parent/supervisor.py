@@ -20,6 +20,7 @@ from hermes_sandbox.system import native
 
 if TYPE_CHECKING:
     from hermes_sandbox.parent.cgroup_subtree import Subtree
+    from hermes_sandbox.parent.gateways import Gateways
 
 _CLOSING_TIMEOUT = 2.0
 
@@ -55,6 +56,7 @@ class Supervisor:
         self.launchers_killed = 0
         self.subtree: Subtree | None = None
         self._launcher: Launcher | None = None
+        self._gateways: Gateways | None = None
         self._lock = native.Lock()
         self._owner = locks.owner_prefix()
 
@@ -94,6 +96,15 @@ class Supervisor:
                 worker.link.leaf = self.use_cgroups().new_leaf()  # a fork of the host has no subtree yet
                 worker.link.leaf.create(worker.policy)
 
+    def gateways(self) -> "Gateways":
+        from hermes_sandbox.parent.gateways import Gateways  # it imports ssl
+
+        with self._lock:
+            if self.scheduler.closed:
+                raise FaultError(Fault(Cause.CANCELLED))
+            self._gateways = self._gateways or Gateways(self.new_scratch())
+            return self._gateways
+
     def wake_monitor_if_idle(self) -> None:
         monitor = self.monitor
         if monitor and monitor.is_idle:
@@ -122,6 +133,8 @@ class Supervisor:
             self.monitor.close()
         if running:
             running.close(_CLOSING_TIMEOUT)
+        if self._gateways:
+            self._gateways.close()
         if subtree:
             subtree.release()
 

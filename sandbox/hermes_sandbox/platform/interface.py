@@ -3,10 +3,13 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hermes_sandbox.faults import Cause, Denial, start_failure
 from hermes_sandbox.policy import Confinement, Layer, Policy, Reach
+
+if TYPE_CHECKING:
+    import socket
 
 Missing = dict[Layer, str]  # the layers that the kernel lacks, each with the reason
 
@@ -91,6 +94,7 @@ class Ward(NamedTuple):
     confinement: Confinement
     writable: list[str]  # its own and its granted folders
     scratch: str
+    gateway: "socket.socket | None" = None  # takes the connections that the policy's `routing` names
 
 
 class Confiner(Protocol):

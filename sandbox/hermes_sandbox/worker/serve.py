@@ -7,7 +7,7 @@ import signal
 from os import _exit, getpid, read, readv  # bound now, since tools patch `os`
 from typing import Any, NoReturn
 
-from hermes_sandbox.policy import Reach
+from hermes_sandbox.policy import BUNDLE_VARIABLE, Reach
 from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
@@ -49,6 +49,10 @@ class _Server:
 
     def serve(self) -> NoReturn:
         policy = self._order.policy
+        if BUNDLE_VARIABLE in policy.env:
+            from hermes_sandbox.worker import authorities
+
+            authorities.point_certifi_at(policy.env[BUNDLE_VARIABLE])
         generators = Generators() if policy.fresh else None
         self._answer(LOAD_CALL, replies.MAX_LOAD_REPORT, None, None, None)
         if generators:

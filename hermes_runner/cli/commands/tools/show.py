@@ -85,6 +85,11 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     if policy.sockets:
         yield f"It can connect to the Unix sockets {', '.join(policy.sockets)}."
     words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
-    reached = ", ".join(words.get(rule, rule) for rule in granted.network)
+    reached = ", ".join(words.get(rule, rule) for rule in policy.network)
     yield f"It can connect to {reached}." if reached else "It has no network."
+    for name, listed in granted.secrets.items():
+        unset = "" if name in policy.env else " It is not set."
+        yield f"It sees a placeholder for {name}, whose value goes only to {', '.join(listed)}.{unset}"
+    if granted.http:
+        yield f"At these hosts it can send only: {', '.join(granted.http)}."
     yield "It can start processes, which share its sandbox." if granted.subprocess else "It can't start processes."

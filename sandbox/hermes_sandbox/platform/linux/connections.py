@@ -28,7 +28,8 @@ _MAX_PENDING = 256
 
 class Connections:
     def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
-        self._gate = Gate(ward.policy.network, deny)
+        self._gate = Gate(ward.policy.network, deny, ward.policy.routing)
+        self._gateway = ward.gateway
         self._unix = UnixSockets(ward, deny)
         self._deny = deny
         self._pending = threading.BoundedSemaphore(_MAX_PENDING)
@@ -83,11 +84,20 @@ class Connections:
             elif _parse(raw) == _RESOLVER:
                 self._answer_queries(call)
                 return
+            elif destination := self._gate.check(*_parse(raw)):
+                self._hand_to_gateway(call, destination.encode())
             else:
-                self._gate.check(*_parse(raw))
                 with sockets.borrow(call, _family(raw)) as connection:
                     sockets.connect(connection, raw)
             call.answer()
+
+    def _hand_to_gateway(self, call: Notification, destination: bytes) -> None:
+        if self._gateway is None:
+            raise OSError(errno.ENETDOWN, "no gateway")
+        workers, gateways = sockets.tcp_pair()
+        with workers, gateways:
+            socket.send_fds(self._gateway, [destination], [gateways.fileno()])
+            sockets.put_in_place(call, workers)
 
     def _answer_queries(self, call: Notification) -> None:
         ours, theirs = socket.socketpair()

@@ -1,11 +1,14 @@
 """Gets hold of a caller's socket, so that the keeper can act on it with arguments that the caller can't change."""
 
+import contextlib
 import errno
 import os
 import socket
 
 from hermes_sandbox.platform.linux import libc, pidfd
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
+
+_PAIRING_TIMEOUT = 5.0
 
 
 def borrow(call: Notification, family: int) -> socket.socket:
@@ -35,6 +38,22 @@ def borrow(call: Notification, family: int) -> socket.socket:
 def connect(connection: socket.socket, address: bytes) -> None:
     """With the kernel's own answer, which for a socket that doesn't block may be EINPROGRESS."""
     libc.call("connect", connection.fileno(), address, len(address))
+
+
+def tcp_pair() -> tuple[socket.socket, socket.socket]:
+    """Two ends of one loopback connection. A Unix pair won't do: clients set TCP options, and raise if they can't."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as on_failure:
+        listener.settimeout(_PAIRING_TIMEOUT)
+        first = on_failure.enter_context(socket.socket())
+        first.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        first.settimeout(_PAIRING_TIMEOUT)
+        first.connect(listener.getsockname())
+        while True:
+            second, peer = listener.accept()
+            if peer == first.getsockname():
+                on_failure.pop_all()
+                return first, second
+            second.close()  # another program found the port in the moment that it was open
 
 
 def put_in_place(call: Notification, replacement: socket.socket) -> None:

@@ -1,0 +1,135 @@
+"""Decides whether a request may leave, and writes the one that does. There is no I/O here."""
+
+import ipaddress
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import h11
+
+from hermes_sandbox.gateway.swapping import Scrubber, Swapper
+from hermes_sandbox.network import hosts, http_rules
+from hermes_sandbox.network.http_rules import Origin
+from hermes_sandbox.network.routing import Destination
+from hermes_sandbox.policy import Egress
+
+Headers = list[tuple[bytes, bytes]]
+
+# These describe one connection, and the gateway has two.
+HOP_HEADERS = frozenset(b"connection keep-alive proxy-connection te trailer upgrade http2-settings".split())
+_COMPRESSION_HEADERS = frozenset({b"accept-encoding", b"sec-websocket-extensions"})
+_METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_DROPPED = HOP_HEADERS | {b"host"}
+_IN_CLEAR = "Plain HTTP gets a secret only on loopback, so any placeholder was sent as it is."
+
+
+class MalformedError(Exception):
+    """The message completes "The request"."""
+
+
+class RefusedError(Exception):
+    """The message completes "The tool tried to send"."""
+
+
+class Approved(NamedTuple):
+    origin: Origin
+    request: h11.Request  # with the secrets in it
+    scrubber: Scrubber
+    has_body: bool
+    note: str
+
+
+class Rules:
+    """One route's secrets and `http` rules."""
+
+    def __init__(self, egress: Egress) -> None:
+        self._http = list(map(http_rules.parse_rule, egress.http))
+        self._secrets = {secret: list(map(hosts.parse_rule, secret.hosts)) for secret in egress.secrets}
+        self._swappers: dict[tuple[str, ...], Swapper] = {}
+
+    def intercepts(self, name: str, port: int) -> bool:
+        return self._has_rules(name, port) or self._swapper(name, port) is not None
+
+    def has_rules_at(self, port: int) -> bool:
+        return any(rule.origin.port == port for rule in self._http)
+
+    def judge(self, request: h11.Request, destination: Destination, tls_name: str | None) -> Approved:
+        """Raises MalformedError or RefusedError. `tls_name` is in the certificate that the worker was shown."""
+        headers = dict(request.headers)
+        if b"transfer-encoding" in headers and b"content-length" in headers:
+            raise MalformedError("has both Content-Length and Transfer-Encoding")
+        has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
+        origin = _origin(headers.get(b"host", b""), destination, tls_name)
+        method, path = request.method.decode(), path_of(request)
+        if method.upper() in http_rules.NEVER_ALLOWED:
+            raise RefusedError(f"a {method.upper()} request to {origin}")
+        if not path.startswith("/"):
+            raise MalformedError("has a target that is not a path")
+        if destination.is_ruled or self._has_rules(origin.host, origin.port):
+            if has_body and method in ("GET", "HEAD"):  # a server that leaves it unread takes it for the next request
+                raise RefusedError(f"a {method} request with a body to {origin}")
+            overrides = [value for name, value in request.headers if name.replace(b"_", b"-") in _METHOD_HEADERS]
+            self._check([method, *(value.decode("latin-1").upper() for value in overrides)], origin, path)
+
+        swapper = self._swapper(origin.host, origin.port)
+        may_swap = tls_name is not None or _is_loopback(destination, origin.host)
+        outgoing = _rewritten(request, origin, swapper if may_swap else None, is_scrubbed=swapper is not None)
+        scrubber = swapper.scrubber() if swapper else Scrubber({})
+        return Approved(origin, outgoing, scrubber, has_body, _IN_CLEAR if swapper and not may_swap else "")
+
+    def _check(self, methods: Sequence[str], origin: Origin, path: str) -> None:
+        if http_rules.is_odd(path):
+            raise RefusedError(f"a request to {origin} with the ambiguous path {path}")
+        for method in methods:
+            if not any(rule.allows(method, origin, path) for rule in self._http):
+                raise RefusedError(f"{method} {origin}{path}")
+
+    def _has_rules(self, name: str, port: int) -> bool:
+        return any(rule.host_rule.covers(name, port) for rule in self._http)
+
+    def _swapper(self, name: str, port: int) -> Swapper | None:
+        secrets = [secret for secret, rules in self._secrets.items() if any(r.covers(name, port) for r in rules)]
+        key = tuple(secret.name for secret in secrets)
+        if secrets and key not in self._swappers:
+            self._swappers[key] = Swapper(secrets)
+        return self._swappers.get(key)
+
+
+def path_of(request: h11.Request) -> str:
+    """h11 lets only visible ASCII into a target."""
+    return request.target.partition(b"?")[0].decode()
+
+
+def is_websocket(headers: Sequence[tuple[bytes, bytes]]) -> bool:
+    return [value.lower() for name, value in headers if name == b"upgrade"] == [b"websocket"]
+
+
+def _origin(host_header: bytes, destination: Destination, tls_name: str | None) -> Origin:
+    """The granted name, the SNI and Host must agree. `dial` then has the certificate agree too."""
+    try:
+        origin = http_rules.parse_origin("https" if tls_name else "http", host_header.decode("ascii"))
+    except ValueError:
+        raise MalformedError("has no valid Host header") from None
+    if origin.port != destination.port or origin.host not in destination.names or tls_name not in (None, origin.host):
+        connected = hosts.Rule(destination.called(tls_name), destination.port)
+        raise RefusedError(f"a request for {origin} over a connection to {connected}")
+    return origin
+
+
+def _is_loopback(destination: Destination, name: str) -> bool:
+    addresses = map(ipaddress.ip_address, destination.names[name])
+    return not destination.is_proxied and all(address.is_loopback for address in addresses)
+
+
+def _rewritten(request: h11.Request, origin: Origin, swapper: Swapper | None, is_scrubbed: bool) -> h11.Request:
+    """Made anew from what was judged. Any upgrade but a WebSocket's is dropped, and the request stays HTTP/1.1."""
+    headers: Headers = [(b"Host", origin.authority.encode())]
+    for name, value in request.headers.raw_items():
+        if name.lower() not in _DROPPED and not (is_scrubbed and name.lower() in _COMPRESSION_HEADERS):
+            headers.append((name, swapper.in_header(value) if swapper else value))
+    if is_scrubbed:
+        headers.append((b"Accept-Encoding", b"identity"))
+    if request.method == b"GET" and is_websocket(request.headers):
+        headers += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+    path, mark, query = request.target.partition(b"?")
+    target = path + mark + (swapper.in_query(query) if swapper else query)
+    return h11.Request(method=request.method, target=target, headers=headers)

@@ -1,0 +1,102 @@
+"""Puts secrets in place of their placeholders in a request, and placeholders in place of secrets in a reply.
+
+A placeholder is as long as its secret in every spelling here, so a reply keeps its length and its framing.
+"""
+
+import base64
+import binascii
+import os
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote_from_bytes
+
+from hermes_sandbox.policy import Secret
+
+_MAX_BASIC = 16  # credentials remembered, beyond those of the request in hand
+
+
+class Swapper:
+    """For the secrets of one host."""
+
+    def __init__(self, secrets: Iterable[Secret]) -> None:
+        self._values = {secret.placeholder.encode(): os.fsencode(secret.value) for secret in secrets}
+        self._echoes = {value: placeholder for placeholder, value in self._values.items()}
+        for placeholder, value in self._values.items():
+            self._echoes[_escaped(value)] = _escaped_like(value, placeholder)
+        self._basic: dict[bytes, bytes] = {}
+
+    def in_query(self, query: bytes) -> bytes:
+        for placeholder, value in self._values.items():
+            query = query.replace(placeholder, _escaped(value))
+        return query
+
+    def in_header(self, text: bytes) -> bytes:
+        scheme, _, encoded = text.partition(b" ")
+        if scheme.lower() == b"basic" and (swapped := self._in_basic(encoded.strip())):
+            return scheme + b" " + swapped
+        return self._swap(text)
+
+    def scrubber(self) -> "Scrubber":
+        """For the reply to the request that was swapped last."""
+        scrubber = Scrubber(self._echoes | self._basic)
+        self._basic = dict(list(self._basic.items())[-_MAX_BASIC:])
+        return scrubber
+
+    def _swap(self, text: bytes) -> bytes:
+        for placeholder, value in self._values.items():
+            text = text.replace(placeholder, value)
+        return text
+
+    def _in_basic(self, encoded: bytes) -> bytes | None:
+        try:
+            given = base64.b64decode(encoded, validate=True)
+        except binascii.Error:
+            return None
+        if (real := self._swap(given)) == given:
+            return None
+        sent = base64.b64encode(real)
+        self._basic.pop(sent.rstrip(b"="), None)  # so that it counts as the latest
+        self._basic[sent.rstrip(b"=")] = base64.b64encode(given).rstrip(b"=")
+        return sent
+
+
+def _escaped(value: bytes) -> bytes:
+    return quote_from_bytes(value, safe="").encode()
+
+
+def _escaped_like(value: bytes, placeholder: bytes) -> bytes:
+    """The placeholder, with a percent escape wherever the value needs one."""
+    pairs = zip(value, placeholder, strict=True)
+    return b"".join(b"%c" % own if len(_escaped(b"%c" % real)) == 1 else b"%%%02X" % own for real, own in pairs)
+
+
+class Scrubber:
+    def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
+        self._replacements = sorted(replacements.items(), key=lambda pair: -len(pair[0]))  # one may hold another
+        self._held = b""
+
+    def __bool__(self) -> bool:
+        return bool(self._replacements)
+
+    def whole(self, data: bytes) -> bytes:
+        for real, placeholder in self._replacements:
+            data = data.replace(real, placeholder)
+        return data
+
+    def feed(self, data: bytes) -> bytes:
+        """Holds back only what may be the start of a secret. Any more would stall a stream of events."""
+        data = self.whole(self._held + data)
+        cut = min((_start_of_partial(real, data) for real, _ in self._replacements), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+def _start_of_partial(real: bytes, data: bytes) -> int:
+    position = max(len(data) - len(real), -1)
+    while (position := data.find(real[0], position + 1)) >= 0:
+        if real.startswith(data[position:]):
+            return position
+    return len(data)

@@ -1,0 +1,147 @@
+"""The parent's side of one gateway: starts it, gives it a route for each worker, and passes on what it reports."""
+
+import contextlib
+import itertools
+import os
+import select
+import signal
+import socket
+import sys
+from time import monotonic
+
+from hermes_sandbox.faults import Action
+from hermes_sandbox.parent.events import HttpRequest
+from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.platform.processes import ProcessHandle
+from hermes_sandbox.policy import Egress
+from hermes_sandbox.protocol import gateway_messages as messages
+from hermes_sandbox.protocol.keeper_messages import Denied
+from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
+from hermes_sandbox.system import descriptors, native, system_paths
+
+_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.main import main; main(sys.argv[1])"
+_REST = 0.005  # between reads, so that a run of requests doesn't wake this process for each
+_CLOSING_TIMEOUT = 1.0
+
+
+class GatewayLink:
+    def __init__(self) -> None:
+        """Raises OSError."""
+        self.certificate = ""  # of its authority, once it is ready
+        self.failure = ""  # why it ended, once it has
+        self._workers: dict[int, Worker] = {}
+        self._numbers = itertools.count()
+        self._lock = native.Lock()  # so that nothing is sent to a descriptor that has been closed and reused
+        self._socket, far_end = _packet_pair()
+        try:
+            self.pid = _spawn(far_end)
+        except BaseException:
+            descriptors.close(self._socket)
+            raise
+        finally:
+            descriptors.close(far_end)
+        self._process = ProcessHandle(self.pid)
+        try:
+            self._thread = native.Thread(self._run)
+        except RuntimeError as error:
+            self._see_out("no thread could be started")
+            raise OSError(self.failure) from error
+
+    def add_route(self, worker: Worker, egress: Egress, authorities: str) -> int:
+        """Returns the descriptor for the worker's keeper. Nothing can be read from it. Raises OSError."""
+        number = next(self._numbers)
+        route = messages.NewRoute(number, egress, authorities, worker.policy.limits.open_files)
+        keepers, gateways = _packet_pair()
+        self._workers[number] = worker
+        try:
+            self._send(route, gateways)
+        except BaseException:
+            self._workers.pop(number, None)
+            descriptors.close(keepers)
+            raise
+        finally:
+            descriptors.close(gateways)
+        return keepers
+
+    def close(self) -> None:
+        """Returns once it has ended, and all that it reported has been passed on."""
+        with self._lock, contextlib.suppress(OSError):
+            if not self.failure:
+                descriptors.send(self._socket, b"")  # an empty packet reads as the end of the file
+        self._thread.join(_CLOSING_TIMEOUT)
+        with self._lock:
+            if not self.failure:
+                self._process.signal(signal.SIGKILL)
+        self._thread.join(_CLOSING_TIMEOUT)
+
+    def _send(self, message: messages.Message, *passing: int) -> None:
+        with self._lock:
+            if self.failure:
+                raise BrokenPipeError(self.failure)
+            descriptors.send(self._socket, messages.encode(message), passing)
+
+    def _run(self) -> None:
+        reason = "it ended"
+        poller = native.poll()
+        poller.register(self._socket, select.POLLIN)
+        try:
+            while poller.poll() and (packet := os.read(self._socket, messages.LONGEST)):
+                message = messages.decode(packet)
+                if isinstance(message, messages.Failed):
+                    reason = message.reason
+                with contextlib.suppress(Exception):  # a listener may call the host's code
+                    self._hear(message)
+                if not poller.poll(0):
+                    native.sleep(_REST)
+        except OSError:
+            pass
+        finally:
+            self._see_out(reason)
+
+    def _hear(self, message: messages.Message) -> None:
+        match message:
+            case messages.Ready(certificate):
+                self.certificate = certificate
+            case messages.Requested(route, method, host, path, status, note):
+                self._workers[route].listener.requested(HttpRequest(method, host, path, status, note))
+            case messages.Refused(route, request):
+                self._workers[route].link.note(Denied(Action.REQUEST, request, monotonic()))
+                self._send(messages.Noted())
+            case messages.Remarked(route, text):
+                self._workers[route].listener.remarked(text)
+            case messages.RouteEnded(route):
+                del self._workers[route]
+
+    def _see_out(self, reason: str) -> None:
+        with self._lock:
+            self.failure = reason
+            self._process.signal(signal.SIGKILL)
+            self._process.close()
+            descriptors.close(self._socket)
+        self._workers.clear()
+        with contextlib.suppress(ChildProcessError):  # the host ignores SIGCHLD, or reaps children itself
+            native.waitpid(self.pid, 0)
+
+
+def _packet_pair() -> list[int]:
+    ends = descriptors.adopt(*(end.detach() for end in socket.socketpair(type=socket.SOCK_SEQPACKET)))
+    for end in ends:
+        os.set_blocking(end, True)  # whatever default timeout the host has set
+    return ends
+
+
+def _spawn(control: int) -> int:
+    """It starts with none of this program's variables, and no secret is in its arguments."""
+    import_path = [os.path.dirname(system_paths.PACKAGE), *system_paths.package_folders()]
+    return native.posix_spawn(
+        sys.executable,
+        [sys.executable, "-IS", "-Xutf8", "-c", _BOOTSTRAP, str(os.getpid()), *import_path],
+        {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, control, 0),
+            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ],
+        setsigmask=TERMINAL_SIGNALS,
+        setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+    )
