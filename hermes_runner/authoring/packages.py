@@ -1,4 +1,4 @@
-"""Installs each sandbox's declared packages into a folder of its own, with uv.
+"""Installs what each sandbox's header or command names into a folder of its own, with uv, or else with `npm.py`.
 
 uv runs outside any sandbox, and a header is untrusted. So uv is given nothing but names and versions, takes only
 wheels, starts only the runner's own Python, and sees none of the project's files. The operator's own uv settings, in
@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import venv
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,9 +22,12 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from hermes_runner.authoring import npm
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.project import discovery, requirements
+from hermes_runner.project.command import installers, launch
+from hermes_runner.project.command.installers import CommandError, Installer, Packaged
 from hermes_runner.project.requirements import Header, HeaderError
 from hermes_runner.project.state import State
 
@@ -62,12 +66,19 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
                 source = sources.get(name)
                 shown = source.shown(settings.project) if source else name
                 try:
+                    command = settings.sandboxes.get(name, {}).get("command")
+                    if command and (server := installers.packaged(command)):
+                        result = _sync_server(server, folder, shown, upgrade, progress)
+                        yield Synced(name, result, ", ".join(server.packages))
+                        continue
                     header = requirements.declared(source) if source else Header()
                     done = _sync_one(header, folder, shown, upgrade, progress)
                     if done:
                         yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
                     yield Synced(name, Result.FAILED, f"{requirements.where(source)} of {shown} {error}")
+                except CommandError as error:
+                    yield Synced(name, Result.FAILED, f"Nothing was installed for {shown}: {error}")
                 except subprocess.CalledProcessError:
                     reason = "uv says why above. Only wheels are installed, since a source build runs code unconfined"
                     yield Synced(name, Result.FAILED, f"The packages of {shown} were not installed. {reason}")
@@ -94,6 +105,34 @@ def _sync_one(header: Header, folder: Path, shown: str, upgrade: bool, progress:
         requirements.record(staging / "new", header.dependencies)
         _swap(staging / "new", folder, staging / "old")
     return Result.INSTALLED
+
+
+def _sync_server(server: Packaged, folder: Path, shown: str, upgrade: bool, progress: Progress) -> Result:
+    if not upgrade and requirements.synced(folder) == server.record:
+        return Result.UNCHANGED
+    with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as temporary:
+        new = Path(temporary, "new")
+        progress(f"Installing for {shown}: {', '.join(server.packages)}")
+        if server.installer is Installer.UVX:
+            _install_environment(server.packages, new, upgrade, progress)
+        else:
+            npm.install(server.packages, new, progress)
+        launch.installed_program(server, new)
+        requirements.record(new, server.record)
+        _swap(new, folder, new.with_name("old"))
+    return Result.INSTALLED
+
+
+def _install_environment(packages: tuple[str, ...], folder: Path, upgrade: bool, progress: Progress) -> None:
+    """uv is never shown the environment's own Python, since starting that would run the packages' .pth files."""
+    try:
+        wanted = [_plain_requirement(text) for text in packages]
+    except HeaderError as error:
+        raise CommandError(f"it {error}") from None
+    target = folder.with_name("target")
+    _install(wanted, target, upgrade, progress)
+    venv.create(folder, symlinks=True)
+    target.replace(installers.site_packages(folder))
 
 
 def _check_python(required: str) -> None:

@@ -59,6 +59,7 @@ class Guard:
             code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
         self._imported = [project / "toolsets.py", *elsewhere]
         self._routes: dict[str, Route] = {}
+        self._writable: dict[str, str] = {}  # each with a sandbox that can write it
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
 
@@ -73,6 +74,12 @@ class Guard:
         """Where a granted path led when it was checked. By now a sandbox may have put a link in its way."""
         return self._route(written).end
 
+    def writer_of(self, written: str) -> str | None:
+        """After `check`, a sandbox that can change this file, or where its path leads."""
+        route = self._route(written)
+        spots = (*route.links, route.end)
+        return next((name for root, name in self._writable.items() if any(is_within(s, [root]) for s in spots)), None)
+
     def _route(self, written: str) -> Route:
         if written not in self._routes:
             self._routes[written] = _follow(self._settings.path(written))
@@ -81,7 +88,7 @@ class Guard:
     def check(self, grants: Mapping[str, Grants]) -> None:
         """Raises ConfigError, with every refusal."""
         settings = self._settings
-        writable = {
+        writable = self._writable = {
             self.resolve(written): name
             for name, granted in grants.items()
             for written in (*granted.write, *filter(None, [granted.home]))
@@ -194,6 +201,7 @@ def policy_for(
         network=granted.network,
         sockets=tuple(map(resolve, granted.sockets)),
         subprocess=granted.subprocess,
+        one_program=source.origin is Origin.COMMAND,
         workers=granted.workers,
         concurrency=granted.concurrency,
         idle_timeout=granted.idle_timeout,

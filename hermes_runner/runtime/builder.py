@@ -15,7 +15,7 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery, grants, lock_file, locked_sources, python_path, session_homes
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_runner.project.state import State
-from hermes_runner.runtime import session_pools
+from hermes_runner.runtime import command_setup, session_pools
 from hermes_runner.runtime.backend import Backend
 from hermes_runner.text.definition_digest import digest
 from hermes_sandbox.parent.events import Listener
@@ -72,7 +72,6 @@ class Builder:
             "name": source.name,
             "path": str(source.path),
             "loader": source.loader,
-            "command": granted.command,
             "imports": granted.imports,
             "prefix_names": granted.prefix,
             "entry_point": source.entry_point,
@@ -163,6 +162,10 @@ class Builder:
             "subprocess": granted.subprocess,
             "bin_folders": [] if "PATH" in (*granted.env, *granted.set_env) else bin_folders,
         }
+        if source.origin is Origin.COMMAND:
+            synced = self._state.packages(self.settings.project, source.name)
+            server, readable = command_setup.of(source.name, granted, self.settings, self._guard, synced, own)
+            return {**imports, **server}, readable
         programs = python_path.programs(venv) if venv and granted.subprocess else []
         return imports, [*own.code, *(path for path in programs if not self._guard.objection(path, writing=False))]
 

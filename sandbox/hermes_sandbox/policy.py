@@ -67,6 +67,7 @@ class Policy:
     ca_bundle: str = field(default="", repr=False)  # certificates, trusted as well as the usual authorities
     sockets: tuple[str, ...] = ()  # Unix sockets that it may connect to
     subprocess: bool = False
+    one_program: bool = False  # even without `subprocess`, the worker may fork once and exec once
     workers: int = 1
     concurrency: int = 1  # calls under way at once in one worker
     idle_timeout: float | None = None

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, requests
 from hermes_sandbox.protocol.requests import Cancel, Request
-from hermes_sandbox.worker import current_call
+from hermes_sandbox.worker import current_call, ending
 from hermes_sandbox.worker.denials import Attempts, Observer
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
@@ -93,6 +93,8 @@ class _Server:
         current_call.cancelled.discard(call_id)
         try:
             self._responder.finish(call_id, request.max_body, body, error, attempts)
+            if ending.when_idle and not self._tasks and not self._inbox:
+                ending.when_idle()
         except BaseException as failure:
             self._give_up(failure)
 

@@ -11,7 +11,7 @@ from hermes_sandbox.policy import BUNDLE_VARIABLE, Reach
 from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
-from hermes_sandbox.worker import current_call, heap, retries, template
+from hermes_sandbox.worker import current_call, ending, heap, retries, template
 from hermes_sandbox.worker.denials import Observer
 from hermes_sandbox.worker.program import Entry, Loaded
 from hermes_sandbox.worker.randomness import Generators
@@ -67,6 +67,8 @@ class _Server:
         memory = heap.Heap(self._requests)
         while True:
             moved = self._serve_call()
+            if ending.when_idle:
+                ending.when_idle()
             if moved > heap.LARGE:
                 memory.keep_until_idle(moved)
 

@@ -3,8 +3,6 @@
 The next process is forked as soon as the last has replied, so a call seldom waits for one.
 """
 
-import contextlib
-import faulthandler
 import gc
 import mmap
 import os
@@ -15,6 +13,7 @@ from typing import NoReturn
 
 from hermes_sandbox.protocol.order import Order
 from hermes_sandbox.storage import scratch
+from hermes_sandbox.worker import ending
 from hermes_sandbox.worker.denials import Observer
 from hermes_sandbox.worker.randomness import Generators
 
@@ -38,17 +37,7 @@ def fork_for_each_call(
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         if not replied[0]:
-            _end_likewise(status)
-
-
-def _end_likewise(status: int) -> NoReturn:
-    """The keeper reports how the worker ended, so pass the fork's end on."""
-    if status < 0:
-        faulthandler.disable()
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    os._exit(status & 0xFF)
+            ending.like(status)
 
 
 class _Folders:

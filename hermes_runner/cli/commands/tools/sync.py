@@ -11,9 +11,10 @@ from hermes_runner.text.printable import printable
 @options.project_options
 @click.option("--upgrade", is_flag=True, help="Take the newest versions allowed, even where no header has changed.")
 def command(upgrade: bool) -> int:
-    """Install the packages in each tool file's PEP 723 header, for its sandbox alone.
+    """Install the packages in each PEP 723 header, or uvx or npx command, for its sandbox alone.
 
-    Only wheels are installed. uv's own variables, such as UV_DEFAULT_INDEX and UV_FIND_LINKS, say from where.
+    Only wheels are installed, and no npm package's scripts are run. uv's and npm's own settings, such as
+    UV_DEFAULT_INDEX and npm_config_registry, say from where.
 
     \b
     Example:

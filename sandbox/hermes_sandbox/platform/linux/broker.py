@@ -33,6 +33,7 @@ class Broker:
         self._fd = fd
         self._ward = ward
         self._listener = listener
+        self._may_fork = self._may_exec = ward.policy.one_program and not ward.policy.subprocess
         self._rules = seccomp.held_calls(Profile.of(ward.policy, ward.confinement.landlock_abi))
         self._connections = Connections(ward, listener.denied)
         self._opens = Opens(ward, listener.denied)
@@ -53,7 +54,10 @@ class Broker:
         with call.answering_errors():
             name, rules = self._rules[call.number]
             rule = next(rule for rule in rules if rule.matches(call.arguments))
-            if name in self._unreadable:
+            if name == "execve" and self._may_exec:  # which program it names makes no difference, so nothing can race
+                self._may_fork = self._may_exec = False
+                call.proceed()
+            elif name in self._unreadable:
                 self._refuse(call, FORBIDDEN_BY_YAMA, errno.EACCES)
             elif rule.action == syscalls.NOTIFY:
                 self._decide(call, name)
@@ -90,7 +94,9 @@ class Broker:
             processes.end_children(spare=frozenset({worker}))  # what the last call left running
             if not policy.subprocess and not processes.table.children(worker):
                 return self._start_task(call)
-        if not is_thread and not policy.subprocess:
+        if not is_thread and self._may_fork:
+            self._may_fork = False
+        elif not is_thread and not policy.subprocess:
             return self._refuse(call, Denial(Action.SUBPROCESS, ""))
         if sum(map(process_table.visible_threads, processes.descendants(os.getpid()))) >= policy.max_tasks:
             self._listener.refused_process()

@@ -136,6 +136,7 @@ def restrict(profile: Profile) -> int:
 
 def restrict_without_broker(profile: Profile, policy: Policy) -> None:
     """For best effort. What the keeper would have decided is allowed, unless the policy grants none of its kind."""
+    profile = profile._replace(subprocess=profile.subprocess or profile.one_program)  # only the keeper can count
     refusals = [rule for rule in syscalls.restrictions(profile) if rule.action != NOTIFY]
     _install(_compile(0, [*refusals, *syscalls.without_broker(policy)]))
 

@@ -65,10 +65,11 @@ class Profile(NamedTuple):
     landlock_abi: int
     subprocess: bool
     watch: bool = False
+    one_program: bool = False
 
     @classmethod
     def of(cls, policy: Policy, landlock_abi: int) -> "Profile":
-        return cls(landlock_abi, policy.subprocess, policy.watch)
+        return cls(landlock_abi, policy.subprocess, policy.watch, policy.one_program)
 
 
 def _refuse(calls: str, error: int, *tests: Test, denial: Denial | None = None) -> Rule:
@@ -190,7 +191,7 @@ def _files(profile: Profile) -> Iterator[Rule]:
         # Not O_PATH, which Landlock never refuses. Lock-down uses it before the keeper can answer.
         yield Rule("open", NOTIFY, (Test(1, os.O_PATH, 0),))
         yield Rule("openat", NOTIFY, (Test(2, os.O_PATH, 0),))
-    elif profile.subprocess:  # but not from a folder's descriptor, which is how programs walk large trees
+    elif profile.subprocess or profile.one_program:  # but not from a folder's descriptor, as in a walk of a large tree
         yield Rule("open", NOTIFY, (Test(1, _NOT_PLAIN_READING, 0),))
         yield Rule("openat", NOTIFY, (_is(0, _AT_FDCWD), Test(2, _NOT_PLAIN_READING, 0)))
 
@@ -253,6 +254,6 @@ def without_broker(policy: Policy) -> Iterator[Rule]:
     yield from (Rule(call, errno.EPERM, (_is_not(whose, 0),)) for call, whose in TUNING_CALLS.items())
     if not policy.network and not policy.sockets:
         yield Rule("socket connect", errno.EACCES)
-    if not policy.subprocess and not policy.fresh:
+    if not (policy.subprocess or policy.fresh or policy.one_program):
         yield Rule("clone", errno.EPERM, (Test(0, sum(_NEW_NAMESPACES) | CLONE_THREAD, 0),))
         yield Rule("fork vfork", errno.EPERM)

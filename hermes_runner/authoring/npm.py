@@ -1,0 +1,56 @@
+"""Installs an `npx` command's packages. npm runs outside any sandbox, so it is left no way to run their code."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from hermes_runner.project.command.installers import CommandError
+
+# As variables, these also reach the npm that npm starts for a dependency on a repository, and outrank its .npmrc.
+_SETTINGS = {
+    "ignore_scripts": "true",
+    # Some versions run a repository's or a folder's `prepare` script even so. Here there is no git and no shell.
+    "git": "/dev/null",
+    "script_shell": "/dev/null",
+    "bin_links": "true",
+    "global": "false",
+    "audit": "false",
+    "fund": "false",
+    "update_notifier": "false",
+    "color": "false",
+}
+
+
+def install(packages: Sequence[str], folder: Path, progress: Callable[[str], None]) -> None:
+    """Raises CommandError."""
+    npm = shutil.which("npm")
+    if npm is None:
+        raise CommandError("npm is not on the PATH. Install Node.js, which has it")
+    folder.mkdir()
+    (folder / "package.json").write_text('{"private": true}')
+    ours = {f"npm_config_{name}": value for name, value in _SETTINGS.items()}
+    theirs = {name: value for name, value in os.environ.items() if name.lower().replace("-", "_") not in ours}
+    with subprocess.Popen(
+        [os.path.abspath(npm), "install", f"--prefix={folder}", "--", *packages],
+        cwd=folder,
+        env={**theirs, **ours},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            progress(f"  {line}".rstrip())
+    if process.returncode:
+        raise CommandError("npm says why above. It is allowed no scripts and no git, since those run code unconfined")
+    if skipped := _with_install_scripts(folder):
+        progress(f"  The install scripts of {', '.join(skipped)} were not run. Most packages work without theirs.")
+
+
+def _with_install_scripts(folder: Path) -> list[str]:
+    installed = json.loads((folder / "node_modules/.package-lock.json").read_bytes())["packages"]
+    return [path.rpartition("node_modules/")[2] for path, entry in installed.items() if entry.get("hasInstallScript")]

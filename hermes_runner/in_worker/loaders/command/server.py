@@ -1,0 +1,123 @@
+"""Ties a server's life to its worker's, and holds it to the tools that it first listed."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from hermes_runner.errors import program
+from hermes_runner.in_worker.loaders.command import content, definitions
+from hermes_runner.in_worker.loaders.command.client import Client
+from hermes_runner.in_worker.loaders.command.connection import EndedError, Message, ServerError
+from hermes_sandbox.faults import FaultError, rejected
+from hermes_sandbox.worker import ending
+
+_LISTS_AT_START = 5  # servers add tools as they finish starting
+_LIST_AFTER_CALL = 2.0  # seconds for which a finished call's result waits for a new list
+
+
+class Server:
+    def __init__(self, setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
+        self.tools: dict[str, Message] = {}  # as the runner was told of them, by the server's names
+        self._setup = setup
+        self._remark = remark
+        self._latest: dict[str, Message] = {}
+        self._announcements = 0  # that `_latest` takes into account
+        self._has_changed = False  # one of `tools`, so the worker is to end
+        self._listing = asyncio.Lock()
+        self._is_busy = True  # the worker owes the runner a reply
+        self._client = self._start()
+
+    def _start(self) -> Client:
+        setup = self._setup
+        path = os.pathsep.join([*setup["bin_folders"], *os.get_exec_path()])
+        try:
+            return Client(
+                setup["command"], {**setup["variables"], "PATH": path}, setup["longest_line"], self._end_if_idle
+            )
+        except OSError as error:
+            raise rejected("load_failed", f"{setup['command'][0]} can't be started: {error.strerror}") from None
+
+    async def load(self) -> None:
+        try:
+            with self._ending_with_server():
+                await self._open()
+        except BaseException:
+            self._client.connection.close()
+            raise
+        self.tools = self._latest
+        if self._setup["isolated"]:
+            ending.when_idle = self._rest
+            self._rest()
+
+    async def _open(self) -> None:
+        await self._client.open()
+        self._announcements = -1
+        try:
+            for _ in range(_LISTS_AT_START):
+                await self._refresh()
+        except ServerError as error:
+            raise rejected("load_failed", f"the server didn't list its tools: {error}") from None
+
+    async def call(self, name: str, arguments: Message) -> str | Message:
+        self._is_busy = True
+        with self._ending_with_server():
+            if not self._setup["isolated"] and self._client.connection.status is not None:
+                self._client = self._start()
+                await self._open()
+            try:
+                return await self._call(name, arguments)
+            except ServerError as error:
+                return {"error": str(error)}
+            except asyncio.CancelledError:
+                # A cancelled request gets no answer. If this gets none either, the runner ends the worker.
+                await self._client.await_sign_of_life()
+                raise
+
+    async def _call(self, name: str, arguments: Message) -> str | Message:
+        await self._refresh()
+        if self._latest.get(name) != self.tools[name]:
+            advice = f"With a hermes.lock, `{program()} tools lock --check` shows what the server lists now"
+            raise rejected("unavailable", f"its server changed or removed it, and is to be restarted. {advice}")
+        answer = await self._client.call_tool(name, arguments)
+        if self._announcements != self._client.announcements:  # so that the next call can go to a new worker
+            with contextlib.suppress(TimeoutError, ServerError, EndedError, FaultError):
+                await asyncio.wait_for(self._refresh(), _LIST_AFTER_CALL)
+        return content.as_result(answer, "outputSchema" in self.tools[name])
+
+    async def _refresh(self) -> None:
+        """Fetch the list, if the server has announced a change since the last time."""
+        async with self._listing:
+            announcements = self._client.announcements
+            if announcements == self._announcements:
+                return
+            latest = definitions.read(await self._client.list_tools(), self._remark)
+            added = sorted(latest.keys() - self._latest.keys() - self.tools.keys())
+            if added and self.tools:
+                self._remark(f"added {', '.join(added)} after loading, which is too late for that to be offered")
+            self._latest, self._announcements = latest, announcements
+            self._has_changed = any(latest.get(name) != tool for name, tool in self.tools.items())
+
+    @contextlib.contextmanager
+    def _ending_with_server(self) -> Iterator[None]:
+        """The runner then sees what it sees of any crash, and starts another worker."""
+        try:
+            yield
+        except EndedError as error:
+            if self._setup["isolated"]:
+                ending.like(error.status)
+            raise
+
+    def _rest(self) -> None:
+        self._is_busy = False
+        self._end_if_idle()
+        if self._has_changed:
+            ending.like(0)
+
+    def _end_if_idle(self) -> None:
+        if self._is_busy:
+            return
+        status = self._client.connection.status
+        if status is not None:
+            ending.like(status)

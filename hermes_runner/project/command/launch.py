@@ -1,0 +1,114 @@
+"""Works out how a sandbox's `command` starts, and what it may read for that with no grant."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import program
+from hermes_runner.project import requirements
+from hermes_runner.project.command import installers, program_files
+from hermes_runner.project.command.installers import CommandError, Installer, Packaged
+from hermes_runner.project.grants import Guard
+from hermes_sandbox.policy import is_within
+from hermes_sandbox.system import system_paths
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: tuple[str, ...]  # it starts with the absolute path of a binary, so one exec is all that it takes
+    readable: tuple[str, ...]
+    bin_folders: tuple[str, ...]  # for the programs that it starts
+
+
+def resolve(command: Sequence[str], granted: Grants, settings: Settings, guard: Guard, synced: Path) -> Launch:
+    """`synced` is the sandbox's packages folder. Raises CommandError."""
+    project = settings.project
+    cwd = Path(guard.resolve(granted.cwd)) if granted.cwd else project
+    venv = Path(os.path.realpath(project / ".venv"))
+    search_path = _search_path(venv, granted, settings)
+    packaged = installers.packaged(command)
+    if packaged:
+        words = [*_installed(packaged, synced), *packaged.arguments]
+    else:
+        words = [program_files.find(command[0], project, search_path), *command[1:]]
+    words, files = program_files.with_interpreters(words, project, search_path)
+    script = program_files.script_of(words, cwd)
+
+    needed = [*files, *filter(None, [script])]
+    wanted = [*program_files.installation(words[0]), *program_files.python_environment(Path(words[0]).parent.parent)]
+    if script and program_files.is_javascript(words[0]) and not packaged:
+        wanted += program_files.node_package(script, project)
+    readable = _admit(needed, [*wanted, *program_files.python_environment(venv)], guard, synced)
+    own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if packaged else ()
+    bin_folders = (*own_programs, Path(words[0]).parent, venv / "bin")
+    return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()))
+
+
+def _search_path(venv: Path, granted: Grants, settings: Settings) -> str:
+    if "PATH" in granted.set_env:
+        return os.pathsep.join(map(settings.path, granted.set_env["PATH"].split(os.pathsep)))
+    return os.pathsep.join([str(venv / "bin"), os.path.dirname(sys.executable), *os.get_exec_path()])
+
+
+def _admit(needed: list[str], wanted: list[str], guard: Guard, synced: Path) -> tuple[str, ...]:
+    """The real paths. One that is only wanted is left out if it is refused."""
+    own = os.path.realpath(synced)
+    readable = []
+    for path in dict.fromkeys((*needed, *wanted)):
+        real = guard.resolve(path)
+        if writer := guard.writer_of(path):
+            if path in needed:
+                raise CommandError(f"the sandbox {writer} can change {path}, and so what runs. Move it out of reach")
+        elif is_within(real, [own]):
+            readable.append(own)
+        elif exposed := guard.objection(real, writing=False):
+            if path in needed:
+                raise CommandError(f"{path} is part of {exposed}, which no sandbox may read")
+        elif not is_within(real, system_paths.readable()):
+            readable.append(real)
+    return tuple(dict.fromkeys(readable))
+
+
+def _installed(packaged: Packaged, synced: Path) -> list[str]:
+    if requirements.synced(synced) != packaged.record:
+        raise CommandError(f"{packaged.packages[0]} is not installed yet. Run `{program()} tools sync`")
+    path = installed_program(packaged, synced)
+    if packaged.installer is Installer.UVX:
+        with path.open("rb") as file:
+            first_lines = file.readline(4096) + file.readline(4096)
+        if first_lines.startswith(b"#!") and b"python" in first_lines:  # they name the Python that installed it
+            return [str(synced / "bin/python"), str(path)]
+    return [str(path)]
+
+
+def installed_program(packaged: Packaged, folder: Path) -> Path:
+    """Raises CommandError."""
+    if packaged.installer is Installer.UVX:
+        programs, name, option = installers.site_packages(folder) / "bin", packaged.program, "--from"
+    else:
+        programs, option = folder / "node_modules/.bin", "--package"
+        name = packaged.program or _npm_program(installers.npm_name(packaged.packages[0]), folder)
+    path = programs / name
+    if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
+        installed = ", ".join(sorted(path.name for path in programs.glob("*"))[:20]) or "none"
+        raise CommandError(
+            f"{packaged.packages[0]} has no program named {name}. Name the package with {option}, and then one of "
+            f"those installed: {installed}"
+        )
+    return path
+
+
+def _npm_program(package: str, folder: Path) -> str:
+    """As npx chooses: the package's only program, or else the one with its name."""
+    try:
+        manifest = json.loads((folder / "node_modules" / package / "package.json").read_bytes())
+    except (OSError, ValueError, RecursionError):
+        manifest = None
+    match manifest:
+        case {"bin": dict(programs)} if len(set(map(str, programs.values()))) == 1:
+            return os.path.basename(str(next(iter(programs))))
+    return package.rpartition("/")[2]
