@@ -7,7 +7,6 @@ from inspect import Parameter
 from typing import Any, cast
 
 import pydantic
-from pydantic import ValidationError as ValidationError
 
 from hermes_runner.in_worker.typed.parameters import UnfitToolError, unfit
 from hermes_runner.registry import RejectedError
@@ -48,11 +47,11 @@ class PydanticArguments:
         """By way of JSON, since that is where a strict model accepts text for a date."""
         try:
             return self._adapter.validate_json(json.dumps(arguments))
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise invalid_arguments(error) from None
 
 
-def invalid_arguments(error: ValidationError) -> RejectedError:
+def invalid_arguments(error: pydantic.ValidationError) -> RejectedError:
     """In the form of the schema's own complaints."""
     complaints = []
     for each in error.errors()[:_ERRORS_SHOWN]:

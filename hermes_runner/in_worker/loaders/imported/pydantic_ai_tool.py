@@ -1,0 +1,44 @@
+"""A pydantic-ai `Tool`."""
+
+import importlib
+import json
+from typing import Any
+
+from pydantic import ValidationError
+
+from hermes_runner.in_worker.file import File
+from hermes_runner.in_worker.loaders.imported import refusals
+from hermes_runner.in_worker.typed.function import Arguments, as_result, declared_entry
+from hermes_runner.in_worker.typed.pydantic_arguments import invalid_arguments
+from hermes_runner.registry import ToolEntry
+
+
+def entries(tool: Any, toolset: str) -> list[ToolEntry]:
+    if tool.takes_ctx:
+        raise refusals.needs_context(tool.name, "RunContext parameter")
+    for setting in ("prepare", "args_validator"):
+        if getattr(tool, setting, None):
+            raise refusals.checked_by_agent(tool.name, setting)
+    if getattr(tool, "requires_approval", False):
+        raise refusals.needs_approval(tool.name, "requires_approval")
+    function = tool.function_schema
+
+    async def handle(arguments: Arguments) -> Any:
+        try:
+            values = function.validator.validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            raise invalid_arguments(error) from None
+        return as_result(_result(await function.call(values, None)))
+
+    schema = {"name": tool.name, "description": tool.description or "", "parameters": function.json_schema}
+    return [declared_entry(schema, toolset, handle, function.is_async)]
+
+
+def _result(value: Any) -> Any:
+    messages = importlib.import_module("pydantic_ai.messages")
+    if isinstance(value, messages.ToolReturn):  # its metadata is for the application, and not for the model
+        more = [value.content] if isinstance(value.content, str) else list(value.content or ())
+        return _result([value.return_value, *more] if more else value.return_value)
+    if isinstance(value, messages.BinaryContent):
+        return File(value.data, mime_type=value.media_type)
+    return [_result(item) for item in value] if isinstance(value, list) else value
