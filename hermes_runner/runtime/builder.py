@@ -49,8 +49,8 @@ class Builder:
         self._lock = lock_file.read(self._code.project) if settings.uses_lock else {}
         self.sources, self._unchanged = locked_sources.find(self._code, self._lock)
         self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
-        self._guard = grants.Guard(settings, state, self.sources)
-        self._guard.check(self.granted)
+        self.guard = grants.Guard(settings, state, self.sources)
+        self.guard.check(self.granted)
         self._user_folders = discovery.user_tool_folders(self._code)
         self._base = grants.base_policy(settings, self._user_folders)
         self._new_pool = backend.prepare(settings, self.sources.values())
@@ -60,7 +60,7 @@ class Builder:
         settings = self.settings
         granted = grants.granted_to(source, settings, source.claims.all_async if all_async is None else all_async)
         imports, readable = self._imports(source, granted)
-        policy = grants.policy_for(source, granted, settings, self._state, self._base, self._guard.resolve, readable)
+        policy = grants.policy_for(source, granted, settings, self._state, self._base, self.guard.resolve, readable)
         if not self._isolated and (policy.egress or policy.ca_bundle):
             raise ConfigError(
                 f"--no-isolate can't apply secrets, http, proxy or ca_bundle, and the sandbox {source.name} has one. "
@@ -99,7 +99,7 @@ class Builder:
 
     def _with_sessions(self, sandbox: Sandbox, readable: list[str]) -> Sandbox:
         """Raises ConfigError where sessions can't be kept apart."""
-        settings, state, resolve, granted = self.settings, self._state, self._guard.resolve, sandbox.granted
+        settings, state, resolve, granted = self.settings, self._state, self.guard.resolve, sandbox.granted
         if not self._isolated:
             raise session_pools.refusal(sandbox.name, "--no-isolate", "every session would share this process")
         session_homes.check(sandbox.name, settings, self.granted, resolve)
@@ -164,13 +164,13 @@ class Builder:
         }
         if source.origin is Origin.COMMAND:
             synced = self._state.packages(self.settings.project, source.name)
-            server, readable = command_setup.of(source.name, granted, self.settings, self._guard, synced, own)
+            server, readable = command_setup.of(source.name, granted, self.settings, self.guard, synced, own)
             return {**imports, **server}, readable
         programs = python_path.programs(venv) if venv and granted.subprocess else []
-        return imports, [*own.code, *(path for path in programs if not self._guard.objection(path, writing=False))]
+        return imports, [*own.code, *(path for path in programs if not self.guard.objection(path, writing=False))]
 
     def _messages(self, name: str, shown: str, path: str, policy: Policy, granted: Grants) -> ErrorMessages:
-        hints = GrantHints(name, granted, self.settings, self._guard.objection)
+        hints = GrantHints(name, granted, self.settings, self.guard.objection)
         return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
 
     def _tool_folders(self, source: Source) -> list[str]:

@@ -32,12 +32,19 @@ def of(
     setup = {
         **_NO_IMPORTS,
         "trouble": "",
-        "command": found.command,
-        "variables": _python_variables(own, granted),
-        "bin_folders": () if "PATH" in (*granted.env, *granted.set_env) else found.bin_folders,
+        **launching(found, own, granted),
         "longest_line": max(_GROWTH * largest, MAX_LOAD_REPORT),
     }
     return setup, [*own.code, *found.readable]
+
+
+def launching(found: launch.Launch, own: PythonPath, granted: Grants) -> dict[str, Any]:
+    """What a worker needs to start the command."""
+    return {
+        "command": found.command,
+        "variables": _python_variables(own, granted),
+        "bin_folders": () if "PATH" in (*granted.env, *granted.set_env) else found.bin_folders,
+    }
 
 
 def _python_variables(own: PythonPath, granted: Grants) -> dict[str, str]:

@@ -65,7 +65,7 @@ class Ending:
         if self.refused_process:
             yield Fault(Cause.PROCESSES)
         for denial in self.denials:
-            if denial.action in _SELDOM_IN_PASSING or blame.is_complained_of(denial, errors):
+            if denial.action in _SELDOM_IN_PASSING or blame.is_behind(denial, errors):
                 yield Fault(Cause.DENIED, culprit=denial)
 
     def _failure(self, fault: Fault) -> Failure:
@@ -82,7 +82,8 @@ def run(
     with contextlib.closing(Dispatcher(settings, [], warn, LocalBackend)) as dispatcher:
         sandbox = foreground_sandbox.build(dispatcher, name, command, lent)
         if sandbox.granted.approve:
-            warn(f"approve in {grant_hints.table('sandbox', name)} is for tools. Nothing that this command does is asked about.")
+            section = grant_hints.table("sandbox", name)
+            warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         dispatcher.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
         ending = Ending(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
         began = monotonic()

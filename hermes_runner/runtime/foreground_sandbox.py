@@ -40,8 +40,7 @@ def build(dispatcher: Dispatcher, name: str, command: Sequence[str], lent: tuple
         raise kind(f"The command can't be run: {error}.") from None
 
     own_code = python_path.resolve(settings, usual.granted.python_path)
-    setup = {"command": found.command, **command_setup.environment(found, own_code, usual.granted)}
-    program = Program(_ENTRY, setup, lent)
+    program = Program(_ENTRY, command_setup.launching(found, own_code, usual.granted), lent)
     policy = replace(
         usual.policy,
         read=(*usual.policy.read, *own_code.code, *found.readable),

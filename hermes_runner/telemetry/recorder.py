@@ -184,7 +184,7 @@ class _SandboxEvents:
     def requested(self, request: HttpRequest) -> None:
         method, host, path, status, note = request
         text = f"{method} {host}{path} {status or '-'} {note}".rstrip()
-        self._recorder.add("request", self._sandbox, method=method, host=host, path=path, status=status, text=text)
+        self._add("request", method=method, host=host, path=path, status=status, text=text)
 
     def remarked(self, text: str) -> None:
         self._recorder.remarked(self._sandbox, text)

@@ -36,7 +36,12 @@ def python(code):
 
 def test_streams_and_status_pass_through_with_nothing_added(project):
     data = bytes(range(256)) * 12_000  # over the output limit, which is for results
-    code = "import sys; sys.stdout.buffer.write(open('/dev/stdin', 'rb').read()); sys.stderr.write(sys.argv[1]); sys.exit(3)"
+    code = """if True:
+        import sys
+        sys.stdout.buffer.write(open("/dev/stdin", "rb").read())
+        sys.stderr.write(sys.argv[1])
+        sys.exit(3)
+    """
 
     done = run(project, *python(code), "--timeout 雪", input=data)
 
@@ -45,7 +50,13 @@ def test_streams_and_status_pass_through_with_nothing_added(project):
 
 def test_each_reply_comes_at_once_and_the_usual_deadlines_do_not_apply(project):
     project.configure("[limits]\ntimeout = '1ms'\ncpu = '1ms'\n[sandbox.box]")
-    code = "import os, time\nwhile data := os.read(0, 9):\n end = time.process_time() + 0.3\n while time.process_time() < end: pass\n os.write(1, data)"
+    code = """if True:
+        import os, time
+        while data := os.read(0, 9):
+            end = time.process_time() + 0.3
+            while time.process_time() < end: pass
+            os.write(1, data)
+    """
     process = start(project, *python(code), encoding=None, bufsize=0)
 
     for byte in (b"a", b"b", b"c"):

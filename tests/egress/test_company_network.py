@@ -112,7 +112,9 @@ def test_grant_that_covers_the_environments_proxy_is_warned_of(project, world, m
     monkeypatch.setenv("HTTPS_PROXY", "http://me:canary@127.0.0.1:3128")
     for name in ("wide", "narrow"):
         add_client(project, name)
-    project.configure(f"[sandbox.wide]\nnetwork = 'localhost:3128'\n[sandbox.narrow]\nnetwork = 'localhost:{world.dead_port}'")
+    project.configure(
+        f"[sandbox.wide]\nnetwork = 'localhost:3128'\n[sandbox.narrow]\nnetwork = 'localhost:{world.dead_port}'"
+    )
     runner = project.runner()
 
     [warning] = project.warnings
@@ -133,7 +135,9 @@ def test_ca_bundle_reaches_a_sandbox_with_only_a_network_grant(world, client):
 def test_web_tools_use_the_proxy_and_the_bundle(project, world, proxy):
     pytest.importorskip("trafilatura")
     world.trust(project)
-    project.configure(f"[runner]\nproxy = '{proxy.url}'\nca_bundle = 'ca.pem'\n[sandbox.web]\nnetwork = 'api.corp.test'")
+    project.configure(
+        f"[runner]\nproxy = '{proxy.url}'\nca_bundle = 'ca.pem'\n[sandbox.web]\nnetwork = 'api.corp.test'"
+    )
 
     result = call(project.runner("web"), "web_extract", {"urls": ["https://api.corp.test/page"]})
 

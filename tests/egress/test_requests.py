@@ -113,7 +113,9 @@ def test_naming_a_secrets_host_on_a_connection_to_another_gets_nothing(world):
     assert world.other.seen[0].headers["X"] != TOKEN
 
 
-@pytest.mark.parametrize("address", ["localhost", "127.0.0.1", "127.0.0.2", "0.0.0.0", "2130706433", "::ffff:127.0.0.1"])
+@pytest.mark.parametrize(
+    "address", ["localhost", "127.0.0.1", "127.0.0.2", "0.0.0.0", "2130706433", "::ffff:127.0.0.1"]
+)
 def test_rules_override_a_wider_grant_by_any_name_or_address(world, address):
     for host in ("$HOST", f"127.0.0.1:{world.plain.port}", "elsewhere.test"):
         assert statuses(world.raw("reader", DELETE.replace("$HOST", host), world.plain, address=address)) == [403]
@@ -191,7 +193,8 @@ def test_large_upload_that_is_refused_still_gets_its_answer(world):
 def test_upload_that_waits_for_100_continue_goes_on(world):
     code = """
 link = connect(port)
-link.sendall(f"PUT / HTTP/1.1\\r\\nHost: localhost:{port}\\r\\nExpect: 100-continue\\r\\nContent-Length: 2\\r\\n\\r\\n".encode())
+link.sendall(f"PUT / HTTP/1.1\\r\\nHost: localhost:{port}\\r\\n".encode())
+link.sendall(b"Expect: 100-continue\\r\\nContent-Length: 2\\r\\n\\r\\n")
 first = link.recv(1000)
 link.sendall(b"hi")
 value = (first + link.recv(1000)).decode()"""
@@ -231,9 +234,8 @@ def test_flood_is_turned_away_and_holds_up_no_other_sandbox(world, project):
     runner = project.runner()
     hold = "import socket, sys; held = [socket.create_connection(('localhost', int(sys.argv[1]))) for _ in range(16)]"
     code = f"""
-os.holders = [
-    subprocess.Popen([sys.executable, "-Suc", {hold + "; print(); input()"!r}, str(port)], stdin=-1, stdout=-1) for _ in range(2)
-]
+command = [sys.executable, "-Suc", {hold + "; print(); input()"!r}, str(port)]
+os.holders = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
 [holder.stdout.readline() for holder in os.holders]
 get(url)"""
     names = {"url": world.plain.url, "port": world.plain.port}

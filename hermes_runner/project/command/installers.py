@@ -18,6 +18,10 @@ class CommandError(Exception):
     """A command can't be started. The message is a sentence about why."""
 
 
+class MissingProgramError(CommandError):
+    """There is no such program."""
+
+
 class Installer(StrEnum):
     UVX = "uvx"
     NPX = "npx"
@@ -90,7 +94,7 @@ def _npx(words: list[str]) -> Packaged:
 
 def _split(installer: Installer, words: list[str]) -> tuple[list[tuple[str, str]], str, tuple[str, ...]]:
     """The installer's options, what it is to run, and the arguments for that."""
-    options = []
+    options: list[tuple[str, str]] = []
     rest = iter(words)
     for word in rest:
         option, has_value, value = word.partition("=")

@@ -24,13 +24,18 @@ class Launch:
     bin_folders: tuple[str, ...]  # for the programs that it starts
 
 
-def resolve(command: Sequence[str], granted: Grants, settings: Settings, guard: Guard, synced: Path) -> Launch:
-    """`synced` is the sandbox's packages folder. Raises CommandError."""
+def resolve(
+    command: Sequence[str], granted: Grants, settings: Settings, guard: Guard, synced: Path, by_hand: bool = False
+) -> Launch:
+    """`synced` is the sandbox's packages folder. Raises CommandError.
+
+    A command that is given `by_hand` may be a script that a sandbox wrote, or a `uvx` or `npx` that was never synced.
+    """
     project = settings.project
     cwd = Path(guard.resolve(granted.cwd)) if granted.cwd else project
     venv = Path(os.path.realpath(project / ".venv"))
     search_path = _search_path(venv, granted, settings)
-    packaged = installers.packaged(command)
+    packaged = _if_synced(command, synced) if by_hand else installers.packaged(command)
     if packaged:
         words = [*_installed(packaged, synced), *packaged.arguments]
     else:
@@ -39,6 +44,9 @@ def resolve(command: Sequence[str], granted: Grants, settings: Settings, guard: 
     script = program_files.script_of(words, cwd)
 
     needed = [*files, *filter(None, [script])]
+    if by_hand:
+        granted_already = [guard.resolve(path) for path in (*granted.read, *granted.write)]
+        needed = [path for path in needed if not is_within(guard.resolve(path), granted_already)]
     wanted = [*program_files.installation(words[0]), *program_files.python_environment(Path(words[0]).parent.parent)]
     if script and program_files.is_javascript(words[0]) and not packaged:
         wanted += program_files.node_package(script, project)
@@ -46,6 +54,14 @@ def resolve(command: Sequence[str], granted: Grants, settings: Settings, guard: 
     own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if packaged else ()
     bin_folders = (*own_programs, Path(words[0]).parent, venv / "bin")
     return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()))
+
+
+def _if_synced(command: Sequence[str], synced: Path) -> Packaged | None:
+    try:
+        packaged = installers.packaged(command)
+    except CommandError:
+        return None
+    return packaged if packaged and requirements.synced(synced) == packaged.record else None
 
 
 def _search_path(venv: Path, granted: Grants, settings: Settings) -> str:

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hermes_runner.project.command.installers import CommandError
+from hermes_runner.project.command.installers import CommandError, MissingProgramError
 
 _LONGEST_CHAIN = 5
 _INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|java|sh|bash|dash)[\d.]*t?")
@@ -28,13 +28,13 @@ def find(name: str, folder: Path, search_path: str) -> str:
     if "/" in name:
         path = os.path.join(folder, os.path.expanduser(name))
         if not os.path.isfile(path):
-            raise CommandError(f"there is no file {os.path.normpath(path)}")
+            raise MissingProgramError(f"there is no file {os.path.normpath(path)}")
         return path
     found = shutil.which(name, path=search_path)
     if not found and " " in name:
-        raise CommandError(f"no program is named {name!r}. Give each word by itself: {shlex.split(name)}")
+        raise MissingProgramError(f"no program is named {name!r}. Give each word by itself: {shlex.split(name)}")
     if not found:
-        raise CommandError(f"{name} is not in the project's .venv or on the PATH. Install it, or give its path")
+        raise MissingProgramError(f"{name} is not in the project's .venv or on the PATH. Install it, or give its path")
     return os.path.abspath(found)
 
 

@@ -12,6 +12,7 @@ from urllib.parse import quote_from_bytes
 from hermes_sandbox.policy import Secret
 
 _MAX_BASIC = 16  # credentials remembered, beyond those of the request in hand
+_OPENING = 4  # bytes of a secret that decide what is held back
 
 
 class Swapper:
@@ -95,8 +96,10 @@ class Scrubber:
 
 
 def _start_of_partial(real: bytes, data: bytes) -> int:
-    position = max(len(data) - len(real), -1)
+    """A worker can see what is held back. If all of a secret decided that, it could be guessed a byte at a time."""
+    opening = real[: min(_OPENING, len(real) // 4)]
+    position = max(len(data) - len(real), data.rfind(b"\n"))  # no secret has a line break
     while (position := data.find(real[0], position + 1)) >= 0:
-        if real.startswith(data[position:]):
+        if opening.startswith(data[position : position + len(opening)]):
             return position
     return len(data)

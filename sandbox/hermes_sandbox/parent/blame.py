@@ -33,7 +33,7 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
         text += fault.output[-2000:]
     confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit)]
     suspects = [denial for denial in denials if ran_alone or denial in fault.denials or _is_named(denial, text)]
-    named = confirmed or [denial for denial in suspects if _is_behind(denial, text)]
+    named = confirmed or [denial for denial in suspects if is_behind(denial, text)]
     if named:
         return replace(fault, cause=Cause.DENIED, denials=denials, culprit=_last_of(named))
     return replace(fault, denials=denials, culprit=None)
@@ -62,7 +62,7 @@ def _confirms(denial: Denial, suspect: Denial) -> bool:
     return denial.action is suspect.action and denial.target.endswith(suspect.target)
 
 
-def _is_behind(denial: Denial, text: str) -> bool:
+def is_behind(denial: Denial, text: str) -> bool:
     """For a C library or a child program, whose error comes only as words."""
     is_refusal = bool(REFUSAL_WORDS.search(text))
     match denial.action:

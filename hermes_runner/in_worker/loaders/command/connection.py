@@ -79,7 +79,8 @@ class Connection:
 
     async def request(self, request_id: int, method: str, params: Message) -> Message:
         """Raises ServerError, EndedError, or FaultError for an answer that can't be used."""
-        answer = self._pending[request_id] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._pending[request_id] = answer
         try:
             if self.status is not None:
                 raise EndedError(self.status)

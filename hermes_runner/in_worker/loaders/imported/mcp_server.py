@@ -63,7 +63,7 @@ class _Client:
         return content.as_result(result, has_output_schema)
 
     def _keep_errors(self) -> None:
-        """A client gets only an exception's text, but the traceback is what shows that the sandbox refused something."""
+        """A client gets only an exception's text, but it is the traceback that shows a refusal by the sandbox."""
         owner = getattr(self._server, "_tool_manager", self._server)
         call_tool = getattr(owner, "call_tool", None)
         if not inspect.iscoroutinefunction(call_tool):  # the low-level server, whose handlers word their own errors

@@ -1,4 +1,4 @@
-"""Why a framework's tool is refused. Running it without its context, or without its checks, would change what it does."""
+"""Why a framework's tool is refused. Without its context or its checks, it would do something else."""
 
 from collections.abc import Callable
 from typing import Any
