@@ -87,6 +87,8 @@ class ErrorMessages:
         if fault.cause is Cause.TIMEOUT:
             message = f"it ran past its {show_duration(self.policy.limits.load_timeout)} load_timeout"
             hint = self._limit_hint("load_timeout", None)
+        if fault.cause is Cause.CRASHED and self.policy.one_program:
+            message = f"it {fault.detail}{_last_words(fault.output)}"
         # A traceback ends at the innermost frame, and a stack dump starts there.
         frames = [*reversed(_FRAME.findall(fault.trace)), *_FRAME.findall(fault.output)]
         file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
@@ -167,6 +169,13 @@ def _own_words(fault: Fault) -> str:
     if not fault.detail:
         return ""
     return f". It raised {fault.detail}" if fault.trace else f". Its worker {fault.detail}"
+
+
+def _last_words(output: str) -> str:
+    """Node ends its report of an error with a stack and its version, so the last line isn't always the reason."""
+    lines = [line.strip() for line in strip_runner_frames(output).splitlines() if line.strip()]
+    reasons = [line for line in lines if re.match(r"\w*Error\b", line)] or lines
+    return f", after it printed: {reasons[-1][:300]}" if reasons else ""
 
 
 def unenforceable(consequence: str, fault: Fault) -> Failure:

@@ -30,6 +30,7 @@ _AMBIENT = re.compile(
     r"(?i)LANG(UAGE)?|LC_\w+|TERM\w*|\w*COLOR\w*|COLUMNS|LINES|SHELL|USER|LOGNAME|PWD|DISPLAY|CI|VIRTUAL_ENV|"
     r"(XDG|PYTHON|PYTEST|CONDA|PYENV|HERMES_RUNNER)\w*|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE"
 )
+_TOKEN = re.compile(r"(?i)(\w+_)?(TOKEN|API_?KEY|KEY|SECRET|PAT)(_\w+)?", re.ASCII)
 _VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # as in a Kubernetes volume, where ..data links to the current version
 _LARGEST_BUNDLE = 2**20
 
@@ -156,10 +157,16 @@ class GrantHints:
         if any(map(self._is_operators_own, ungranted)):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
-            return (
-                f"A tool sees only the variables listed in env under {table('sandbox', self._sandbox)} in hermes.toml."
-            )
+            where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
+            return f"{self._secrets_advice(ungranted)}A tool sees only the variables listed in env {where}."
         return "That is granted, but not set in the runner's environment or the project's .env."
+
+    def _secrets_advice(self, names: Iterable[str]) -> str:
+        """A sentence and a space, if any of these looks like a token."""
+        listed = [rule for rule in self._granted.network if rule not in (hosts.ANY, hosts.PUBLIC)]
+        own_hosts = _toml(listed if len(listed) == 1 else ["HOST:443"])
+        entries = ", ".join(f"{name} = {own_hosts}" for name in names if _TOKEN.fullmatch(name))
+        return entries and f"With secrets = {{ {entries} }} it can use that over HTTP and never see it. "
 
     def _is_operators_own(self, variable: str) -> bool:
         return bool(_OPERATORS_OWN_KEYS.match(variable)) or variable == self._settings.model.api_key_env
@@ -168,6 +175,8 @@ class GrantHints:
         note = f"It looked for {name}, which is set for the runner but not granted to it."
         if self._is_operators_own(name):
             return Offer({}, f"{note} That is one of the operator's own keys, so no grant is suggested.")
+        if advice := self._secrets_advice([name]):
+            note = f"{note} {advice}The grant below gives it the real value."
         return self._adding("env", name, note)
 
     def _for_path(self, path: str, writing: bool) -> Offer:

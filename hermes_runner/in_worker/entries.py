@@ -13,6 +13,7 @@ from hermes_runner.in_worker.validator import Validators
 from hermes_runner.registry import event_loop, registry
 from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.faults import rejected
+from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread, Loaded
 
 CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
@@ -21,41 +22,63 @@ CHECK_ARGUMENTS = " "  # nor this. The context names a tool, and the reply is it
 
 def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loaded:
     importing.prepare(setup)
-    validators = Validators(setup["coerce"])
-    registry.validate = validators.validate_dispatched
-    with Registrations(setup["name"], remark) as registrations:
-        importlib.import_module(f"hermes_runner.in_worker.loaders.{setup['loader']}").load(setup, remark)
-    tools = {
-        entry.name: LoadedTool(entry, validators.make(entry), line, registered_twice)
-        for entry, line, registered_twice in registrations.own()
-    }
-    pins = setup["pins"]
-    if pins is not None:  # the runner checks too, but may have offered these from the lock before this worker started
-        for name, tool in tools.items():
-            tool.hold_to(pins.get(name))
+    tools = _Tools(setup, remark)
+    loader = importlib.import_module(f"hermes_runner.in_worker.loaders.{setup['loader']}")
+    server = tools.collect(lambda: loader.load(setup, remark))
+    if server:  # only a server's tools can change once they are loaded
+        server.on_change = lambda: tools.revise(server.register)
+    return Loaded(tools.report(), tools.handle, tools.handle_async, event_loop)
 
-    def handle(name: str, arguments: Any, context: Any) -> bytes:
+
+class _Tools:
+    def __init__(self, setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
+        self._sandbox, self._pins = setup["name"], setup["pins"]
+        self._remark = remark
+        self._validators = Validators(setup["coerce"])
+        self._tools: dict[str, LoadedTool] = {}
+        registry.validate = self._validators.validate_dispatched
+
+    def collect(self, register: Callable[[], Any]) -> Any:
+        """Its tools become those that the function registers. Returns what that returns."""
+        with Registrations(self._sandbox, self._remark) as registrations:
+            returned = register()
+        tools = {
+            entry.name: LoadedTool(entry, self._validators.make(entry), line, registered_twice)
+            for entry, line, registered_twice in registrations.own()
+        }
+        if self._pins is not None:  # the runner checks too, but may have offered these before this worker started
+            for name, tool in tools.items():
+                tool.hold_to(self._pins.get(name))
+        self._tools = tools
+        return returned
+
+    def revise(self, register: Callable[[], None]) -> None:
+        self.collect(register)
+        if not current_call.revise_report(self.report()):
+            self._remark("changed its tools, and the new list is too long to pass on. Raise output for its sandbox")
+
+    def report(self) -> bytes:
+        tools = self._tools.values()
+        needs_jsonschema = any(tool.needs_jsonschema for tool in tools)
+        return json.dumps({"tools": [tool.describe() for tool in tools], "needs_jsonschema": needs_jsonschema}).encode()
+
+    def handle(self, name: str, arguments: Any, context: Any) -> bytes:
+        tools = self._tools
         if name == CHECK_AVAILABILITY:
             return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
-        if name not in tools:
-            if name == CHECK_ARGUMENTS and context["tool"] in tools:
-                return tools[context["tool"]].checked(arguments)
-            if pins is not None:
-                raise rejected("unavailable", DIFFERS)
-            raise rejected("load_failed", "its sandbox no longer registers it")
-        return tools[name].invoke(arguments, context)
-
-    async def handle_async(name: str, arguments: Any, context: Any, in_thread: InThread) -> bytes:
         if name in tools:
-            return await tools[name].invoke_beside_others(arguments, context, in_thread)
-        body: bytes = await in_thread(lambda: handle(name, arguments, context))
-        return body
+            return tools[name].invoke(arguments, context)
+        if name == CHECK_ARGUMENTS and context["tool"] in tools:
+            return tools[context["tool"]].checked(arguments)
+        if self._pins is not None:
+            raise rejected("unavailable", DIFFERS)
+        raise rejected("load_failed", "its sandbox no longer registers it")
 
-    report = {
-        "tools": [tool.describe() for tool in tools.values()],
-        "needs_jsonschema": any(tool.needs_jsonschema for tool in tools.values()),
-    }
-    return Loaded(json.dumps(report).encode(), handle, handle_async, event_loop)
+    async def handle_async(self, name: str, arguments: Any, context: Any, in_thread: InThread) -> bytes:
+        if name in self._tools:
+            return await self._tools[name].invoke_beside_others(arguments, context, in_thread)
+        body: bytes = await in_thread(lambda: self.handle(name, arguments, context))
+        return body
 
 
 def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:

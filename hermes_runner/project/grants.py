@@ -36,10 +36,14 @@ class Guard:
         project = settings.project
         secret = {project / ".env": "the project's .env"}
         secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), "the runner's state folder")
+        if "@" in (settings.runner.proxy or ""):
+            secret[settings.file] = "the configuration file, which has the proxy's password"
         code = {project / name: f"the project's {name}" for name in _FIXED_FILES}
         code |= {project / name: f"the project's {name}/" for name in ("tools", "plugins")}
         code |= {settings.file: "the configuration file"}
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
+        if settings.runner.ca_bundle:
+            code[Path(settings.path(settings.runner.ca_bundle))] = "the authorities in ca_bundle"
         self._python_path = python_path.of_every_sandbox(settings)
         code |= {Path(path): "code in python_path" for path in self._python_path.code}
         # The rest lie in a folder that is already listed.
@@ -202,6 +206,7 @@ def policy_for(
         sockets=tuple(map(resolve, granted.sockets)),
         subprocess=granted.subprocess,
         one_program=source.origin is Origin.COMMAND,
+        watch=source.origin is Origin.COMMAND,  # only the keeper can see what another program is refused
         workers=granted.workers,
         concurrency=granted.concurrency,
         idle_timeout=granted.idle_timeout,

@@ -26,6 +26,7 @@ from hermes_runner.telemetry import status
 from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
+from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Call, OnProgress
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
@@ -132,6 +133,8 @@ class Dispatcher:
                 if call.report:
                     self._note_report(sandbox, call.report)
             outcome = results.from_handler(body, limits.output)
+            if call.denials and outcome.own_error:
+                _raise_if_denied(call, outcome.own_error, sandbox)
             if wants_output and outcome.own_error is not None:
                 outcome = outcome._replace(printed=call.output)
             if tool.registration.unavailable:
@@ -329,6 +332,12 @@ class Dispatcher:
                 self._status.remove()
             _dispatchers.discard(self)
         self.recorder.close()
+
+
+def _raise_if_denied(call: Call, words: str, sandbox: Sandbox) -> None:
+    """A server catches its own exceptions, so a refusal shows only in the words of its result."""
+    if culprit := blame.behind_words(call.denials, words):
+        raise FaultError(Fault(Cause.DENIED, f"answered: {words}", culprit=culprit).masked(sandbox.policy.secrets))
 
 
 def _start_span(name: str, tool: Tool | None) -> "CallSpan | None":

@@ -120,7 +120,7 @@ class InProcessPool:
             sys.modules.update(others)
 
 
-class _DirectProgress(NamedTuple):
+class _DirectSink(NamedTuple):
     call: Call
 
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
@@ -128,10 +128,13 @@ class _DirectProgress(NamedTuple):
         if allowed and self.call.on_progress:
             self.call.on_progress(message[:MAX_PROGRESS_TEXT], done, total)
 
+    def revise_report(self, call_id: int, report: bytes) -> None:
+        self.call.report = report
+
 
 @contextlib.contextmanager
 def _reporting_to(call: Call) -> Iterator[None]:
-    previous, current_call.sole = current_call.sole, (_DirectProgress(call), 0, call.limits.output)
+    previous, current_call.sole = current_call.sole, (_DirectSink(call), 0, call.limits.output)
     try:
         yield
     finally:

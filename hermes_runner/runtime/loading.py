@@ -39,7 +39,7 @@ def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
 
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
-    """After a later worker's report. A pinned sandbox may not have run before, and a server's list may differ."""
+    """After a later report. A pinned sandbox may not have run before, and a server's list may differ."""
     is_followed = sandbox.pin is not None or sandbox.source.origin is Origin.COMMAND
     if not is_followed or sandbox.granted.per_session:  # or one session's worker could speak to the others' models
         return None

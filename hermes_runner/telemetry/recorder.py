@@ -178,6 +178,11 @@ class _SandboxEvents:
         hints = self._messages.grant_hints
         if denial.action is Action.VARIABLE and not hints.is_withheld(denial.target):
             return
+        if self._messages.policy.watch:  # the keeper reports all that a program tries, so most of it is harmless
+            from hermes_runner.catalog.probes import is_probe
+
+            if is_probe(denial, (), str(self._messages.settings.project)):
+                return
         hint = hints.for_denial(denial)
         self._add("denied", text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
 

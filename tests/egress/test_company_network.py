@@ -192,6 +192,21 @@ def test_mistake_is_refused_at_start_and_no_secret_is_repeated(project, monkeypa
     assert words in str(refusal.value) and "canary" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("setting", "grant", "words"),
+    [
+        ("ca_bundle = 'data/ca.pem'", "write = 'data'", "the authorities in ca_bundle"),
+        ("proxy = 'http://me:canary@proxy.test'", "read = 'hermes.toml'", "the proxy's password"),
+    ],
+)
+def test_no_grant_covers_the_bundle_or_the_proxys_password(project, setting, grant, words):
+    add_client(project, "client")
+    project.configure(f"runner.{setting}\nsandbox.client.{grant}")
+
+    with pytest.raises(ConfigError, match=words):
+        project.runner()
+
+
 def test_no_isolate_refuses_by_name(project):
     add_client(project, "client")
     project.configure("[sandbox.client]\nhttp = ['GET http://localhost:1/*']")

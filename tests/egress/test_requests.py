@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from egress.test_secrets import CLIENTS, need
-from egress.world import TOKEN, add_client
+from egress.world import TOKEN, add_client, link_of
 from hermes_sandbox.gateway.forwarding import HEAD_TIMEOUT
 from support import call, eventually
 
@@ -40,6 +40,7 @@ def test_request_that_a_rule_allows_arrives_as_it_was_checked(world, line):
         *("GET /api/../admin", "GET /api/%2e%2e/admin", "GET /api/.%2E%2fadmin", "GET /api/%252e%252e/admin"),
         *("GET /api//admin", "GET /api/..;/admin", "GET /api/..\\admin", "GET /api/%c0%ae%c0%ae/admin"),
         *("GET /api/%EF%BC%8E%EF%BC%8E/admin", "GET /api/a%00", "POST /api/7#/comments"),
+        *("GET /api/1?_method=DELETE", "GET /api/1?a=b;%5Fmethod=put"),
         *("TRACE /api/1", "CONNECT $HOST"),
     ],
 )
@@ -121,6 +122,37 @@ def test_rules_override_a_wider_grant_by_any_name_or_address(world, address):
         assert statuses(world.raw("reader", DELETE.replace("$HOST", host), world.plain, address=address)) == [403]
     assert statuses(world.raw("reader", DELETE, address=address, name="other.corp.test")) == [403]
     assert world.api.seen == []
+
+
+@pytest.mark.parametrize("scheme", ["https", "http"])
+def test_wildcard_rule_holds_over_a_connection_made_by_another_name(world, project, scheme):
+    server = world.api if scheme == "https" else world.plain
+    add_client(project, "reader")
+    world.trust(project)
+    rule = f"GET {scheme}://*.corp.test:{server.port}/api/*"
+    project.configure(f"[runner]\nca_bundle = 'ca.pem'\n[sandbox.reader]\nnetwork = true\nhttp = ['{rule}']")
+    text = DELETE.replace("$HOST", f"api.corp.test:{server.port}")
+    names = {"text": text, "port": server.port, "name": "api.corp.test" if scheme == "https" else None}
+    server.seen.clear()
+
+    reply = call(project.runner(), "reader", {"code": "value = raw(text, port, name=name)", **names})["value"]
+
+    assert (statuses(reply), server.seen) == ([403], [])
+
+
+def test_burst_of_refusals_leaves_none_unacknowledged(world, project):
+    add_client(project, "reader")
+    project.configure(f"[sandbox.reader]\nopen_files = 700\nhttp = ['GET {world.plain.url}/a']")
+    code = """
+links = [connect(port, name=None) for _ in range(600)]
+for link in links:
+    link.sendall(text.encode())
+value = sorted({link.recv(12).decode() for link in links})"""
+    names = {"text": DELETE.replace("$HOST", f"localhost:{world.plain.port}"), "port": world.plain.port}
+    runner = project.runner()
+
+    assert call(runner, "reader", {"code": code, **names}) == {"value": ["HTTP/1.1 403"]}
+    assert link_of(runner)._acknowledged == link_of(runner)._refusals == 600
 
 
 def test_wider_grant_still_holds_at_other_ports(world):

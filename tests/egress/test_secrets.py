@@ -95,6 +95,26 @@ def test_headers_and_the_query_are_swapped_and_never_a_body_or_a_path(world, sta
     assert "Canary" not in echo["target"]
 
 
+@pytest.mark.parametrize("half", ["%", "%4"])
+def test_half_of_an_escape_gets_no_value_to_disguise(world, stand_in, half):
+    world.run("holder", "get(f'{url}/?{half}{TOKEN}', headers={'X-Key': half + TOKEN})", half=half)
+
+    assert (world.api.seen[0].target, world.api.seen[0].headers["X-Key"]) == (f"/?{half}{stand_in}", half + stand_in)
+
+
+def test_each_session_sends_its_own_value_and_anothers_placeholder_is_of_no_use(world, own):
+    own.configure(f"[sandbox.holder]\nper_session = true\nsecrets = {{ TOKEN = 'localhost:{world.plain.port}' }}")
+    runner = own.runner()
+    alice, bob = (runner.session(name, env={"TOKEN": f"canary-of-{name}"}) for name in ("alice", "bob"))
+    alices = call(alice, "holder", {"code": "value = TOKEN"})["value"]
+    code = "get(url, headers={'Own': TOKEN, 'Other': other})"
+
+    call(bob, "holder", {"code": code, "url": world.plain.url, "other": alices})
+
+    assert "canary" not in alices
+    assert (world.plain.seen[-1].headers["Own"], world.plain.seen[-1].headers["Other"]) == ("canary-of-bob", alices)
+
+
 @pytest.mark.parametrize("user", ["", "a", "ab", "$TOKEN"])
 def test_basic_credentials_are_swapped_both_ways(world, stand_in, user):
     given, real = (base64.b64encode(f"{user}:$TOKEN".replace("$TOKEN", t).encode()).decode() for t in (stand_in, TOKEN))
@@ -301,6 +321,17 @@ def test_reload_takes_a_new_value_and_ends_the_old_connections(world, own):
     assert world.plain.abandoned.wait(30)
     call(runner, "holder", {"code": "value = get(url)", "url": world.plain.url})
     assert world.plain.seen[-1].headers["Authorization"] == "Bearer the-second-value"
+
+
+def test_hint_offers_secrets_before_env_for_what_looks_like_a_token(project):
+    project.tool("subject", "import os; return os.environ[args['name']]")
+    project.write(".env", "SHOP_API_KEY=canary\nSHOP_REGION=north\n")
+    runner = project.runner()
+
+    token, other = (call(runner, "subject", {"name": name})["hint"] for name in ("SHOP_API_KEY", "SHOP_REGION"))
+
+    assert token.index("secrets = { SHOP_API_KEY") < token.index('env = ["SHOP_API_KEY"]')
+    assert "secrets" not in other
 
 
 def test_fresh_sandbox_has_secrets_too(world, own):

@@ -17,7 +17,7 @@ CONTROL = "canary-that-env-grants"
 
 HELPERS = '''
 import base64, http.client, json, ssl, urllib.request
-TOKEN = os.environ.get("TOKEN", "")
+TOKEN = os.environ.get("TOKEN", "none")
 AUTH = {"Authorization": f"Bearer {TOKEN}"}
 
 def get(url, method="GET", data=None, headers=AUTH):
@@ -44,10 +44,14 @@ def add_client(project, name):
     project.tool(name, EXECUTE, top=IMPORTS + HELPERS)
 
 
-def gateway_of(runner):
-    """Of a runner that has just one."""
+def link_of(runner):
+    """To the gateway of a runner that has just one."""
     [link] = runner._dispatcher.backend.supervisor.gateways()._links.values()
-    return psutil.Process(link.pid)
+    return link
+
+
+def gateway_of(runner):
+    return psutil.Process(link_of(runner).pid)
 
 
 class World:

@@ -59,7 +59,16 @@ def test_server_refuses_a_wrong_token(project, address, monkeypatch):
     assert call(project.runner("tickets"), "ticket_search")["status"] == 401
 
 
-def test_without_the_env_grant_the_tools_are_hidden(project, address):
+def test_without_its_rule_no_ticket_is_made(project, address):
+    config = (project.path / "hermes.toml").read_text()
+    project.configure(re.sub('"POST .*', "", config))
+
+    result = call(project.runner("tickets"), "ticket_create", {"title": "New"})
+
+    assert "sandbox doesn't allow" in str(result) and f"POST http://{address}/tickets" in result["hint"]
+
+
+def test_without_the_secret_the_tools_are_hidden(project, address):
     project.configure(f"[sandbox.tickets]\nnetwork = ['{address}']")
     runner = project.runner("tickets")
 
@@ -68,6 +77,7 @@ def test_without_the_env_grant_the_tools_are_hidden(project, address):
     assert call(runner, "ticket_search")["error_type"] == "unavailable"
     rows = {row["name"]: row for row in json.loads(project.hermes("tools", "list", "--json").stdout)["tools"]}
     assert "TICKET_TOKEN" in rows["ticket_get"]["reason"]
+    assert f'secrets = {{ TICKET_TOKEN = ["{address}"] }}' in call(runner, "ticket_search")["hint"]
 
 
 def test_without_the_network_grant_the_hint_restores_it(project, address):

@@ -45,7 +45,7 @@ def decode_in_pieces(pieces, call_ids=(CALL_ID,)):
         if isinstance(reply, replies.Progress):
             assert len(reply.message) <= replies.MAX_PROGRESS_TEXT
             json.dumps(reply, allow_nan=False)
-        else:
+        elif not isinstance(reply, replies.Report):
             unanswered.remove(reply.call_id)
     assert all(len(getattr(reply, "body", b"")) <= MAX_BODY for reply in decoded)
     return decoded

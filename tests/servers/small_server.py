@@ -46,6 +46,12 @@ def announce():
         send(method="notifications/tools/list_changed")
 
 
+def change(*_):
+    open(CHANGED, "w").close()
+    announce()
+    write("Announced\n")
+
+
 def attempt(action):
     try:
         action()
@@ -97,13 +103,17 @@ def perform(arguments, request):
         case {"again": True} if "requestState" not in request["params"]:
             return {"resultType": "input_required", "requestState": "kept"}
         case {"change": True}:
-            open(CHANGED, "w").close()
-            announce()
+            change()
         case {"add": name}:
             added.append(name)
             announce()
         case {"read": path}:
             return text(attempt(lambda: open(path).close()))
+        case {"need": path}:
+            try:
+                open(path).close()
+            except OSError as error:
+                return {**text(str(error)), "isError": True}
         case {"start": "run"}:
             return text(attempt(lambda: subprocess.run(["/bin/true"], check=True)))
         case {"start": "fork"}:
@@ -145,6 +155,7 @@ def serve(request):
         send(id=request["id"], error={"code": -32601, "message": "Method not found"})
 
 
+signal.signal(signal.SIGUSR1, change)
 write("Starting the server\n")
 for line in sys.stdin:
     serve(json.loads(line))

@@ -1,7 +1,5 @@
 """A server's start, its end, and a list of tools that changes."""
 
-import asyncio
-import json
 import os
 import signal
 
@@ -71,45 +69,36 @@ def test_changed_tool_is_offered_as_it_is_now(project, add_server, era, concurre
     add_server(project, era, more=f"concurrency = {concurrency}")
     runner = project.runner(["small"])
     before = call(runner, "do", {"change": True})["pid"]
-    eventually(lambda: not is_running(before))
-    assert call(runner, "do")["pid"] != before
     assert description(runner, "fickle") == "After."
+    assert call(runner, "fickle")["pid"] == before
 
 
-def test_pinned_tool_that_changes_later_is_withdrawn(project, add_server):
+@pytest.mark.parametrize(("change", "name"), [({"change": True}, "fickle"), ({"add": "later"}, "later")])
+def test_pinned_server_that_changes_later_loses_that_tool_alone(project, add_server, change, name):
     add_server(project)
     assert project.hermes("tools", "lock").returncode == 0
     runner = project.runner(["small"])
-    assert "pid" in call(runner, "fickle")
-    call(runner, "do", {"change": True})
-    failure = call(runner, "fickle")
+    before = call(runner, "do", change)["pid"]
+    assert description(runner, name) is None
+    failure = call(runner, name)
     assert failure["error_type"] == "unavailable" and "tools lock --check" in str(failure)
+    assert call(runner, "do")["pid"] == before
+
+
+def test_change_between_calls_is_found_before_the_pinned_tool_runs(project, add_server):
+    add_server(project)
+    assert project.hermes("tools", "lock").returncode == 0
+    runner = project.runner(["small"])
+    os.kill(call(runner, "fickle")["pid"], signal.SIGUSR1)
+    eventually(lambda: "Announced" in str(project.log()))
+    assert call(runner, "fickle")["error_type"] == "unavailable"
     assert description(runner, "fickle") is None
 
 
-def test_changed_tool_is_refused_while_other_calls_finish(project, add_server):
+def test_added_tool_is_offered_and_the_server_keeps_its_state(project, add_server):
     add_server(project)
     runner = project.runner(["small"])
-
-    async def scenario():
-        began = asyncio.Event()
-        other = asyncio.create_task(runner.acall("do", {"sleep": 60}, on_progress=lambda *_: began.set()))
-        await began.wait()
-        await runner.acall("do", {"change": True})
-        results = await runner.acall("fickle"), await runner.acall("do"), other.done()
-        other.cancel()
-        return results
-
-    changed, unchanged, was_cut_short = asyncio.run(scenario())
-    assert json.loads(changed)["error_type"] == "unavailable"
-    assert "pid" in json.loads(unchanged) and not was_cut_short
-
-
-def test_added_tool_keeps_the_server_and_its_state(project, add_server):
-    add_server(project)
-    runner = project.runner(["small"])
-    assert call(runner, "do", {"add": "later"})["pid"] == call(runner, "do")["pid"]
-    assert call(runner, "later")["error_type"] == "unknown_tool"
+    assert call(runner, "do", {"add": "later"})["pid"] == call(runner, "later")["pid"]
 
 
 @pytest.mark.parametrize(

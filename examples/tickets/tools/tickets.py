@@ -13,6 +13,8 @@ api = httpx.Client(base_url="http://127.0.0.1:8765", timeout=10)
 def request(method, path, **options):
     """Connection errors are left to the runner, which can tell a missing grant from a server that is down."""
     response = api.request(method, path, headers={"Authorization": f"Bearer {os.environ['TICKET_TOKEN']}"}, **options)
+    if response.status_code == 403:  # which may be the sandbox's answer
+        response.raise_for_status()
     if response.is_error:
         return tool_error(response.json()["message"], status=response.status_code)
     return tool_result(response.json())

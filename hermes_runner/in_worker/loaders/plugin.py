@@ -41,7 +41,7 @@ def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
     if unset:
         remark(
             f"asks in its manifest for variables that it hasn't got. If it needs them, set them, "
-            f"and grant them in hermes.toml with env = {json.dumps(unset)}"
+            f"and grant them in hermes.toml, with secrets for tokens or with env = {json.dumps(unset)}"
         )
     finish(register(PluginContext(plugin_id, manifest, settings, remark)))
 

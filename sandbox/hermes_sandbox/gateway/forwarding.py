@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import zlib
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -237,10 +238,10 @@ class Conversation:
 
     async def _answer(self, status: int, message: str) -> None:
         """Raises h11.LocalProtocolError if a reply has begun, and the connection is then reset."""
-        client, body = self._client, f"{message}\n".encode()
+        client, body = self._client, json.dumps({"error": message}).encode() + b"\n"  # many tools parse any reply
         # Many clients' errors show the reason and not the body.
         reason = REFUSED_REQUEST if status == 403 else f"{HTTPStatus(status).phrase}: {message[:300].rstrip('.')}"
-        headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
+        headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
         reply = h11.Response(status_code=status, reason=reason, headers=[*headers, ("Connection", "close")])
         data = client.encode(reply)
         with contextlib.suppress(h11.LocalProtocolError):  # the reply to HEAD has no body

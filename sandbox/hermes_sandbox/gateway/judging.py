@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Sequence
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 import h11
 
@@ -49,8 +50,8 @@ class Rules:
     def intercepts(self, name: str, port: int) -> bool:
         return self._has_rules(name, port) or self._swapper(name, port) is not None
 
-    def has_rules_at(self, port: int) -> bool:
-        return any(rule.origin.port == port for rule in self._http)
+    def schemes_at(self, port: int) -> set[str]:
+        return {rule.origin.scheme for rule in self._http if rule.origin.port == port}
 
     def judge(self, request: h11.Request, destination: Destination, tls_name: str | None) -> Approved:
         """Raises MalformedError or RefusedError. `tls_name` is in the certificate that the worker was shown."""
@@ -67,8 +68,7 @@ class Rules:
         if destination.is_ruled or self._has_rules(origin.host, origin.port):
             if has_body and method in ("GET", "HEAD"):  # a server that leaves it unread takes it for the next request
                 raise RefusedError(f"a {method} request with a body to {origin}")
-            overrides = [value for name, value in request.headers if name.replace(b"_", b"-") in _METHOD_HEADERS]
-            self._check([method, *(value.decode("latin-1").upper() for value in overrides)], origin, path)
+            self._check([method, *_overriding_methods(request)], origin, path)
 
         swapper = self._swapper(origin.host, origin.port)
         may_swap = tls_name is not None or _is_loopback(destination, origin.host)
@@ -101,6 +101,14 @@ def path_of(request: h11.Request) -> str:
 
 def is_websocket(headers: Sequence[tuple[bytes, bytes]]) -> bool:
     return [value.lower() for name, value in headers if name == b"upgrade"] == [b"websocket"]
+
+
+def _overriding_methods(request: h11.Request) -> list[str]:
+    """Many frameworks act on these in place of the request's own. PHP reads a dot in a name as an underscore."""
+    headers = [value for name, value in request.headers if name.replace(b"_", b"-") in _METHOD_HEADERS]
+    query = parse_qsl(request.target.partition(b"?")[2].decode().replace(";", "&"))
+    fields = [value for name, value in query if name.strip().lower() in ("_method", ".method")]
+    return [method.upper() for method in (*(value.decode("latin-1") for value in headers), *fields)]
 
 
 def _origin(host_header: bytes, destination: Destination, tls_name: str | None) -> Origin:

@@ -51,6 +51,7 @@ class Gateway:
         self._authority = Authority()
         self._routes: set[asyncio.Task[None]] = set()
         self._unnoted: collections.deque[asyncio.Event] = collections.deque()
+        self._noted = 0
 
     async def serve(self, runner: int) -> None:
         # End of file alone would miss the runner's death while some fork of it holds the socket.
@@ -63,7 +64,9 @@ class Gateway:
                 return
             message = messages.decode(packet)
             if isinstance(message, messages.Noted):
-                self._unnoted.popleft().set()
+                for _ in range(message.total - self._noted):
+                    self._unnoted.popleft().set()
+                self._noted = message.total
             elif isinstance(message, messages.NewRoute) and passed:
                 task = asyncio.create_task(self._serve_route(message, passed))
                 self._routes.add(task)

@@ -52,7 +52,7 @@ class Route:
     async def _serve(self, client: Stream, destination: Destination) -> None:
         rules, port = self.rules, destination.port
         may_be_ours = destination.is_ruled or any(rules.intercepts(name, port) for name in destination.names)
-        if not may_be_ours and not rules.has_rules_at(port):
+        if not may_be_ours and not rules.schemes_at(port):
             return await self._relay(client, destination, destination.host)
         first = await client.receive()
         client.put_back(first)
@@ -63,6 +63,8 @@ class Route:
                 may_be_ours = destination.is_ruled or rules.intercepts(tls_name, port)  # hosts can share an address
                 if may_be_ours:
                     await client.start_tls(self._issuer.context_for(tls_name))
+        elif "http" in rules.schemes_at(port):  # in plain HTTP, any request of the connection can name any host
+            may_be_ours = True
         if may_be_ours:
             return await forwarding.Conversation(self, client, destination, tls_name).run()
         return await self._relay(client, destination, destination.called(tls_name))

@@ -6,6 +6,7 @@ A placeholder is as long as its secret in every spelling here, so a reply keeps 
 import base64
 import binascii
 import os
+import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote_from_bytes
 
@@ -27,7 +28,7 @@ class Swapper:
 
     def in_query(self, query: bytes) -> bytes:
         for placeholder, value in self._values.items():
-            query = query.replace(placeholder, _escaped(value))
+            query = _replace(query, placeholder, _escaped(value))
         return query
 
     def in_header(self, text: bytes) -> bytes:
@@ -44,7 +45,7 @@ class Swapper:
 
     def _swap(self, text: bytes) -> bytes:
         for placeholder, value in self._values.items():
-            text = text.replace(placeholder, value)
+            text = _replace(text, placeholder, value)
         return text
 
     def _in_basic(self, encoded: bytes) -> bytes | None:
@@ -58,6 +59,13 @@ class Swapper:
         self._basic.pop(sent.rstrip(b"="), None)  # so that it counts as the latest
         self._basic[sent.rstrip(b"=")] = base64.b64encode(given).rstrip(b"=")
         return sent
+
+
+def _replace(text: bytes, placeholder: bytes, value: bytes) -> bytes:
+    """Not after half of a percent escape. It would take in the value's first byte, and hide an echo of the rest."""
+    if placeholder not in text:
+        return text
+    return re.sub(rb"(?<!%)(?<!%[0-9A-Fa-f])" + re.escape(placeholder), lambda _: value, text)
 
 
 def _escaped(value: bytes) -> bytes:

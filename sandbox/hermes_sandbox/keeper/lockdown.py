@@ -114,7 +114,7 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     read = [*system_paths.readable(), *order.policy.read]
     if order.cgroup:
         read += cgroup_quotas.down_to_leaf(order.cgroup)
-    return Reach(read, write, order.policy.network, order.policy.subprocess)
+    return Reach(read, write, order.policy.network, order.policy.subprocess or order.policy.one_program)
 
 
 def _hand_over(handshake: socket.socket, confinement: Confinement, listener: int | None) -> None:

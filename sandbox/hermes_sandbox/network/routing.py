@@ -1,6 +1,7 @@
 """Which of a worker's granted connections go to the gateway, and what the gateway is told of each."""
 
 import json
+import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -78,14 +79,18 @@ class Router:
         """For a connection that is granted. None if it needs no gateway."""
         allowed, host = self._allowed, str(address)
         self._look_up(self._intercepted, port)
-        known = [name for name in allowed.names_of(address) if allowed.allows_name(name, port)]
+        known = [name for name in allowed.names_of(address) if allowed.allows_name(name, port) and not _is_number(name)]
         names = [*known[-_MAX_NAMES:], *(name for name in known[:-_MAX_NAMES] if name in self._addresses)]
         # The worker's connect() succeeds at once, so trying a name's other addresses falls to the gateway.
         choices = {name: self._choices(name, address, port) for name in names} | {host: [address]}
         reachable = [choice for addresses in choices.values() for choice in addresses]
         is_ruled = self._is_ruled([*known, host], reachable, port) or self._may_be_ruled(address, known, port)
         is_proxied = all(map(self.is_proxied, choices))
-        if not (is_ruled or is_proxied or any(r.covers(name, port) for r in self._intercepted for name in choices)):
+        has_secret = any(rule.covers(name, port) for rule in self._intercepted for name in choices)
+        # Under a wide grant, only the name that the client then gives can show that this is a host with rules.
+        is_unlisted = not any(allowed.lists(name, port) for name in choices)
+        may_name_ruled = is_unlisted and any(rule.covers_port(port) for rule in self._ruled)
+        if not (is_ruled or is_proxied or has_secret or may_name_ruled):
             return None
         spelt = {name: list(map(str, addresses)) for name, addresses in choices.items()}
         return Destination(host, port, spelt, is_proxied, is_ruled)
@@ -118,3 +123,12 @@ class Router:
             for rule in self._ruled
             if rule.covers_port(port)
         )
+
+
+def _is_number(name: str) -> bool:
+    """A resolver takes even "2130706433" for an address."""
+    try:
+        socket.inet_aton(name)
+    except (OSError, ValueError):
+        return ":" in name
+    return True

@@ -10,6 +10,7 @@ from dataclasses import replace
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, REFUSED_REQUEST, Action, Cause, Denial, Fault
 
 REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
+_NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.I)
 _CONNECTING = re.compile(r"connect|resolv|unreachable|unavailable|broker|name or service", re.I)
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
 # A host's own 403 comes with "Forbidden". curl and git give only the number.
@@ -37,6 +38,13 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     if named:
         return replace(fault, cause=Cause.DENIED, denials=denials, culprit=_last_of(named))
     return replace(fault, denials=denials, culprit=None)
+
+
+def behind_words(denials: Sequence[Denial], words: str) -> Denial | None:
+    """For a program other than the worker, whose errors come only as words."""
+    could_not_start = bool(_NOT_PERMITTED.search(words))
+    named = [d for d in denials if is_behind(d, words) or (d.action is Action.SUBPROCESS and could_not_start)]
+    return _last_of(named) if named else None
 
 
 def _last_of(denials: Sequence[Denial]) -> Denial:

@@ -1,8 +1,9 @@
 """One call, from the moment that it is made until it has its answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from hermes_sandbox.faults import Denial
 from hermes_sandbox.parent.waiting import Event
 from hermes_sandbox.policy import Limits
 from hermes_sandbox.protocol.replies import Failure, Progress, Result
@@ -21,7 +22,7 @@ class Call(Event):
     number = 0  # in order of arrival
     queued_at = 0.0  # 0 if it never had to wait
 
-    report = b""  # if a worker was started for it, what that worker's program said on loading
+    report = b""  # what its worker's program has loaded, if the worker was started for it or says that anew
 
     # Set by its worker.
     id = 0
@@ -33,6 +34,7 @@ class Call(Event):
     pending_progress: tuple[Progress, ...] = ()  # what `on_progress` hasn't had yet
     progress_due = 0.0
     output = ""  # the end of what its worker printed meanwhile
+    denials: Sequence[Denial] = ()  # what a server was refused meanwhile, if this was its only call
     stop_by = 0.0  # once its caller has left
 
     # Set by its caller.

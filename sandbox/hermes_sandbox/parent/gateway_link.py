@@ -22,6 +22,7 @@ from hermes_sandbox.system import descriptors, native, system_paths
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.main import main; main(sys.argv[1])"
 _REST = 0.005  # between reads, so that a run of requests doesn't wake this process for each
 _CLOSING_TIMEOUT = 1.0
+_BATCH = 64
 
 
 class GatewayLink:
@@ -31,6 +32,7 @@ class GatewayLink:
         self.failure = ""  # why it ended, once it has
         self._workers: dict[int, Worker] = {}
         self._numbers = itertools.count()
+        self._refusals = self._acknowledged = 0
         self._lock = native.Lock()  # so that nothing is sent to a descriptor that has been closed and reused
         self._socket, far_end = _packet_pair()
         try:
@@ -91,12 +93,22 @@ class GatewayLink:
                     reason = message.reason
                 with contextlib.suppress(Exception):  # a listener may call the host's code
                     self._hear(message)
-                if not poller.poll(0):
+                is_quiet = not poller.poll(0)
+                if is_quiet or self._refusals - self._acknowledged >= _BATCH:
+                    self._acknowledge()
+                if is_quiet:
                     native.sleep(_REST)
         except OSError:
             pass
         finally:
             self._see_out(reason)
+
+    def _acknowledge(self) -> None:
+        """One packet for many, or a burst of refusals would fill the socket. The next makes up for a lost one."""
+        if self._refusals > self._acknowledged:
+            self._acknowledged = self._refusals
+            with contextlib.suppress(BlockingIOError):
+                self._send(messages.Noted(self._refusals))
 
     def _hear(self, message: messages.Message) -> None:
         match message:
@@ -105,8 +117,8 @@ class GatewayLink:
             case messages.Requested(route, method, host, path, status, note):
                 self._workers[route].listener.requested(HttpRequest(method, host, path, status, note))
             case messages.Refused(route, request):
+                self._refusals += 1
                 self._workers[route].link.note(Denied(Action.REQUEST, request, monotonic()))
-                self._send(messages.Noted())
             case messages.Remarked(route, text):
                 self._workers[route].listener.remarked(text)
             case messages.RouteEnded(route):

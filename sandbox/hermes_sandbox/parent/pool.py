@@ -22,6 +22,7 @@ _ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _CLOSING_TIMEOUT = 5.0
+_LAST_WORDS = 2000
 
 
 class Pool:
@@ -139,6 +140,8 @@ class Pool:
         if call.wants_output:
             worker.link.read()
             worker.pass_on_output()
+        if self.policy.one_program and len(worker.calls) == 1:
+            call.denials = _denials_since(worker, call.sent_at)
         if call.id == LOAD_CALL or monotonic() - call.sent_at > _LONG_ENOUGH_TO_FILL_DISK:
             self._check_disk(worker, call)
         return reply.body
@@ -160,14 +163,16 @@ class Pool:
     def _complete(self, fault: Fault, worker: Worker, call: Call, answered: bool = False) -> Fault:
         """Add what the keeper saw and the worker printed, and end the worker if it can't go on."""
         link = worker.link
-        link.read()
-        worker.pass_on_output(call)
         began = call.sent_at if call.id else 0.0  # a load is under way before its caller knows
-        seen_by_keeper = [denial for denial, time in list(link.denials.items()) if time >= began]
+        seen_by_keeper = _denials_since(worker, began)
+        worker.pass_on_output(call)
         is_own = answered or len(worker.unanswered) <= 1
         refused_process = is_own and link.refused_process_since(began)
         ran_alone = self.policy.concurrency == 1
         fault = blame.assign(replace(fault, output=call.output), seen_by_keeper, refused_process, ran_alone)
+        ended_at_start = self.policy.one_program and call.id == LOAD_CALL and fault.cause is Cause.CRASHED
+        if ended_at_start and (culprit := blame.behind_words(seen_by_keeper, fault.output[-_LAST_WORDS:])):
+            fault = replace(fault, cause=Cause.DENIED, culprit=culprit)
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
         self._report_denials(fault, worker, seen_by_keeper)
@@ -182,3 +187,8 @@ class Pool:
             denials.append(fault.culprit)
         for denial in dict.fromkeys(denials):
             self._listener.denied(denial, is_culprit=denial == fault.culprit)
+
+
+def _denials_since(worker: Worker, began: float) -> list[Denial]:
+    worker.link.read()
+    return [denial for denial, time in list(worker.link.denials.items()) if time >= began]

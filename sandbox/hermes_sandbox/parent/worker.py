@@ -22,7 +22,7 @@ from hermes_sandbox.parent.worker_state import TRANSITIONS, Change, State
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
-from hermes_sandbox.protocol.replies import Failure, Progress, Reply, Result
+from hermes_sandbox.protocol.replies import Failure, Progress, Reply, Report, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, RequestFields
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
@@ -266,6 +266,9 @@ class Worker:
             if allowed and call.on_progress and not call.stop_by:
                 call.pending_progress = (*call.pending_progress[-2 * rate_limit.BURST :], reply)
                 call.set()
+            return
+        if isinstance(reply, Report):
+            call.report = reply.body
             return
         if call.span[1] > self.channel.written:
             raise ProtocolError("it replied before it had the whole request")

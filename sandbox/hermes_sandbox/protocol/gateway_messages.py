@@ -20,7 +20,9 @@ class NewRoute(NamedTuple):
 
 
 class Noted(NamedTuple):
-    """Answers each `Refused`, in order. Only then is the worker told, so the parent knows before a call fails."""
+    """A worker is told of a refusal only after this, so that the parent knows of it before the call fails."""
+
+    total: int  # of all the `Refused` so far
 
 
 class Ready(NamedTuple):

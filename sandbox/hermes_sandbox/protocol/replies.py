@@ -1,4 +1,4 @@
-"""From a worker to the parent. For each call it sends any number of `Progress`, then one `Result` or `Failure`.
+"""From a worker to the parent. For each call: any number of `Progress` and `Report`, then one `Result` or `Failure`.
 
 Each is the flat array `[call id, kind, body, notes]`, where `body` and `notes` are bytes. A worker runs untrusted code,
 so everything is bounded before it is parsed.
@@ -15,7 +15,7 @@ from hermes_sandbox.faults import MAX_DENIALS, MAX_TARGET, Action, Cause, Denial
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol.frames import HEADER_SIZE, ProtocolError, frame_size
 
-RESULT, FAILURE, PROGRESS = range(3)
+RESULT, FAILURE, PROGRESS, REPORT = range(4)
 
 MAX_LOAD_REPORT = 8 * MB
 MAX_NOTES = 256 * KB
@@ -57,7 +57,14 @@ class Progress(NamedTuple):
     total: float | None
 
 
-Reply = Result | Failure | Progress
+class Report(NamedTuple):
+    """In place of the one that the worker's program gave when it loaded."""
+
+    call_id: int
+    body: bytes
+
+
+Reply = Result | Failure | Progress | Report
 
 
 class Decoder:
@@ -136,6 +143,8 @@ class Decoder:
             raise ProtocolError("it sent an oversized reply")
         if kind == PROGRESS:
             return _decode_progress(call_id, notes)
+        if kind == REPORT:
+            return Report(call_id, body)
         del self._expected[call_id]
         if kind == RESULT and not notes:
             return Result(call_id, body, None)

@@ -44,6 +44,11 @@ class Responder:
         finally:
             self._lock.release()
 
+    def revise_report(self, call_id: int, report: bytes) -> None:
+        with self._lock:
+            if call_id in self._under_way:
+                self._write((call_id, replies.REPORT, report, b""))
+
     def finish(self, call_id: int, max_body: int, body: bytes, error: BaseException | None, attempts: Attempts) -> None:
         if len(body) > max_body:
             body, error = b"", FaultError(Fault(Cause.OUTPUT, str(len(body))))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from hermes_runner.authoring.learning import probes, proposals, trial
+from hermes_runner.authoring.learning import proposals, refusals, trial
 from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.catalog.grant_hints import attempt, table
@@ -75,11 +75,11 @@ def _run(name: str, arguments: str | None) -> Trial:
 
 
 def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
-    refusals = probes.separate(tried)
-    if refusals.harmless:
-        _say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refusals.harmless))))
+    refused = refusals.separate(tried)
+    if refused.harmless:
+        _say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refused.harmless))))
     selection = Selection(tried)
-    proposed = proposals.propose(tried, refusals.needed)
+    proposed = proposals.propose(tried, refused.needed)
     for proposal in proposed:
         _say("", "It was refused when it tried to:", *_listed(proposal.attempts))
         if selection.covers(proposal):

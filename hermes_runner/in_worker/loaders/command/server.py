@@ -1,15 +1,17 @@
-"""Ties a server's life to its worker's, and holds it to the tools that it first listed."""
+"""Ties a server's life to its worker's, and follows its list of tools."""
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from hermes_runner.errors import program
 from hermes_runner.in_worker.loaders.command import content, definitions
 from hermes_runner.in_worker.loaders.command.client import Client
 from hermes_runner.in_worker.loaders.command.connection import EndedError, Message, ServerError
+from hermes_runner.registry import registry
+from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.faults import FaultError, rejected
 from hermes_sandbox.worker import ending
 
@@ -19,12 +21,12 @@ _LIST_AFTER_CALL = 2.0  # seconds for which a finished call's result waits for a
 
 class Server:
     def __init__(self, setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
-        self.tools: dict[str, Message] = {}  # as the runner was told of them, by the server's names
+        self.on_change: Callable[[], None] = lambda: None  # called during a call, when there is a new list to register
         self._setup = setup
         self._remark = remark
-        self._latest: dict[str, Message] = {}
-        self._announcements = 0  # that `_latest` takes into account
-        self._has_changed = False  # one of `tools`, so the worker is to end
+        self._tools: dict[str, Message] = {}  # by the server's names
+        self._registered: list[str] = []
+        self._announcements = 0  # that `_tools` takes into account
         self._listing = asyncio.Lock()
         self._is_busy = True  # the worker owes the runner a reply
         self._client = self._start()
@@ -46,7 +48,6 @@ class Server:
         except BaseException:
             self._client.connection.close()
             raise
-        self.tools = self._latest
         if self._setup["isolated"]:
             ending.when_idle = self._rest
             self._rest()
@@ -60,14 +61,24 @@ class Server:
         except ServerError as error:
             raise rejected("load_failed", f"the server didn't list its tools: {error}") from None
 
-    async def call(self, name: str, arguments: Message) -> str | Message:
+    def register(self) -> None:
+        """In place of the tools that it registered before."""
+        while self._registered:
+            registry.deregister(self._registered.pop())
+        for own_name, schema in self._tools.items():
+            name = definitions.offered_name(self._setup["prefix_names"], own_name)
+            handler = functools.partial(self.call, own_name, schema)
+            registry.register(name, self._setup["name"], {"name": name, **schema}, handler, is_async=True)
+            self._registered.append(name)
+
+    async def call(self, name: str, schema: Message, arguments: Message) -> str | Message:
         self._is_busy = True
         with self._ending_with_server():
             if not self._setup["isolated"] and self._client.connection.status is not None:
                 self._client = self._start()
                 await self._open()
             try:
-                return await self._call(name, arguments)
+                return await self._call(name, schema, arguments)
             except ServerError as error:
                 return {"error": str(error)}
             except asyncio.CancelledError:
@@ -75,16 +86,17 @@ class Server:
                 await self._client.await_sign_of_life()
                 raise
 
-    async def _call(self, name: str, arguments: Message) -> str | Message:
+    async def _call(self, name: str, schema: Message, arguments: Message) -> str | Message:
         await self._refresh()
-        if self._latest.get(name) != self.tools[name]:
-            advice = f"With a hermes.lock, `{program()} tools lock --check` shows what the server lists now"
-            raise rejected("unavailable", f"its server changed or removed it, and is to be restarted. {advice}")
+        if self._setup["pins"] is not None and self._tools.get(name) != schema:
+            raise rejected("unavailable", DIFFERS)
+        if name not in self._tools:
+            raise rejected("unavailable", "its server no longer lists it")
         answer = await self._client.call_tool(name, arguments)
-        if self._announcements != self._client.announcements:  # so that the next call can go to a new worker
+        if self._announcements != self._client.announcements:  # so that the caller sees the new list at once
             with contextlib.suppress(TimeoutError, ServerError, EndedError, FaultError):
                 await asyncio.wait_for(self._refresh(), _LIST_AFTER_CALL)
-        return content.as_result(answer, "outputSchema" in self.tools[name])
+        return content.as_result(answer, "outputSchema" in schema)
 
     async def _refresh(self) -> None:
         """Fetch the list, if the server has announced a change since the last time."""
@@ -93,11 +105,10 @@ class Server:
             if announcements == self._announcements:
                 return
             latest = definitions.read(await self._client.list_tools(), self._remark)
-            added = sorted(latest.keys() - self._latest.keys() - self.tools.keys())
-            if added and self.tools:
-                self._remark(f"added {', '.join(added)} after loading, which is too late for that to be offered")
-            self._latest, self._announcements = latest, announcements
-            self._has_changed = any(latest.get(name) != tool for name, tool in self.tools.items())
+            has_changed = latest != self._tools
+            self._tools, self._announcements = latest, announcements
+            if has_changed:
+                self.on_change()
 
     @contextlib.contextmanager
     def _ending_with_server(self) -> Iterator[None]:
@@ -112,8 +123,6 @@ class Server:
     def _rest(self) -> None:
         self._is_busy = False
         self._end_if_idle()
-        if self._has_changed:
-            ending.like(0)
 
     def _end_if_idle(self) -> None:
         if self._is_busy:

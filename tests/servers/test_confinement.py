@@ -1,0 +1,73 @@
+"""A server gets its own program and its grants, and nothing else."""
+
+import errno
+import json
+import shutil
+
+import pytest
+
+from support import call
+
+
+def test_it_reads_what_is_granted_and_nothing_beside_its_script(project, add_server):
+    granted, canary = project.write("notes/a", ""), project.write("canary", "")
+    add_server(project, more="read = ['notes']")
+    runner = project.runner(["small"])
+
+    assert call(runner, "do", {"read": str(granted)}) == {"errno": 0}
+    assert call(runner, "do", {"read": str(canary)}) == {"errno": errno.EACCES}
+
+
+def test_its_start_is_not_logged_as_a_refusal(project, add_server):
+    add_server(project)
+    with project.runner(["small"]) as runner:
+        call(runner, "do")
+
+    assert [record["text"] for record in project.log() if record["event"] == "denied"] == []
+
+
+@pytest.mark.parametrize("how", ["run", "fork", "exec"])
+def test_it_starts_no_other_program(project, add_server, how):
+    add_server(project)
+
+    assert call(project.runner(["small"]), "do", {"start": how}) == {"errno": errno.EPERM}
+
+
+def test_subprocess_lets_it(project, add_server):
+    add_server(project, more="subprocess = true")
+
+    assert call(project.runner(["small"]), "do", {"start": "run"}) == {"errno": 0}
+
+
+def test_script_that_a_sandbox_can_change_is_not_run(project, add_server):
+    add_server(project, command=["python", "out/server.py"], more="write = ['out']")
+    project.write("out/server.py", (project.path / "server.py").read_text())
+
+    project.runner(["small"])
+
+    assert "can change" in "\n".join(project.warnings)
+
+
+def test_refusal_in_an_error_of_its_own_has_the_grant_as_a_hint(project, add_server):
+    canary = project.write("closed/canary", "")
+    add_server(project)
+
+    failure = call(project.runner(["small"]), "do", {"need": str(canary)})
+
+    assert "Permission denied" in failure["error"]
+    assert failure["error_type"] == "denied" and 'read = ["closed/canary"]' in failure["hint"]
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
+def test_sync_runs_no_install_script_of_an_npm_package(project, npm_registry, tmp_path):
+    canary = tmp_path / "canary"
+    scripts = dict.fromkeys(["preinstall", "install", "postinstall", "prepare"], f"touch {canary}")
+    manifest = {"name": "greeter", "version": "1.0.0", "bin": "main.js", "scripts": scripts}
+    variables = npm_registry(manifest, {"main.js": "#!/usr/bin/env node\nconsole.log('hello')"})
+    project.configure(f"[sandbox.greeter]\ncommand = {json.dumps(['npx', '-y', 'greeter'])}")
+
+    synced = project.hermes("tools", "sync", env=variables)
+
+    assert synced.returncode == 0 and "were not run" in synced.stderr
+    assert not canary.exists()
+    assert project.hermes("exec", "--sandbox", "greeter", "npx", "-y", "greeter").stdout == "hello\n"
