@@ -56,5 +56,5 @@ $(VENV)/.lint: pyproject.toml | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[web]' --group $*
+	$(INSTALL) --editable '.[mcp,web]' --group $*
 	@touch $@

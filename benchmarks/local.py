@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import calls
+import gateway
 import many_calls
 import serving
 import sessions
@@ -33,6 +34,7 @@ PARTS = [
     many_calls.parallel,
     many_calls.side_by_side,
     many_calls.overload,
+    gateway.with_a_secret,
     serving.over_http,
     serving.beside_a_large_request,
     starting.cold,

@@ -92,10 +92,13 @@ class Guard:
     def check(self, grants: Mapping[str, Grants]) -> None:
         """Raises ConfigError, with every refusal."""
         settings = self._settings
+        # A section with no tools can still be used by `hermes exec`, unless its own grants are refused.
+        bare = {name: settings.grants_for(name, builtin=False) for name in settings.sandboxes if name not in grants}
         writable = self._writable = {
             self.resolve(written): name
-            for name, granted in grants.items()
+            for name, granted in {**bare, **grants}.items()
             for written in (*granted.write, *filter(None, [granted.home]))
+            if name in grants or not self.objection(self.resolve(written), writing=True)
         }
         complaints = dict.fromkeys(self._always_readable())
         for name, granted in grants.items():

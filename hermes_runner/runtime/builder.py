@@ -162,7 +162,7 @@ class Builder:
             "subprocess": granted.subprocess,
             "bin_folders": [] if "PATH" in (*granted.env, *granted.set_env) else bin_folders,
         }
-        if source.origin is Origin.COMMAND:
+        if granted.command:
             synced = self._state.packages(self.settings.project, source.name)
             server, readable = command_setup.of(source.name, granted, self.settings, self.guard, synced, own)
             return {**imports, **server}, readable

@@ -53,7 +53,7 @@ def test_help_has_an_example_that_uses_real_options(project, path):
             option for parameter in COMMANDS[used].params for option in parameter.opts + parameter.secondary_opts
         }
         assert used[: len(path)] == path
-        assert {word for word in words if word.startswith("--")} <= options
+        assert {word for word in words if word.startswith("--") and word != "--"} <= options
 
 
 @pytest.mark.parametrize(

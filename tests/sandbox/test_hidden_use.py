@@ -231,6 +231,11 @@ HONEST = {
         "plain",
         "with mmap.mmap(fd := deleted_file(40), 1): time.sleep(0.3)\nos.close(fd)",
     ),
+    "mapped_by_one_of_two_names": (
+        "plain",
+        "fd, path = tempfile.mkstemp(); map_raw(1, mmap.MAP_SHARED, fd); os.close(fd)\n"
+        "os.link(path, path + '.kept'); os.unlink(path)",
+    ),
     "many_small_deleted_files_mapped": (
         "plain",
         "for _ in range(200): fd = os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_RDWR); "
@@ -278,9 +283,7 @@ HONEST = {
 }
 
 
-@pytest.fixture(
-    scope="module",
-)
+@pytest.fixture(scope="module", params=["root", "user", "no_namespaces"])
 def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)

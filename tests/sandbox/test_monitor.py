@@ -84,7 +84,7 @@ def test_short_lived_threaded_programs_leave_the_limits_working(project):
         (usage, "measure", ValueError("injected")),
         (process_table, "_read", OSError(24, "injected")),
         (processes, "descendants", MemoryError("injected")),
-        (process_table, "deleted_files", PermissionError(13, "injected")),
+        (process_table, "held_files", PermissionError(13, "injected")),
         (monitor.Monitor, "_round", SystemExit("injected")),
         (monitor.Monitor, "_pass_on_news", RuntimeError("injected")),
     ],
@@ -112,7 +112,7 @@ def test_one_failed_measurement_costs_nothing(project, monkeypatch):
     assert next(tries) > 1
 
 
-@pytest.mark.parametrize("name", ["add", "flush"])
+@pytest.mark.parametrize("name", ["keep", "flush"])
 def test_failing_listener_costs_no_call_and_no_limit(project, monkeypatch, name):
     runner = project.runner(cpu="200ms")
     worker = run(runner, "value = os.getpid()")["value"]

@@ -89,7 +89,7 @@ def perform(arguments, request):
                 send(method="notifications/progress", params={"progressToken": token, **step})
         case {"exit": status}:
             print("last words", file=sys.stderr, flush=True)
-            os.kill(os.getpid(), signal.SIGSEGV) if status == "segv" else os._exit(status)
+            signal.raise_signal(signal.SIGSEGV) if status == "segv" else os._exit(status)
         case {"close": True}:
             os.close(1)
             time.sleep(30)

@@ -87,12 +87,15 @@ class DiskUse:
         return False
 
     def _mapped_files(self, keeper: int, used: Usage) -> list[os.stat_result]:
-        """Its own deleted files that it maps. Only a descriptor shows a size, so the keeper has one for each."""
+        """Its own files that it mapped by a name now deleted. Only a descriptor shows a size, so the keeper has one.
+
+        Such a file may have another name, as each named semaphore does.
+        """
         link, mapped = self._worker.link, used.holdings.deleted_mappings
         if link.confinement is None or Layer.NOTIFICATION in link.confinement.missing:
             return []
-        held = {status.st_ino: status for status in processes.table.deleted_files(keeper)}
-        self._has_files_to_release = any(inode not in mapped for inode in held)
+        held = {status.st_ino: status for status in processes.table.held_files(keeper)}
+        self._has_files_to_release = any(not status.st_nlink and inode not in mapped for inode, status in held.items())
         if self._has_files_to_release:
             link.send(ReleaseFiles())
 
@@ -101,7 +104,7 @@ class DiskUse:
         )
         own = {inode for inode, path in mapped.items() if is_within(path, folders)}
         if not own <= held.keys():  # the kernel maps a program without asking the keeper
-            held |= {status.st_ino: status for pid in used.pids for status in processes.table.deleted_files(pid)}
+            held |= {status.st_ino: status for pid in used.pids for status in processes.table.held_files(pid)}
         if not own <= held.keys():
             raise OSError("it maps a deleted file whose size can't be read")
         return [held[inode] for inode in own]

@@ -60,7 +60,7 @@ class ProcessTable(Protocol):
     def exact_memory(self, sample: Sample) -> int:
         """Slow. It has only the process's share of the pages that it has in common with others."""
 
-    def deleted_files(self, pid: int) -> Iterator[os.stat_result]:
+    def held_files(self, pid: int) -> Iterator[os.stat_result]:
         """Those that it keeps on the disk by having them open, or by running them."""
 
     def holdings(self, family: Sequence[Sample], limit: int) -> Holdings:

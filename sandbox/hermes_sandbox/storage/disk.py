@@ -1,6 +1,7 @@
 """Measures what a sandbox has stored, whatever it has made of its folders. What can't be measured raises."""
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -58,7 +59,9 @@ class DiskMeter:
 
     def _sizes(self, pids: Sequence[int], mapped: Iterable[os.stat_result]) -> Generator[int, None, None]:
         counted: set[int] = set()
-        for files in (mapped, *map(processes.table.deleted_files, pids), *map(_entries_below, self._folders)):
+        held = itertools.chain(mapped, *map(processes.table.held_files, pids))
+        deleted = (status for status in held if not status.st_nlink)
+        for files in (deleted, *map(_entries_below, self._folders)):
             for status in files:
                 if status.st_nlink != 1:
                     if status.st_ino in counted:

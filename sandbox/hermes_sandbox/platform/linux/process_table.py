@@ -158,7 +158,7 @@ def holdings(family: Sequence[Sample], limit: int) -> Holdings:
     )
 
 
-def deleted_files(pid: int) -> Iterator[os.stat_result]:
+def held_files(pid: int) -> Iterator[os.stat_result]:
     thread = pid
     with contextlib.suppress(*_ENDED):
         if _is_ending(pid):
@@ -170,7 +170,7 @@ def deleted_files(pid: int) -> Iterator[os.stat_result]:
                 status = os.stat(f"{folder}/{link}")
             except FileNotFoundError:
                 continue
-            if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+            if stat.S_ISREG(status.st_mode):
                 yield status
 
 

@@ -61,7 +61,7 @@ def exact_memory(sample: Sample) -> int:
     return sample.memory
 
 
-def deleted_files(pid: int) -> Iterator[os.stat_result]:
+def held_files(pid: int) -> Iterator[os.stat_result]:
     return iter(())
 
 
