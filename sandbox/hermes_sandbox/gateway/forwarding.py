@@ -136,8 +136,9 @@ class Conversation:
         if not client.http.trailing_data[0]:  # it may be idle for as long as it likes
             client.http.receive_data(await client.stream.receive())
         with _clients_faults():
-            async with asyncio.timeout(HEAD_TIMEOUT):
-                event = await client.next_event()
+            if (event := client.http.next_event()) is h11.NEED_DATA:  # seldom, and a timer is slow to set
+                async with asyncio.timeout(HEAD_TIMEOUT):
+                    event = await client.next_event()
         if not isinstance(event, h11.Request):
             return None
         if len(event.target) + sum(len(name) + len(value) for name, value in event.headers) > _LONGEST_HEAD:

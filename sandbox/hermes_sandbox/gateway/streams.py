@@ -37,6 +37,9 @@ class Stream:
         self._tls: ssl.SSLObject | None = None
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._has_ended = False
+        self._loop = asyncio.get_running_loop()
+        self._is_watched = False
+        self._waiter: asyncio.Future[None] | None = None
 
     def put_back(self, data: bytes) -> None:
         """To be received again."""
@@ -100,6 +103,7 @@ class Stream:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        self._unwatch()
         self._socket.close()
 
     def reset(self) -> None:
@@ -129,14 +133,33 @@ class Stream:
         """It always waits for the loop, so that a fast peer can't keep other connections from their turn."""
         data, self._unread = self._unread, b""
         while not data:
-            await readable(self._socket)
+            await self._readable()
             with contextlib.suppress(BlockingIOError):
                 return self._socket.recv(CHUNK)
         return data
 
+    def _readable(self) -> asyncio.Future[None]:
+        """The socket stays watched from one read to the next, since changing that costs as much as the read."""
+        if not self._is_watched:
+            self._loop.add_reader(self._socket.fileno(), self._wake)
+            self._is_watched = True
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+        else:
+            self._unwatch()
+
+    def _unwatch(self) -> None:
+        if self._is_watched:
+            self._loop.remove_reader(self._socket.fileno())
+            self._is_watched = False
+
     async def _send_raw(self, data: bytes) -> None:
         if data:
-            await asyncio.get_running_loop().sock_sendall(self._socket, data)
+            await self._loop.sock_sendall(self._socket, data)
 
 
 async def copy(source: Stream, sink: Stream) -> None:

@@ -13,7 +13,7 @@ from hermes_sandbox.faults import Action
 from hermes_sandbox.parent.events import HttpRequest
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform.processes import ProcessHandle
-from hermes_sandbox.policy import Egress
+from hermes_sandbox.policy import MB, Egress
 from hermes_sandbox.protocol import gateway_messages as messages
 from hermes_sandbox.protocol.keeper_messages import Denied
 from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
@@ -23,6 +23,8 @@ _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.
 _REST = 0.005  # between reads, so that a run of requests doesn't wake this process for each
 _CLOSING_TIMEOUT = 1.0
 _BATCH = 64
+# Otherwise glibc gives each piece of a download back to the kernel, and faults the next one in.
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2 * MB), "MALLOC_TRIM_THRESHOLD_": str(8 * MB)}
 
 
 class GatewayLink:
@@ -148,7 +150,7 @@ def _spawn(control: int) -> int:
     return native.posix_spawn(
         sys.executable,
         [sys.executable, "-IS", "-Xutf8", "-c", _BOOTSTRAP, str(os.getpid()), *import_path],
-        {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+        _KEEP_HEAP | {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
         file_actions=[
             (os.POSIX_SPAWN_DUP2, control, 0),
             (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
