@@ -33,10 +33,7 @@ class CodeDigests:
     def _own_files(self, source: Source, granted: Grants) -> Iterator[Path]:
         if source.code:
             yield from code_files.at(source.code)
-        for word in granted.command:  # a server's script. An absolute path differs from machine to machine.
-            path = self._settings.project / word
-            if path.is_relative_to(self._settings.project) and os.path.isfile(path):
-                yield path
+        yield from code_files.of_command(granted.command, self._settings.project)
 
     @functools.cached_property
     def _of_libraries(self) -> str:

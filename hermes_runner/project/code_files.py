@@ -1,12 +1,13 @@
 """Lists the files whose change could change a tool."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hermes_runner.project import discovery
 
 _ENDINGS = (".py", ".yaml", ".yml")
+_SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 _SKIPPED_FOLDERS = (".", "__pycache__", "node_modules")
 
 
@@ -27,3 +28,11 @@ def at(path: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(path):
         subfolders[:] = [name for name in subfolders if not name.startswith(_SKIPPED_FOLDERS)]
         yield from (Path(folder, name) for name in names if name.endswith(_ENDINGS) and not name.startswith("."))
+
+
+def of_command(command: Sequence[str], project: Path) -> Iterator[Path]:
+    """A server's program and scripts, if they are the project's. Its other arguments may be data that it changes."""
+    for word in (*command[:1], *(word for word in command[1:] if word.endswith(_SCRIPT_ENDINGS))):
+        path = project / word
+        if path.is_relative_to(project) and os.path.isfile(path):
+            yield path

@@ -72,9 +72,11 @@ class Reloader:
         """Keep the workers, and so the state, of the sandboxes that the change can't have touched."""
         new = loader.builder
         synced = {path for path in changed if self._is_synced(path)}
-        code = changed - synced - set(_settings_files(new.settings))
+        scripts = [*_server_scripts(old.settings), *_server_scripts(new.settings)]
+        only_scripts = {path for _, path in scripts} - set(_code_files(new.settings))
+        code = changed - synced - only_scripts - set(_settings_files(new.settings))
         stale = _touched_by(code, [*new.sources.values(), *old.sources.values()], list(_code_files(new.settings)))
-        stale |= {path.parent.name for path in synced}
+        stale |= {path.parent.name for path in synced} | {name for name, path in scripts if path in changed}
         return {name for name, sandbox in old.sandboxes.items() if name not in stale and loader.carry_over(sandbox)}
 
     def _stamps(self) -> Stamps:
@@ -82,7 +84,8 @@ class Reloader:
         pattern = self._dispatcher.state.packages(settings.project, "*")
         synced = pattern.parent.parent.glob(f"*/{pattern.name}")
         venv = filter(None, [discovery.project_packages(settings.project)])
-        for path in (*_settings_files(settings), *_code_files(settings), *synced, *venv):
+        scripts = (path for _, path in _server_scripts(settings))
+        for path in (*_settings_files(settings), *_code_files(settings), *scripts, *synced, *venv):
             with contextlib.suppress(OSError):
                 status = path.stat()
                 stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)  # `cp -p` keeps mtime
@@ -130,6 +133,12 @@ def _imported_names(file: Path) -> set[str]:
 
 def _settings_files(settings: Settings) -> list[Path]:
     return [settings.file, *(settings.project / name for name in ("toolsets.py", ".env", lock_file.NAME))]
+
+
+def _server_scripts(settings: Settings) -> Iterator[tuple[str, Path]]:
+    """Each with its sandbox."""
+    for name, section in settings.sandboxes.items():
+        yield from ((name, path) for path in code_files.of_command(section.get("command", ()), settings.project))
 
 
 def _code_files(settings: Settings) -> Iterator[Path]:

@@ -44,6 +44,19 @@ def test_log_has_its_last_output_and_its_junk(project, add_server):
     assert "last words" in str(project.log()) and "Starting the server" in str(project.log())
 
 
+def test_reload_restarts_an_edited_server_and_no_other_sandbox(project, add_server):
+    add_server(project)
+    project.tool("bystander", "import os; return os.getpid()")
+    runner = project.runner(["small", "test"], reload=True)
+    before = call(runner, "bystander")
+    script = project.path / "server.py"
+
+    script.write_text(script.read_text().replace("Before.", "Edited."))
+
+    eventually(lambda: description(runner, "fickle") == "Edited.")
+    assert call(runner, "bystander") == before
+
+
 def test_fresh_gives_each_call_a_server(project, add_server):
     add_server(project, more="fresh = true")
     runner = project.runner(["small"])

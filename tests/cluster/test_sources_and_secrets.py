@@ -1,0 +1,41 @@
+import contextlib
+
+from egress import hosts
+from egress.world import TOKEN, add_client
+from support import REPOSITORY, call
+
+
+def test_server_and_imported_function_run_on_a_node(project, cluster):
+    project.write("server.py", (REPOSITORY / "tests/servers/small_server.py").read_text())
+    project.write("src/sums.py", 'def double(n: int) -> int:\n    """Double it."""\n    return 2 * n\n')
+    project.configure("""
+        [sandbox.small]
+        command = ["python", "server.py"]
+        [sandbox.sums]
+        import = ["sums:double"]
+        python_path = ["src"]
+    """)
+    runner = project.runner(["small", "sums"], ray=cluster.address)
+
+    assert call(runner, "do")["name"] == "do"
+    assert call(runner, "double", {"n": 2}) == 4
+
+
+def test_nodes_gateway_swaps_the_secret_and_applies_the_rules(project, cluster):
+    with contextlib.ExitStack() as cleanup:
+        host = hosts.serve(cleanup)
+        add_client(project, "holder")
+        project.write(".env", f"TOKEN={TOKEN}\n")
+        project.configure(f"""
+            [sandbox.holder]
+            secrets = {{ TOKEN = ["localhost:{host.port}"] }}
+            http = ["GET {host.url}/*"]
+        """)
+        runner = project.runner(ray=cluster.address)
+
+        echo = call(runner, "holder", {"code": "value = TOKEN + get(url)", "url": host.url + "/"})
+        refused = call(runner, "holder", {"code": "get(url, 'DELETE')", "url": host.url + "/"})
+
+    assert [(seen.method, seen.headers["Authorization"]) for seen in host.seen] == [("GET", f"Bearer {TOKEN}")]
+    assert "Canary" not in echo["value"]
+    assert refused["error_type"] == "denied"
