@@ -149,6 +149,17 @@ def polars_lazy(at):
     return polars.scan_parquet(file).select(polars.sum("n")).collect().item()
 
 
+@use("hello")
+def zeromq_threads(at):
+    import zmq
+
+    with zmq.Context() as context, context.socket(zmq.PAIR) as sender, context.socket(zmq.PAIR) as receiver:
+        receiver.bind("inproc://pair")
+        sender.connect("inproc://pair")
+        sender.send_string("hello")
+        return receiver.recv_string()
+
+
 @use(4950)
 def duckdb_file(at):
     import duckdb

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import resource
 import shlex
 
 import pytest
@@ -42,6 +43,8 @@ for path in paths:
 TUNING = {
     "affinity": "os.sched_setaffinity(target, os.sched_getaffinity(0))",
     "priority": "os.setpriority(os.PRIO_PROCESS, target, os.getpriority(os.PRIO_PROCESS, 0))",
+    "scheduler": "os.sched_setscheduler(target, os.sched_getscheduler(0), os.sched_getparam(0))",
+    "scheduler_priority": "os.sched_setparam(target, os.sched_getparam(0))",
     "limits": "resource.prlimit(target, resource.RLIMIT_CORE, (0, 0))",
 }
 
@@ -136,6 +139,27 @@ value = ThreadPoolExecutor().submit(tune).result()
     canary = site.confined("spawning", code="value = os.getpid()")["value"]
     assert site.confined("plain", code=TUNING[name], target=canary)["error_type"] == "denied"
     assert site.unconfined("plain", code=TUNING[name], target=canary) == {"value": None}
+
+
+def test_real_time_priority_is_refused_though_the_user_may_have_it(project):
+    before = resource.getrlimit(resource.RLIMIT_RTPRIO)
+    try:
+        resource.setrlimit(resource.RLIMIT_RTPRIO, (1, max(1, before[1])))
+    except ValueError:
+        pytest.skip("this user can't be allowed real-time priority")
+    add_executor(project, "subject")
+    code = """
+value = [resource.getrlimit(resource.RLIMIT_RTPRIO)]
+try:
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+except PermissionError:
+    value.append("refused")
+"""
+    try:
+        assert call(project.runner(), "subject", {"code": code}) == {"value": [[0, 0], "refused"]}
+    finally:
+        resource.setrlimit(resource.RLIMIT_RTPRIO, before)
 
 
 def test_harmless_prctls_work_and_those_the_keeper_relies_on_do_not(site):

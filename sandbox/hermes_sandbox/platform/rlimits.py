@@ -29,6 +29,11 @@ def limit_open_files(limits: Limits) -> None:
     _lower(resource.RLIMIT_NOFILE, limits.open_files, limits.open_files)
 
 
+def forbid_real_time() -> None:
+    """A thread with real-time priority could keep the keeper from running."""
+    _lower(resource.RLIMIT_RTPRIO, 0, 0)
+
+
 def _lower(kind: int, soft: int, hard: int) -> None:
     ceiling = resource.getrlimit(kind)[1]
     if ceiling != resource.RLIM_INFINITY:

@@ -48,6 +48,7 @@ def confine(policy: Policy, reach: Reach, granted: Collection[str], abi: int, mi
 
     rlimits.limit_memory(policy, keeper_counts_threads=has_broker)
     rlimits.limit_file_size(policy.limits)
+    rlimits.forbid_real_time()
     with attempting(Layer.SECCOMP, missing):
         if not has_broker:
             seccomp.restrict_without_broker(profile, policy)

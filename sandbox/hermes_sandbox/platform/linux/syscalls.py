@@ -91,8 +91,8 @@ def _has(argument: int, bits: int) -> Test:
 METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat truncate
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
-# Limits, CPUs and priority, and the argument that says whose
-TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "setpriority": 1}
+# Limits, CPUs, scheduling and priority, and the argument that says whose
+TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "sched_setscheduler": 0, "sched_setparam": 0, "setpriority": 1}
 _READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
 # Where each has its paths: the argument with the folder that a path starts from, if any, and the one with the path.
 PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
@@ -105,7 +105,7 @@ PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
 }
 _NEVER = """ptrace process_vm_readv process_vm_writev pidfd_getfd mount umount2 chroot pivot_root unshare setns bpf
     perf_event_open userfaultfd io_uring_setup memfd_create inotify_init inotify_init1 fanotify_init keyctl add_key
-    request_key shmget semget msgget mq_open ioprio_set sched_setscheduler sched_setparam sched_setattr"""
+    request_key shmget semget msgget mq_open ioprio_set sched_setattr"""
 
 KNOWN = (
     # Descriptors that the process already holds. Not splice or tee, which can sleep holding a pipe's lock,
@@ -156,7 +156,7 @@ KNOWN = (
     *(Rule("prctl", tests=(_is(0, option),)) for option in (2, 27, 0x41555856, 51, 64)),
     # Narrowed below
     Rule("clone fork vfork execve execveat socket socketpair connect bind listen pidfd_send_signal"),
-    Rule("prlimit64 setpriority sched_setaffinity"),
+    Rule(" ".join(TUNING_CALLS)),
     Rule(f"{METADATA_CALLS} {SIGNAL_CALLS}"),
     # Refused below. Of two errors the kernel gives the later filter's, which would be this one's ENOSYS
     Rule(f"{_NEVER} {_READ_XATTRS}"),
@@ -206,7 +206,7 @@ def _processes(profile: Profile) -> Iterator[Rule]:
     if not profile.subprocess:
         yield _refuse("execve execveat", errno.EPERM, denial=Denial(Action.SUBPROCESS, ""))
     # Other processes' limits, priority and CPUs. Thread libraries name the caller by its id, which the keeper knows
-    yield Rule("prlimit64 sched_setaffinity", NOTIFY, (_is_not(0, 0),))
+    yield Rule("prlimit64 sched_setaffinity sched_setscheduler sched_setparam", NOTIFY, (_is_not(0, 0),))
     yield _refuse("setpriority", errno.EPERM, _is_not(0, 0))  # of a group or a user
     yield Rule("setpriority", NOTIFY, (_is(0, 0), _is_not(1, 0)))
     # F_SETOWN and F_SETOWN_EX aim signals, F_SETLEASE stalls other openers, F_NOTIFY watches folders
