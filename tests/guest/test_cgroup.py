@@ -179,11 +179,13 @@ def test_fresh_calls_share_their_templates_leaf(live):
 
 FILL_SHARED = """
 import mmap
-shared = mmap.mmap(-1, 200 << 20)
+shared = mmap.mmap(-1, 30 << 20)
 for start in range(0, len(shared), 1 << 20):
     shared[start : start + (1 << 20)] = b"x" * (1 << 20)
     shared.madvise(mmap.MADV_DONTNEED, start, 1 << 20)
 """
+# Each part is under the limit, so that neither the keeper nor an rlimit refuses it before the kernel does.
+FILL_BOTH = FILL_SHARED + "private = b'x' * (40 << 20)"
 FILL_CHILDREN = """
 children = [subprocess.Popen("dd if=/dev/zero bs=40M count=1".split(), stdout=subprocess.PIPE) for _ in range(3)]
 [child.stdout.read(1) for child in children]
@@ -192,7 +194,7 @@ children = [subprocess.Popen("dd if=/dev/zero bs=40M count=1".split(), stdout=su
 
 @pytest.mark.parametrize(
     ("tool", "code"),
-    [("subject", FILL_SHARED), ("subject", FILL_CHILDREN), ("anew", FILL_SHARED)],
+    [("subject", FILL_BOTH), ("subject", FILL_CHILDREN), ("anew", FILL_BOTH)],
     ids=["unmapped", "children", "fresh"],
 )
 def test_kernel_kills_at_the_memory_limit(live, tool, code):
@@ -281,7 +283,7 @@ def test_leaf_goes_with_its_worker(live):
 
 
 def test_status_has_the_kernels_figures(live):
-    keep = FILL_SHARED.replace("200 << 20", "30 << 20") + "os.kept = shared; value = os.getpid()"
+    keep = FILL_SHARED + "os.kept = shared; value = os.getpid()"
     pid = live.value(keep)
 
     def described():

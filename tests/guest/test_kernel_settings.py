@@ -73,7 +73,7 @@ def start_under_yama(cleanup, machine):
     cleanup.callback(YAMA.write_text, YAMA.read_text())
     YAMA.write_text("2")
     port = cleanup.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-    _, call = start(cleanup, machine, f"network = ['127.0.0.1:{port}']")
+    _, call = start(cleanup, machine, f"network = ['127.0.0.1:{port}', 'localhost:{port}']")
     return lambda code: call("subject", code=code, port=port)
 
 

@@ -98,7 +98,11 @@ class Broker:
             self._may_fork = False
         elif not is_thread and not policy.subprocess:
             return self._refuse(call, Denial(Action.SUBPROCESS, ""))
-        if sum(map(process_table.visible_threads, processes.descendants(os.getpid()))) >= policy.max_tasks:
+        try:
+            tasks = sum(map(process_table.visible_threads, processes.descendants(os.getpid())))
+        except PermissionError:
+            return self._refuse(call, Denial(Action.OTHER, "start a process while hidepid hides one of its children"))
+        if tasks >= policy.max_tasks:
             self._listener.refused_process()
             return call.answer(errno.EAGAIN)
         if is_thread:  # a stack is mapped before its clone, so make room for the one after this

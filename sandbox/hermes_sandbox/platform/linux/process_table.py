@@ -21,6 +21,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 _MAPPING_SIZE = 256  # the kernel's record of one
 _ENDED = (FileNotFoundError, ProcessLookupError)
+_UNSEEN = (*_ENDED, PermissionError)  # hidepid=2 hides a process as if it had ended, and hidepid=1 refuses to show it
 
 open_process = pidfd.open_process
 send_signal = pidfd.send_signal
@@ -38,7 +39,7 @@ def start_time(pid: int) -> float | None:
 def threads(pid: int) -> int:
     try:
         return os.stat(f"/proc/{pid}/task").st_nlink - 2
-    except _ENDED:
+    except _UNSEEN:
         return 0
 
 
@@ -48,9 +49,9 @@ def children(pid: int) -> list[int]:
 
         return portable.children(pid)
     found: list[int] = []
-    with contextlib.suppress(*_ENDED):
+    with contextlib.suppress(*_UNSEEN):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(*_ENDED):
+            with contextlib.suppress(*_UNSEEN):
                 found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
     return found
 
@@ -82,7 +83,7 @@ def is_working(thread: int) -> bool:
 def sample(pid: int) -> Sample:
     try:
         fields = _stat(pid)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         _raise_hidden(pid)
     state, thread_count = fields[0], int(fields[17])
     own, reaped = (sum(map(int, ticks)) / _TICKS for ticks in (fields[11:13], fields[13:15]))
@@ -95,7 +96,7 @@ def sample(pid: int) -> Sample:
 
 
 def _raise_hidden(pid: int) -> NoReturn:
-    """For a process that isn't in /proc. Raises ProcessLookupError if that is because it has ended."""
+    """For a process that /proc doesn't show. Raises ProcessLookupError if that is because it has ended."""
     os.kill(pid, 0)
     raise PermissionError(errno.EACCES, f"/proc hides process {pid}, as it does when mounted with hidepid")
 
