@@ -78,7 +78,7 @@ def is_behind(denial: Denial, text: str) -> bool:
             is_named = _is_named(denial, text)
             return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
-            return is_refusal or bool(_CONNECTING.search(text))
+            return is_refusal or bool(_CONNECTING.search(text)) or "name resolution" in text  # a look-up connects too
         case Action.REQUEST:
             return bool(_FORBIDDEN.search(text))
         case Action.SOCKET:
