@@ -192,6 +192,13 @@ HOSTS = {
             results = runner.call_many([("subject", {"code": "time.sleep(0.3); value = 1"})] * 40 + [("other", {})])
         assert results == ['{"value": 1}'] * 40 + ["{}"], set(results)
     """,
+    "starts_more_workers_at_once_than_it_has_descriptors_for": """
+        open("hermes.toml", "a").write("\\n[sandbox.subject]\\nworkers = 40")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
+        with make() as runner:
+            results = runner.call_many([("subject", {"code": "time.sleep(1); value = 1"})] * 40)
+        assert results == ['{"value": 1}'] * 40, set(results)
+    """,
     "cancels_thousands_of_waiting_calls": """
         runner = make()
         async def lines_run_to_cancel(count):

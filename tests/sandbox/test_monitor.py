@@ -181,10 +181,12 @@ def test_awkward_folder_counts_for_what_it_holds(making):
 def test_count_survives_folders_being_moved_under_it(tmp_path):
     for name in ("home/a/b/c", "home/z/y", "outside/big"):
         (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "outside/big/file").write_bytes(os.urandom(1 << 20))
-    meter = disk.DiskMeter([str(tmp_path / "home")], 1 << 19)
-    for _ in range(3):  # one entry each, which leaves it inside a or z
-        assert not meter.exceeded((), -1)
+        for number in range(150):
+            (tmp_path / name / str(number)).touch()
+    (tmp_path / "outside/big/file").write_bytes(os.urandom(4 << 20))
+    meter = disk.DiskMeter([str(tmp_path / "home")], 2 << 20)
+    assert not meter.exceeded((), -1)
+    assert meter.unfinished  # inside c or y
 
     for name in "az":
         (tmp_path / "home" / name).rename(tmp_path / "outside" / name)

@@ -19,7 +19,8 @@ def test_it_reads_what_is_granted_and_nothing_beside_its_script(project, add_ser
 
 
 def test_its_start_is_not_logged_as_a_refusal(project, add_server):
-    add_server(project)
+    # With `site`, Python would try to list the folders of an editable install, and that is rightly refused.
+    add_server(project, command=("python", "-S", "server.py"))
     with project.runner(["small"]) as runner:
         call(runner, "do")
 

@@ -90,7 +90,8 @@ class Supervisor:
             if self.monitor is None:
                 self.monitor = Monitor(self.scheduler, self._upkeep)
             running = self._live_launcher()
-            worker.open(lambda fds: running.spawn((*fds, *lent), self.wants_heavy_imports))
+            without_pidfd = sum(other.link.keeper is None for other in self.workers())
+            worker.open(lambda fds: running.spawn((*fds, *lent), self.wants_heavy_imports), without_pidfd)
             self.monitor.watch(worker)
             if self.uses_cgroups:
                 worker.link.leaf = self.use_cgroups().new_leaf()  # a fork of the host has no subtree yet

@@ -89,15 +89,15 @@ class Worker:
         if state:
             self.state, self.since = state, monotonic()
 
-    def open(self, spawn: Callable[[tuple[int, ...]], None]) -> None:
-        """Make the pipes, and pass their far ends to `spawn`."""
+    def open(self, spawn: Callable[[tuple[int, ...]], None], promised: int) -> None:
+        """Make the pipes, and pass their far ends to `spawn`. Other workers will open `promised` more descriptors."""
         made: list[int] = []
         kept: list[int] = []
         try:
             for make in (descriptors.socket_pair, descriptors.pipe, descriptors.pipe, descriptors.pipe):
                 made += make()
             socket, far_socket, far_requests, requests, replies, far_replies, output, far_output = made
-            descriptors.require_spare(socket, _SPARE_DESCRIPTORS)
+            descriptors.require_spare(socket, _SPARE_DESCRIPTORS + promised)
             for fd in (socket, requests, replies, output):
                 os.set_blocking(fd, False)
             with contextlib.suppress(OSError):  # or the worker could reopen it through /proc, and make it look unread

@@ -12,6 +12,7 @@ from hermes_sandbox.system import native
 
 _BLOCK = 512
 _SMALLEST_ENTRY = 4096  # an empty file takes an inode, and those run out too
+_FEW_ENTRIES = 100  # counted without a pause, since a paused count holds descriptors, and a busy machine pauses all
 _SPOT_SLICE = 0.002
 _SPOT_PAUSE = 1.0  # after a count that took longer than its slice
 _OPEN_PLACE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW  # needs no permission on the folder
@@ -26,7 +27,7 @@ class DiskMeter:
         self._limit = limit
         self._walk: Generator[int, None, None] | None = None
         self._total = 0
-        self.entries = 0  # counted so far
+        self._entries = 0  # counted so far
         self.last_total = 0  # of the last count that was finished
 
     @property
@@ -38,15 +39,15 @@ class DiskMeter:
         walk, self._walk = self._walk, None
         if walk is None:
             walk = self._sizes(pids, mapped)
-            self._total = self.entries = 0
+            self._total = self._entries = 0
         pause = monotonic() + seconds
         for size in walk:
             self._total += size
-            self.entries += 1
+            self._entries += 1
             if self._total > self._limit:
                 walk.close()
                 return True
-            if monotonic() > pause:
+            if self._entries > _FEW_ENTRIES and monotonic() > pause:
                 self._walk = walk
                 return False
         self.last_total = self._total
@@ -88,10 +89,10 @@ class SpotCheck:
             with contextlib.closing(DiskMeter(folders, self._limit)) as meter:
                 if meter.exceeded((), _SPOT_SLICE):
                     return True
-                if not meter.unfinished:
-                    self._free = free
-                elif meter.entries > 100:  # and not merely held up
+                if meter.unfinished:
                     self._due = monotonic() + _SPOT_PAUSE
+                else:
+                    self._free = free
         except OSError:
             pass
         return False
