@@ -76,6 +76,7 @@ def test_module_state_lasts_between_calls(project):
     assert [call(runner, "counter") for _ in range(3)] == [[1], [2], [3]]
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded Python's allocator keeps freed blocks, in any program")
 def test_worker_gives_back_the_memory_of_large_calls(project):
     project.tool("echo", "return {**args, 'pid': os.getpid()}", top="import os")
     runner = project.runner(output="8MB")
