@@ -115,6 +115,10 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and so would every command that the tests send it to.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Likewise these, there and under nohup. Unlike SIG_IGN, a handler that does nothing isn't inherited.
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
