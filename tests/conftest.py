@@ -44,9 +44,14 @@ CORE = {
 # What `make test` leaves to `make test-slow`, besides the rows that the QUICK settings below leave out.
 SLOW = {
     # Long waits, and long runs of generated input.
+    "test_awkward_hosts.py::test_runner_works_in_a_host_that[interrupted_at_any_moment]",
     "test_connections.py::test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not",
+    "test_hostile_data.py::test_any_configuration_value_parses_or_is_refused_by_name",
     "test_hostile_data.py::test_any_json_crosses_the_wire_unchanged",
+    "test_hostile_data.py::test_any_toolsets_value_resolves_or_is_refused",
     "test_hostile_data.py::test_quick_check_accepts_only_what_jsonschema_accepts",
+    "test_print_config.py::test_the_snippet_starts_the_same_server",
+    "test_requests.py::test_slow_and_abandoned_requests_are_dropped_and_hold_up_no_other",
     "test_server_failures.py::test_a_minutes_silence_is_waited_out",
     "test_server_failures.py::test_tries_run_out",
     "test_storm.py::test_short_storm_breaks_no_promise[30000]",
@@ -58,9 +63,9 @@ CORE_MACHINE = "root" if os.geteuid() == 0 else "no_namespaces"
 QUICK_MACHINES = {CORE_MACHINE, "user_no_namespaces_abi1"}
 # Transport and revision, where None is a choice that the test doesn't vary. Each of either is in one row.
 QUICK_MCP_CLIENTS = {("stdio", "2025-11-25"), ("http", "2026-07-28"), ("http", None), (None, "2025-11-25")}
-# In these folders a test with a project starts commands, and takes seconds. `make test` has the first few of each file.
+# In these folders a test with a project starts commands, and takes seconds. `make test` has the first of each file.
 COMMAND_FOLDERS = {"agent", "authoring", "mcp_server"}
-QUICK_COMMAND_TESTS = 2
+QUICK_COMMAND_TESTS = 1
 
 
 def pytest_ignore_collect(collection_path, config):
