@@ -348,6 +348,26 @@ def test_death_while_idle_costs_the_next_call_nothing(project, victim, number):
     assert call(runner, "subject", {"code": "value = 2"}) == {"value": 2}
 
 
+def test_tool_is_not_blamed_for_what_fails_while_its_keeper_dies(project):
+    """The kernel refuses what the keeper was to answer a moment before it ends the worker. One core widens the gap."""
+    runner = project.runner()
+    core = psutil.Process().cpu_affinity()[:1]
+    churn = "import threading\nfor _ in range(50_000): thread = threading.Thread(); thread.start(); thread.join()"
+
+    with ThreadPoolExecutor(1) as threads:
+        for _ in range(25):
+            worker = psutil.Process(call(runner, "subject", {"code": "value = os.getpid()"})["value"])
+            keeper = worker.parent()
+            worker.cpu_affinity(core)
+            keeper.cpu_affinity(core)
+            idle = keeper.num_ctx_switches().voluntary
+            result = threads.submit(call, runner, "subject", {"code": churn})
+            eventually(lambda: keeper.num_ctx_switches().voluntary > idle + 10)  # noqa: B023
+            keeper.kill()
+
+            assert result.result()["error_type"] == "crashed"
+
+
 def test_running_out_of_processes_is_a_clear_error_that_passes(project):
     """Root is exempt from RLIMIT_NPROC, so this runs as an ordinary user, and limits only the launcher."""
     with contextlib.ExitStack() as cleanup:

@@ -240,6 +240,20 @@ def test_any_exception_costs_only_its_own_call(shared, name, code):
     assert other.result()["id"] == 0
 
 
+def test_call_that_failed_for_want_of_a_thread_does_not_run_later(shared):
+    runner = shared.start()
+    other = shared.hold("on_thread", 0)
+    call(runner, "on_loop", {"code": "threading.stack_size(1 << 40)"})  # more than it may have
+
+    assert "can't start new thread" in call(runner, "on_thread", {"id": 1})["error"]
+
+    call(runner, "on_loop", {"code": "threading.stack_size(0)"})
+    shared.open()
+    assert other.result()["id"] == 0
+    assert call(runner, "on_thread", {"id": 2, "code": "time.sleep(0.1)"})["id"] == 2
+    assert not (shared.gates / "began-1").exists()
+
+
 def test_each_call_has_its_own_denials_and_log_record(shared, project):
     runner = shared.start()
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:

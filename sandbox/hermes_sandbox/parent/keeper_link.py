@@ -115,6 +115,12 @@ class KeeperLink:
     def refused_process_since(self, time: float) -> bool:
         return self.refused_process_at > time or bool(self.leaf and self.leaf.refused_process_at() > time)
 
+    def keeper_was_killed(self) -> bool:
+        """Known even in the moment before its socket closes."""
+        is_dying = self.keeper is not None and processes.table.is_dying(self.keeper.pid)
+        self.read()
+        return (is_dying or self.hung_up) and self._ending is None
+
     def cause_of_death(self) -> Fault:
         """Of a worker that the parent had no reason to kill."""
         if self.failure:

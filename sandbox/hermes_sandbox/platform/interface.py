@@ -49,6 +49,9 @@ class ProcessTable(Protocol):
     def threads(self, pid: int) -> int:
         """0 if it has ended."""
 
+    def is_dying(self, pid: int) -> bool:
+        """True from before its descriptors close until it is reaped. False where that can't be seen."""
+
     def children(self, pid: int) -> list[int]: ...
 
     def cpu_clock(self, pid: int) -> int | None:

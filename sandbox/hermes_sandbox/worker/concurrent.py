@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from os import _exit, getpid, read  # bound now, since tools patch `os`
 from typing import Any, NoReturn
 
@@ -18,6 +18,8 @@ from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
 
 _READ_SIZE = MB // 16
+
+_Outcome = tuple[Any, BaseException | None]
 
 
 def serve(program: Loaded, concurrency: int, pipe: int, responder: Responder, observer: Observer) -> NoReturn:
@@ -107,7 +109,7 @@ class _Server:
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
         """A thread can't be stopped, and the call isn't over until it has returned."""
-        future = self._loop.run_in_executor(self._threads, contextvars.copy_context().run, self._outcome, function)
+        future = asyncio.wrap_future(self._submit(function))
         cancellation = None
         while not future.done():
             try:
@@ -123,10 +125,26 @@ class _Server:
             raise error
         return result
 
-    def _outcome(self, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    def _submit(self, function: Callable[[], Any]) -> Future[_Outcome]:
+        """Raises if no thread can start. The executor keeps the work queued even then, so it has to be withdrawn."""
+        future: Future[_Outcome] = Future()
+        context = contextvars.copy_context()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                future.set_result(context.run(self._outcome, function))
+
+        try:
+            self._threads.submit(run)
+        except BaseException:
+            if future.cancel():  # or else another thread has just taken it
+                raise
+        return future
+
+    def _outcome(self, function: Callable[[], Any]) -> _Outcome:
         """A future can't carry every exception: StopIteration is one that it can't."""
         try:
-            outcome: tuple[Any, BaseException | None] = function(), None
+            outcome: _Outcome = function(), None
         except BaseException as error:
             outcome = None, error
         if getpid() != self._pid:

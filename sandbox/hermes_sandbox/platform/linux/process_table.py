@@ -43,6 +43,13 @@ def threads(pid: int) -> int:
         return 0
 
 
+def is_dying(pid: int) -> bool:
+    try:
+        return not _has_memory(pid)
+    except OSError:
+        return False
+
+
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         from hermes_sandbox.platform.portable import process_table as portable
@@ -198,9 +205,13 @@ def _unless_ending(pid: int) -> Iterator[None]:
 def _is_ending(pid: int) -> bool:
     """Once a process has let go of its memory, its entries in /proc are root's."""
     try:
-        return _read(f"/proc/{pid}/statm").startswith(b"0 ")
+        return not _has_memory(pid)
     except _ENDED:
         return True
+
+
+def _has_memory(pid: int) -> bool:
+    return not _read(f"/proc/{pid}/statm").startswith(b"0 ")
 
 
 def _stat(pid: int) -> list[bytes]:

@@ -32,6 +32,10 @@ def threads(pid: int) -> int:
         return 0
 
 
+def is_dying(pid: int) -> bool:
+    return False
+
+
 def children(pid: int) -> list[int]:
     """Reads every process on the machine, which takes milliseconds."""
     try:
