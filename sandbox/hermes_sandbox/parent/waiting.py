@@ -21,12 +21,14 @@ T = TypeVar("T")
 
 _LONGEST_POLL = 60.0
 _WAKERLESS_POLL = 0.005
+_SPIN = 0.00015  # a few times what it costs to put a core to sleep and wake it
+_LONGEST_BACKOFF = 1024
 
 
 class Wait:
     """Resume when `readable` or `writable` is ready, or after `seconds`. Workers keep theirs between calls."""
 
-    __slots__ = ("poller", "readable", "seconds", "writable")
+    __slots__ = ("_backoff", "_sleeps_left", "poller", "readable", "seconds", "writable")
 
     def __init__(self, seconds: float, readable: int | None = None, writable: int | None = None) -> None:
         self.seconds = seconds
@@ -34,6 +36,26 @@ class Wait:
         self.writable = writable
         self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
         self.register(self.poller)
+        self._sleeps_left = 1  # before `block` next spins. So a wait that is used once never does.
+        self._backoff = 1
+
+    def block(self) -> None:
+        if self._sleeps_left:
+            self._sleeps_left -= 1
+        elif self.poller.poll(0) or self._spin():
+            return
+        self.poller.poll(self.seconds * 1000)
+
+    def _spin(self) -> bool:
+        """Not sleeping nearly halves the time of a quick call. Unless that nearly always works, it is seldom tried."""
+        give_up = monotonic() + _SPIN
+        while monotonic() < give_up:
+            if self.poller.poll(0) and monotonic() < give_up:  # if it is later, others want the core or the GIL
+                self._backoff = max(self._backoff * 31 // 32, 1)
+                return True
+        self._sleeps_left = self._backoff
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+        return False
 
     def register(self, poller: "select.poll") -> None:
         if self.readable is not None:
@@ -70,7 +92,7 @@ def run(steps: Steps[T]) -> T:
         while True:
             wait = next(steps)
             if isinstance(wait, Wait):
-                wait.poller.poll(wait.seconds * 1000)
+                wait.block()
             elif _on_loops.get(native.get_ident()):
                 _await_any({steps: (wait, monotonic() + wait.seconds)}, None)
             else:

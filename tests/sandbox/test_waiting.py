@@ -1,0 +1,46 @@
+"""The blocking driver spins for quick replies, and sleeps for slow ones."""
+
+import os
+
+import pytest
+
+from hermes_sandbox.parent.waiting import Wait
+
+
+class CountingPoller:
+    def __init__(self, poller):
+        self.poller, self.timeouts = poller, []
+
+    def poll(self, timeout):
+        self.timeouts.append(timeout)
+        return self.poller.poll(timeout)
+
+
+@pytest.fixture
+def pipe():
+    ends = os.pipe()
+    yield ends
+    for fd in ends:
+        os.close(fd)
+
+
+def first_timeouts(wait, times):
+    """Of each `block`. It is 0 where that began without sleeping."""
+    poller, firsts = wait.poller, []
+    for _ in range(times):
+        wait.poller = CountingPoller(poller)
+        wait.block()
+        firsts.append(wait.poller.timeouts[0])
+    return firsts
+
+
+def test_wait_whose_replies_are_slow_spins_less_and_less(pipe):
+    firsts = first_timeouts(Wait(0.001, readable=pipe[0]), 100)
+
+    assert [turn for turn, timeout in enumerate(firsts) if timeout == 0] == [1, 3, 6, 11, 20, 37, 70]
+
+
+def test_wait_whose_replies_are_there_at_once_stops_sleeping(pipe):
+    os.write(pipe[1], b"reply")
+
+    assert first_timeouts(Wait(1, readable=pipe[0]), 5) == [1000, 0, 0, 0, 0]
