@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hermes_sandbox.policy import MB
 
@@ -65,26 +65,59 @@ def latest(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> l
 
 def follow(path: Path) -> Iterator[Record]:
     """Records as they are written from now on, across rotations."""
+    file = _open(path)
+    if file:
+        file.seek(0, os.SEEK_END)
+    return _follow_from(path, file)
+
+
+def _follow_from(path: Path, file: BinaryIO | None) -> Iterator[Record]:
+    """The file stays open, since otherwise a later one could be given its inode and be taken for it."""
     try:
-        status = path.stat()
-        return _follow_from(path, status.st_ino, status.st_size)
-    except OSError:
-        return _follow_from(path, 0, 0)
+        while True:
+            newer = _open_newer(path, file)
+            if file:
+                yield from _read_whole_lines(file)
+            if not newer:
+                time.sleep(_FOLLOW_PERIOD)
+                continue
+            if file:
+                file.close()
+            file = newer
+    finally:
+        if file:
+            file.close()
 
 
-def _follow_from(path: Path, inode: int, offset: int) -> Iterator[Record]:
-    while True:
-        for candidate in (_previous(path), path):
-            with contextlib.suppress(FileNotFoundError), open(candidate, "rb") as file:
-                if (found := os.fstat(file.fileno()).st_ino) != inode:
-                    if candidate != path:
-                        continue
-                    inode, offset = found, 0
-                file.seek(offset)
-                whole_lines = b"".join(file.read().rpartition(b"\n")[:2])
-                offset += len(whole_lines)
-                yield from _parse(whole_lines.splitlines())
-        time.sleep(_FOLLOW_PERIOD)
+def _open_newer(path: Path, file: BinaryIO | None) -> BinaryIO | None:
+    """The file to read after this one, if it has been rotated."""
+    if file is None:
+        return _open(path)
+    if _is_at(path, file):
+        return None
+    if _is_at(_previous(path), file):
+        return _open(path)
+    return _open(_previous(path)) or _open(path)
+
+
+def _open(path: Path) -> BinaryIO | None:
+    try:
+        return open(path, "rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _is_at(path: Path, file: BinaryIO) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(file.fileno()))
+    except FileNotFoundError:
+        return False
+
+
+def _read_whole_lines(file: BinaryIO) -> Iterator[Record]:
+    whole, _, unfinished = file.read().rpartition(b"\n")
+    file.seek(-len(unfinished), os.SEEK_CUR)
+    return _parse(whole.splitlines())
 
 
 def _previous(path: Path) -> Path:

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import hermes_runner
+from hermes_runner.telemetry import log_file
 from support import eventually, is_running
 
 COUNT = ("run", "--toolset", "text_processing", "--isolate", "--call", "word_count", "--args")
@@ -187,6 +188,23 @@ def test_log_is_capped_and_can_be_followed_across_its_rotation(project, state_fo
 
     eventually(lambda: "{'n': 699}" in followed())
     assert 4 << 20 <= sum(file.stat().st_size for file in (state_folder / "logs").iterdir()) + (1 << 20) <= 9 << 20
+
+
+@pytest.mark.parametrize("rotations", [1, 2, 3, 4])
+def test_follower_that_falls_behind_gets_all_that_the_log_still_has(tmp_path, rotations):
+    """Many file systems give a new file the inode of the one that was just removed."""
+    path = tmp_path / "log.jsonl"
+
+    def fill(number):
+        log_file.append(path, json.dumps(log_file.record("output", "box", n=number, text="x" * (3 << 20))) + "\n")
+
+    fill(0)
+    records = log_file.follow(path)
+    for number in range(1, rotations + 1):
+        fill(number)
+    kept = list(range(1, rotations + 1))[-2:]
+
+    assert [next(records)["n"] for _ in kept] == kept
 
 
 def test_listings_name_every_tool_and_toolset(project):
