@@ -268,7 +268,8 @@ def test_flag_reloads_a_running_stream(project):
     assert result() == ["one"]
     edit(file, "one", "two")
     eventually(lambda: result() == ["two"])
-    assert "Reloaded" in process.communicate()[1]
+    assert "Reloaded" in process.stderr.readline()  # said just after the swap, so it mustn't be stopped first
+    process.communicate()
     assert process.returncode == 0
 
 
