@@ -4,6 +4,7 @@ Every record has `v` (the format's version), `time` (Unix seconds), `pid`, `even
 """
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hermes_sandbox.policy import MB
+from hermes_sandbox.system import descriptors
 
 VERSION = 1
 MAX_SIZE = 4 * MB  # and as much again in the previous file
@@ -63,12 +65,15 @@ def latest(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> l
     return sorted(found, key=lambda record: record["time"])[-count:] if count else []
 
 
-def follow(path: Path) -> Iterator[Record]:
-    """Records as they are written from now on, across rotations."""
-    file = _open(path)
+def follow(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> Iterator[Record]:
+    """The latest records, and then those that are written to the first path from now on, across rotations."""
+    file = _open(paths[0])  # first, so that no record falls between the two
     if file:
         file.seek(0, os.SEEK_END)
-    return _follow_from(path, file)
+    past = latest(paths, count, wanted)
+    in_past = set(map(repr, past))
+    coming = (record for record in _follow_from(paths[0], file) if wanted(record) and repr(record) not in in_past)
+    return itertools.chain(past, coming)
 
 
 def _follow_from(path: Path, file: BinaryIO | None) -> Iterator[Record]:
@@ -93,9 +98,9 @@ def _open_newer(path: Path, file: BinaryIO | None) -> BinaryIO | None:
     """The file to read after this one, if it has been rotated."""
     if file is None:
         return _open(path)
-    if _is_at(path, file):
+    if descriptors.is_at(file.fileno(), path):
         return None
-    if _is_at(_previous(path), file):
+    if descriptors.is_at(file.fileno(), _previous(path)):
         return _open(path)
     return _open(_previous(path)) or _open(path)
 
@@ -105,13 +110,6 @@ def _open(path: Path) -> BinaryIO | None:
         return open(path, "rb")
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _is_at(path: Path, file: BinaryIO) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.fstat(file.fileno()))
-    except FileNotFoundError:
-        return False
 
 
 def _read_whole_lines(file: BinaryIO) -> Iterator[Record]:

@@ -199,12 +199,33 @@ def test_follower_that_falls_behind_gets_all_that_the_log_still_has(tmp_path, ro
         log_file.append(path, json.dumps(log_file.record("output", "box", n=number, text="x" * (3 << 20))) + "\n")
 
     fill(0)
-    records = log_file.follow(path)
+    records = log_file.follow([path], 0, bool)
     for number in range(1, rotations + 1):
         fill(number)
     kept = list(range(1, rotations + 1))[-2:]
 
     assert [next(records)["n"] for _ in kept] == kept
+
+
+def test_follower_gets_each_record_once_though_one_is_written_as_it_starts(tmp_path, monkeypatch):
+    path = tmp_path / "log.jsonl"
+    latest = log_file.latest
+
+    def write(number):
+        log_file.append(path, json.dumps(log_file.record("output", "box", n=number)) + "\n")
+
+    def latest_beside_a_writer(*arguments):
+        write(1)
+        found = latest(*arguments)
+        write(2)
+        return found
+
+    write(0)
+    monkeypatch.setattr(log_file, "latest", latest_beside_a_writer)
+    records = log_file.follow([path], 10, bool)
+    write(3)
+
+    assert [next(records)["n"] for _ in range(4)] == [0, 1, 2, 3]
 
 
 def test_listings_name_every_tool_and_toolset(project):

@@ -31,7 +31,7 @@ def hold(path: str) -> int | None:
         return None
     with contextlib.suppress(OSError):  # where there are no locks, `abandoned` gets none either
         fcntl.flock(fd, fcntl.LOCK_SH)
-    if _is_at(fd, path):
+    if descriptors.is_at(fd, path):
         return fd
     descriptors.close(fd)
     return None
@@ -51,12 +51,5 @@ def abandoned(folder: str) -> Iterator[str]:
             fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             cleanup.callback(os.close, fd)
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if _is_at(fd, path):
+            if descriptors.is_at(fd, path):
                 yield path
-
-
-def _is_at(fd: int, path: str) -> bool:
-    try:
-        return os.path.samestat(os.fstat(fd), os.stat(path))
-    except FileNotFoundError:
-        return False

@@ -68,6 +68,14 @@ def send(fd: int, data: bytes, passing: tuple[int, ...] = ()) -> int:
         borrowed.detach()
 
 
+def is_at(fd: int, path: str | os.PathLike[str]) -> bool:
+    """Whether the path still names the open file."""
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
 def unread(fd: int) -> int:
     """How many bytes sit in a pipe."""
     return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)

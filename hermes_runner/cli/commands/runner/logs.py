@@ -39,14 +39,8 @@ def command(name: str | None, follow: bool, count: int, as_json: bool) -> None:
         tool = record.get("tool")
         return name is None or name in (sandbox, tool) or (tool is None and sandbox in homes)
 
-    def show(record: log_file.Record) -> None:
-        click.echo(json.dumps(record) if as_json else log_view.describe(record))
-
-    records = log_file.latest(paths, count, wanted)
-    coming = log_file.follow(paths[0]) if follow else iter(())
+    records = log_file.follow(paths, count, wanted) if follow else log_file.latest(paths, count, wanted)
     for record in records:
-        show(record)
-    if not records and not follow:
+        click.echo(json.dumps(record) if as_json else log_view.describe(record))
+    if not records:
         click.echo(f"Nothing is logged for {name + ' in ' if name else ''}{project}.", err=True)
-    for record in filter(wanted, coming):
-        show(record)
