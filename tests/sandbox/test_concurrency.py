@@ -254,6 +254,21 @@ def test_call_that_failed_for_want_of_a_thread_does_not_run_later(shared):
     assert not (shared.gates / "began-1").exists()
 
 
+def test_calls_still_run_side_by_side_after_a_thread_failed_to_start(shared):
+    runner = shared.start()
+    first = shared.hold("on_thread", 0)
+    call(runner, "on_loop", {"code": "threading.stack_size(1 << 40)"})
+    assert "can't start new thread" in call(runner, "on_thread", {"id": 1})["error"]
+    call(runner, "on_loop", {"code": "threading.stack_size(0)"})
+    shared.open()
+    first.result()
+
+    call(runner, "on_loop", {"code": "import builtins; builtins.both = threading.Barrier(2, timeout=10)"})
+    results = runner.call_many([("on_thread", {"id": id, "code": "both.wait()"}) for id in (2, 3)])
+
+    assert [json.loads(result).get("id") for result in results] == [2, 3]
+
+
 def test_each_call_has_its_own_denials_and_log_record(shared, project):
     runner = shared.start()
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:

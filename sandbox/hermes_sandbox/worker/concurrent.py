@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from os import _exit, getpid, read  # bound now, since tools patch `os`
 from typing import Any, NoReturn
 
@@ -16,17 +15,18 @@ from hermes_sandbox.worker import current_call, ending
 from hermes_sandbox.worker.denials import Attempts, Observer
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
+from hermes_sandbox.worker.threads import Threads
 
 _READ_SIZE = MB // 16
 
 _Outcome = tuple[Any, BaseException | None]
 
 
-def serve(program: Loaded, concurrency: int, pipe: int, responder: Responder, observer: Observer) -> NoReturn:
+def serve(program: Loaded, pipe: int, responder: Responder, observer: Observer) -> NoReturn:
     """Raises what ends the worker."""
     loop = program.event_loop() if program.event_loop else asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    server = _Server(loop, program, concurrency, pipe, responder, observer)
+    server = _Server(loop, program, pipe, responder, observer)
     loop.add_reader(pipe, server.read_requests)
     while server.fatal is None:
         # A task that a tool started can raise these through the loop, and the tool can stop it. The others go on.
@@ -37,13 +37,7 @@ def serve(program: Loaded, concurrency: int, pipe: int, responder: Responder, ob
 
 class _Server:
     def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        program: Loaded,
-        concurrency: int,
-        pipe: int,
-        responder: Responder,
-        observer: Observer,
+        self, loop: asyncio.AbstractEventLoop, program: Loaded, pipe: int, responder: Responder, observer: Observer
     ) -> None:
         self.fatal: BaseException | None = None
         self._loop = loop
@@ -51,7 +45,7 @@ class _Server:
         self._pipe = pipe
         self._responder = responder
         self._observer = observer
-        self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="call")
+        self._threads = Threads[_Outcome]()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._inbox = bytearray()
         self._pid = getpid()
@@ -109,7 +103,8 @@ class _Server:
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
         """A thread can't be stopped, and the call isn't over until it has returned."""
-        future = asyncio.wrap_future(self._submit(function))
+        in_context = functools.partial(contextvars.copy_context().run, self._outcome, function)
+        future = asyncio.wrap_future(self._threads.submit(in_context))
         cancellation = None
         while not future.done():
             try:
@@ -124,22 +119,6 @@ class _Server:
         if error is not None:
             raise error
         return result
-
-    def _submit(self, function: Callable[[], Any]) -> Future[_Outcome]:
-        """Raises if no thread can start. The executor keeps the work queued even then, so it has to be withdrawn."""
-        future: Future[_Outcome] = Future()
-        context = contextvars.copy_context()
-
-        def run() -> None:
-            if future.set_running_or_notify_cancel():
-                future.set_result(context.run(self._outcome, function))
-
-        try:
-            self._threads.submit(run)
-        except BaseException:
-            if future.cancel():  # or else another thread has just taken it
-                raise
-        return future
 
     def _outcome(self, function: Callable[[], Any]) -> _Outcome:
         """A future can't carry every exception: StopIteration is one that it can't."""

@@ -63,7 +63,7 @@ class _Server:
         if policy.concurrency > 1:
             from hermes_sandbox.worker import concurrent  # it imports asyncio
 
-            concurrent.serve(self._program, policy.concurrency, self._requests, self._responder, self._observer)
+            concurrent.serve(self._program, self._requests, self._responder, self._observer)
         memory = heap.Heap(self._requests)
         while True:
             moved = self._serve_call()
