@@ -115,11 +115,12 @@ class KeeperLink:
     def refused_process_since(self, time: float) -> bool:
         return self.refused_process_at > time or bool(self.leaf and self.leaf.refused_process_at() > time)
 
-    def keeper_was_killed(self) -> bool:
-        """Known even in the moment before its socket closes."""
+    def death_with_keeper(self) -> Fault | None:
+        """How the worker ends, if its keeper was killed. That is known even in the moment before the socket closes."""
         is_dying = self.keeper is not None and processes.table.is_dying(self.keeper.pid)
         self.read()
-        return (is_dying or self.hung_up) and self._ending is None
+        was_killed = (is_dying or self.hung_up) and self._ending is None
+        return _crash(-signal.SIGKILL) if was_killed else None
 
     def cause_of_death(self) -> Fault:
         """Of a worker that the parent had no reason to kill."""
@@ -134,8 +135,7 @@ class KeeperLink:
             return Fault(Cause.DISK)
         if reason == ExitReason.BROKEN_PIPES or status is None:
             return Fault(Cause.PROTOCOL, "it closed its pipes")
-        name = processes.signal_name(-status) if status < 0 else ""
-        return Fault(Cause.CRASHED, processes.ending(status), signal=name)
+        return _crash(status)
 
     def abandon(self) -> None:
         """For a keeper that was never forked. If it ever is, it will find the socket closed."""
@@ -189,3 +189,8 @@ class KeeperLink:
         self.denials[denial] = time
         if len(self.denials) > self._most_denials:
             del self.denials[next(iter(self.denials))]
+
+
+def _crash(status: int) -> Fault:
+    name = processes.signal_name(-status) if status < 0 else ""
+    return Fault(Cause.CRASHED, processes.ending(status), signal=name)

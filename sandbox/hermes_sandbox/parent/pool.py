@@ -1,6 +1,5 @@
 """One sandbox's workers. A call here gets one, is sent to it, and ends in a result or a fault."""
 
-import signal
 import time
 from dataclasses import replace
 from time import monotonic
@@ -14,7 +13,6 @@ from hermes_sandbox.parent.starter import Starter
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
-from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Confinement, Policy, Program
 from hermes_sandbox.protocol.replies import Failure, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
@@ -25,7 +23,6 @@ _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPU
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _CLOSING_TIMEOUT = 5.0
 _LAST_WORDS = 2000
-_KILLED = Fault(Cause.CRASHED, processes.ending(-signal.SIGKILL), signal="SIGKILL")
 
 
 class Pool:
@@ -137,10 +134,10 @@ class Pool:
         if isinstance(reply, Failure):
             self._pass_on(Notes(remarks=reply.notes.remarks))
             fault = replace(reply.fault, denials=tuple(reply.notes.denials))
-            if fault.cause is Cause.RAISED and worker.link.keeper_was_killed():
+            if fault.cause is Cause.RAISED and (death := worker.link.death_with_keeper()):
                 # The kernel fails what the keeper was to answer, a moment before it kills the worker.
-                worker.kill(replace(_KILLED, interrupted=True))
-                fault = replace(_KILLED, trace=fault.trace)
+                worker.kill(replace(death, interrupted=True))
+                fault = replace(death, trace=fault.trace)
             raise FaultError(self._complete(fault, worker, call, answered=True))
         if reply.notes:
             self._pass_on(reply.notes)
