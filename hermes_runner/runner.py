@@ -90,7 +90,7 @@ class Runner:
         for problem in catalog.problems:
             if not problem.expected:
                 dispatcher.warn(str(problem))
-        dispatcher.adopt(catalog)
+        dispatcher.current.adopt(catalog)
         if reread_settings:
             self._stops.insert(0, reloader.start())
 
@@ -212,11 +212,11 @@ class Runner:
     @contextlib.contextmanager
     def watching(self, on_change: Callable[[], None]) -> Iterator[None]:
         """Meanwhile, `on_change` is called, on any thread, whenever `definitions` may have changed."""
-        self._dispatcher.on_change.append(on_change)
+        self._dispatcher.current.on_change.append(on_change)
         try:
             yield
         finally:
-            self._dispatcher.on_change.remove(on_change)
+            self._dispatcher.current.on_change.remove(on_change)
 
     def status(self) -> dict[str, Any]:
         """What `hermes runner status` shows, less the figures that it measures."""
@@ -250,7 +250,7 @@ def _backend(isolate: bool, ray: str | None) -> NewBackend:
 def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
     """It works without its runner. The dispatcher refers to it only weakly, so that dropping both ends the workers."""
     registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
-    dispatcher.on_change.append(functools.partial(_update_registry, weakref.ref(registry), dispatcher))
+    dispatcher.current.on_change.append(functools.partial(_update_registry, weakref.ref(registry), dispatcher))
     return registry
 
 

@@ -5,23 +5,23 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner import results
-from hermes_runner.catalog import assembly
 from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import state
 from hermes_runner.results import ErrorType, Failure, Outcome
-from hermes_runner.runtime import approval, availability, loading, sessions
+from hermes_runner.runtime import approval, loading, sessions
 from hermes_runner.runtime import arguments as wire_arguments
 from hermes_runner.runtime.backend import Context, NewBackend
 from hermes_runner.runtime.builder import Builder
+from hermes_runner.runtime.current_catalog import CurrentCatalog
 from hermes_runner.telemetry import status
 from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.telemetry.recorder import Recorder
@@ -54,8 +54,6 @@ class Dispatcher:
         if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
             raise ConfigError("on_event must be a plain function that takes a record. It runs on a thread of its own.")
         self.warn = warn
-        self.catalog = Catalog(settings, chosen)
-        self.on_change: list[Callable[[], None]] = []  # called, on any thread, when the catalog has been replaced
         self.state, trouble = state.writable()
         if trouble:
             warn(trouble)
@@ -66,17 +64,18 @@ class Dispatcher:
         self.sessions = sessions.Sessions()
         self._unused_variables: set[str] = set()
         self._closed = False
-        self._reset_threads()
+        self._closing = native.Lock()
         self.backend = new_backend(Context(settings, self.state, warn, self._upkeep))
+        self.current = CurrentCatalog(Catalog(settings, chosen), self.backend, self._upkeep)
         _dispatchers.add(self)
 
-    def _reset_threads(self) -> None:
-        """At first, and again in a fork of the host, which has none of its threads."""
-        self._closing = native.Lock()
-        self._adopting = native.RLock()
-        self._poller = availability.Poller(lambda: self.catalog, self._note_availability)
-        self.recorder.reset_after_fork()
-        self.sessions.reset_after_fork()
+    @property
+    def catalog(self) -> Catalog:
+        return self.current.catalog
+
+    def new_loader(self, settings: Settings, lazy: bool = False) -> loading.Loader:
+        builder = Builder(settings, self.state, self.backend, self.recorder.listener)
+        return loading.Loader(builder, self.catalog.chosen, self.recorder, lazy)
 
     # A call.
 
@@ -93,14 +92,14 @@ class Dispatcher:
     ) -> Steps[Outcome]:
         """Raises for nothing that a tool or a model did. `on_loop` says that an event loop is driving it."""
         began = monotonic()
-        tool = self.catalog.tools.get(name) if type(name) is str else None
+        tool = self.current.catalog.tools.get(name) if type(name) is str else None
         span = _start_span(str(name), tool) if "opentelemetry.trace" in _modules else None
         details: dict[str, Any] | None = None  # what its record has besides the usual
         if context and "session_id" in context:
             details = {"session": context["session_id"]}
         if tool is None:
             name = str(name)
-            found = yield from self._retry_load(name)
+            found = yield from self.current.find_by_loading(name)
             if isinstance(found, Failure):
                 missing = self.catalog.missing.get(name)
                 retry = missing.retry if missing else None
@@ -131,14 +130,14 @@ class Dispatcher:
                 body = yield from sandbox.pool.call(call)
             finally:
                 if call.report:
-                    self._note_report(sandbox, call.report)
+                    self.current.note_report(sandbox, call.report)
             outcome = results.from_handler(body, limits.output)
             if call.denials and outcome.own_error:
                 _raise_if_denied(call, outcome.own_error, sandbox)
             if wants_output and outcome.own_error is not None:
                 outcome = outcome._replace(printed=call.output)
             if tool.registration.unavailable:
-                self._note_availability(sandbox, {name: ""})
+                self.current.note_availability(sandbox, {name: ""})
         except FaultError as error:
             outcome = self._failure(tool, sandbox, error.fault).outcome(name)
             if member and error.fault.lost_state:  # which its message says
@@ -165,8 +164,8 @@ class Dispatcher:
     ) -> Steps[Failure | None]:
         name, timeout = tool.registration.name, self.catalog.settings.runner.approval_timeout
         refusal = yield from self._approvals.seek(call, tool, sandbox, timeout, details, approve, on_loop)
-        current = self.catalog.tools.get(name)
-        if refusal is None and (current is None or current.sandbox.pool is not tool.sandbox.pool):
+        latest = self.catalog.tools.get(name)
+        if refusal is None and (latest is None or latest.sandbox.pool is not tool.sandbox.pool):
             return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
         return refusal
 
@@ -188,20 +187,6 @@ class Dispatcher:
 
         return report
 
-    def _retry_load(self, name: str) -> Steps[Tool | Failure]:
-        """A file that failed to load is tried again, as often as its pool's back-off allows."""
-        catalog = self.catalog
-        missing = catalog.missing.get(name)
-        if missing is None:
-            return catalog.tools.get(name) or catalog.unknown(name)
-        if missing.retry is None:
-            return missing.failure
-        sandbox = yield from loading.load(missing.retry)
-        if sandbox.fault:
-            return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
-        self._update(sandbox)
-        return (yield from self._retry_load(name))
-
     def _failure(self, tool: Tool, sandbox: Sandbox, fault: Fault) -> Failure:
         """`sandbox` is the tool's, or one session's part of it."""
         name = tool.registration.name
@@ -209,7 +194,7 @@ class Dispatcher:
             return Failure(ErrorType.CANCELLED, f"{name} was cancelled, because its session is closed")
         failure = sandbox.messages.failure(fault, name, tool.limits)
         if fault.rejection == ErrorType.UNAVAILABLE:
-            self._note_availability(sandbox, {name: fault.detail})
+            self.current.note_availability(sandbox, {name: fault.detail})
             return replace(failure, hint=replace(tool, sandbox=sandbox).remedy(fault.detail))
         return failure
 
@@ -224,7 +209,7 @@ class Dispatcher:
         span: "CallSpan | None",
     ) -> Outcome:
         seconds = monotonic() - began
-        log_arguments = self.catalog.settings.runner.log_arguments
+        log_arguments = self.current.catalog.settings.runner.log_arguments
         if sandbox and not (log_arguments or details or span or outcome.failure) and outcome.own_error is None:
             self.recorder.succeeded(sandbox.source.name, name, seconds)
         else:
@@ -257,49 +242,6 @@ class Dispatcher:
                     "per_session = true and that name in env or secrets."
                 )
 
-    # The catalog.
-
-    def new_loader(self, settings: Settings, lazy: bool = False) -> loading.Loader:
-        builder = Builder(settings, self.state, self.backend, self.recorder.listener)
-        return loading.Loader(builder, self.catalog.chosen, self.recorder, lazy)
-
-    def adopt(self, catalog: Catalog) -> None:
-        """Serve calls from it from now on. Calls on sandboxes that are no longer wanted finish first."""
-        with self._adopting:
-            previous, self.catalog = self.catalog, catalog
-            pools = {sandbox.pool for sandbox in catalog.sandboxes.values()}
-            for sandbox in previous.sandboxes.values():
-                if sandbox.pool not in pools:
-                    sandbox.pool.drain()
-            self.backend.adopt(catalog)
-            for listener in list(self.on_change):
-                listener()
-        if self.backend.isolates and not self._closed:  # otherwise tool code would run on a thread of the host's
-            self._poller.start()
-        self._upkeep()
-
-    def _update(self, sandbox: Sandbox) -> None:
-        """After a change in one sandbox, unless a reload has replaced it meanwhile."""
-        with self._adopting:
-            catalog = self.catalog
-            current = catalog.sandboxes.get(sandbox.name)
-            if current and current.pool is sandbox.pool:
-                self.adopt(assembly.assemble(replace(catalog, sandboxes={**catalog.sandboxes, sandbox.name: sandbox})))
-
-    def _note_availability(self, asked: Sandbox, reasons: Mapping[str, object]) -> None:
-        with self._adopting:
-            current = self.catalog.sandboxes.get(asked.name)
-            if current and current.pool is asked.pool:
-                updated = availability.updated(current, reasons)
-                if updated.registrations != current.registrations:
-                    self._update(updated)
-
-    def _note_report(self, asked: Sandbox, report: bytes) -> None:
-        with self._adopting:
-            current = self.catalog.sandboxes.get(asked.name)
-            if current and current.pool is asked.pool and (changed := loading.if_changed(current, report)):
-                self._update(changed)
-
     # Status, and the end.
 
     def describe(self) -> status.Status:
@@ -326,12 +268,19 @@ class Dispatcher:
         with self._closing:
             self._closed = True
             self._approvals.close()
-            self._poller.stop()
+            self.current.close()
             self.backend.close()
             with self.recorder.lock:
                 self._status.remove()
             _dispatchers.discard(self)
         self.recorder.close()
+
+    def reset_after_fork(self) -> None:
+        """A fork of the host has none of its threads."""
+        self._closing = native.Lock()
+        self.current.reset_after_fork()
+        self.recorder.reset_after_fork()
+        self.sessions.reset_after_fork()
 
 
 def _raise_if_denied(call: Call, words: str, sandbox: Sandbox) -> None:
@@ -357,7 +306,7 @@ def close_all() -> None:
 
 def _reset_in_fork() -> None:
     for dispatcher in _dispatchers:
-        dispatcher._reset_threads()
+        dispatcher.reset_after_fork()
 
 
 os.register_at_fork(after_in_child=_reset_in_fork)

@@ -84,7 +84,7 @@ def run(
         if sandbox.granted.approve:
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
-        dispatcher.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
+        dispatcher.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
         ending = Ending(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
         began = monotonic()
         try:

@@ -62,7 +62,7 @@ class Reloader:
             for name in loader.loaded.keys() - kept:
                 loader.loaded[name].pool.drain()
             raise
-        dispatcher.adopt(catalog)
+        dispatcher.current.adopt(catalog)
         self._warn(f"Reloaded after a change to {', '.join(sorted({self._shown(path) for path in changed})[:5])}.")
         for problem in catalog.problems:
             if problem.is_error or problem not in old.problems:

@@ -47,7 +47,7 @@ def run(settings: Settings, name: str, arguments: str | None) -> Trial:
             sandbox = tool.sandbox
             if tool.hidden:
                 required = tool.registration.requires_env
-            dispatcher.adopt(catalog)
+            dispatcher.current.adopt(catalog)
             outcome = waiting.run(dispatcher.call(name, arguments, None, wants_output=True))
         elif missing and missing.retry:
             sandbox, outcome = missing.retry, missing.failure.outcome(name)
