@@ -6,12 +6,13 @@ import gzip
 import hashlib
 import http.server
 import json
+import re
 import socket
 import socketserver
 import ssl
 import threading
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 MB = 2**20
 
@@ -21,6 +22,7 @@ class Seen(NamedTuple):
     target: str
     headers: object
     body: bytes  # its first megabyte
+    size: int
     client_port: int
 
 
@@ -37,12 +39,15 @@ class Api(http.server.BaseHTTPRequestHandler):
 
     def answer(self):
         body, self.size = b"", 0
-        for piece in self.pieces():
+        if self.path.endswith("?early"):
+            self.reply(b"", 202)
+        for piece in () if self.path.endswith("?unread") else self.pieces():
             body, self.size = (body + piece)[:MB] if len(body) < MB else body, self.size + len(piece)
-        self.server.seen.append(Seen(self.command, self.path, self.headers, body, self.client_address[1]))
+        self.server.seen.append(Seen(self.command, self.path, self.headers, body, self.size, self.client_address[1]))
         path, _, self.query = self.path.partition("?")
         self.credentials = self.headers.get("Authorization", "")
-        getattr(self, f"give_{path.rpartition('/')[2]}", self.give_echo)()
+        if self.query != "early":
+            getattr(self, f"give_{path.rpartition('/')[2]}", self.give_echo)()
 
     def pieces(self):
         if "Transfer-Encoding" in self.headers:
@@ -85,6 +90,17 @@ class Api(http.server.BaseHTTPRequestHandler):
 
     def give_gzip(self):
         self.reply(gzip.compress(self.credentials.encode() + bytes(int(self.query or 0))), Content_Encoding="gzip")
+
+    def give_members(self):
+        """The query says how many bytes are missing from the end."""
+        whole = gzip.compress(self.credentials[:20].encode()) + gzip.compress(self.credentials[20:].encode())
+        self.reply(whole[: len(whole) - int(self.query)], Content_Encoding="gzip")
+
+    def give_spellings(self):
+        escaped = quote(self.credentials, safe="")
+        in_lower_case = re.sub("%..", lambda match: match[0].lower(), escaped)
+        spellings = [quote(self.credentials), in_lower_case, quote(escaped), self.credentials.replace("/", "\\/")]
+        self.reply("\n".join(spellings).encode())
 
     def give_brotli(self):
         self.reply(self.credentials.encode()[::-1], Content_Encoding="br")

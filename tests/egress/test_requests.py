@@ -41,6 +41,7 @@ def test_request_that_a_rule_allows_arrives_as_it_was_checked(world, line):
         *("GET /api//admin", "GET /api/..;/admin", "GET /api/..\\admin", "GET /api/%c0%ae%c0%ae/admin"),
         *("GET /api/%EF%BC%8E%EF%BC%8E/admin", "GET /api/a%00", "POST /api/7#/comments"),
         *("GET /api/1?_method=DELETE", "GET /api/1?a=b;%5Fmethod=put"),
+        *("POST /api/7%252F8/comments", "POST /api/7%3F/comments"),
         *("TRACE /api/1", "CONNECT $HOST"),
     ],
 )
@@ -53,6 +54,9 @@ def test_refused_request_never_leaves(world, line):
     ("text", "status"),
     [
         ("GET /api/1 HTTP/1.1\r\nX-HTTP-Method-Override: DELETE\r\n" + CLOSE, 403),
+        ("GET /api/1 HTTP/1.1\r\nX.HTTP.Method.Override: DELETE\r\n" + CLOSE, 403),
+        ("GET /api/1 HTTP/1.1\r\nX-Original-URL: /admin\r\n" + CLOSE, 403),
+        ("GET /api/1 HTTP/1.1\r\nX_Rewrite_URL: /admin\r\n" + CLOSE, 403),
         ("GET /api/1 HTTP/1.1\r\nContent-Length: 6\r\n" + CLOSE + "DELETE", 403),
         ("GET https://elsewhere.test/api/1 HTTP/1.1\r\n" + CLOSE, 400),
         ("GET /api/1 HTTP/1.1\r\nHost: elsewhere.test\r\n" + CLOSE, 400),
@@ -79,8 +83,57 @@ def test_every_request_of_a_connection_is_judged(world):
     assert [seen.method for seen in world.api.seen] == ["GET"]
 
 
-def test_trace_is_refused_where_there_is_only_a_secret(world):
-    assert statuses(world.raw("holder", f"TRACE / HTTP/1.1\r\nX: $TOKEN\r\n{CLOSE}")) == [403]
+@pytest.mark.parametrize("line", ["TRACE /", "POST /?_method=trace"])
+def test_trace_is_refused_where_there_is_only_a_secret(world, line):
+    assert statuses(world.raw("holder", f"{line} HTTP/1.1\r\nX: $TOKEN\r\n{CLOSE}")) == [403]
+
+
+def test_refusal_quotes_nothing_from_the_query(world):
+    result = world.attempt("reader", "get(url + '/api/1?_method=private%0A%1B')")
+
+    assert result["error_type"] == "denied" and "private" not in str(result).lower()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "DELETE /admin HTTP/1.1\r\n\r\n",
+        "DELETE /admin HTTP/1.1\r\nX: ",  # which the next request's headers would complete
+        "PUT /admin HTTP/1.1\r\nContent-Length: 9\r\n\r\n",  # whose body they would be
+        "DELETE /admin HTTP/1.1\r\n\r\n" + "\n" * 70_000,
+    ],
+    ids=["whole", "open headers", "open body", "streamed"],
+)
+def test_body_that_the_host_leaves_unread_is_not_taken_for_a_request(world, body):
+    first = f"POST /api/7/comments?unread HTTP/1.1\r\nHost: $HOST\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    text = f"{first}GET /api/1 HTTP/1.1\r\nAuthorization: $TOKEN\r\n{CLOSE}"
+
+    for sandbox, arrives in (("unguarded", True), ("reader", False)):
+        world.attempt(sandbox, "raw(text, port)", text=text.replace("$HOST", f"localhost:{world.api.port}"))
+
+        assert world.api.seen[0].target == "/api/7/comments?unread"
+        assert any(seen.target == "/admin" for seen in world.api.seen) == arrives
+
+
+def test_bodies_that_cannot_be_taken_for_a_request_share_a_connection_to_the_host(world):
+    code = """
+link = http.client.HTTPSConnection("localhost", port)
+value = []
+for body in bodies:
+    link.request("POST", "/", body, AUTH)
+    link.getresponse().read()
+    value.append(link.sock.getsockname()[1])"""
+    bodies = ['{"text": "a b"}', "[1]", "a=b&c=d", "two\nlines", "{}"]
+
+    assert len(set(world.run("holder", code, bodies=bodies))) == 1
+    assert [seen.body.decode() for seen in world.api.seen] == bodies
+    assert [seen.client_port == world.api.seen[0].client_port for seen in world.api.seen] == [True] * 4 + [False]
+
+
+def test_upload_that_is_accepted_early_still_arrives_whole(world):
+    world.run("holder", "value = get(url + '/?early', 'PUT', bytes(8 * 2**20) + b'end')")
+
+    assert eventually(lambda: world.api.seen)[0].size == 8 * 2**20 + 3
 
 
 def test_http2_is_not_offered_and_no_upgrade_escapes(world):
@@ -138,6 +191,20 @@ def test_wildcard_rule_holds_over_a_connection_made_by_another_name(world, proje
     reply = call(project.runner(), "reader", {"code": "value = raw(text, port, name=name)", **names})["value"]
 
     assert (statuses(reply), server.seen) == ([403], [])
+
+
+def test_rules_hold_for_their_hosts_name_at_another_address_that_is_listed(world, project):
+    add_client(project, "reader")
+    world.trust(project)
+    port = world.api.port
+    grants = f"network = ['127.0.0.1:{port}']\nhttp = ['GET https://api.corp.test:{port}/api/*']"
+    project.configure(f"[runner]\nca_bundle = 'ca.pem'\n[sandbox.reader]\n{grants}")
+    runner, code = project.runner(), "value = raw(text, port, address='127.0.0.1', name=name)"
+    text = f"DELETE / HTTP/1.1\r\n{CLOSE}"
+
+    for name, status in (("api.corp.test", 403), ("127.0.0.1", 200)):
+        names = {"text": text.replace("$HOST", f"{name}:{port}"), "port": port, "name": name}
+        assert statuses(call(runner, "reader", {"code": code, **names})["value"]) == [status]
 
 
 def test_burst_of_refusals_leaves_none_unacknowledged(world, project):

@@ -46,8 +46,9 @@ def test_whatever_may_be_a_host_with_rules_is_judged(host, proxy):
 def test_other_hosts_and_ports_are_left_alone():
     gate = new_gate(["public", f"{UNSEEN}:443"], ruled=["api.test:443"], secret=["alias.test:8443"])
 
-    assert [connect(gate, "api.test", 22), connect(gate, UNSEEN)] == [None] * 2
-    assert not connect(gate, "other.test").is_ruled  # the gateway looks only at the name that its client gives
+    assert connect(gate, "api.test", 22) is None
+    for host in ("other.test", UNSEEN):  # the gateway looks only at the name that its client gives
+        assert not connect(gate, host).is_ruled
     assert not connect(gate, "alias.test", 8443).is_ruled
 
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import psutil
 import pytest
@@ -151,6 +151,7 @@ def test_plain_http_on_loopback_gets_each_hosts_own_secret(world, stand_in):
     world.run("holder", code, url=f"http://127.0.0.1:{world.plain.port}")
 
     assert (world.plain.seen[0].headers["A"], world.plain.seen[0].headers["B"]) == (stand_in, OTHER_TOKEN)
+    eventually(lambda: "placeholder of TOKEN, whose value goes only to localhost:" in str(world.records))
 
 
 def test_connections_are_kept_alive_and_one_that_the_host_closed_is_made_again(world):
@@ -181,6 +182,29 @@ def test_no_compression_is_asked_for_and_none_hides_an_echo(world, stand_in):
     assert world.run("holder", code, path="/gzip") == f"Bearer {stand_in}"
     assert world.api.seen[0].headers.get_all("Accept-Encoding") == ["identity"]
     assert "502" in world.attempt("holder", code, path="/brotli")["error"]
+
+
+def test_compressed_reply_is_read_to_its_end_and_one_that_is_cut_short_fails(world, stand_in):
+    assert world.run("holder", "value = get(url + '/members?0')") == f"Bearer {stand_in}"
+    assert world.attempt("holder", "get(url + '/members?12')")["error_type"] == "exception"
+    assert world.run("holder", "value = get(url + '/brotli', 'HEAD')") == ""
+
+
+def test_echo_is_caught_in_the_usual_spellings_of_urls_and_json(world, stand_in):
+    *in_urls, in_json = world.run("holder", "value = get(url + '/spellings')").splitlines()
+
+    assert [unquote(unquote(echo)) for echo in in_urls] == [f"Bearer {stand_in}"] * 3
+    assert in_json.startswith(f"Bearer {stand_in[:10]}") and "Canary" not in in_json
+
+
+def test_secrets_too_large_for_a_gateway_are_refused_by_name(world, own):
+    names = [f"TOKEN_{number}" for number in range(7)]
+    own.write(".env", "".join(f"{name}={name * 2100}\n" for name in names))
+    own.configure("[sandbox.holder.secrets]\n" + "".join(f"{name} = 'localhost:1'\n" for name in names))
+
+    done = own.hermes("run", "-t", "test", "--call", "holder")
+
+    assert "can have 192 KB in all" in done.stdout + done.stderr
 
 
 def test_websocket_has_the_secret_in_its_handshake_and_is_then_relayed(world, stand_in):

@@ -13,6 +13,7 @@ route       decides whether a connection is read or only relayed
 judging     decides whether a request may leave
 forwarding  passes requests and replies on, one at a time
 swapping    puts values in place of placeholders, and back
+inflating   opens compressed replies, so that they can be searched
 dialing     makes every outgoing connection
 authority   makes the certificates that workers are shown
 """

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import zlib
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any, Protocol
@@ -11,7 +10,7 @@ from typing import Any, Protocol
 import h11
 
 from hermes_sandbox.faults import REFUSED_REQUEST
-from hermes_sandbox.gateway import judging, streams
+from hermes_sandbox.gateway import inflating, judging, streams
 from hermes_sandbox.gateway.dialing import DialError
 from hermes_sandbox.gateway.judging import Approved, MalformedError, RefusedError
 from hermes_sandbox.gateway.streams import Stream
@@ -26,7 +25,6 @@ HEAD_TIMEOUT = 10.0  # from a request's first byte to the end of its headers
 _BODY_TIMEOUT = 60.0  # between two pieces of a request's body
 _HANG_UP_PERIOD = 2.0
 _LONGEST_HEAD = 64 * KB
-_GZIP = zlib.MAX_WBITS | 32  # with a gzip or a zlib header
 
 
 class Owner(Protocol):
@@ -60,6 +58,11 @@ class _Peer:
 
     def encode(self, event: Any) -> bytes:
         return self.http.send(event) or b""
+
+    async def send_whole(self, request: h11.Request, body: bytes) -> None:
+        events = [request, h11.Data(body), h11.EndOfMessage()] if body else [request, h11.EndOfMessage()]
+        with contextlib.suppress(OSError):  # the host has stopped reading, and its reply may say why
+            await self.stream.send(b"".join(map(self.encode, events)))
 
     def start_again(self) -> bool:
         """Returns whether the connection can carry another request."""
@@ -107,16 +110,18 @@ class Conversation:
         if request is None:
             return False
         approved = await self._judge(request)
+        body = None if approved.is_streamed else await self._read_whole_body()
+        outgoing = judging.with_body_contained(approved.request, body)
         server, is_reused = await self._connect(approved.origin)
         upload = None
         try:
-            head = server.encode(approved.request)
-            if approved.has_body:
-                upload = asyncio.create_task(self._upload(server, head))
+            if body is None:
+                upload = asyncio.create_task(self._upload(server, server.encode(outgoing)))
             else:
-                await self._client.next_event()
-                await server.stream.send(head + server.encode(h11.EndOfMessage()))
-            await self._download(server, approved)
+                await server.send_whole(outgoing, body)
+            status = await self._download(server, approved)
+            if upload and status < 300:  # a host may accept a body before it has read it
+                await asyncio.wait([upload])
         except (OSError, h11.RemoteProtocolError):  # h11's message quotes what the host sent
             if upload and upload.done() and (fault := upload.result()):
                 raise fault from None
@@ -184,16 +189,26 @@ class Conversation:
             return fault
         return None
 
+    async def _read_whole_body(self) -> bytes:
+        body = bytearray()
+        while isinstance(event := await self._read_body(), h11.Data):
+            body += event.data
+        return bytes(body)
+
     async def _read_body(self) -> Any:
         with _clients_faults():
+            if (event := self._client.http.next_event()) is not h11.NEED_DATA:  # a timer is slow to set
+                return event
             async with asyncio.timeout(_BODY_TIMEOUT):
                 return await self._client.next_event()
 
-    async def _download(self, server: _Peer, approved: Approved) -> None:
+    async def _download(self, server: _Peer, approved: Approved) -> int:
+        """Returns the reply's status."""
         client, scrubber = self._client, approved.scrubber
         while isinstance(reply := await server.next_event(), h11.InformationalResponse):
             if reply.status_code == 101:
-                return await self._relay_websocket(server, reply, approved)
+                await self._relay_websocket(server, reply, approved)
+                return reply.status_code
             if client.http.their_http_version == b"1.1":
                 await client.stream.send(client.encode(_scrubbed(reply, scrubber)))
         inflater = _inflater(reply, approved)
@@ -202,7 +217,7 @@ class Conversation:
         ready = [client.encode(_scrubbed(reply, scrubber, is_inflated=inflater is not None))]
         while not isinstance(event := server.http.next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
-                for piece in _inflated(inflater, event.data) if inflater else [bytes(event.data)]:
+                for piece in inflater.feed(event.data) if inflater else [bytes(event.data)]:
                     ready.append(client.encode(h11.Data(scrubber.feed(piece))) if piece else b"")
                     if inflater:
                         await client.stream.send(b"".join(ready))
@@ -211,10 +226,12 @@ class Conversation:
                 await client.stream.send(b"".join(ready))
                 ready.clear()
                 server.http.receive_data(await server.stream.receive())
+        if inflater:
+            inflater.finish()
         if held := scrubber.flush():
             ready.append(client.encode(h11.Data(held)))
         await client.stream.send(b"".join([*ready, client.encode(h11.EndOfMessage())]))
-        return None
+        return int(reply.status_code)
 
     async def _relay_websocket(self, server: _Peer, reply: h11.InformationalResponse, approved: Approved) -> None:
         """h11 takes a 101 only if the request asked for an upgrade, and none but a WebSocket's is sent."""
@@ -287,19 +304,11 @@ def _scrubbed(reply: h11.Response | h11.InformationalResponse, scrubber: Scrubbe
     return type(reply)(status_code=reply.status_code, reason=scrubber.whole(reply.reason), headers=headers)
 
 
-def _inflater(reply: h11.Response, approved: Approved) -> "zlib._Decompress | None":
-    """For a host that compresses although it was asked not to. Its reply couldn't be searched for secrets."""
-    codings = [value.lower() for name, value in reply.headers if name == b"content-encoding"]
-    if not approved.scrubber or codings in ([], [b"identity"]):
+def _inflater(reply: h11.Response, approved: Approved) -> inflating.Inflater | None:
+    codings = [value.lower() for name, value in reply.headers if name == b"content-encoding" and value]
+    has_body = approved.request.method != b"HEAD" and reply.status_code not in (204, 304)
+    if not approved.scrubber or not has_body or codings in ([], [b"identity"]):
         return None
-    if codings not in ([b"gzip"], [b"x-gzip"], [b"deflate"]):
+    if len(codings) > 1 or codings[0] not in inflating.CODINGS:
         raise _NoReplyError(502, f"{approved.origin} compressed its reply in a way that could hide a secret.")
-    return zlib.decompressobj(_GZIP)
-
-
-def _inflated(inflater: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
-    while piece := inflater.decompress(data, streams.CHUNK):
-        yield piece
-        data = inflater.unconsumed_tail
-    if inflater.unused_data:
-        raise zlib.error("there is more after the end")
+    return inflating.Inflater()

@@ -1,6 +1,7 @@
 """Decides whether a request may leave, and writes the one that does. There is no I/O here."""
 
 import ipaddress
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -11,7 +12,7 @@ from hermes_sandbox.gateway.swapping import Scrubber, Swapper
 from hermes_sandbox.network import hosts, http_rules
 from hermes_sandbox.network.http_rules import Origin
 from hermes_sandbox.network.routing import Destination
-from hermes_sandbox.policy import Egress
+from hermes_sandbox.policy import KB, Egress
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -19,6 +20,10 @@ Headers = list[tuple[bytes, bytes]]
 HOP_HEADERS = frozenset(b"connection keep-alive proxy-connection te trailer upgrade http2-settings".split())
 _COMPRESSION_HEADERS = frozenset({b"accept-encoding", b"sec-websocket-extensions"})
 _METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_PATH_HEADERS = (b"x-original-url", b"x-rewrite-url")
+_METHOD = re.compile(r"[A-Z-]{0,32}")
+_LONGEST_HELD_BODY = 64 * KB
+_NO_REQUEST = re.compile(rb'[\w.%+-]*[{["<=][^\r\n]*')  # one line, which no method starts: most JSON, and forms
 _DROPPED = HOP_HEADERS | {b"host"}
 _IN_CLEAR = "Plain HTTP gets a secret only on loopback, so any placeholder was sent as it is."
 
@@ -36,6 +41,7 @@ class Approved(NamedTuple):
     request: h11.Request  # with the secrets in it
     scrubber: Scrubber
     has_body: bool
+    is_streamed: bool  # or else its body is read whole before any of it leaves
     note: str
 
 
@@ -58,23 +64,32 @@ class Rules:
         headers = dict(request.headers)
         if b"transfer-encoding" in headers and b"content-length" in headers:
             raise MalformedError("has both Content-Length and Transfer-Encoding")
-        has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
+        is_chunked, length = b"transfer-encoding" in headers, int(headers.get(b"content-length", 0))
+        has_body = is_chunked or length > 0
+        is_streamed = is_chunked or length > _LONGEST_HELD_BODY or (has_body and b"expect" in headers)
         origin = _origin(headers.get(b"host", b""), destination, tls_name)
         method, path = request.method.decode(), path_of(request)
-        if method.upper() in http_rules.NEVER_ALLOWED:
-            raise RefusedError(f"a {method.upper()} request to {origin}")
+        overriding = _overriding_methods(request)
+        for each in (method.upper(), *overriding):
+            if each in http_rules.NEVER_ALLOWED:
+                raise RefusedError(f"a {each} request to {origin}")
         if not path.startswith("/"):
             raise MalformedError("has a target that is not a path")
         if destination.is_ruled or self._has_rules(origin.host, origin.port):
-            if has_body and method in ("GET", "HEAD"):  # a server that leaves it unread takes it for the next request
+            if has_body and method in ("GET", "HEAD"):
                 raise RefusedError(f"a {method} request with a body to {origin}")
-            self._check([method, *_overriding_methods(request)], origin, path)
+            if _header_values(request, _PATH_HEADERS):
+                raise RefusedError(f"a request to {origin} with a header that overrides its path")
+            if not all(map(_METHOD.fullmatch, overriding)):  # which is never quoted, as it may be from the query
+                raise RefusedError(f"a request to {origin} that overrides its method with what is not one")
+            self._check([method, *overriding], origin, path)
 
         swapper = self._swapper(origin.host, origin.port)
         may_swap = tls_name is not None or _is_loopback(destination, origin.host)
         outgoing = _rewritten(request, origin, swapper if may_swap else None, is_scrubbed=swapper is not None)
         scrubber = swapper.scrubber() if swapper else Scrubber({})
-        return Approved(origin, outgoing, scrubber, has_body, _IN_CLEAR if swapper and not may_swap else "")
+        note = _IN_CLEAR if swapper and not may_swap else self._note_of_unswapped(outgoing)
+        return Approved(origin, outgoing, scrubber, has_body, is_streamed, note)
 
     def _check(self, methods: Sequence[str], origin: Origin, path: str) -> None:
         if http_rules.is_odd(path):
@@ -82,6 +97,14 @@ class Rules:
         for method in methods:
             if not any(rule.allows(method, origin, path) for rule in self._http):
                 raise RefusedError(f"{method} {origin}{path}")
+
+    def _note_of_unswapped(self, outgoing: h11.Request) -> str:
+        """The host will answer 401, and the operator needs to know why."""
+        sent = b"\n".join([outgoing.target.partition(b"?")[2], *(value for _, value in outgoing.headers.raw_items())])
+        for secret in self._secrets:
+            if secret.placeholder.encode() in sent:
+                return f"It has the placeholder of {secret.name}, whose value goes only to {', '.join(secret.hosts)}."
+        return ""
 
     def _has_rules(self, name: str, port: int) -> bool:
         return any(rule.host_rule.covers(name, port) for rule in self._http)
@@ -99,13 +122,29 @@ def path_of(request: h11.Request) -> str:
     return request.target.partition(b"?")[0].decode()
 
 
+def with_body_contained(request: h11.Request, body: bytes | None) -> h11.Request:
+    """A host that leaves a body unread takes it for the next request, which nobody has judged.
+
+    So a request is the last of its connection, unless its body can't be taken for one. None is a body not yet seen.
+    """
+    if body is not None and (not body or _NO_REQUEST.fullmatch(body)):
+        return request
+    headers = [*request.headers.raw_items(), (b"Connection", b"close")]
+    return h11.Request(method=request.method, target=request.target, headers=headers)
+
+
 def is_websocket(headers: Sequence[tuple[bytes, bytes]]) -> bool:
     return [value.lower() for name, value in headers if name == b"upgrade"] == [b"websocket"]
 
 
+def _header_values(request: h11.Request, names: Sequence[bytes]) -> list[bytes]:
+    """CGI and PHP read `-`, `_` and `.` in a name alike."""
+    return [value for name, value in request.headers if name.replace(b"_", b"-").replace(b".", b"-") in names]
+
+
 def _overriding_methods(request: h11.Request) -> list[str]:
     """Many frameworks act on these in place of the request's own. PHP reads a dot in a name as an underscore."""
-    headers = [value for name, value in request.headers if name.replace(b"_", b"-") in _METHOD_HEADERS]
+    headers = _header_values(request, _METHOD_HEADERS)
     query = parse_qsl(request.target.partition(b"?")[2].decode().replace(";", "&"))
     fields = [value for name, value in query if name.strip().lower() in ("_method", ".method")]
     return [method.upper() for method in (*(value.decode("latin-1") for value in headers), *fields)]

@@ -5,14 +5,16 @@ A placeholder is as long as its secret in every spelling here, so a reply keeps 
 
 import base64
 import binascii
+import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote_from_bytes
 
 from hermes_sandbox.policy import Secret
 
 _MAX_BASIC = 16  # credentials remembered, beyond those of the request in hand
+_PERCENT_FORMS = (b"%%%02X", b"%%%02x", b"%%25%02X")  # the last is for a URL in another's query
 _OPENING = 4  # bytes of a secret that decide what is held back
 
 
@@ -23,7 +25,7 @@ class Swapper:
         self._values = {secret.placeholder.encode(): os.fsencode(secret.value) for secret in secrets}
         self._echoes = {value: placeholder for placeholder, value in self._values.items()}
         for placeholder, value in self._values.items():
-            self._echoes[_escaped(value)] = _escaped_like(value, placeholder)
+            self._echoes.update(_other_spellings(value, placeholder))
         self._basic: dict[bytes, bytes] = {}
 
     def in_query(self, query: bytes) -> bytes:
@@ -72,10 +74,16 @@ def _escaped(value: bytes) -> bytes:
     return quote_from_bytes(value, safe="").encode()
 
 
-def _escaped_like(value: bytes, placeholder: bytes) -> bytes:
-    """The placeholder, with a percent escape wherever the value needs one."""
-    pairs = zip(value, placeholder, strict=True)
-    return b"".join(b"%c" % own if len(_escaped(b"%c" % real)) == 1 else b"%%%02X" % own for real, own in pairs)
+def _other_spellings(value: bytes, placeholder: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """As URLs and JSON often have the value, each with the placeholder escaped at the same places."""
+    special = {byte for byte in value if len(_escaped(b"%c" % byte)) > 1}
+    places = list(zip(value, placeholder, strict=True))
+    for escaped, form in itertools.product((special, special - set(b"/")), _PERCENT_FORMS):
+        yield (
+            b"".join((form if real in escaped else b"%c") % real for real, _ in places),
+            b"".join((form if real in escaped else b"%c") % own for real, own in places),
+        )
+    yield value.replace(b"/", rb"\/"), b"".join(rb"\/" if real == ord("/") else b"%c" % own for real, own in places)
 
 
 class Scrubber:

@@ -13,6 +13,8 @@ NEVER_ALLOWED = ("CONNECT", "TRACE", "TRACK")  # a tunnel can't be judged, and t
 _RULE = re.compile(r"(\*|[A-Za-z-]+) +(https?)://([^/\s]+)(/\S*)?")
 _PORTS = {"http": 80, "https": 443}
 _MAX_DECODINGS = 3
+_ESCAPED_SLASH = re.compile("%(?:25)*2[Ff]")
+_ESCAPED_QUESTION_MARK = re.compile("%(?:25)*3[Ff]")
 _ODD = re.compile(r"[\x00-\x1f\x7f\\]|//|/ *\.[. ]*(?:[/;?#]|\Z)|/;")
 
 
@@ -42,13 +44,11 @@ class HttpRule(NamedTuple):
         return hosts.Rule(self.origin.host, self.origin.port)
 
     def allows(self, method: str, origin: Origin, path: str) -> bool:
-        """A server may or may not take %2F for a slash, so the path has to match either way."""
         return (
             (self.method in (ANY_METHOD, method) or (self.method, method) == ("GET", "HEAD"))
             and self.origin.scheme == origin.scheme
             and self.host_rule.covers(origin.host, origin.port)
-            and _matches(self.path, path)
-            and _matches(self.path.replace("%2f", "/").replace("%2F", "/"), re.sub("%2[Ff]", "/", path))
+            and all(map(_matches, _readings(self.path), _readings(path)))
         )
 
 
@@ -94,6 +94,11 @@ def is_odd(path: str) -> bool:
             return False
         path = decoded
     return True
+
+
+def _readings(path: str) -> tuple[str, str, str]:
+    """A server may decode a slash or a question mark before it routes, so a path has to match in each way."""
+    return path, _ESCAPED_SLASH.sub("/", path), _ESCAPED_QUESTION_MARK.split(path)[0]
 
 
 def _matches(pattern: str, path: str) -> bool:

@@ -87,9 +87,8 @@ class Router:
         is_ruled = self._is_ruled([*known, host], reachable, port) or self._may_be_ruled(address, known, port)
         is_proxied = all(map(self.is_proxied, choices))
         has_secret = any(rule.covers(name, port) for rule in self._intercepted for name in choices)
-        # Under a wide grant, only the name that the client then gives can show that this is a host with rules.
-        is_unlisted = not any(allowed.lists(name, port) for name in choices)
-        may_name_ruled = is_unlisted and any(rule.covers_port(port) for rule in self._ruled)
+        # Only the name that the client then gives can show that this is another address of a host with rules.
+        may_name_ruled = any(rule.covers_port(port) for rule in self._ruled)
         if not (is_ruled or is_proxied or has_secret or may_name_ruled):
             return None
         spelt = {name: list(map(str, addresses)) for name, addresses in choices.items()}

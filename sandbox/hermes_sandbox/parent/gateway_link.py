@@ -13,7 +13,7 @@ from hermes_sandbox.faults import Action
 from hermes_sandbox.parent.events import HttpRequest
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform.processes import ProcessHandle
-from hermes_sandbox.policy import MB, Egress
+from hermes_sandbox.policy import KB, MB, Egress
 from hermes_sandbox.protocol import gateway_messages as messages
 from hermes_sandbox.protocol.keeper_messages import Denied
 from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
@@ -73,16 +73,22 @@ class GatewayLink:
             if not self.failure:
                 descriptors.send(self._socket, b"")  # an empty packet reads as the end of the file
         self._thread.join(_CLOSING_TIMEOUT)
+        self.kill()
+        self._thread.join(_CLOSING_TIMEOUT)
+
+    def kill(self) -> None:
         with self._lock:
             if not self.failure:
                 self._process.signal(signal.SIGKILL)
-        self._thread.join(_CLOSING_TIMEOUT)
 
     def _send(self, message: messages.Message, *passing: int) -> None:
+        packet = messages.encode(message)
+        if len(packet) > messages.LONGEST:
+            raise OSError(f"a sandbox's secrets and http rules can have {messages.LONGEST // KB} KB in all")
         with self._lock:
             if self.failure:
                 raise BrokenPipeError(self.failure)
-            descriptors.send(self._socket, messages.encode(message), passing)
+            descriptors.send(self._socket, packet, passing)
 
     def _run(self) -> None:
         reason = "it ended"

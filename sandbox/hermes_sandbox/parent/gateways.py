@@ -78,6 +78,7 @@ class Gateways:
             self._check_open()
             if link.failure or monotonic() > deadline:
                 reason = link.failure or "it did not answer"
+                link.kill()  # so that the next worker gets a new one
                 raise FaultError(Fault(Cause.NO_START, f"the gateway for secrets, http and proxy failed: {reason}"))
             yield Wait(_PAUSE)
         return link

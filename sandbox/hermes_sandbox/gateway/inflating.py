@@ -1,0 +1,31 @@
+"""For a host that compresses although it was asked not to. Its reply couldn't be searched for secrets."""
+
+import zlib
+from collections.abc import Iterator
+
+from hermes_sandbox.gateway.streams import CHUNK
+
+CODINGS = (b"gzip", b"x-gzip", b"deflate")
+_EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
+
+
+class Inflater:
+    """Raises zlib.error for what is damaged."""
+
+    def __init__(self) -> None:
+        self._member: zlib._Decompress | None = None  # a gzip file can have several
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """In pieces of bounded size."""
+        while data:
+            if self._member is None or self._member.eof:
+                self._member = zlib.decompressobj(_EITHER_HEADER)
+            member = self._member
+            while not member.eof and (piece := member.decompress(data, CHUNK)):
+                yield piece
+                data = member.unconsumed_tail
+            data = member.unused_data
+
+    def finish(self) -> None:
+        if self._member and not self._member.eof:
+            raise zlib.error("it was cut short")
