@@ -35,7 +35,10 @@ class Backend(Protocol):
         """Whether its thread is running. If not, each call does the upkeep itself."""
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
-        """For a project as it is now. There is another after each reload."""
+        """For a project as it is now. There is another after each reload.
+
+        Raises ConfigError for a setting that this back end can't honour, such as `per_session`.
+        """
 
     def adopt(self, catalog: Catalog) -> None:
         """Calls are served from this catalog from now on."""
