@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hermes_runner.catalog import grant_hints
@@ -65,16 +65,29 @@ def _unmatched_sections(catalog: Catalog, listed: set[str]) -> Iterator[Problem]
     sources = catalog.sources
     owners = {tool: source.name for source in sources.values() for tool in source.claims.tools}
     owners |= {tool.name: sandbox.name for sandbox in catalog.sandboxes.values() for tool in sandbox.registrations}
+    unpinned = {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.unpinned}
     for name in sorted(settings.sandboxes.keys() - sources.keys()):
         fix = did_you_mean(name, sources, "A sandbox is named after its file in tools/, or its plugin's folder.")
         if name in owners:
             fix = f"Grants go by file, so write {grant_hints.table('sandbox', owners[name])}."
-        yield Problem(Kind.NOTICE, f"{settings.file}: {grant_hints.table('sandbox', name)} matches no sandbox", fix)
+        message = f"{settings.file}: {grant_hints.table('sandbox', name)} matches no sandbox"
+        yield _unmatched(message, fix, settings.sandboxes[name])
     untried = [source for source in sources.values() if source.name not in catalog.sandboxes]
-    for name in sorted(settings.tools.keys() - owners.keys() - listed):
+    unread = [*untried, *(sandbox.source for sandbox in catalog.sandboxes.values() if sandbox.fault)]
+    all_are_known = not any(source.is_configured or source.claims.computed for source in unread)
+    for name in sorted(settings.tools.keys() - owners.keys() - listed - unpinned):
         if not any(name in source.claims.words for source in untried):
             message = f"{settings.file}: {grant_hints.table('tool', name)} matches no tool"
-            yield Problem(Kind.NOTICE, message, did_you_mean(name, owners))
+            fix = did_you_mean(name, owners, "Correct its name, with any prefix, or remove it.")
+            yield _unmatched(message, fix, settings.tools[name] if all_are_known else {})
+
+
+def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem:
+    """A grant that goes astray leaves a sandbox closed. These keys would leave it open, so they stop the run."""
+    for key in ("approve", "per_session"):
+        if section.get(key):
+            return Problem(Kind.CONFIGURATION, f"{message}, so its {key} = true would protect nothing", fix)
+    return Problem(Kind.NOTICE, message, fix)
 
 
 def _foreign_environment(project: Path) -> Iterator[Problem]:

@@ -70,6 +70,25 @@ def test_only_true_is_a_yes_from_plain_and_async_approvers_in_every_way_to_call(
     assert verdicts == ["approved", "declined", "failed", "failed"]
 
 
+@pytest.mark.parametrize(
+    ("section", "key"), [("tool.erse", "approve"), ("sandbox.test", "approve"), ("sandbox.erase", "per_session")]
+)
+def test_protection_under_a_wrong_name_stops_the_run(guarded, section, key):
+    guarded.configure(f"[{section}]\n{key} = true\n")
+
+    with pytest.raises(ConfigError, match=f"its {key} = true would protect nothing"):
+        guarded.runner()
+    assert guarded.hermes("toolsets", "validate").returncode != 0
+
+
+def test_approval_for_a_tool_that_an_unloaded_sandbox_may_have_stops_only_validate(guarded):
+    guarded.configure("[tool.dumps]\napprove = true\n[sandbox.far]\nimport = ['html:escape']\nprefix = 'far_'")
+
+    assert call(guarded.runner(), "ran") == []
+    done = guarded.hermes("toolsets", "validate")
+    assert done.returncode != 0 and "would protect nothing" in done.stdout + done.stderr
+
+
 def test_without_an_approver_nothing_runs_whatever_the_tool_says_of_itself(guarded):
     runner = guarded.runner()
     assert call(runner, "erase")["error_type"] == "not_approved"
