@@ -10,7 +10,7 @@ from hermes_runner.catalog.manifest import Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
-from hermes_runner.errors import nearest
+from hermes_runner.errors import nearest, program
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.registry import ToolEntry
 from hermes_runner.results import ErrorType, Failure
@@ -98,7 +98,7 @@ class Catalog:
         hint = f"It is in the toolset {home!r}, which was not chosen." if home else ""
         for owner, sandbox in self.sandboxes.items():
             if not hint and sandbox.fault and sandbox.source.is_configured:
-                hint = (
-                    f"It may be one of {owner!r}, but {'. '.join(sandbox.messages.load_trouble(sandbox.fault))}".strip()
-                )
+                trouble, fix = sandbox.messages.load_trouble(sandbox.fault)
+                choices += f" The tools of {owner!r} are missing, because {trouble.rstrip('.')}."
+                hint = fix or f"`{program()} runner logs {owner}` has more."
         return Failure(ErrorType.UNKNOWN_TOOL, f"There is no tool {name[:100]!r}. {choices}", hint)

@@ -34,6 +34,7 @@ _UNSEEN_REFUSAL = re.compile(
     r"permission denied|operation not permitted|\bEACCES\b|\bEPERM\b|unable to open|cannot open|can't open",
     re.IGNORECASE,
 )
+_NO_MODULE = re.compile(r"No module named '?(\w+)")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _RUNNER_FRAME = re.compile(
     r'^  File "[^"\n]*(/hermes_sandbox/|/hermes_runner/|<frozen importlib)[^\n]*\n'
@@ -89,6 +90,8 @@ class ErrorMessages:
             hint = self._limit_hint("load_timeout", None)
         if fault.cause is Cause.CRASHED and self.policy.one_program:
             message = f"it {fault.detail}{_last_words(fault.output)}"
+            if missing := _NO_MODULE.search(message):
+                hint = self.grant_hints.for_module(missing[1]) or hint
         # A traceback ends at the innermost frame, and a stack dump starts there.
         frames = [*reversed(_FRAME.findall(fault.trace)), *_FRAME.findall(fault.output)]
         file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
@@ -151,7 +154,8 @@ class ErrorMessages:
 
     def _exception_hint(self, fault: Fault, tool: str | None) -> str:
         if re.fullmatch(r"[\w.]+", fault.missing_module):
-            return module_hints.for_missing(fault.missing_module, self.grant_hints)
+            has_header = "import" not in self.settings.sandboxes.get(self.sandbox, {})
+            return module_hints.for_missing(fault.missing_module, self.grant_hints, has_header)
         variables = [denial for denial in fault.denials if denial.action is Action.VARIABLE]
         for denial in reversed(variables):  # the likeliest is last
             if self.grant_hints.is_withheld(denial.target):

@@ -105,8 +105,10 @@ class GrantHints:
             path = self._settings.project / written / name
             is_module = os.path.isfile(path / "__init__.py") or os.path.isfile(f"{path}.py")
             if is_module or (os.path.isdir(path) and any(path.glob("*.py"))):
-                advice = " Give it an __init__.py." if written == "." and not is_module else ""
-                return self._adding("python_path", written, f"{name} is the project's own code.{advice}")
+                advice = f" Add {name}/__init__.py." if written == "." and not is_module else ""
+                note = f"{name} is the project's own code.{advice}"
+                is_granted = bool(advice) and written in self._granted.python_path
+                return Offer({}, note) if is_granted else self._adding("python_path", written, note)
         return None
 
     def _as_text(self, offer: Offer) -> str:
@@ -158,7 +160,10 @@ class GrantHints:
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
             where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
-            return f"{self._secrets_advice(ungranted)}A tool sees only the variables listed in env {where}."
+            ways = f"{self._secrets_advice(ungranted)}It can read those that are listed in env."
+            return f"A tool has only the variables that are granted {where}. {ways}"
+        if self._granted.per_session:
+            return "That is granted. Give each session its own value with runner.session(id, env=…)."
         return "That is granted, but not set in the runner's environment or the project's .env."
 
     def _secrets_advice(self, names: Iterable[str]) -> str:

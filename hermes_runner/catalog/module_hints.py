@@ -11,8 +11,8 @@ _HERMES_AGENTS = {
 }  # fmt: skip
 
 
-def for_missing(name: str, grant_hints: GrantHints) -> str:
-    """`name` may be dotted."""
+def for_missing(name: str, grant_hints: GrantHints, has_header: bool) -> str:
+    """`name` may be dotted. `has_header` says whether the source is a file that can declare its packages."""
     top = name.partition(".")[0]
     if top == "tools":
         return "Of tools, a tool can import only tools.registry, tools.interrupt and the files in its tools folders."
@@ -28,7 +28,7 @@ def for_missing(name: str, grant_hints: GrantHints) -> str:
             f"{top} is named like one of Hermes Agent's own modules, which a tool has only if hermes-agent is in the "
             "project's .venv. A package that is named after the module may be a stranger's."
         )
-    return (
-        f"Install the package that provides {top} in the project's .venv, or list it in "
-        f"the file's PEP 723 header and run `{program()} tools sync`."
-    )
+    install = f"Install the package that provides {top} in the project's .venv"
+    if not has_header:
+        return f"{install}."
+    return f"{install}, or list it in the file's PEP 723 header and run `{program()} tools sync`."

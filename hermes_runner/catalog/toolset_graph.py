@@ -97,7 +97,10 @@ class ToolsetGraph:
 
     def _unknown(self, name: str, includer: str | None) -> Problem:
         listed = next((toolset.name for toolset in self.toolsets.values() if name in toolset.tools), None)
-        choices = f"Add it to toolsets.py, or use one of: {', '.join(sorted(self.toolsets)[:30])}."
+        choices = (
+            "Add it to toolsets.py, choose another project's folder with --project, "
+            f"or use one of: {', '.join(sorted(self.toolsets)[:30])}."
+        )
         fix = f"That is a tool, in the toolset {listed!r}." if listed else did_you_mean(name, self.toolsets, choices)
         if includer is None:
             return Problem(Kind.UNKNOWN_TOOLSET, f"There is no toolset {name!r}", fix)

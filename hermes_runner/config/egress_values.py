@@ -18,7 +18,8 @@ def secrets(value: Any) -> dict[str, tuple[str, ...]]:
 def _hosts_of(name: str, listed: Any) -> tuple[str, ...]:
     """The entries aren't quoted, as one may be the secret itself."""
     expected = (
-        f'{name} needs its own hosts, such as ["api.example.com:443"]. Its value goes in the environment or in .env'
+        f'{name} needs its own hosts, such as ["api.example.com:443"], with no https:// or path. '
+        "Its value goes in the environment or in .env"
     )
     try:
         rules = [str(hosts.parse_rule(entry)) for entry in values.texts(listed)]

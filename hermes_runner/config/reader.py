@@ -192,6 +192,8 @@ def _advice(key: str, known: Mapping[str, Any]) -> str:
     titles = {kind: f"[{kind}.NAME]" for kind in _NAMED}
     if homes := [titles.get(kind, f"[{kind}]") for kind, keys in SECTIONS.items() if key in keys]:
         return f"It belongs under {' or '.join(homes)}."
+    if key == "args" and "command" in known:  # as MCP clients' own configurations have it
+        return "Put the arguments in command, after the program."
     choices = f"The choices are {', '.join(known)}."
     if known is SECTIONS["model"]:
         choices += " Fields of the request go under [model.options]."

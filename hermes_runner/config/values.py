@@ -86,6 +86,8 @@ def texts(value: Any) -> tuple[str, ...]:
 
 
 def variables(value: Any) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        raise ValueError("expected a list of the variables' names. Values go in set_env, or in .env if they are secret")
     names = texts(value)
     if not all(_VARIABLE.fullmatch(name) for name in names):
         raise ValueError("expected the names of variables. Their values go in the environment or in .env")

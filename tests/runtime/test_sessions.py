@@ -68,6 +68,12 @@ def start(project, monkeypatch):
     return start
 
 
+def test_session_that_lacks_a_value_is_not_advised_to_share_the_runners(start):
+    hint = call(start().session("alice"), "leak")["hint"]
+
+    assert "runner.session(id, env=" in hint and ".env" not in hint
+
+
 @pytest.mark.parametrize("notes", [{}, {"home": "data"}], ids=["usual home", "chosen home"])
 def test_any_id_has_a_worker_and_a_home_that_no_other_can_reach(start, project, state_folder, notes):
     runner = start(notes=notes)

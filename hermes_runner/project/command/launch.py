@@ -31,6 +31,11 @@ def resolve(
 
     A command that is given `by_hand` may be a script that a sandbox wrote, or a `uvx` or `npx` that was never synced.
     """
+    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"] and not (granted.subprocess or by_hand):
+        raise CommandError(
+            "`uv run` installs packages and starts other programs, which this sandbox can't. "
+            'Run `uv sync` yourself, and name the program, as in ["python", "server.py"]. It gets the project\'s .venv'
+        )
     project = settings.project
     cwd = Path(guard.resolve(granted.cwd)) if granted.cwd else project
     venv = Path(os.path.realpath(project / ".venv"))

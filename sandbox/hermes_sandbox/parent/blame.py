@@ -84,8 +84,13 @@ def is_behind(denial: Denial, text: str) -> bool:
         case Action.SOCKET:
             return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
         case Action.READ | Action.WRITE:
-            return denial.target in text or (is_refusal and _is_named(denial, text))
+            return _has_whole_path(text, denial.target) or (is_refusal and _is_named(denial, text))
     return False
+
+
+def _has_whole_path(text: str, path: str) -> bool:
+    """Not as the start of another, as a project's folder is of all that is in it."""
+    return bool(re.search(rf"{re.escape(path)}(?![/.]*[\w-])", text))
 
 
 def _is_named(denial: Denial, text: str) -> bool:
