@@ -143,6 +143,20 @@ HIDING = {
         "pairs = [socket.socketpair() for _ in range(300)]\nfor a, b in pairs: fill(a), fill(b)",
         "memory_limit",
     ),
+    "sockets_that_keep_messages_whole": (
+        "plain",
+        "pairs = [socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(90)]\n"
+        "[end.send(bytes(size)) for pair in pairs for end in pair for size in (190_000, 200_000)]",
+        "memory_limit",
+    ),
+    "full_sockets_in_flight": (
+        "plain",
+        "ours, theirs = socket.socketpair()\n"
+        "for _ in range(200):\n"
+        "    a, b = socket.socketpair(type=socket.SOCK_SEQPACKET); a.send(bytes(190_000)); a.send(bytes(200_000))\n"
+        "    socket.send_fds(ours, [b'x'], [b.fileno()]); a.close(); b.close()",
+        "memory_limit",
+    ),
     "connections_never_accepted": (
         "plain",
         "server = listener(1000)\n"

@@ -33,7 +33,7 @@ class Buffers:
             if self._size > limit:
                 return
             try:
-                self._add(os.stat(f"{process}/fd/{fd}"), f"{process}/fdinfo/{fd}")
+                self._add(f"{process}/fd/{fd}", f"{process}/fdinfo/{fd}")
             except FileNotFoundError:  # closed meanwhile
                 continue
 
@@ -43,17 +43,20 @@ class Buffers:
         queued = _tcp_queues(int(time.monotonic() * _TCP_READS_PER_SECOND))
         return self._size + sum(queued.get(inode, 0) for inode in self._tcp)
 
-    def _add(self, status: os.stat_result, details: str) -> None:
+    def _add(self, link: str, details: str) -> None:
+        status = os.stat(link)
         kind, identity = stat.S_IFMT(status.st_mode), (status.st_dev, status.st_ino)
         if not kind:  # epoll and the like, which all have one inode
             self._size += _read(details).count(b"\ntfd:") * _EPOLL_ENTRY
         elif kind == stat.S_IFIFO and identity not in self._seen:
             self._size += _PIPE_SIZE
         elif kind == stat.S_IFSOCK and identity not in self._seen:
-            _, is_unix, in_flight = _read(details).partition(b"\nscm_fds:")
+            _, is_unix, rest = _read(details).partition(b"\nscm_fds:")
             if is_unix:
-                self._size += unix_socket_size()
-                self.has_descriptors_in_flight |= int(in_flight.split()[0]) > 0
+                in_flight = int(rest.split()[0])  # each of which may be a full socket
+                self._size += unix_socket_size() if _is_stream(link) else _largest_unix_socket()
+                self._size += in_flight * _largest_unix_socket()
+                self.has_descriptors_in_flight |= in_flight > 0
             else:
                 self._tcp.append(status.st_ino)
         self._seen.add(identity)
@@ -64,6 +67,19 @@ def unix_socket_size() -> int:
     """How much one can have waiting for it, which is its peer's room to send."""
     with socket.socket(socket.AF_UNIX) as probe:
         return probe.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+
+
+def _largest_unix_socket() -> int:
+    """One that keeps messages whole takes another, of any size, while it has any room at all."""
+    return 2 * unix_socket_size()
+
+
+def _is_stream(link: str) -> bool:
+    """False if the kernel doesn't say, as before Linux 5.15, or if the descriptor is no longer that socket."""
+    try:
+        return os.getxattr(link, "system.sockprotoname").startswith(b"UNIX-STREAM")
+    except OSError:
+        return False
 
 
 def collect_garbage() -> None:
