@@ -160,7 +160,8 @@ class ErrorMessages:
         for denial in reversed(variables):  # the likeliest is last
             if self.grant_hints.is_withheld(denial.target):
                 return self.grant_hints.for_denial(denial)
-        if _UNSEEN_REFUSAL.search(fault.detail) and self.isolated:
+        printed = fault.output[-2000:] if fault.detail.startswith("CalledProcessError") else ""
+        if _UNSEEN_REFUSAL.search(fault.detail + printed) and self.isolated:
             return (
                 "If the sandbox refused a C library or a child program something, "
                 f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."

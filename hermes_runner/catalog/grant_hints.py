@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hermes_runner.catalog import proxy_hints
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
-from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, Action, Denial
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
 
@@ -137,6 +137,9 @@ class GrantHints:
             case Action.SHARED_MEMORY:
                 warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
                 return self._adding("write", "/dev/shm", warning)
+            case Action.OTHER if denial == RAISING_LIMITS:
+                section = table("sandbox", self._sandbox)
+                return Offer({}, f"Its limits are set by open_files, memory and disk under {section} in hermes.toml.")
             case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
                 return Offer({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
         return _NONE_POSSIBLE
@@ -160,8 +163,7 @@ class GrantHints:
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
             where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
-            ways = f"{self._secrets_advice(ungranted)}It can read those that are listed in env."
-            return f"A tool has only the variables that are granted {where}. {ways}"
+            return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
         if self._granted.per_session:
             return "That is granted. Give each session its own value with runner.session(id, env=…)."
         return "That is granted, but not set in the runner's environment or the project's .env."
@@ -171,7 +173,9 @@ class GrantHints:
         listed = [rule for rule in self._granted.network if rule not in (hosts.ANY, hosts.PUBLIC)]
         own_hosts = _toml(listed if len(listed) == 1 else ["HOST:443"])
         entries = ", ".join(f"{name} = {own_hosts}" for name in names if _TOKEN.fullmatch(name))
-        return entries and f"With secrets = {{ {entries} }} it can use that over HTTP and never see it. "
+        return (
+            entries and f"With secrets = {{ {entries} }} in its section, it can use that over HTTP and never see it. "
+        )
 
     def _is_operators_own(self, variable: str) -> bool:
         return bool(_OPERATORS_OWN_KEYS.match(variable)) or variable == self._settings.model.api_key_env

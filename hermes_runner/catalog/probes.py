@@ -26,7 +26,7 @@ _READ = (
 )
 _READ_OR_WRITTEN = ("/dev/tty", "/dev/console", "/dev/ptmx", "/dev/pts", SHARED_MEMORY)
 _SOCKETS = ("/run/nscd", "/var/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/var/lib/sss", "/dev/log")
-_BYTECODE = re.compile(r"/__pycache__(/|$)")
+_TRIED_ANYWAY = re.compile(r"/__pycache__(/|$)|^/dev/pty..$")  # bytecode, and old names of pseudo-terminals
 _ASKED_FOR_FACTS = {"ldconfig", "uname", "lsb_release", "lscpu", "getconf"}
 _TRIED_AFTER_LDCONFIG = {"gcc", "cc", "ld", "objdump"}  # by ctypes.util.find_library
 
@@ -35,7 +35,7 @@ def is_probe(denial: Denial, programs: Collection[str], project: str) -> bool:
     """`programs` are the names of all that the same call tried to start."""
     action, target = denial
     match action:
-        case Action.READ | Action.WRITE if is_within(target, _READ_OR_WRITTEN) or _BYTECODE.search(target):
+        case Action.READ | Action.WRITE if is_within(target, _READ_OR_WRITTEN) or _TRIED_ANYWAY.search(target):
             return True
         case Action.READ:  # a child Python lists its current folder, to import from it
             return target == project or target.endswith("/openssl.cnf") or is_within(target, _resolved(_READ))

@@ -62,6 +62,7 @@ class Denial(NamedTuple):
         return Denial(self.action, mask(self.target, secrets))
 
 
+RAISING_LIMITS = Denial(Action.OTHER, "raise its own limits")
 FORBIDDEN_BY_YAMA = Denial(Action.OTHER, "make a system call that Yama keeps the runner from checking")
 
 

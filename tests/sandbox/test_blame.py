@@ -78,7 +78,12 @@ def logged(run):
         ("raise OSError(27, 'the attachment is too large')", "the attachment is too large"),
         ("raise OSError(24, 'too many tickets are open')", "too many tickets are open"),
         ("raise MemoryError('the cache is full')", "the cache is full"),
+        ("raise OSError(27, 'File too large for an upload')", "for an upload"),
+        ("raise OSError(12, 'Cannot allocate memory')", "Cannot allocate memory"),
         ("raise ValueError('no such ticket')", "no such ticket"),
+        ("raise RuntimeError('ticket 7 is resolved, and its broker unavailable')", "ticket 7"),
+        ("{}['connection_id']", "connection_id"),
+        ("try: open('data/notes.txt')\nexcept OSError: int('fallback')", "fallback"),
         ("import ctypes.util; ctypes.util.find_library('absent'); {}['key']", "KeyError"),
     ],
 )
@@ -107,6 +112,24 @@ def test_denial_keeps_the_tools_own_message(run):
     assert result["error_type"] == "denied"
     assert "the notes are needed" in result["error"]
     assert grants(result) == {"read": ["data/notes.txt"]}
+
+
+def test_refused_connection_is_not_blamed_for_a_call_that_was_not_permitted(run):
+    result = run("socket.socket().connect_ex(('127.0.0.1', closed))\nos.setuid(12345)")
+
+    assert "not permitted" in result["error"] and "connect" not in result["error"]
+
+
+def test_refused_pseudo_terminal_is_named(run):
+    assert "tried to open a pseudo-terminal" in run("import pty; pty.openpty()")["error"]
+
+
+def test_raising_a_limit_points_to_its_key(run):
+    assert "open_files" in run("import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (1 << 19, 1 << 19))")["hint"]
+
+
+def test_childs_refusal_points_to_learn_even_if_its_words_were_not_captured(run):
+    assert "tools learn" in run("subprocess.check_output(['cat', 'data/notes.txt'])", "starter")["hint"]
 
 
 def test_refused_system_call_is_named(run):

@@ -11,7 +11,12 @@ from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, REFUSED_REQUEST, Action, Ca
 
 REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
 _NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.I)
-_CONNECTING = re.compile(r"connect|resolv|unreachable|unavailable|broker|name or service", re.I)
+_CONNECTING = re.compile(
+    r"connect|(not|n't|failed to|unable to) resolve|resolution|unreachable|name or service|"
+    r"StatusCode\.UNAVAILABLE|NoBrokers|broker transport|brokers are down",
+    re.I,
+)
+_ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # whatever words it has
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
 # A host's own 403 comes with "Forbidden". curl and git give only the number.
 _FORBIDDEN = re.compile(rf"{REFUSED_REQUEST}|sandbox doesn't allow|\b403\b(?!.{{0,20}}Forbidden)")
@@ -32,7 +37,7 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     text = fault.detail
     if text.startswith("CalledProcessError"):  # the program's own words are in what it printed
         text += fault.output[-2000:]
-    confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit)]
+    confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit, text)]
     suspects = [denial for denial in denials if ran_alone or denial in fault.denials or _is_named(denial, text)]
     named = confirmed or [denial for denial in suspects if is_behind(denial, text)]
     if named:
@@ -61,12 +66,12 @@ def _ran_out_of_tasks(fault: Fault) -> bool:
     return fault.cause is Cause.RAISED and bool(_NO_ROOM.search(fault.detail) or "[Errno 11]" in fault.trace)
 
 
-def _confirms(denial: Denial, suspect: Denial) -> bool:
+def _confirms(denial: Denial, suspect: Denial, text: str) -> bool:
     """The worker knows only the kind of call that failed, and perhaps how its target ends."""
     if suspect.action is Action.SYSTEM_CALL:
         return denial.action in _SYSTEM_CALLS
-    if suspect.action is Action.OTHER:  # a call that C code made, of any kind
-        return True
+    if suspect.action is Action.OTHER:  # a call that C code made, of any kind. A refused connection gives EACCES.
+        return denial.action not in (Action.NETWORK, Action.REQUEST) or not _NOT_PERMITTED.search(text)
     return denial.action is suspect.action and denial.target.endswith(suspect.target)
 
 
@@ -76,7 +81,8 @@ def is_behind(denial: Denial, text: str) -> bool:
     match denial.action:
         case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
             is_named = _is_named(denial, text)
-            return bool(_CONNECTING.search(text)) or (is_named and (is_refusal or "CalledProcessError" in text))
+            is_connecting = bool(_CONNECTING.search(text)) and (is_named or not _ABOUT_VALUES.match(text))
+            return is_connecting or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
             return is_refusal or bool(_CONNECTING.search(text)) or "name resolution" in text  # a look-up connects too
         case Action.REQUEST:

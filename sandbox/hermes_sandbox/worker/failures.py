@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.faults import RAISING_LIMITS, Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.worker.denials import Attempts, Line, Observer, resolve
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EXDEV)
 _FILE_ACTIONS = (Action.READ, Action.WRITE)
+_MISTAKES = (ValueError, KeyError, IndexError, ZeroDivisionError)
 _LONGEST_CHAIN = 32
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
@@ -27,7 +28,7 @@ def explain(error: BaseException, attempts: Attempts, denials: list[Denial], obs
     for link in chain:
         if isinstance(link, MemoryError) and not _was_raised_by_python(link):
             return Fault(Cause.MEMORY, summary, trace)
-        if _kernel_errno(link) in _LIMITS_BY_ERRNO:
+        if _kernel_errno(link) in _LIMITS_BY_ERRNO and (not _was_raised_by_python(link) or _is_from_ctypes(link)):
             return Fault(_LIMITS_BY_ERRNO[_kernel_errno(link)], summary, trace)
     for link in chain:
         culprit = _culprit(link, attempts, denials, observer)
@@ -71,13 +72,18 @@ def _chain(error: BaseException) -> list[BaseException]:
     """The exception and those behind it. HTTP clients bury the kernel's error several deep."""
     chain = [error]
     for link in chain:  # grows as it is walked
-        behind = [link.__cause__, link.__context__, *link.args[:4]]
+        behind = [link.__cause__, None if _is_own_mistake(link) else link.__context__, *link.args[:4]]
         if isinstance(link, BaseExceptionGroup):
             behind += link.exceptions
         for other in behind:
             if isinstance(other, BaseException) and len(chain) < _LONGEST_CHAIN and not any(other is c for c in chain):
                 chain.append(other)
     return chain
+
+
+def _is_own_mistake(error: BaseException) -> bool:
+    """As when a fallback fails. It may have come while another exception was handled, but it doesn't report that."""
+    return type(error) in _MISTAKES and not _was_raised_by_python(error)
 
 
 def _missing_module(chain: list[BaseException]) -> str:
@@ -104,13 +110,21 @@ def _was_raised_by_python(error: BaseException) -> bool:
     return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti :][:1] == bytes([_RAISE])
 
 
+def _is_from_ctypes(error: BaseException) -> bool:
+    """Those who call C through ctypes raise its errors themselves."""
+    lines = _lines(error)
+    return bool(lines) and "get_errno" in lines[-1][0].f_code.co_names
+
+
 def _culprit(error: BaseException, attempts: Attempts, denials: list[Denial], observer: Observer) -> Denial | None:
     """What the sandbox refused, if that is sure to be what this exception is about."""
     lines = _lines(error)
     if type(error).__module__ == "sqlite3" and "unable to open" in summarise(error):
         return attempts.made_at(lines, denials, Action.WRITE)
     if type(error) is ValueError and "not allowed to raise maximum limit" in summarise(error):
-        return Denial(Action.OTHER, "raise its own limits")
+        return RAISING_LIMITS
+    if type(error) is OSError and error.args == ("out of pty devices",):  # the standard library's guess
+        return Denial(Action.OTHER, "open a pseudo-terminal")
     if isinstance(error, socket.gaierror):
         return attempts.made_at(lines, denials, Action.NETWORK)
     if not isinstance(error, OSError) or _kernel_errno(error) not in _REFUSALS:
@@ -170,7 +184,7 @@ def _suspect(error: BaseException, attempts: Attempts) -> Denial | None:
     if _kernel_errno(error) not in _REFUSALS or error.filename:
         return None
     lines = _lines(error)
-    if _was_raised_by_python(error):  # as those who call C through ctypes do
-        return Denial(Action.SYSTEM_CALL, "") if "get_errno" in lines[-1][0].f_code.co_names else None
+    if _was_raised_by_python(error):
+        return Denial(Action.SYSTEM_CALL, "") if _is_from_ctypes(error) else None
     connection = attempts.connected_at(lines[-1]) if lines else None
     return connection or Denial(Action.OTHER, "")
