@@ -64,6 +64,7 @@ def prepare_worker(setup: Setup, runner_packages: Sequence[str]) -> None:
     os.environ["HERMES_RUNNER_IMPORTS"] = json.dumps(
         {
             "python": sys.implementation.cache_tag + sys.abiflags,
+            "environments": [os.path.dirname(sys.executable), *setup["bin_folders"]],
             "own": {name: sys.modules[name].__path__[0] for name in OURS},
             "runner_packages": list(runner_packages),
             "setup": {key: setup[key] for key in _CHILD_KEYS},

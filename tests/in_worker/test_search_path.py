@@ -144,6 +144,15 @@ def test_children_get_the_tools_python(project, venv):
     assert run(runner, "open('.venv/bin/activate')")["error_type"] == "denied"
 
 
+def test_environment_that_a_tool_makes_stays_its_own(project, venv):
+    code = """
+made = os.path.realpath(tempfile.mkdtemp())
+subprocess.run([sys.executable, "-m", "venv", "--without-pip", made], check=True)
+value = subprocess.getoutput(f"{made}/bin/python -c 'import sys; print(sys.prefix)'") == made
+"""
+    assert run(project.runner(), code) == {"value": True}
+
+
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_pool_imports_the_tools_own_module(project, venv, method):
     top = "import multiprocessing, installed\ndef scale(n): return n * installed.RATE"

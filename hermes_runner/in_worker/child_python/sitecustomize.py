@@ -14,6 +14,9 @@ def _follow_worker() -> None:
     given = json.loads(os.environ.get("HERMES_RUNNER_IMPORTS") or "{}")
     if given.get("python") != sys.implementation.cache_tag + sys.abiflags:
         return
+    is_ours = os.path.realpath(os.path.dirname(sys.executable)) in map(os.path.realpath, given["environments"])
+    if sys.prefix != sys.base_prefix and not is_ours:  # a virtual environment that the tool made, say
+        return
     for name, folder in given["own"].items():
         spec = spec_from_file_location(name, os.path.join(folder, "__init__.py"))
         assert spec is not None and spec.loader is not None, "a .py file has both"
