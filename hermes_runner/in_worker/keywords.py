@@ -1,6 +1,6 @@
 """Replaces those of jsonschema's keywords whose cost grows faster than the value, or that know only Python's patterns.
 
-Wherever jsonschema has a verdict, it stays the same.
+Wherever jsonschema has a verdict it stays the same, except that 19.99 is a multiple of 0.01.
 """
 
 import functools
@@ -9,6 +9,7 @@ import json
 import types
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
+from fractions import Fraction
 from typing import Any
 
 import jsonschema
@@ -72,6 +73,8 @@ def extend(draft: Any, dynamic_references: bool) -> Any:
         "patternProperties": _pattern_properties,
         "additionalProperties": functools.partial(_additional_properties, stock["additionalProperties"]),
     }
+    if "multipleOf" in stock:
+        keywords["multipleOf"] = functools.partial(_multiple_of, stock["multipleOf"])
     if not dynamic_references:
         keywords["$ref"] = functools.partial(_reference, stock["$ref"])
     if "unevaluatedItems" in stock:
@@ -91,6 +94,13 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, float) and value.is_integer():
         return repr(int(value))
     return repr(value)
+
+
+def _multiple_of(stock: Any, validator: Any, step: float, instance: Any, schema: Any) -> Errors:
+    """jsonschema divides floats, and so refuses numbers that are multiples as they were written."""
+    for error in stock(validator, step, instance, schema):
+        if Fraction(str(instance)) % Fraction(str(step)):
+            yield error
 
 
 def _unique_items(validator: Any, wanted: bool, instance: Any, schema: Any) -> Errors:

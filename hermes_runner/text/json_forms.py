@@ -43,6 +43,8 @@ def simpler(value: Any) -> Any:
             return form(value)
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, MappingView):
@@ -168,8 +170,11 @@ _FORMS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("hermes_runner", "File"): _file,
     ("ipaddress", "_IPAddressBase"): str,
     ("pathlib", "PurePath"): str,
+    ("sqlite3", "Row"): dict,
+    ("types", "SimpleNamespace"): vars,
     ("uuid", "UUID"): str,
     ("zoneinfo", "ZoneInfo"): str,
+    ("msgspec", "Struct"): lambda value: {name: getattr(value, name) for name in value.__struct_fields__},
     ("numpy", "ndarray"): _numpy_array,
     ("numpy", "generic"): _numpy_scalar,
     ("numpy", "datetime64"): _numpy_datetime,

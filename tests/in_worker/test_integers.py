@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hermes_runner.in_worker.full_check import FullCheck
+from support import call
 
 INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}
 
@@ -70,3 +71,11 @@ def test_handler_in_a_worker_can_count_with_it(project):
     project.tool("count", "return list(range(args['n']))", parameters={"properties": {"n": INTEGER}})
 
     assert project.runner().call("count", '{"n": 3.0}') == "[0, 1, 2]"
+
+
+def test_decimal_is_a_multiple_as_it_was_written(project):
+    project.tool("pay", parameters={"type": "object", "properties": {"price": {"type": "number", "multipleOf": 0.01}}})
+    runner = project.runner()
+
+    assert call(runner, "pay", {"price": 19.99}) == {"price": 19.99}
+    assert call(runner, "pay", {"price": 19.999})["error_type"] == "invalid_arguments"

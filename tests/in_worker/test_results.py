@@ -3,14 +3,16 @@
 from support import call
 
 TOP = """
-import collections, dataclasses, datetime as dt, decimal, enum, pathlib, types, uuid
-import numpy as np, pandas as pd, pydantic
+import collections, dataclasses, datetime as dt, decimal, enum, pathlib, sqlite3, types, uuid
+import attrs, numpy as np, pandas as pd, pydantic
 from tools.registry import tool_result
 Point = dataclasses.make_dataclass("Point", ["x"])
 Colour = enum.Enum("Colour", {"RED": "red"})
 Event = pydantic.create_model("Event", on=(dt.date, ...))
 Holder = pydantic.create_model("Holder", held=(object, ...))
 day = dt.date(2024, 1, 2)
+database = sqlite3.connect(":memory:")
+database.row_factory = sqlite3.Row
 """
 FORMS = {
     "[np.int64(1), np.float32(0.5), np.bool_(True), np.longdouble(2)]": [1, 0.5, True, 2.0],
@@ -30,6 +32,8 @@ FORMS = {
         "-PT1M30.5S",
     ],
     "Point(Point({day: {3, 1}}))": {"x": {"x": {"2024-01-02": [1, 3]}}},
+    "[database.execute('select 1 as x').fetchone(), types.SimpleNamespace(x=2)]": [{"x": 1}, {"x": 2}],
+    "attrs.make_class('Point', ['x'])(day)": {"x": "2024-01-02"},
     "Event(on=day)": {"on": "2024-01-02"},
     "Holder(held=np.arange(2))": {"held": [0, 1]},
     "[decimal.Decimal('1.10'), pathlib.Path('/a'), Colour.RED]": ["1.10", "/a", "red"],
