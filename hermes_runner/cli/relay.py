@@ -30,6 +30,7 @@ _FORWARDED = (
 class Relay:
     def __init__(self) -> None:
         self.last_errors = b""  # the end of what the command wrote to its standard error
+        self.write_error: OSError | None = None  # by which some of its output was lost
         self._outputs: list[threading.Thread] = []
         stdout, stderr = _descriptor(sys.stdout), _descriptor(sys.stderr)
         far_stderr = self._open_output(stderr, is_errors=True)
@@ -71,11 +72,14 @@ class Relay:
 
     def _copy(self, source: int, target: int, pipe: int, is_errors: bool = False) -> None:
         """Closing the pipe gives the command an end of file, or SIGPIPE, as the real stream would have."""
-        with contextlib.suppress(OSError):
+        try:
             while data := _read(source):
                 if is_errors:
                     self.last_errors = (self.last_errors + data)[-_TAIL:]
                 _write(target, data)
+        except OSError as error:
+            if pipe == source and not isinstance(error, ConnectionError):
+                self.write_error = error
         os.close(pipe)
 
 

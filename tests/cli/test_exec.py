@@ -225,3 +225,11 @@ def test_mistake_is_named_on_standard_error(project, config, program, status, sa
     done = run(project, program)
 
     assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True)
+
+
+def test_output_that_cannot_be_written_fails_the_command(project):
+    with open("/dev/full", "w") as full:
+        process = start(project, "echo", "lost", stdout=full)
+
+        assert process.wait(60) == 1
+    assert "No space left" in process.stderr.read()

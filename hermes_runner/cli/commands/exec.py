@@ -1,5 +1,7 @@
 """`hermes exec`."""
 
+import contextlib
+
 import click
 
 from hermes_runner.cli import options
@@ -37,4 +39,8 @@ def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
         click.echo(printable(f"error: {failure.message}"), err=True)
         if failure.hint:
             click.echo(printable(f"hint: {failure.hint}"), err=True)
+    if relay.write_error:
+        with contextlib.suppress(OSError):  # it may be standard error that failed
+            click.echo(f"error: The command's output can't be written: {relay.write_error.strerror}.", err=True)
+        return ending.status or 1
     return ending.status
