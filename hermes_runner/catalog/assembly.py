@@ -71,8 +71,8 @@ class _Assembly:
                 claims.setdefault(registration.name, []).append(_Claim(sandbox, registration))
             if sandbox.fault:
                 self.problems.append(Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault)))
-                for name in sandbox.source.claims.tools:
-                    self.claims.setdefault(name, []).append(_Claim(sandbox, None))
+                for name in _known_names(sandbox):
+                    claims.setdefault(name, []).append(_Claim(sandbox, None))
 
     def place(self, name: str, lister: str | None, owners: list[str]) -> None:
         """`lister` is a toolset that has the name from toolsets.py or a file. `owners` have it as their own."""
@@ -160,6 +160,13 @@ class _Assembly:
         self.problems.append(problem)
         failure = Failure(ErrorType.LOAD_FAILED, f"{name} can't be used. {problem.message}", problem.fix)
         self.missing[name] = MissingTool(failure)
+
+
+def _known_names(broken: Sandbox) -> set[str]:
+    """Of a sandbox that didn't load. They stay its own, or another that has one would get the calls."""
+    granted = broken.granted
+    imported = (granted.prefix + entry.rpartition(":")[2] for entry in granted.imports)
+    return {*broken.source.claims.tools, *imported, *(broken.pin.tools if broken.pin else ())}
 
 
 def _clash(kind: Kind, toolset: str, owner: str, names: list[str]) -> Problem:

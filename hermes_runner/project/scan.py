@@ -78,7 +78,7 @@ def _guess(source: bytes, sandbox: str, words: frozenset[str]) -> Claims | None:
         frozenset([*(name.decode() for name in names), *(tool.name for tool in typed)]),
         computed=True,
         words=words,
-        looks_complete=len(names) == source.count(b"register("),
+        looks_complete=len(names) == source.count(b"register(") and len(typed) == scan_typed.count_marks(source),
         typed=tuple(typed),
         typed_computed=is_typed and not typed,
     )

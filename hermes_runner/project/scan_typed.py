@@ -40,6 +40,10 @@ def find(reached: Sequence[ast.AST], default_toolset: str, literal: Literal) -> 
     return found, len(found) < len(uses)
 
 
+def count_marks(source: bytes) -> int:
+    return len(re.findall(rb"^@(?:hermes_runner\.)?tool\b", source, re.MULTILINE))
+
+
 def guess(source: bytes, default_toolset: str) -> list[TypedTool]:
     """For a file with a syntax error, so that a call to one of its tools is told of that error."""
 

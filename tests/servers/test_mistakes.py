@@ -51,3 +51,19 @@ def test_import_is_advised_nothing_that_it_cannot_do_or_has_done(project):
 
     assert own == "app is the project's own code. Add app/__init__.py."
     assert foreign == "Install the package that provides absent in the project's .venv."
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "section"),
+    [
+        ("tools/own.py", "from hermes_runner import tool\n@tool\nde do(): pass", ""),
+        ("own.py", "import absent\ndef do(): pass", "[sandbox.own]\nimport = 'own:do'\npython_path = '.'"),
+    ],
+    ids=["file", "import"],
+)
+def test_server_does_not_get_the_calls_of_a_tool_that_failed_to_load(project, add_server, file, source, section):
+    add_server(project, more=section)
+    project.write(file, source)
+    project.list("do")
+
+    assert call(project.runner(), "do")["error_type"] == "load_failed"
