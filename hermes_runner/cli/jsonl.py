@@ -21,16 +21,18 @@ _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "argu
 
 
 def stream(runner: Runner, jobs: int | None, out: TextIO) -> None:
-    with _progress(out) as advance, contextlib.nullcontext(jobs) if jobs else runner.batch() as width:
-        asyncio.run(_stream(runner, width, out, advance))
+    with _progress(out) as (advance, pause), contextlib.nullcontext(jobs) if jobs else runner.batch() as width:
+        approve = None if sys.stdin.isatty() else approval_prompt.approver(pause)  # or calls and answers would mix
+        asyncio.run(_stream(runner, width, out, advance, approve))
 
 
-async def _stream(runner: Runner, jobs: int, out: TextIO, advance: Callable[[int], None]) -> None:
+async def _stream(
+    runner: Runner, jobs: int, out: TextIO, advance: Callable[[int], None], approve: Approver | None
+) -> None:
     # Room for arguments at their limit with every character escaped. Their own limit is checked with the call.
     longest = 6 * runner.largest_input + 64 * KB
     pending: asyncio.Queue[tuple[asyncio.Task[str], int] | None] = asyncio.Queue(jobs * _RESULTS_HELD)
     running = asyncio.Semaphore(jobs)
-    approve = None if sys.stdin.isatty() else approval_prompt.approver()  # or calls and answers would be one stream
 
     async def start_calls() -> None:
         try:
@@ -95,10 +97,10 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _progress(out: TextIO) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with how far into the input each finished call was."""
+def _progress(out: TextIO) -> Iterator[tuple[Callable[[int], None], approval_prompt.Pause]]:
+    """Gives a function to call with how far into the input each finished call was, and one that stills the bar."""
     if not sys.stderr.isatty() or out.isatty() or sys.stdin.isatty():
-        yield lambda _: None
+        yield (lambda _: None), contextlib.nullcontext
         return
     from rich import progress
 
@@ -108,4 +110,13 @@ def _progress(out: TextIO) -> Iterator[Callable[[int], None]]:
     with progress.Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task("", total=lines.size(sys.stdin.fileno()), calls=0)
         calls = itertools.count(1)
-        yield lambda offset: bar.update(task, completed=offset, calls=next(calls))
+
+        @contextlib.contextmanager
+        def pause() -> Iterator[None]:
+            bar.stop()
+            try:
+                yield
+            finally:
+                bar.start()
+
+        yield (lambda offset: bar.update(task, completed=offset, calls=next(calls))), pause

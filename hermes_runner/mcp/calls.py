@@ -61,6 +61,7 @@ class Calls:
         self, name: str, arguments: Any, on_progress: OnProgress | None, approve: Approver | None
     ) -> Outcome:
         began, label = monotonic(), str(ErrorType.CANCELLED)
+        approve = approve and functools.partial(self._approve_if_still_offered, approve)
         try:
             with self._drain.call():
                 outcome = await self.runner.aoutcome(
@@ -73,6 +74,10 @@ class Calls:
             refusal = self.offer.refusal(name)
             return refusal.outcome(name) if refusal else outcome
         return outcome
+
+    async def _approve_if_still_offered(self, ask: Any, name: str, arguments: Any, session: str | None) -> bool:
+        """A reload may take the tool from this caller while the question is open."""
+        return await ask(name, arguments, session) is True and self.offer.refusal(name) is None
 
     def _refuse(self, name: str, failure: Failure) -> Outcome:
         self._count(name, failure.type, 0)

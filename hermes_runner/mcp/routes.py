@@ -53,8 +53,8 @@ class Routes:
             return None
         for token, caller in self._callers.items():
             if hmac.compare_digest(given.strip(), token):
-                was_removed = caller.name is not None and caller.name not in self._runner.settings.clients
-                return None if was_removed else caller
+                is_valid = caller.name is None or tokens.is_current(self._runner.settings, caller.name, token.decode())
+                return caller if is_valid else None
         return None
 
     def _health(self) -> Response:

@@ -28,6 +28,14 @@ def read(settings: Settings) -> Tokens:
     return tokens
 
 
+def is_current(settings: Settings, name: str, token: str) -> bool:
+    """A reload may have removed the client, or replaced its token."""
+    try:
+        return name in settings.clients and _value(settings, settings.clients[name].token_env) == token
+    except ConfigError:
+        return False
+
+
 def _value(settings: Settings, variable: str) -> str:
     token = (settings.variable(variable) or "").strip()
     if not (token.isascii() and token.isprintable()):

@@ -188,6 +188,9 @@ def refusal(tool: str, verdict: Verdict, timeout: float) -> Failure:
             f"no answer came in {show_duration(timeout)}",
             "approval_timeout under [runner] in hermes.toml sets how long to wait.",
         ),
-        Verdict.APPROVED: ("it was reloaded while the answer was awaited. Call it again", ""),
+        Verdict.APPROVED: (
+            "it was reloaded, or its session's values replaced, while the answer was awaited. Call it again",
+            "",
+        ),
     }[verdict]
     return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint)

@@ -163,9 +163,11 @@ class Dispatcher:
         on_loop: bool,
     ) -> Steps[Failure | None]:
         name, timeout = tool.registration.name, self.catalog.settings.runner.approval_timeout
+        values = self.sessions.values(call.party, sandbox)
         refusal = yield from self._approvals.seek(call, tool, sandbox, timeout, details, approve, on_loop)
         latest = self.catalog.tools.get(name)
-        if refusal is None and (latest is None or latest.sandbox.pool is not tool.sandbox.pool):
+        was_reloaded = latest is None or latest.sandbox.pool is not tool.sandbox.pool
+        if refusal is None and (was_reloaded or self.sessions.values(call.party, sandbox) != values):
             return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
         return refusal
 
@@ -179,6 +181,8 @@ class Dispatcher:
         def report(message: str, done: float | None, total: float | None) -> None:
             nonlocal has_failed
             try:
+                if inspect.iscoroutinefunction(on_progress):
+                    raise TypeError("it must be a plain function, and not an async one")
                 on_progress(message, done, total)
             except Exception as error:  # the call's work is under way, and mustn't be lost to this
                 if not has_failed:

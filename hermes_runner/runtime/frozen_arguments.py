@@ -28,9 +28,12 @@ def freeze(call: Call, tool: Tool, pool: Pool) -> Steps[dict[str, Any]]:
     if not isinstance(text, bytes):
         text = json.dumps(text, ensure_ascii=False).encode(errors="surrogatepass")
     arguments = _parse(text)
-    if arguments is None or _may_be_repaired(arguments, tool.registration.schema.get("parameters")):
+    schema = tool.registration.schema.get("parameters")
+    if arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
         limits = replace(call.limits, output=5 * len(text) + _GROWTH)
-        text = yield from pool.call(Call(CHECK_ARGUMENTS, text, {**(call.context or {}), "tool": call.name}, limits))
+        check = Call(CHECK_ARGUMENTS, text, {**(call.context or {}), "tool": call.name}, limits)
+        check.party = call.party
+        text = yield from pool.call(check)
         arguments = _parse(text)
     if arguments is None:
         raise FaultError(Fault(Cause.PROTOCOL, "it sent checked arguments that are not a JSON object"))
@@ -50,6 +53,12 @@ def _may_be_repaired(arguments: dict[str, Any], schema: Any) -> bool:
         if declared.get("type") not in _TYPES.get(type(value), ()):
             return True
     return False
+
+
+def _lacks_required(arguments: dict[str, Any], schema: Any) -> bool:
+    """Nobody should be asked about a call that will be refused."""
+    required = schema.get("required") if isinstance(schema, dict) else None
+    return isinstance(required, list) and any(str(name) not in arguments for name in required)
 
 
 def _parse(text: bytes) -> dict[str, Any] | None:

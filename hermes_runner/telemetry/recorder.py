@@ -13,6 +13,7 @@ from typing import Any
 from hermes_runner.catalog import grant_hints
 from hermes_runner.catalog.error_messages import ErrorMessages, strip_runner_frames
 from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.project import session_homes
 from hermes_runner.results import ErrorType, Outcome
 from hermes_runner.telemetry import log_file
 from hermes_runner.telemetry.events import EventFeed, OnEvent
@@ -84,6 +85,8 @@ class Recorder:
         record = log_file.record("call", sandbox.name if sandbox else "", **details)
         for key, value in more.items():
             record[key] = _detail(value, secrets) if isinstance(value, str) else value
+        if record.get("session") != more.get("session"):  # masked or cut, so it no longer tells who called
+            record["session_hash"] = session_homes.key(more["session"])
         self.keep(record)
         return record
 

@@ -104,3 +104,19 @@ def test_a_stateless_answer_serves_once_for_its_own_call_and_client(project):
     eventually(lambda: bob.get("/healthz").status_code == 503)
     assert answer(bob, 1, others[0]) == {"id": 1}
     assert ran(project) == [{"id": 1}, {"id": 1}]
+
+
+def test_a_yes_runs_nothing_once_the_tool_has_been_taken_from_its_client(project):
+    project.list("echo", toolset="harmless")
+    client = '[client.alice]\ntoken_env = "ALICE_TOKEN"'
+    configure(project, client)
+    project.write(".env", "ALICE_TOKEN=made-up-for-alice")
+    _, url = start_http(project, "-t", "test,harmless", "--reload")
+    alice = Caller(url, "made-up-for-alice", CAN_ELICIT)
+    state = alice.result("delete", {"id": 1})["requestState"]
+
+    configure(project, f'{client}\ntoolsets = ["harmless"]')
+    eventually(lambda: "unknown_tool" in str(alice.result("delete", {"id": "seven"})), 60)
+
+    assert alice.call("delete", {"id": 1}, requestState=state, inputResponses=YES)["error_type"] == "not_approved"
+    assert ran(project) == []

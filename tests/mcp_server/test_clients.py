@@ -139,3 +139,13 @@ def test_a_plugin_cannot_give_its_clients_a_tool_by_taking_the_name(project):
     assert Caller(url, ALICE).call("forecast") == {}
     assert Caller(url, ALICE).call("word_count", {"text": "a"})["error_type"] == "unknown_tool"
     assert "error" not in Caller(url, BOB).call("word_count", {"text": "a"})
+
+
+def test_a_token_that_a_reload_replaced_stops_working(project):
+    _, url = start_http(project, "-t", "support", "--reload")
+    alice = Caller(url, ALICE)
+    assert alice.post("whoami").status_code == 200
+
+    project.configure('[client.alice]\ntoken_env = "BOB_TOKEN"')
+
+    eventually(lambda: alice.post("whoami").status_code == 401, 60)

@@ -223,3 +223,53 @@ def test_a_stream_of_calls_asks_on_the_terminal_one_at_a_time(guarded):
     terminal.expect('{"erased": {"n": 2}}')
     assert terminal.status() == 0
     terminal.close()
+
+
+@pytest.mark.parametrize("command", ["run -t test --jsonl < call > results", "tools learn erase"])
+def test_a_progress_bar_and_learn_ask_on_the_terminal(guarded, command):
+    guarded.write("call", '{"name": "erase"}')
+    terminal = Terminal(guarded, ["sh", "-c", f"{HERMES[0]} {command}"])
+    terminal.expect("Run erase? [y/N] ")
+    terminal.type("y\n")
+
+    assert terminal.status() == 0
+    assert [record["outcome"] for record in call_records(guarded)] == ["ok"]
+    terminal.close()
+
+
+def test_nobody_is_asked_about_a_call_that_lacks_an_argument(project):
+    project.tool("erase", parameters={**PARAMETERS, "required": ["n"]})
+    project.configure("[tool.erase]\napprove = true")
+    asked = []
+
+    result = call(project.runner(approve=lambda *question: asked.append(question)), "erase", {"text": "a"})
+
+    assert (result["error_type"], asked) == ("invalid_arguments", [])
+
+
+def test_a_yes_runs_nothing_with_values_that_were_replaced_meanwhile(guarded):
+    guarded.configure("[sandbox.store]\nper_session = true\nenv = 'TOKEN'\n[tool.erase]\napprove = true")
+    opened = []
+
+    def approve(*_):
+        opened.append(runner.session("alice", env={"TOKEN": "the-new-one"}))
+        return True
+
+    runner = guarded.runner(approve=approve)
+
+    assert call(runner.session("alice", env={"TOKEN": "the-old-one"}), "erase")["error_type"] == "not_approved"
+
+
+def test_checking_arguments_takes_turns_with_other_sessions(project):
+    project.tool("erase", "time.sleep(0.05)", top="import time", parameters=PARAMETERS)
+    project.configure("[tool.erase]\napprove = true")
+    asked = []
+    runner = project.runner(approve=lambda name, arguments, session: asked.append(session))
+
+    async def main():
+        sessions = [*["alice"] * 30, "bob"]
+        await asyncio.gather(*(runner.acall("erase", {"ids": []}, session_id=session) for session in sessions))
+
+    asyncio.run(main())
+
+    assert asked.index("bob") < 15

@@ -1,6 +1,7 @@
 """Sessions of a `per_session` sandbox share nothing, and no session starves another."""
 
 import asyncio
+import hashlib
 import json
 import os
 import threading
@@ -281,3 +282,14 @@ def test_a_mapping_takes_the_place_of_the_file_and_is_checked_as_it_is(project):
     ]:
         with pytest.raises(ConfigError, match=complaint):
             project.runner(config=config)
+
+
+def test_record_tells_sessions_apart_even_if_their_ids_are_masked(start):
+    records = []
+    runner = start(on_event=records.append)
+    for name in ("alice", "carol"):
+        runner.session(name, env={"REGION": name}).call("give")
+    runner.close()
+
+    hashes = [record["session_hash"] for record in records if record["event"] == "call"]
+    assert hashes == [hashlib.sha256(name).hexdigest()[:32] for name in (b"alice", b"carol")]

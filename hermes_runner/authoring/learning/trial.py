@@ -11,6 +11,7 @@ from hermes_runner.project.discovery import Source
 from hermes_runner.project.state import State
 from hermes_runner.results import Outcome
 from hermes_runner.runtime import inspection
+from hermes_runner.runtime.approval import Approver
 from hermes_runner.runtime.backend import Context, NewPool
 from hermes_runner.runtime.local import LocalBackend
 from hermes_sandbox.faults import Denial, Fault, FaultError
@@ -38,7 +39,7 @@ class NoSandboxError(Exception):
         self.catalog = catalog
 
 
-def run(settings: Settings, name: str, arguments: str | None) -> Trial:
+def run(settings: Settings, name: str, arguments: str | None, approve: Approver | None) -> Trial:
     seen: defaultdict[str, _Seen] = defaultdict(_Seen)
     required: list[str] = []
     with inspection.open_tool(settings, name, lambda context: _WatchingBackend(context, seen)) as (dispatcher, catalog):
@@ -48,7 +49,7 @@ def run(settings: Settings, name: str, arguments: str | None) -> Trial:
             if tool.hidden:
                 required = tool.registration.requires_env
             dispatcher.current.adopt(catalog)
-            outcome = waiting.run(dispatcher.call(name, arguments, None, wants_output=True))
+            outcome = waiting.run(dispatcher.call(name, arguments, None, wants_output=True, approve=approve))
         elif missing and missing.retry:
             sandbox, outcome = missing.retry, missing.failure.outcome(name)
         else:

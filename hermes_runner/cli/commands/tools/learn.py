@@ -10,10 +10,11 @@ from hermes_runner.authoring.learning import proposals, refusals, trial
 from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.catalog.grant_hints import attempt, table
-from hermes_runner.cli import completion, options, output
+from hermes_runner.cli import approval_prompt, completion, options, output
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
-from hermes_runner.results import dumps
+from hermes_runner.results import ErrorType, dumps
+from hermes_runner.runtime.approval import Approver
 from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
 
@@ -43,7 +44,7 @@ def command(name: str, arguments: str | None, as_json: bool) -> None:
 
 def _print_json(name: str, arguments: str | None) -> None:
     out = output.reserve_stdout()  # so the account in words goes to standard error
-    tried = _run(name, arguments)
+    tried = _run(name, arguments, None)
     selection = _review(tried, lambda _: True)
     # The result is JSON already, and parsing it would round its numbers.
     fields = f'"sandbox": {dumps(tried.sandbox.name)}, "grants": {dumps(selection.grants)}'
@@ -55,7 +56,7 @@ def _converse(name: str, arguments: str | None) -> None:
 
     questions = _Questions()
     while True:
-        tried = _run(name, arguments)
+        tried = _run(name, arguments, approval_prompt.approver())
         output.show_outcome(tried.outcome._replace(text=printable(tried.outcome.text)), sys.stdout)
         selection = _review(tried, questions.wants)
         if not selection.changes:
@@ -67,9 +68,9 @@ def _converse(name: str, arguments: str | None) -> None:
             return
 
 
-def _run(name: str, arguments: str | None) -> Trial:
+def _run(name: str, arguments: str | None, approve: Approver | None) -> Trial:
     try:
-        return trial.run(options.settings(), name, arguments)
+        return trial.run(options.settings(), name, arguments, approve)
     except trial.NoSandboxError as error:
         raise not_found_error(name, error.catalog) from None
 
@@ -93,7 +94,9 @@ def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
             _say(proposal.note)
         if proposal.changes and wants(proposal):
             selection.accept(proposal)
-    if not proposed and tried.outcome.failed:
+    if tried.outcome.label == ErrorType.NOT_APPROVED:
+        _say("", "The call didn't run, so nothing was learnt of it. Approve it at a terminal, without --json.")
+    elif not proposed and tried.outcome.failed:
         _say("", "The call failed, but nothing that it likely needed was refused.")
     elif not proposed:
         _say("", "The call needs no more grants.")
