@@ -10,7 +10,10 @@ from hermes_runner.text.definition_digest import DIFFERS, digest
 
 
 def advice() -> str:
-    return f"`{program()} tools lock --check` shows the change, and `{program()} tools lock` accepts it."
+    return (
+        f"`{program()} tools lock --check` shows the change, and `{program()} tools lock` accepts it. "
+        f"If a server made it while it ran, `{program()} runner logs` has it."
+    )
 
 
 def pinned(tool: Registration) -> PinnedTool:

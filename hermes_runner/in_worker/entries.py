@@ -54,6 +54,9 @@ class _Tools:
 
     def revise(self, register: Callable[[], None]) -> None:
         self.collect(register)
+        for name, tool in self._tools.items():
+            if tool.differs:  # `tools lock --check` starts another server, which may not show this
+                print(f"{name} is not as pinned: {json.dumps(tool.describe()['schema'])[:4000]}", file=sys.stderr)
         if not current_call.revise_report(self.report()):
             self._remark("changed its tools, and the new list is too long to pass on. Raise output for its sandbox")
 

@@ -36,19 +36,19 @@ class LoadedTool:
         self._line, self._registered_twice = line, registered_twice
         self._default_keywords = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
         self._unavailable = ""
-        self._differs = False
+        self.differs = False
         self._available_until = 0.0
         self.check_availability()
 
     def hold_to(self, pinned_digest: str | None) -> None:
         if digest(self._entry.toolset, self._validator.schema) != pinned_digest:
-            self._differs = True
+            self.differs = True
             self.check_availability()
 
     def check_availability(self) -> str:
         """Asks afresh. Returns why the tool is unavailable, or "" if it is available."""
         entry = self._entry
-        reason = DIFFERS if self._differs else entry.why_unavailable()
+        reason = DIFFERS if self.differs else entry.why_unavailable()
         if reason is not None:
             self._unavailable, self._available_until = reason[:_LONGEST_REASON], 0.0
         elif entry.check_fn in uncached_checks:

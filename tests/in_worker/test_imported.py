@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from support import Project, call
+from support import Project, call, eventually, is_running
 
 BILLING = '''
 import dataclasses, datetime
@@ -189,3 +189,24 @@ def test_unusable_reference_is_named(project, references, said):
     validated = project.hermes("toolsets", "validate", "billing")
 
     assert (validated.returncode, said in validated.stdout + validated.stderr) == (1, True), validated
+
+
+def test_servers_work_that_outlasts_its_timeout_ends_the_worker(project):
+    project.write(
+        "slow.py",
+        """
+        import os, time
+        from mcp.server.mcpserver import MCPServer
+        mcp = MCPServer("slow")
+        mcp.add_tool(lambda: os.getpid(), name="pid")
+        mcp.add_tool(lambda: time.sleep(30), name="on_thread")
+        """,
+    )
+    section = "import = 'slow:mcp'\npython_path = '.'\nload_timeout = 100\nconcurrency = 8"
+    project.configure(f"[sandbox.slow]\n{section}\n[tool.on_thread]\ntimeout = 1")
+    runner = project.runner(["slow"])
+    before = call(runner, "pid")
+
+    assert call(runner, "on_thread")["error_type"] == "timeout"
+    eventually(lambda: not is_running(before))
+    assert call(runner, "pid") != before

@@ -446,3 +446,29 @@ def test_failing_on_progress_costs_no_call(shared, project):
     assert [text for text in project.warnings if "on_progress raised ZeroDivisionError" in text] == project.warnings[
         -1:
     ]
+
+
+def test_job_in_the_loops_executor_reports_progress_and_keeps_its_call_under_way(project):
+    top = (
+        "import asyncio, os, time\nfrom hermes_runner import progress\ndef job(n): progress('in a job'); time.sleep(n)"
+    )
+    body = "await asyncio.get_running_loop().run_in_executor(None, job, args['seconds']); return os.getpid()"
+    project.tool("subject", body, top=top, is_async=True)
+    project.configure("[sandbox.subject]\nconcurrency = 4\ntimeout = 2")
+    runner, reports = project.runner(), []
+
+    pid = call(runner, "subject", {"seconds": 0}, on_progress=lambda message, *_: reports.append(message))
+
+    assert reports == ["in a job"]
+    assert call(runner, "subject", {"seconds": 30})["error_type"] == "timeout"
+    eventually(lambda: not is_running(pid))
+
+
+def test_async_on_progress_is_warned_of(project):
+    async def on_progress(*_):
+        pass
+
+    project.tool("subject", "progress('half')", top="from hermes_runner import progress")
+    project.runner().call("subject", on_progress=on_progress)
+
+    assert "must be a plain function" in str(project.warnings)

@@ -55,6 +55,11 @@ def test_arguments_are_checked_before_the_server_sees_them(runner):
         ("s_shaped", {"content": [text("one")], "structuredContent": {"n": 1}}, {"n": 1}),
         (
             "s_shaped",
+            {"content": [text("The job failed.")], "structuredContent": {"error": "full"}},
+            {"_multimodal": True, "content": [text('{"error": "full"}')], "structuredContent": {"error": "full"}},
+        ),
+        (
+            "s_shaped",
             {"content": [IMAGE], "structuredContent": {"n": 1}},
             {"_multimodal": True, "content": [IMAGE_PART], "structuredContent": {"n": 1}},
         ),
@@ -106,7 +111,9 @@ def test_server_that_only_wants_to_be_asked_again_is(runner):
 
 
 @pytest.mark.parametrize(
-    "junk", ["hello\n", "no newline", '{"a": 1}\n', "[" * 100_000 + "\n", '{"jsonrpc": 2, "id": []}\n'], ids=range(5)
+    "junk",
+    ["hello\n", "no newline", '{"a": 1}', '{"a": 1}\n', "[" * 100_000 + "\n", '{"jsonrpc": 2, "id": []}\n'],
+    ids=range(6),
 )
 def test_junk_costs_nothing(runner, junk):
     assert pid_of(runner) == call(runner, "s_do", {"print": junk})["pid"]

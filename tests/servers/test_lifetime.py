@@ -13,9 +13,9 @@ def description(runner, name):
     return {tool["function"]["name"]: tool["function"]["description"] for tool in runner.definitions()}.get(name)
 
 
-@pytest.mark.parametrize("concurrency", [1, 64])
-def test_server_that_hangs_is_restarted(project, add_server, concurrency):
-    add_server(project, "blocking", more=f'concurrency = {concurrency}\n[tool.do]\ntimeout = "0.3s"')
+@pytest.mark.parametrize(("habit", "concurrency"), [("blocking", 1), ("blocking", 64), ("answers pings", 64)])
+def test_server_that_hangs_is_restarted(project, add_server, habit, concurrency):
+    add_server(project, habit, more=f'concurrency = {concurrency}\n[tool.do]\ntimeout = "0.3s"')
     runner = project.runner(["small"])
     before = call(runner, "fickle")["pid"]
     assert call(runner, "do", {"sleep": 60})["error_type"] == "timeout"
@@ -106,6 +106,7 @@ def test_change_between_calls_is_found_before_the_pinned_tool_runs(project, add_
     eventually(lambda: "Announced" in str(project.log()))
     assert call(runner, "fickle")["error_type"] == "unavailable"
     assert description(runner, "fickle") is None
+    eventually(lambda: any("not as pinned" in str(record) and "After." in str(record) for record in project.log()))
 
 
 def test_added_tool_is_offered_and_the_server_keeps_its_state(project, add_server):

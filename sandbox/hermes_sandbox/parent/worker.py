@@ -297,7 +297,7 @@ class Worker:
             call.stop_by = max(min(now + _STOP_TIMEOUT, call.deadline), now + _LATE_STOP_TIMEOUT)
             self.since = now  # its rest may begin here
             self.abandoned[call.id] = call
-            self.channel.send(Cancel(call.id))
+            self.channel.send(Cancel(call.id, timed_out=now >= call.deadline))
 
     def check_deadlines(self, allowance: float) -> None:
         """For the monitor. A deadline holds even if the caller's event loop is blocked."""

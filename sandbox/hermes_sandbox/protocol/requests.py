@@ -20,7 +20,8 @@ class Cancel(NamedTuple):
     """Only for a worker that runs several calls at once. The call still gets its one reply."""
 
     call_id: int
+    timed_out: bool  # or else its caller has left
 
 
 def decode(fields: tuple[Any, ...]) -> Request | Cancel:
-    return Cancel(*fields) if len(fields) == 1 else Request(*fields)
+    return Cancel(*fields) if len(fields) == len(Cancel._fields) else Request(*fields)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, requests
 from hermes_sandbox.protocol.requests import Cancel, Request
-from hermes_sandbox.worker import current_call, ending
+from hermes_sandbox.worker import current_call, ending, executor
 from hermes_sandbox.worker.denials import Attempts, Observer
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
@@ -26,6 +26,7 @@ def serve(program: Loaded, pipe: int, responder: Responder, observer: Observer) 
     """Raises what ends the worker."""
     loop = program.event_loop() if program.event_loop else asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    loop.set_default_executor(executor.Executor(thread_name_prefix="asyncio"))
     server = _Server(loop, program, pipe, responder, observer)
     loop.add_reader(pipe, server.read_requests)
     while server.fatal is None:
@@ -58,15 +59,15 @@ class _Server:
             self._inbox += data
             for message in map(requests.decode, frames.take_trusted(self._inbox)):
                 if isinstance(message, Cancel):
-                    self._loop.call_soon(self._cancel, message.call_id)  # by then its task has begun, and can answer
+                    self._loop.call_soon(self._cancel, *message)  # by then its task has begun, and can answer
                 else:
                     self._tasks[message.call_id] = self._loop.create_task(self._answer(message))
         except BaseException as error:
             self._give_up(error)
 
-    def _cancel(self, call_id: int) -> None:
+    def _cancel(self, call_id: int, timed_out: bool) -> None:
         if call_id in self._tasks:
-            current_call.cancelled.add(call_id)
+            current_call.cancelled[call_id] = timed_out
             self._tasks[call_id].cancel()
 
     def _give_up(self, error: BaseException) -> None:
@@ -86,7 +87,7 @@ class _Server:
         if getpid() != self._pid:  # a fork of the tool's has come back too, and only one of us may reply
             _exit(int(error is not None))
         del self._tasks[call_id]
-        current_call.cancelled.discard(call_id)
+        current_call.cancelled.pop(call_id, None)
         try:
             self._responder.finish(call_id, request.max_body, body, error, attempts)
             if ending.when_idle and not self._tasks and not self._inbox:
@@ -97,7 +98,8 @@ class _Server:
     async def _handle(self, request: Request) -> bytes:
         call = (request.name, request.arguments, request.context)
         if self._program.handle_async:
-            return await self._program.handle_async(*call, self._in_thread)
+            async with executor.owning_jobs():
+                return await self._program.handle_async(*call, self._in_thread)
         body: bytes = await self._in_thread(functools.partial(self._program.handle, *call))
         return body
 

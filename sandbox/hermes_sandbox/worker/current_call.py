@@ -14,7 +14,7 @@ Current = tuple[Sink, int, int]  # with the call's id, and the size of its large
 # A worker that runs one call at a time sets the first, which reaches the threads that the call starts too.
 sole: Current | None = None
 of_context: contextvars.ContextVar[Current | None] = contextvars.ContextVar("call", default=None)
-cancelled: set[int] = set()  # the ids of calls that were told to stop, and are still running
+cancelled: dict[int, bool] = {}  # the ids of running calls that were told to stop, each with whether it timed out
 
 
 def report_progress(message: str, done: float | None, total: float | None) -> None:
@@ -43,3 +43,8 @@ def largest_result() -> int | None:
 def is_cancelled() -> bool:
     call = of_context.get()
     return call is not None and call[1] in cancelled
+
+
+def has_timed_out() -> bool:
+    call = of_context.get()
+    return call is not None and cancelled.get(call[1], False)

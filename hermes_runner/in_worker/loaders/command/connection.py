@@ -141,10 +141,10 @@ class Connection:
 
     def _take(self, line: bytes) -> None:
         parsed = _parse(line)
-        if parsed is None and (start := line.find(b'{"')) > 0:  # it printed something with no newline first
-            parsed = _parse(line[start:])
-            if parsed is not None:
+        for start in (line.find(b'{"'), line.find(b'}{"') + 1) if parsed is None else ():
+            if start > 0 and (parsed := _parse(line[start:])) is not None:  # it printed text or JSON with no newline
                 _log(line[:start])
+                break
         if parsed is None:
             _log(line)
             if b'"jsonrpc"' in line:

@@ -23,6 +23,9 @@ def as_result(answer: Message, has_output_schema: bool) -> str | Message:
         files = [part for part in parts if part["type"] != "text"]
         return {**failure, "_multimodal": True, "content": files} if files else failure
     if structured is not None and not has_files and (has_output_schema or not parts):
+        if isinstance(structured, dict) and structured.get("error"):  # by itself it would read as a failure
+            text = {"type": "text", "text": json.dumps(structured, ensure_ascii=False)}
+            return {"_multimodal": True, "content": [text], "structuredContent": structured}
         return structured if isinstance(structured, dict) else json.dumps(structured, ensure_ascii=False)
     if not has_files and len(texts) <= 1:
         return "".join(texts)

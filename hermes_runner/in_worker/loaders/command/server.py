@@ -13,7 +13,7 @@ from hermes_runner.in_worker.loaders.command.connection import EndedError, Messa
 from hermes_runner.registry import registry
 from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.faults import FaultError, rejected
-from hermes_sandbox.worker import ending
+from hermes_sandbox.worker import current_call, ending
 
 _LISTS_AT_START = 5  # servers add tools as they finish starting
 _LIST_AFTER_CALL = 2.0  # seconds for which a finished call's result waits for a new list
@@ -82,7 +82,10 @@ class Server:
             except ServerError as error:
                 return {"error": str(error)}
             except asyncio.CancelledError:
-                # A cancelled request gets no answer. If this gets none either, the runner ends the worker.
+                # A cancelled request gets no answer, so nothing shows that its work has stopped. While the runner gets
+                # no reply from here, it sends no more calls, and then it ends the worker.
+                if current_call.has_timed_out():
+                    await asyncio.Future()
                 await self._client.await_sign_of_life()
                 raise
 

@@ -19,6 +19,7 @@ from hermes_runner.in_worker.progress import progress
 from hermes_runner.in_worker.typed.agent_context import lineage
 from hermes_runner.in_worker.typed.function import Arguments, declared_entry
 from hermes_runner.registry import ToolEntry, finish
+from hermes_sandbox.worker import current_call
 
 _ERRORS_KEPT = 64  # until their results arrive
 
@@ -57,7 +58,12 @@ class _Client:
             this_call.run(progress, message or "", done, total)
 
         session = await self._session()
-        result = _as_sent(await session.call_tool(name, arguments, progress_callback=report))
+        try:
+            result = _as_sent(await session.call_tool(name, arguments, progress_callback=report))
+        except asyncio.CancelledError:
+            if current_call.has_timed_out():  # it may go on, on a thread. With no reply, the runner ends the worker.
+                await asyncio.Future()
+            raise
         if result.get("isError"):
             self._raise_what_caused(result)
         return content.as_result(result, has_output_schema)
