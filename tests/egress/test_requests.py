@@ -344,3 +344,14 @@ get(url)"""
     eventually(lambda: any("raise open_files" in warning for warning in project.warnings))
     call(runner, "flooder", {"code": "[holder.communicate(b'\\n') for holder in os.holders]"})
     eventually(lambda: "value" in call(runner, "flooder", {"code": "get(url)", **names}))
+
+
+def test_reply_that_comes_before_the_body_says_that_no_request_can_follow(world):
+    code = """
+link = connect(port)
+link.sendall(f"PUT /?unread HTTP/1.1\\r\\nHost: localhost:{port}\\r\\nContent-Length: 99999\\r\\n\\r\\n".encode())
+value = link.recv(1000).decode()"""
+
+    reply = world.run("holder", code)
+
+    assert statuses(reply) == [200] and "Connection: close" in reply

@@ -213,8 +213,9 @@ class Conversation:
                 await client.stream.send(client.encode(_scrubbed(reply, scrubber)))
         inflater = _inflater(reply, approved)
         self._log(reply.status_code, approved.note)
+        is_early = client.http.their_state is h11.SEND_BODY  # the rest may never come, so no request can follow
         # What has come together goes on together: each write wakes the worker.
-        ready = [client.encode(_scrubbed(reply, scrubber, is_inflated=inflater is not None))]
+        ready = [client.encode(_scrubbed(reply, scrubber, is_inflated=inflater is not None, is_last=is_early))]
         while not isinstance(event := server.http.next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
                 for piece in inflater.feed(event.data) if inflater else [bytes(event.data)]:
@@ -293,12 +294,19 @@ def _clients_faults() -> Iterator[None]:
         raise _NoReplyError(400, "The request was cut short.") from None
 
 
-def _scrubbed(reply: h11.Response | h11.InformationalResponse, scrubber: Scrubber, is_inflated: bool = False) -> Any:
+def _scrubbed(
+    reply: h11.Response | h11.InformationalResponse,
+    scrubber: Scrubber,
+    is_inflated: bool = False,
+    is_last: bool = False,
+) -> Any:
     dropped = judging.HOP_HEADERS | {b"alt-svc"}  # which would send the client to HTTP/2 or 3
     if is_inflated:
         dropped |= {b"content-encoding", b"content-length"}
     kept = [(name, value) for name, value in reply.headers.raw_items() if name.lower() not in dropped]
     headers = [(scrubber.whole(name), scrubber.whole(value)) for name, value in kept]
+    if is_last:
+        headers.append((b"Connection", b"close"))
     if reply.status_code == 101:
         headers += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
     return type(reply)(status_code=reply.status_code, reason=scrubber.whole(reply.reason), headers=headers)
