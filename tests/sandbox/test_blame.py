@@ -120,6 +120,28 @@ def test_refused_connection_is_not_blamed_for_a_call_that_was_not_permitted(run)
     assert "not permitted" in result["error"] and "connect" not in result["error"]
 
 
+def test_refused_connection_is_blamed_where_any_exception_says_that_it_could_not_connect(run):
+    result = run("socket.socket().connect_ex(('127.0.0.1', closed))\nraise ValueError('Could not connect to it')")
+
+    assert result["error_type"] == "denied"
+
+
+def test_limit_that_a_pools_child_meets_is_named(project):
+    top = """
+        import concurrent.futures, multiprocessing, tempfile
+        def grow(): tempfile.TemporaryFile().truncate(16 << 20)
+    """
+    body = "concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context('fork')).submit(grow).result()"
+    project.tool("subject", body, top=top)
+    project.configure("[sandbox.subject]\nsubprocess = true\ndisk = '8MB'")
+
+    result = call(project.runner(), "subject")
+
+    if "/dev/shm" in result["error"]:
+        pytest.skip("a pool needs a private /dev/shm, and this machine allows no user namespaces")
+    assert result["error_type"] == "disk_limit"
+
+
 def test_refused_pseudo_terminal_is_named(run):
     assert "tried to open a pseudo-terminal" in run("import pty; pty.openpty()")["error"]
 

@@ -16,7 +16,8 @@ _CONNECTING = re.compile(
     r"StatusCode\.UNAVAILABLE|NoBrokers|broker transport|brokers are down",
     re.I,
 )
-_ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # whatever words it has
+_ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # whose words are often data
+_COULD_NOT_CONNECT = re.compile(r"(not|n't|failed to|unable to) connect\b|connection failed", re.I)
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
 # A host's own 403 comes with "Forbidden". curl and git give only the number.
 _FORBIDDEN = re.compile(rf"{REFUSED_REQUEST}|sandbox doesn't allow|\b403\b(?!.{{0,20}}Forbidden)")
@@ -81,7 +82,8 @@ def is_behind(denial: Denial, text: str) -> bool:
     match denial.action:
         case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
             is_named = _is_named(denial, text)
-            is_connecting = bool(_CONNECTING.search(text)) and (is_named or not _ABOUT_VALUES.match(text))
+            wanted = _COULD_NOT_CONNECT if _ABOUT_VALUES.match(text) and not is_named else _CONNECTING
+            is_connecting = bool(wanted.search(text))
             return is_connecting or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
             return is_refusal or bool(_CONNECTING.search(text)) or "name resolution" in text  # a look-up connects too

@@ -28,7 +28,7 @@ def explain(error: BaseException, attempts: Attempts, denials: list[Denial], obs
     for link in chain:
         if isinstance(link, MemoryError) and not _was_raised_by_python(link):
             return Fault(Cause.MEMORY, summary, trace)
-        if _kernel_errno(link) in _LIMITS_BY_ERRNO and (not _was_raised_by_python(link) or _is_from_ctypes(link)):
+        if _kernel_errno(link) in _LIMITS_BY_ERRNO and _comes_from_kernel(link):
             return Fault(_LIMITS_BY_ERRNO[_kernel_errno(link)], summary, trace)
     for link in chain:
         culprit = _culprit(link, attempts, denials, observer)
@@ -108,6 +108,11 @@ def _was_raised_by_python(error: BaseException) -> bool:
     while last and last.tb_next:
         last = last.tb_next
     return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti :][:1] == bytes([_RAISE])
+
+
+def _comes_from_kernel(error: BaseException) -> bool:
+    is_from_pool = type(error.__cause__).__name__.endswith("RemoteTraceback")  # which raises its child's error again
+    return not _was_raised_by_python(error) or _is_from_ctypes(error) or is_from_pool
 
 
 def _is_from_ctypes(error: BaseException) -> bool:
