@@ -43,14 +43,14 @@ def simpler(value: Any) -> Any:
             return form(value)
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, MappingView):
         return list(value)  # type: ignore[call-overload]
     if isinstance(value, Set):
         return _in_order(value)
+    if hasattr(type(value), "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
@@ -95,6 +95,12 @@ def _decimal(value: Any) -> str:
     if not value.is_finite():
         raise ValueError(f"{value} is not a number that JSON can carry")
     return str(value)
+
+
+def _row(row: Any) -> dict[str, Any]:
+    if len(columns := dict(row)) < len(row):
+        raise ValueError("two columns of a row have the same name")
+    return columns
 
 
 def _timedelta(value: Any) -> str:
@@ -170,7 +176,7 @@ _FORMS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("hermes_runner", "File"): _file,
     ("ipaddress", "_IPAddressBase"): str,
     ("pathlib", "PurePath"): str,
-    ("sqlite3", "Row"): dict,
+    ("sqlite3", "Row"): _row,
     ("types", "SimpleNamespace"): vars,
     ("uuid", "UUID"): str,
     ("zoneinfo", "ZoneInfo"): str,

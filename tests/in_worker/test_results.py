@@ -51,6 +51,7 @@ FORMS = {
 NO_FORM = [
     *("np.array([np.nan])", "np.float32('inf')", "decimal.Decimal('NaN')", "{np.float32('nan'): 1}"),
     *("Point(b'a')", "np.bytes_(b'a')", "np.complex128(1j)", "[object()]", "Point", "{(1, 2): 3}"),
+    "database.execute('select 1 as id, 2 as id').fetchone()",
     *("{day: 1, '2024-01-02': 2}", "(p := Point(1), setattr(p, 'x', {day: p}))[0]"),
 ]
 
