@@ -11,6 +11,7 @@ class Kind(StrEnum):
     BAD_TOOLSET = "bad_toolset"
     CONFIGURATION = "configuration"  # hermes.toml is wrong, or toolsets.py doesn't load
     CLASH = "clash"  # two chosen toolsets have different tools of one name
+    UNPROTECTED = "unprotected"  # `approve` or `per_session` is under a name that matches nothing
     # These cost a tool.
     MISSING_TOOL = "missing_tool"
     UNLISTED_TOOL = "unlisted_tool"
@@ -32,7 +33,14 @@ class Problem:
 
     @property
     def stops_run(self) -> bool:
-        return self.kind in (Kind.UNKNOWN_TOOLSET, Kind.CYCLE, Kind.BAD_TOOLSET, Kind.CONFIGURATION, Kind.CLASH)
+        return self.kind in (
+            Kind.UNKNOWN_TOOLSET,
+            Kind.CYCLE,
+            Kind.BAD_TOOLSET,
+            Kind.CONFIGURATION,
+            Kind.CLASH,
+            Kind.UNPROTECTED,
+        )
 
     @property
     def is_error(self) -> bool:

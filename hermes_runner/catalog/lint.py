@@ -86,7 +86,7 @@ def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem
     """A grant that goes astray leaves a sandbox closed. These keys would leave it open, so they stop the run."""
     for key in ("approve", "per_session"):
         if section.get(key):
-            return Problem(Kind.CONFIGURATION, f"{message}, so its {key} = true would protect nothing", fix)
+            return Problem(Kind.UNPROTECTED, f"{message}, so its {key} = true would protect nothing", fix)
     return Problem(Kind.NOTICE, message, fix)
 
 

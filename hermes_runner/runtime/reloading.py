@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.diagnostics import Kind
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project import code_files, discovery, lock_file, python_path
@@ -55,7 +56,8 @@ class Reloader:
         kept = self._carry_over(old, loader, changed)
         try:
             catalog = loader.catalog()
-            fatal = [str(problem) for problem in catalog.problems if problem.stops_run]
+            excused = Kind.UNPROTECTED if _exposes_nothing_new(old, catalog) else None  # as when a tool is deleted
+            fatal = [str(problem) for problem in catalog.problems if problem.stops_run and problem.kind is not excused]
             if fatal:
                 raise ConfigError(" ".join(fatal))
         except Exception:
@@ -101,6 +103,13 @@ class Reloader:
         if not self._stopping.is_set():
             with contextlib.suppress(Exception):  # the host's code
                 self._dispatcher.warn(message)
+
+
+def _exposes_nothing_new(old: Catalog, new: Catalog) -> bool:
+    def protections(catalog: Catalog) -> set[tuple[str, bool, bool]]:
+        return {(name, tool.needs_approval, tool.sandbox.granted.per_session) for name, tool in catalog.tools.items()}
+
+    return protections(new) <= protections(old)
 
 
 def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:

@@ -273,3 +273,17 @@ def test_checking_arguments_takes_turns_with_other_sessions(project):
     asyncio.run(main())
 
     assert asked.index("bob") < 15
+
+
+def test_a_reload_may_remove_a_guarded_tool_but_not_rename_it(guarded):
+    def change(name, *listed):
+        guarded.write("tools/store.py", TOOLS.replace('"erase"', f'"{name}"'))
+        guarded.write("toolsets.py", f"TOOLSETS = {{'test': {{'tools': {list(listed)}}}}}")
+
+    runner = guarded.runner(reload=True)
+    change("wipe", "ran", "wipe")
+    eventually(lambda: any(each.startswith("Not reloaded") and "protect" in each for each in guarded.warnings))
+    assert call(runner, "wipe")["error_type"] == "unknown_tool"
+
+    change("wipe", "ran")
+    eventually(lambda: call(runner, "erase")["error_type"] == "unknown_tool")
