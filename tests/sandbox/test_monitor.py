@@ -193,3 +193,18 @@ def test_count_survives_folders_being_moved_under_it(tmp_path):
 
     assert not meter.exceeded((), 60)
     assert not meter.unfinished
+
+
+def test_process_that_sets_up_a_worker_is_not_counted_against_it(project, monkeypatch):
+    """It lasts an instant, and the monitor sees it only on a slow machine. So this one looks sooner, at many."""
+    monkeypatch.setattr(monitor, "_BUSY_PERIOD", 0.0005)
+    project.tool("subject")
+    project.configure("[sandbox.subject]\nsubprocess = true\nprocesses = 1\nper_session = true")
+    runner = project.runner()
+
+    def first_call(number):
+        with runner.session(str(number)) as session:
+            return session.call("subject")
+
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(first_call, range(50))) == {"{}"}

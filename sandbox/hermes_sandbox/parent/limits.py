@@ -50,6 +50,7 @@ class LimitChecker:
         if has_slept and worker.state is State.IDLE and not self._disk.needs_another_look:
             self._cpu_time.skip()
             return None
+        is_confined = worker.link.confinement is not None  # until then it runs our code, which forks to try namespaces
         used = usage.measure(keeper.pid, exact_above=policy.limits.memory)
         if worker.link.leaf:
             used = worker.link.leaf.correct(used, keeper.pid)
@@ -60,7 +61,7 @@ class LimitChecker:
 
         if used.memory > policy.limits.memory:
             return Fault(Cause.MEMORY)
-        if used.tasks > policy.max_tasks:
+        if used.tasks > policy.max_tasks and is_confined:
             return Fault(Cause.PROCESSES)
         if self._cpu.is_spent(used.cpu):
             return Fault(Cause.CPU)
