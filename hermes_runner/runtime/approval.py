@@ -23,6 +23,8 @@ from hermes_sandbox.parent.waiting import Event, Steps
 if TYPE_CHECKING:
     import asyncio
 
+_TIDYING_TIMEOUT = 1.0  # for an async approver that was cancelled
+
 Approver = Callable[[str, dict[str, Any], str | None], bool | Awaitable[bool]]
 """Takes the tool's name, its arguments and the session's id. Only True is a yes."""
 
@@ -102,6 +104,7 @@ class Question(Event):
         self._answer = (Verdict.UNANSWERED, "")
         self._is_withdrawn = False
         self._task: asyncio.Task[Any] | None = None
+        self._thread: threading.Thread | None = None
 
     def ask(self, approver: Callable[[], object], timeout: float, is_async: bool, on_loop: bool) -> Steps[None]:
         """With `on_loop`, the caller's event loop goes on running meanwhile, and what is async runs there."""
@@ -116,7 +119,10 @@ class Question(Event):
             self.verdict, self.trouble = self._answer  # a later answer changes nothing
         finally:
             self.waited = monotonic() - began
+            is_unanswered = self._task is not None and not self._task.done()
             self.withdraw()
+            if is_unanswered and self._thread and not on_loop:  # or a prompt's last words would mix with the caller's
+                self._thread.join(_TIDYING_TIMEOUT)
 
     def withdraw(self) -> None:
         """From any thread. An async approver is cancelled. A plain one can't be, and its answer is ignored."""
@@ -136,8 +142,9 @@ class Question(Event):
             self._consult(approver, loop)
             return
         context = contextvars.copy_context()
+        self._thread = threading.Thread(target=context.run, args=(self._consult, approver, loop), daemon=True)
         try:
-            threading.Thread(target=context.run, args=(self._consult, approver, loop), daemon=True).start()
+            self._thread.start()
         except RuntimeError as error:
             self._settle(Verdict.FAILED, describe(error))
 

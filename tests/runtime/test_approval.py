@@ -287,3 +287,18 @@ def test_a_reload_may_remove_a_guarded_tool_but_not_rename_it(guarded):
 
     change("wipe", "ran")
     eventually(lambda: call(runner, "erase")["error_type"] == "unknown_tool")
+
+
+def test_an_approver_that_is_cancelled_has_tidied_up_when_the_call_returns(guarded):
+    guarded.configure("[tool.erase]\napprove = true\n[runner]\napproval_timeout = '1s'")
+    tidied = []
+
+    async def approve(*_):
+        try:
+            await asyncio.sleep(60)
+        finally:
+            await asyncio.sleep(0.02)
+            tidied.append(True)
+
+    assert call(guarded.runner(approve=approve), "erase")["error_type"] == "not_approved"
+    assert tidied
