@@ -160,8 +160,7 @@ class ErrorMessages:
         for denial in reversed(variables):  # the likeliest is last
             if self.grant_hints.is_withheld(denial.target):
                 return self.grant_hints.for_denial(denial)
-        printed = fault.output[-2000:] if fault.detail.startswith("CalledProcessError") else ""
-        if _UNSEEN_REFUSAL.search(fault.detail + printed) and self.isolated:
+        if _UNSEEN_REFUSAL.search(fault.words) and self.isolated:
             return (
                 "If the sandbox refused a C library or a child program something, "
                 f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _IMPORT = re.compile(rb"from\s+hermes_runner\s+import\s*(\([^)]*|[^\n]*)\btool\b|hermes_runner\.tool\b")
-_MARKED = re.compile(rb"^@(?:hermes_runner\.)?tool\b([^@]{0,2000}?)\bdef\s+(\w+)", re.MULTILINE)
+_MARK = re.compile(rb"^@(?:hermes_runner\.)?tool\b", re.MULTILINE)
+_MARKED = re.compile(_MARK.pattern + rb"([^@]{0,2000}?)\bdef\s+(\w+)", re.MULTILINE)
 
 Literal = Callable[[ast.expr], str | None]
 
@@ -41,7 +42,7 @@ def find(reached: Sequence[ast.AST], default_toolset: str, literal: Literal) -> 
 
 
 def count_marks(source: bytes) -> int:
-    return len(re.findall(rb"^@(?:hermes_runner\.)?tool\b", source, re.MULTILINE))
+    return len(_MARK.findall(source))
 
 
 def guess(source: bytes, default_toolset: str) -> list[TypedTool]:

@@ -84,6 +84,11 @@ class Fault:
     lost_state: bool = False  # the worker ended, and its memory with it
     interrupted: bool = False  # the worker had other calls, and this one can't be blamed
 
+    @property
+    def words(self) -> str:
+        """All that the error says. A child program's own words are in what it printed."""
+        return self.detail + (self.output[-2000:] if self.detail.startswith("CalledProcessError") else "")
+
     def masked(self, secrets: Sequence[str]) -> "Fault":
         return replace(
             self,

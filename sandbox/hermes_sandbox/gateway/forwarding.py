@@ -140,10 +140,7 @@ class Conversation:
         client = self._client
         if not client.http.trailing_data[0]:  # it may be idle for as long as it likes
             client.http.receive_data(await client.stream.receive())
-        with _clients_faults():
-            if (event := client.http.next_event()) is h11.NEED_DATA:  # seldom, and a timer is slow to set
-                async with asyncio.timeout(HEAD_TIMEOUT):
-                    event = await client.next_event()
+        event = await self._read_event(HEAD_TIMEOUT)
         if not isinstance(event, h11.Request):
             return None
         if len(event.target) + sum(len(name) + len(value) for name, value in event.headers) > _LONGEST_HEAD:
@@ -181,7 +178,7 @@ class Conversation:
         try:
             with contextlib.suppress(OSError):  # the host has stopped reading, and its reply may say why
                 await server.stream.send(head)
-                while isinstance(event := await self._read_body(), h11.Data):
+                while isinstance(event := await self._read_event(_BODY_TIMEOUT), h11.Data):
                     await server.stream.send(server.encode(event))
                 await server.stream.send(server.encode(h11.EndOfMessage()))
         except _NoReplyError as fault:
@@ -191,15 +188,15 @@ class Conversation:
 
     async def _read_whole_body(self) -> bytes:
         body = bytearray()
-        while isinstance(event := await self._read_body(), h11.Data):
+        while isinstance(event := await self._read_event(_BODY_TIMEOUT), h11.Data):
             body += event.data
         return bytes(body)
 
-    async def _read_body(self) -> Any:
+    async def _read_event(self, timeout: float) -> Any:
         with _clients_faults():
             if (event := self._client.http.next_event()) is not h11.NEED_DATA:  # a timer is slow to set
                 return event
-            async with asyncio.timeout(_BODY_TIMEOUT):
+            async with asyncio.timeout(timeout):
                 return await self._client.next_event()
 
     async def _download(self, server: _Peer, approved: Approved) -> int:

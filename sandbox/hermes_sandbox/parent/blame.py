@@ -35,9 +35,7 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     if fault.cause is not Cause.RAISED:
         return replace(fault, denials=denials)
 
-    text = fault.detail
-    if text.startswith("CalledProcessError"):  # the program's own words are in what it printed
-        text += fault.output[-2000:]
+    text = fault.words
     confirmed = [denial for denial in seen_by_keeper if fault.culprit and _confirms(denial, fault.culprit, text)]
     suspects = [denial for denial in denials if ran_alone or denial in fault.denials or _is_named(denial, text)]
     named = confirmed or [denial for denial in suspects if is_behind(denial, text)]
@@ -86,7 +84,7 @@ def is_behind(denial: Denial, text: str) -> bool:
             is_connecting = bool(wanted.search(text))
             return is_connecting or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
-            return is_refusal or bool(_CONNECTING.search(text)) or "name resolution" in text  # a look-up connects too
+            return is_refusal or bool(_CONNECTING.search(text))  # a look-up connects too
         case Action.REQUEST:
             return bool(_FORBIDDEN.search(text))
         case Action.SOCKET:

@@ -45,6 +45,10 @@ def is_cancelled() -> bool:
     return call is not None and call[1] in cancelled
 
 
-def has_timed_out() -> bool:
+async def hang_if_timed_out() -> None:
+    """For a cancelled call whose work may go on unseen. With no reply, the runner retires the worker and ends it."""
+    import asyncio
+
     call = of_context.get()
-    return call is not None and cancelled.get(call[1], False)
+    if call is not None and cancelled.get(call[1]):
+        await asyncio.Future()

@@ -141,10 +141,8 @@ class Connection:
 
     def _take(self, line: bytes) -> None:
         parsed = _parse(line)
-        for start in (line.find(b'{"'), line.find(b'}{"') + 1) if parsed is None else ():
-            if start > 0 and (parsed := _parse(line[start:])) is not None:  # it printed text or JSON with no newline
-                _log(line[:start])
-                break
+        if parsed is None:
+            parsed = _parse_after_junk(line)
         if parsed is None:
             _log(line)
             if b'"jsonrpc"' in line:
@@ -184,6 +182,15 @@ def _parse(line: bytes) -> list[Message] | None:
         return None
     messages = value if isinstance(value, list) else [value]
     return messages if all(isinstance(message, dict) and "jsonrpc" in message for message in messages) else None
+
+
+def _parse_after_junk(line: bytes) -> list[Message] | None:
+    """The server may have printed text, or JSON of its own, with no newline."""
+    for start in (line.find(b'{"'), line.find(b'}{"') + 1):
+        if start > 0 and (parsed := _parse(line[start:])) is not None:
+            _log(line[:start])
+            return parsed
+    return None
 
 
 def _outcome(answer: Message) -> Message | Exception:

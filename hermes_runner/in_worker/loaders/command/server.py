@@ -82,11 +82,8 @@ class Server:
             except ServerError as error:
                 return {"error": str(error)}
             except asyncio.CancelledError:
-                # A cancelled request gets no answer, so nothing shows that its work has stopped. While the runner gets
-                # no reply from here, it sends no more calls, and then it ends the worker.
-                if current_call.has_timed_out():
-                    await asyncio.Future()
-                await self._client.await_sign_of_life()
+                await current_call.hang_if_timed_out()  # a cancelled request gets no answer to show that it stopped
+                await self._client.await_sign_of_life()  # if this gets none either, the runner ends the worker
                 raise
 
     async def _call(self, name: str, schema: Message, arguments: Message) -> str | Message:

@@ -61,8 +61,7 @@ class _Client:
         try:
             result = _as_sent(await session.call_tool(name, arguments, progress_callback=report))
         except asyncio.CancelledError:
-            if current_call.has_timed_out():  # it may go on, on a thread. With no reply, the runner ends the worker.
-                await asyncio.Future()
+            await current_call.hang_if_timed_out()  # it may go on, on a thread
             raise
         if result.get("isError"):
             self._raise_what_caused(result)
