@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hermes_runner.session import Session
     from hermes_runner.toolset_api import create_custom_toolset, get_toolset_info, print_toolset_tree, validate_toolset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConfigError",
     "File",
