@@ -10,7 +10,7 @@ from hermes_runner.in_worker import importing
 _PIECE = r"""(?sx)
     (?:
         (?: [^\\\[\](){}|^$*+?] | \\[^a-ce-mo-qu-vx-zA-CE-RT-VX-Z0-9]
-          | \[ \^?+ -?
+          | \[ (?: \^ | (?!\^) ) -?
             (?: a-[a-z] | A-[A-Z] | 0-[0-9] | 1-[1-9] | [^-\\\[\]&~|] | \\[^a-ce-mo-qu-vx-zA-CE-RT-VX-Z0-9] )+
             -? \]
           | (?P<close> \) )

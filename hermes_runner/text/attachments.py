@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from hermes_runner.text import media_types
 
+# The parameters are counted, because `re` keeps memory for each repetition of a group.
 _DATA_URL = re.compile(
-    rf"data:({media_types.PATTERN})(?:;[\w-]+=[^;,]*)*+;base64,(.*)", re.DOTALL | re.IGNORECASE | re.ASCII
+    rf"data:({media_types.PATTERN})(?:;[\w-]+=[^;,]*){{0,1000}};base64,(.*)", re.DOTALL | re.IGNORECASE | re.ASCII
 )
 _UNSAFE_IN_NAME = re.compile(r"[^\w .,+=@()-]")
 _STEM_ROOM, _SUFFIX_ROOM = 180, 20  # bytes. File systems allow 255, and saving may add a number.
