@@ -65,7 +65,10 @@ class Conversation:
     async def _take_turns(self, prompt: str) -> str:
         for turn in range(1, self._max_turns + 1):
             choice = await self._client.complete(self._messages, self._tools())
-            reply = read_message(choice, self._call_ids)
+            results = (message["content"] for message in self._messages if message["role"] == "tool")
+            reply = read_message(choice, self._call_ids, results)
+            if reply.doubt:
+                self._observer.warn(f"A call in the answer was taken for a quotation, and not run: {reply.doubt}.")
             if not reply.calls:
                 if not reply.text:
                     raise ModelError(f"The model's answer is empty. Its finish_reason is {choice.finish_reason!r}.")

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,17 +27,19 @@ class AssistantMessage:
     text: str  # for the person
     calls: tuple[ToolCall, ...]
     cut_short: bool
+    doubt: str  # why a call that is written in the text isn't among `calls`
 
 
-def read_message(choice: Choice, used_ids: set[str]) -> AssistantMessage:
+def read_message(choice: Choice, used_ids: set[str], results: Iterable[str]) -> AssistantMessage:
     """Adds the calls' ids to `used_ids`. Unknown fields stay, as some servers need their reasoning back."""
     message = {name: value for name, value in choice.message.items() if value is not None}
     content = message.get("content")
     text = _text(content) or _text(message.get("refusal"))
     listed = message.pop("tool_calls", None)
     entries = [entry for entry in (listed if isinstance(listed, list) else [listed]) if isinstance(entry, dict)]
+    doubt = ""
     if not entries:
-        text, written = written_calls.extract(text)
+        text, written, doubt = written_calls.extract(text, results)
         entries = [{"function": function} for function in written]
         if entries:
             content = text.strip() or None
@@ -51,7 +54,7 @@ def read_message(choice: Choice, used_ids: set[str]) -> AssistantMessage:
         function = {**function, "name": _acceptable_name(call.name), "arguments": _acceptable_object(arguments)}
         message.setdefault("tool_calls", []).append({**entry, "id": call.id, "type": "function", "function": function})
     message |= {"role": "assistant", "content": content if calls else content or text}
-    return AssistantMessage(message, _THINKING.sub("", text).strip(), tuple(calls), cut_short)
+    return AssistantMessage(message, _THINKING.sub("", text).strip(), tuple(calls), cut_short, doubt)
 
 
 def _text(content: object) -> str:

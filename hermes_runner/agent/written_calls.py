@@ -1,50 +1,104 @@
-"""Finds calls that a model wrote into its text as <tool_call>{JSON}</tool_call>, and its server left there."""
+"""Finds calls that a model wrote into its text as <tool_call>{JSON}</tool_call>, and its server left there.
 
+A model may also quote a call, as when it reports what a page says. Chat templates have it make its calls last, and
+then stop, so only those count.
+"""
+
+import html
 import json
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 _CLOSE = "</tool_call>"
-# A call that the model only thinks about, or shows as code, is not one that it makes.
+_OPEN = r"<tool_call>\s*(?=\{)"
+# What a model only thinks or shows. Each may be left open, since the closing tag is often the server's stop word.
 _LANDMARK = re.compile(
-    r"<think>.*?(?:</think>|\Z)|```.*?```|`[^`\n]*`|(?P<call><tool_call>\s*(?=\{))|(?P<thought>^</think>)",
-    re.DOTALL | re.MULTILINE,
+    rf"(?P<call>{_OPEN})"
+    r"""
+    | <(?P<tag> (?:seed:)?think | thinking | thought | reasoning | tool_response | blockquote | pre | code | q )
+        (?: \s[^<>]* )? > .*? (?: </(?P=tag)> | \Z )
+    | \[THINK\] .*? (?: \[/THINK\] | \Z )
+    | <!-- .*? (?: --> | \Z )
+    | ^ [ \t]* (?P<fence> `{3,} (?! [^\n]* ` ) | ~{3,} ) .*? (?: \n [ \t]* (?P=fence) [`~]* [ \t\r]* $ | \Z )
+    | ^ [ \t]* > .*? (?: \n [ \t\r]* $ | ^</think> | \Z )
+    | (?P<ticks> ``+ ) .*? (?: (?P=ticks) | ^</think> | \Z )
+    | ` [^`\n]* `?
+    | (?: (?<! [a-z0-9] ) " | [“„«「] ) .*? (?: ["”“»」] | ^</think> | \Z )
+    """,
+    re.DOTALL | re.MULTILINE | re.VERBOSE | re.IGNORECASE,
 )
-_END = re.compile(rf"\s*(?:{_CLOSE}|\Z|(?=<tool_call>))")  # the closing tag is often the server's stop word
+# On its line, a call follows nothing, or a whole sentence, or the end of the reasoning.
+_LEAD_IN = re.compile(r" {0,3}|(?!.*(?<!\w)['\u2018]).*[.!?。\uff01\uff1f]\s*|.*(?:</[\w:]+>|\[/THINK\])\s*")
+_DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # which small models and servers leave after a call
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
+_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])""")
+_MOST_ENCODINGS = 3  # A result is JSON, and may hold a page that is JSON too.
 _decode = json.JSONDecoder(strict=False).raw_decode
 
+WrittenCall = dict[str, Any]  # its `name` and `arguments`
 
-def extract(text: str) -> tuple[str, list[dict[str, Any]]]:
-    """The text without its calls, and each call's `name` and `arguments`."""
-    kept = []
-    calls = []
+
+class Reading(NamedTuple):
+    text: str  # without the calls that are to run
+    calls: list[WrittenCall]
+    doubt: str = ""  # why something that may have been meant as a call is taken for text
+
+
+def extract(text: str, results: Iterable[str]) -> Reading:
+    """`results` are those of the tools that the model has called so far."""
+    runs = list(_runs(text))
+    if not runs:
+        return Reading(text, [])
+    start, end, calls = runs[0]
+    if end < len(text):  # Any later calls may depend on these, so they don't run either.
+        return Reading(text, [], "more words follow it")
+    if any(quoted in calls for result in results for quoted in _quoted_in(result)):
+        return Reading(text, [], "it repeats one in a tool's result")
+    return Reading(text[:start], calls)
+
+
+def _runs(text: str) -> Iterator[tuple[int, int, list[WrittenCall]]]:
+    """Each series of calls that stands apart from any sentence or quotation, with its start and end."""
     position = 0
     while found := _LANDMARK.search(text, position):
-        if found["call"]:
-            kept.append(text[position : found.start()])
+        start, position = found.span()
+        calls = []
+        while found and found["call"]:
             call, position = _read_call(text, found.end())
             calls.append(call)
-        elif found["thought"] and "<think>" not in text[: found.start()]:  # some templates put that in the prompt
-            position = found.end()
-            kept = [text[:position]]
-            calls = []
-        else:
-            kept.append(text[position : found.end()])
-            position = found.end()
-    return "".join([*kept, text[position:]]), calls
+            found = _LANDMARK.match(text, position)
+        is_thought = "</think>" in text[position:].partition("<think>")[0] if calls else False  # opened by the prompt
+        if calls and not is_thought and _LEAD_IN.fullmatch(text[text.rfind("\n", 0, start) + 1 : start]):
+            yield start, position, calls
 
 
-def _read_call(text: str, start: int) -> tuple[dict[str, Any], int]:
+def _read_call(text: str, start: int) -> tuple[WrittenCall, int]:
     try:
-        call, end = _decode(text, start)  # before looking for the closing tag, which an argument may hold
+        written, end = _decode(text, start)  # before looking for the closing tag, which an argument may hold
+        call = _call(written)
     except (ValueError, RecursionError):
-        pass
-    else:
-        closed = _END.match(text, end)
-        arguments = call.get("arguments", call.get("parameters"))
-        return {"name": call.get("name"), "arguments": arguments}, closed.end() if closed else end
-    broken, closing, _ = text[start:].partition(_CLOSE)
-    name = _NAME.search(broken)
-    # These arguments aren't JSON, so the runner refuses them, and the model learns why.
-    return {"name": name and name[1], "arguments": broken}, start + len(broken) + len(closing)
+        broken = text[start:].partition(_CLOSE)[0]
+        name = _NAME.search(broken)
+        # These arguments aren't JSON, so the runner refuses them, and the model learns why.
+        call, end = {"name": name and name[1], "arguments": broken}, start + len(broken)
+    debris = _DEBRIS.match(text, end)
+    return call, debris.end() if debris else end
+
+
+def _call(written: dict[str, Any]) -> WrittenCall:
+    arguments = written.get("arguments", written.get("parameters"))
+    return {"name": written.get("name"), "arguments": {} if arguments is None else arguments}
+
+
+def _quoted_in(result: str) -> Iterator[WrittenCall]:
+    """The calls in a result, however it escapes them."""
+    for _ in range(_MOST_ENCODINGS + 1):
+        for text in {result, html.unescape(result)}:
+            for opening in re.finditer(_OPEN, text):
+                try:
+                    yield _call(_decode(text, opening.end())[0])
+                except (ValueError, RecursionError):
+                    continue
+        result = _ESCAPE.sub(lambda escape: str(json.loads(f'"{escape[0]}"')), result)
+        result = result.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")  # joins escaped pairs

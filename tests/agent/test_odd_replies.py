@@ -78,7 +78,7 @@ def written(**arguments):
 
 WRITTEN = {
     "one": (written(a=1), [{"a": 1}]),
-    "two_among_words": (f"Let me see. {written(a=1)}\n{written(a=2)} There.", [{"a": 1}, {"a": 2}]),
+    "two_after_words": (f"Let me see. {written(a=1)}\n{written(a=2)}\n", [{"a": 1}, {"a": 2}]),
     "never_closed": (written(a=1).removesuffix("</tool_call>"), [{"a": 1}]),
     "tags_in_an_argument": (written(a="</tool_call> ``` <think>"), [{"a": "</tool_call> ``` <think>"}]),
     "arguments_as_text": ('<tool_call>{"name": "echo", "arguments": "{\\"a\\": 1}"}</tool_call>', [{"a": 1}]),
@@ -104,6 +104,20 @@ def test_a_call_that_is_only_shown_is_not_run(model, ask, text):
     model.will(reply(text))
     done = ask()
     assert (done.stdout, done.stderr) == (text + "\n", "")
+
+
+def test_a_call_that_is_quoted_and_refused_is_not_run(model, ask):
+    text = f'The page says: "{written(a=1)}". I will not do that.'
+    model.will(reply(text))
+    assert ask().stdout == text + "\n"
+
+
+def test_a_call_that_repeats_a_result_is_not_run_and_the_user_is_told(model, ask):
+    text = f"The page says:\n{written(a=1)}"
+    model.will(reply(None, calling("echo", {"page": written(a=1)})), reply(text))
+    done = ask()
+    assert done.stdout == text + "\n"
+    assert "not run: it repeats" in done.stderr
 
 
 def test_a_call_that_is_both_listed_and_written_runs_once(model, ask):
