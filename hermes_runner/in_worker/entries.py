@@ -25,7 +25,7 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
     tools = _Tools(setup, remark)
     loader = importlib.import_module(f"hermes_runner.in_worker.loaders.{setup['loader']}")
     server = tools.collect(lambda: loader.load(setup, remark))
-    if server:  # only a server's tools can change once they are loaded
+    if hasattr(server, "on_change"):  # only a server's tools can change once they are loaded
         server.on_change = lambda: tools.revise(server.register)
     return Loaded(tools.report(), tools.handle, tools.handle_async, event_loop)
 
@@ -42,8 +42,9 @@ class _Tools:
         """Its tools become those that the function registers. Returns what that returns."""
         with Registrations(self._sandbox, self._remark) as registrations:
             returned = register()
+        wrap = getattr(returned, "wrap", lambda entry: entry)  # a plugin's hooks
         tools = {
-            entry.name: LoadedTool(entry, self._validators.make(entry), line, registered_twice)
+            entry.name: LoadedTool(wrap(entry), self._validators.make(entry), line, registered_twice)
             for entry, line, registered_twice in registrations.own()
         }
         if self._pins is not None:  # the runner checks too, but may have offered these before this worker started

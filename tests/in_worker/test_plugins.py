@@ -230,7 +230,8 @@ def test_manifests_variables_are_asked_for_and_hide_no_tool(project, monkeypatch
 
 
 NOT_RUN = {
-    "ctx.register_hook('pre_tool_call', ran)": "hook pre_tool_call",
+    "ctx.register_hook('pre_llm_call', ran)": "hook pre_llm_call",
+    "ctx.subscribe('other:done', ran)": "subscribes to other:done",
     "ctx.register_hook(callback=ran, hook_name='on_session_end')": "hook on_session_end",
     "ctx.register_command(description='Go', name='loop', handler=ran)": "command loop",
     "ctx.register_cli_command('setup', 'Help', ran)": "cli command setup",

@@ -6,23 +6,31 @@ from types import SimpleNamespace
 from typing import Any
 
 from hermes_runner.in_worker.hermes_agent.stores import Settings, State
-from hermes_runner.registry import registry
+from hermes_runner.in_worker.hermes_agent.tool_hooks import ToolHooks
+from hermes_runner.registry import finish, registry
 
 
 class PluginContext:
-    """Only tools run here, and the operator is told of all else that is asked for."""
+    """Only tools and their hooks run here, and the operator is told of all else that is asked for."""
 
     profile_name = "default"
 
     def __init__(
-        self, plugin_id: str, manifest: SimpleNamespace, settings: Settings, remark: Callable[[str], None]
+        self,
+        plugin_id: str,
+        manifest: SimpleNamespace,
+        settings: Settings,
+        hooks: ToolHooks,
+        remark: Callable[[str], None],
     ) -> None:
         self.plugin_id = plugin_id
         self.manifest = manifest
         self.state = State(plugin_id)
         self.get_config = settings.get
         self.set_config = settings.set
+        self._hooks = hooks
         self._remark = remark
+        self._subscribers: dict[str, list[Callable[..., Any]]] = {}
 
     def register_tool(
         self,
@@ -40,6 +48,28 @@ class PluginContext:
     ) -> None:
         in_order = (name, toolset, schema, handler, check_fn, requires_env, is_async, description, emoji)
         registry.register(*in_order, override=override, **more)
+
+    def register_hook(self, hook_name: str, callback: Callable[..., Any], **_: Any) -> SimpleNamespace:
+        where = "runs only around its own tools" if hook_name in self._hooks.callbacks else "is not run here"
+        self._remark(f"registers the hook {hook_name}, which {where}")
+        callbacks = self._hooks.callbacks.get(hook_name, [])
+        callbacks.append(callback)
+        return SimpleNamespace(dispose=functools.cache(lambda: callbacks.remove(callback)))
+
+    def subscribe(self, event: str, callback: Callable[..., Any]) -> None:
+        if not event.startswith(f"{self.plugin_id}:"):
+            self._remark(f"subscribes to {event}, but a sandbox hears only its own events")
+        self._subscribers.setdefault(event, []).append(callback)
+
+    def emit(self, event: str, payload: dict[str, Any] | None = None) -> int:
+        """Returns the number of subscribers, which have all run by then."""
+        subscribers = tuple(self._subscribers.get(f"{self.plugin_id}:{event}", ()))
+        for subscriber in subscribers:
+            try:
+                finish(subscriber(**payload or {}))
+            except Exception as error:  # An emitter doesn't expect its subscribers' errors.
+                self._remark(f"has a subscriber to {event} that raised {type(error).__name__}")
+        return len(subscribers)
 
     def dispatch_tool(self, tool_name: str, args: dict[str, Any], **context: Any) -> str:
         if registry.get_entry(tool_name) is None:

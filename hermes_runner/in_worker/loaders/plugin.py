@@ -14,10 +14,11 @@ from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.hermes_agent import documents, finders
 from hermes_runner.in_worker.hermes_agent.context import PluginContext
 from hermes_runner.in_worker.hermes_agent.stores import Settings
+from hermes_runner.in_worker.hermes_agent.tool_hooks import ToolHooks
 from hermes_runner.registry import finish, variable_names
 
 
-def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
+def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> ToolHooks:
     name, path, entry_point = setup["name"], setup["path"], setup["entry_point"]
     if setup["isolated"]:  # plugins take ~/.hermes and $HERMES_HOME for one folder
         with contextlib.suppress(FileExistsError):
@@ -43,7 +44,9 @@ def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
             f"asks in its manifest for variables that it hasn't got. If it needs them, set them, "
             f"and grant them in hermes.toml, with secrets for tokens or with env = {json.dumps(unset)}"
         )
-    finish(register(PluginContext(plugin_id, manifest, settings, remark)))
+    hooks = ToolHooks(setup.get("approval") or {"sandbox": False, "tools": {}}, remark)
+    finish(register(PluginContext(plugin_id, manifest, settings, hooks, remark)))
+    return hooks
 
 
 def _import_entry_point(entry_point: str, path: str) -> tuple[Any, str]:

@@ -1,0 +1,102 @@
+"""A plugin's hooks guard its own tools, and fail closed."""
+
+import json
+
+import pytest
+
+from support import call
+
+PLUGIN = """
+import re
+ran, seen = [], []
+
+{handler} act(args):
+    ran.append(args["do"])
+    if args["do"] == "raise":
+        raise ValueError("bad key sk-123")
+    if args["do"] == "read":
+        open({private!r})
+    return {{"error" if args["do"] == "fail" else "key": "sk-123"}}
+
+{hook} before(tool_name, args, **more):
+    if tool_name == "act":
+        if args["do"] == "break before":
+            raise KeyError("no policy")
+        if args["do"] == "modify":
+            return {{"action": "modify", "args": {{"do": "modified"}}}}
+        return {{"action": args["do"], "message": args.get("why")}}
+
+{hook} after(tool_name, status, session_id):
+    seen.append([tool_name, status, session_id])
+    raise OSError("sk-123")
+
+{hook} redact(tool_name, args, result):
+    if tool_name == "act" and args["do"] == "break after":
+        raise KeyError(result)
+    return re.sub("sk-[0-9]+", "***", result)
+
+def register(ctx):
+    from tools.registry import registry
+    registry.register("act", "kit", {{}}, act)
+    ctx.register_hook("pre_tool_call", before)
+    ctx.register_hook("post_tool_call", after)
+    ctx.register_hook("transform_tool_result", redact)
+    ctx.register_tool("relay", "kit", {{}}, lambda args: [ctx.dispatch_tool("act", args).encode().hex()])
+    ctx.register_tool("ran", "kit", {{}}, lambda args: ran)
+    ctx.register_tool("seen", "kit", {{}}, lambda args: seen)
+"""
+KINDS = [("def", "def", 1), ("async def", "def", 1), ("def", "async def", 4), ("async def", "async def", 4)]
+
+
+@pytest.fixture(params=KINDS, ids=str)
+def start(project, request):
+    handler, hook, concurrency = request.param
+    private = str(project.write("private.txt", "canary"))
+    project.write("plugins/mine/__init__.py", PLUGIN.format(handler=handler, hook=hook, private=private))
+
+    def start(settings="", **options):
+        project.configure(f"[sandbox.mine]\nconcurrency = {concurrency}\n{settings}")
+        return project.runner("kit", **options)
+
+    return start
+
+
+def relayed(runner, arguments):
+    """In hex, which the hooks around the outer call can't redact."""
+    return json.loads(bytes.fromhex(call(runner, "relay", arguments)[0]))
+
+
+def test_hooks_block_and_redact_whoever_calls(project, start):
+    runner = start()
+    for act in (lambda arguments: call(runner, "act", arguments), lambda arguments: relayed(runner, arguments)):
+        assert act({"do": "block", "why": "Not today."}) == {"error": "Not today."}
+        assert "blocked" in act({"do": "block"})["error"]
+        assert "pre_tool_call hook raised KeyError" in act({"do": "break before"})["error"]
+        refused = act({"do": "approve"})
+        assert refused["error_type"] == "not_approved" and "approve = true under [tool.act]" in refused["hint"]
+        assert act({"do": "modify"}) == {"key": "***"}
+        assert act({"do": "fail"}) == {"error": "***"}
+        assert act({"do": "raise"})["error"] == "act raised ValueError: bad key ***"
+        withheld = act({"do": "break after"})
+        assert "withheld" in withheld["error"] and "sk-123" not in str(withheld)
+
+    assert call(runner, "ran") == ["modified", "fail", "raise", "break after"] * 2
+    assert call(runner, "act", {"do": "read"}, session_id="s")["error_type"] == "denied"
+    seen = call(runner, "seen")
+    assert (seen[0], seen[-1]) == (["act", "blocked", ""], ["act", "error", "s"])
+    runner.close()
+    assert "sk-123" not in str([project.log(), project.warnings])
+
+
+def test_a_hook_can_call_a_tool_and_a_plugin_hears_its_own_events(project):
+    source = """
+        def register(ctx):
+            heard = []
+            ctx.subscribe("mine:called", lambda name: heard.append(name))
+            assert ctx.emit("loaded") == 0
+            ctx.register_tool("audit", "kit", {}, lambda args: [ctx.emit("called", args)])
+            ctx.register_tool("heard", "kit", {}, lambda args: heard)
+            ctx.register_hook("pre_tool_call", lambda tool_name: ctx.dispatch_tool("audit", {"name": tool_name}))
+    """
+    project.write("plugins/mine/__init__.py", source)
+    assert call(project.runner("kit"), "heard") == ["heard"]
