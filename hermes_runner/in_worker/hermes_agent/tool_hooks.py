@@ -98,7 +98,8 @@ class ToolHooks:
 
     async def _refusal(self, facts: dict[str, Any], approved: bool | None, settle: Settle) -> str:
         """The result of a call that isn't to run, or "". A block wins over a request for approval."""
-        name, asked = facts["tool_name"], {}
+        name = facts["tool_name"]
+        asked: dict[str, object] = {}  # each action, with its first message
         for hook in tuple(self.callbacks["pre_tool_call"]):
             try:
                 answer = await _ask(hook, facts, settle)
