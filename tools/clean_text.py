@@ -78,6 +78,7 @@ registry.register(
                 },
             },
             "required": ["text"],
+            "additionalProperties": False,
         },
     },
     handler=clean_text,

@@ -73,8 +73,8 @@ registry.register(
     schema={
         "name": "read_file",
         "description": (
-            "Read a text file, a page at a time. If there is more, the result has next_offset, and within a very long "
-            "line next_column: pass them as offset and column."
+            "Read a UTF-8 text file, a page at a time. If there is more, the result has next_offset, and within a very "
+            "long line next_column: pass them as offset and column."
         ),
         "parameters": {
             "type": "object",
@@ -85,6 +85,7 @@ registry.register(
                 "column": {"type": "integer", "minimum": 1, "default": 1, "description": "Where in the first line."},
             },
             "required": ["path"],
+            "additionalProperties": False,
         },
     },
     handler=read_file,
@@ -101,6 +102,7 @@ registry.register(
             "type": "object",
             "properties": {"path": _PATH, "content": {"type": "string", "description": "The whole file."}},
             "required": ["path", "content"],
+            "additionalProperties": False,
         },
     },
     handler=write_file,
@@ -121,6 +123,7 @@ registry.register(
                 "replace_all": {"type": "boolean", "default": False, "description": "Replace every occurrence."},
             },
             "required": ["path", "old_string", "new_string"],
+            "additionalProperties": False,
         },
     },
     handler=patch,
@@ -133,7 +136,7 @@ registry.register(
         "name": "search_files",
         "description": (
             "Find lines in the workspace's files, or find files by name. If there are more matches, the result has "
-            "next_offset: pass it as offset."
+            "next_offset: pass it as offset. not_searched names the files that couldn't be read as UTF-8 text."
         ),
         "parameters": {
             "type": "object",
@@ -150,6 +153,7 @@ registry.register(
                 "offset": {"type": "integer", "minimum": 0, "maximum": 10**9, "default": 0},
             },
             "required": ["pattern"],
+            "additionalProperties": False,
         },
     },
     handler=search_files,

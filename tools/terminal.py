@@ -46,6 +46,7 @@ registry.register(
                 },
             },
             "required": ["command"],
+            "additionalProperties": False,
         },
     },
     handler=terminal,

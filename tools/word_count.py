@@ -37,6 +37,7 @@ registry.register(
             "type": "object",
             "properties": {"text": {"type": "string", "description": "The text to count."}},
             "required": ["text"],
+            "additionalProperties": False,
         },
     },
     handler=word_count,

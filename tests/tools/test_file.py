@@ -1,5 +1,7 @@
 import functools
 import os
+import random
+import struct
 import threading
 
 import pytest
@@ -71,13 +73,162 @@ def test_file_larger_than_the_memory_limit_can_be_read_and_searched(project, wor
     ]
 
 
-def test_text_that_is_not_utf8_is_read_with_a_note(use, workspace):
-    (workspace / "old").write_bytes("café".encode("latin-1"))
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("a\\\ncafé", "latin-1"),
+        ("a\\\n表ソ", "shift_jis"),
+        ("a\\\n功", "big5"),
+        ("a\\\n", "utf-16"),
+        ("a\\\n", "utf-16-le"),
+    ],
+)
+def test_other_encodings_are_refused_by_name_and_left_alone(use, workspace, text, encoding):
+    (workspace / "old.txt").write_bytes(before := text.encode(encoding))
 
-    result = use("read_file", path="old")
+    results = [
+        use("read_file", path="old.txt"),
+        use("patch", path="old.txt", old_string="\\", new_string="/", replace_all=True),
+        use("write_file", path="old.txt", content=before.decode(errors="replace") + "\ufffd"),
+    ]
 
-    assert result["content"] == "caf\ufffd"
-    assert "UTF-8" in result["note"]
+    cause = "UTF-16" if "16" in encoding else "line 2 has the byte"
+    assert all(result["error"].startswith("old.txt is not UTF-8") and cause in result["error"] for result in results)
+    assert (workspace / "old.txt").read_bytes() == before
+    assert use("write_file", path="old.txt", content="anew")["bytes_written"] == 4
+
+
+def test_seven_bit_japanese_is_not_patched(use, workspace):
+    (workspace / "mail").write_bytes(before := "ぼ".encode("iso2022_jp"))
+
+    assert b"\\" in before
+    assert "ISO 2022" in use("patch", path="mail", old_string="\\", new_string="/")["error"]
+    assert (workspace / "mail").read_bytes() == before
+
+
+def some_text(rng, most):
+    ends = rng.choice([["\n"], ["\r\n"], ["\n", "\r\n", "\r"]])
+    return "".join(
+        rng.choices(["a", "b", "\\", "é", "表", "😀", "\ufffd", "\ufeff", *ends * 3], k=rng.randint(1, most))
+    )
+
+
+def test_reading_and_writing_back_changes_no_byte(use, workspace):
+    rng, read = random.Random(1), 0
+    for _ in range(150):
+        encoding = rng.choice(["utf-8", "utf-8", "utf-8-sig", "cp1252", "shift_jis", "utf-16"])
+        (workspace / "file").write_bytes(before := some_text(rng, 12).encode(encoding, "ignore"))
+
+        if "content" in (result := use("read_file", path="file")):
+            read += "bytes_written" in use("write_file", path="file", content=result["content"])
+        else:
+            assert not encoding.startswith("utf-8")
+        assert (workspace / "file").read_bytes() == before
+    assert read > 50
+
+
+def test_patch_is_str_replace_or_leaves_the_file_alone(use, workspace):
+    rng, patched = random.Random(2), 0
+    for _ in range(400):
+        text, new = some_text(rng, 15), some_text(rng, 3)[rng.randrange(2) :]
+        old = text[(start := rng.randrange(len(text))) : start + rng.randint(1, 3)]
+        encoding = rng.choice(["utf-8", "utf-8", "utf-8", "shift_jis"])
+        (workspace / "file").write_bytes(before := text.encode(encoding, "ignore"))
+
+        result = use("patch", path="file", old_string=old, new_string=new, replace_all=True)
+
+        after = (workspace / "file").read_bytes()
+        if "error" in result:
+            assert after == before
+            continue
+        patched += 1
+        text = before.decode()
+        if "\r" not in old and "\n" in text and "\n" not in text.replace("\r\n", ""):
+            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        assert before != after == text.replace(old, new).encode()
+        assert result["replacements"] == text.count(old)
+    assert patched > 250
+
+
+def test_line_ends_can_be_converted_but_not_split(use, workspace):
+    def convert(before, old, new):
+        (workspace / "file").write_bytes(before)
+        result = use("patch", path="file", old_string=old, new_string=new, replace_all=True)
+        return result.get("replacements"), (workspace / "file").read_bytes()
+
+    assert convert(b"a\r\nb\r\n", "\r\n", "\n") == convert(b"a\r\nb\r\n", "\r", "") == (2, b"a\nb\n")
+    assert convert(b"a\nb\n", "\n", "\r\n") == (2, b"a\r\nb\r\n")
+    assert convert(b"a\r\nb\r\n", "\n", "\r\n") == (None, b"a\r\nb\r\n")
+    assert convert(b"a\r\nb\n", "\n", "\r\n") == (None, b"a\r\nb\n")
+
+
+def as_root(change):
+    def apply(file):
+        if os.geteuid():
+            pytest.skip("only root can give a file away")
+        change(file)
+
+    return apply
+
+
+def with_attribute(name, value, on_folder=False):
+    def apply(file):
+        try:
+            os.setxattr(file.parent if on_folder else file, name, value)
+        except OSError:
+            pytest.skip("this file system has no such attributes")
+
+    return apply
+
+
+# The kernel's form of u::rw, u:1234:rw, g::r, m::rw, o::-.
+ACL = struct.pack("<I" + "HHi" * 5, 2, 1, 6, -1, 2, 6, 1234, 4, 4, -1, 16, 6, -1, 32, 0, -1)
+MARKS = {
+    "hard_link": lambda file: os.link(file, file.with_name("twin")),
+    "group": as_root(lambda file: os.chown(file, -1, 1234)),
+    "owner": as_root(lambda file: (os.chown(file, 1234, 1234), file.chmod(0o666))),
+    "attribute": with_attribute("user.origin", b"kept"),
+    "acl": with_attribute("system.posix_acl_access", ACL),
+    "folders_acl": with_attribute("system.posix_acl_default", ACL, on_folder=True),
+    "closed_folder": lambda file: file.parent.chmod(0o555),
+}
+
+
+@pytest.mark.parametrize("mark", MARKS)
+def test_editing_changes_nothing_but_the_content(project, workspace, mark):
+    file = project.write("workspace/folder/file", "one two")
+    MARKS[mark](file)
+    use = functools.partial(call, project.runner("file", disk="1MB"))
+
+    def facts():
+        status, attributes = file.stat(), {name: os.getxattr(file, name) for name in os.listxattr(file)}
+        return status.st_uid, status.st_gid, status.st_mode, status.st_nlink, attributes, os.listdir(file.parent)
+
+    before = facts()
+    for tool, arguments, content in [
+        ("patch", {"old_string": "two", "new_string": "and more"}, "one and more"),
+        ("write_file", {"content": "x" * (2 << 20)}, "one and more"),
+        ("write_file", {"content": "less"}, "less"),
+        ("write_file", {"content": ""}, ""),
+    ]:
+        use(tool, {"path": "folder/file", **arguments})
+        assert {each.read_text() for each in file.parent.iterdir()} == {content}
+        assert facts() == before
+
+
+def test_attributes_of_a_file_that_cannot_be_opened_stay_unlisted(project):
+    canary = project.write("outside/canary", "canary")
+    with_attribute("user.origin", b"kept")(canary)
+    body = """
+        found = []
+        for target in (args["path"], os.open(args["path"], os.O_PATH)):
+            with contextlib.suppress(OSError):
+                found += os.listxattr(target)
+        return found
+    """
+    project.tool("lister", body, top="import contextlib, os")
+
+    assert call(project.runner(), "lister", {"path": str(canary)}) == []
 
 
 def test_path_that_is_no_text_file_says_what_it_is(use, workspace):
@@ -150,7 +301,7 @@ def test_failed_write_leaves_the_old_file_and_no_litter(project, workspace):
         (b"a\nb\n", "a\n", "", b"b\n"),
         (b"a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", b"x\r\ny\r\nz\r\nc\r\n"),
         (b"a\r\nb\nc", "b\nc", "x\ny", b"a\r\nx\ny"),
-        (b"\xef\xbb\xbfcaf\xe9 one", "one", "two", b"\xef\xbb\xbfcaf\xe9 two"),
+        (b"\xef\xbb\xbfcaf\xc3\xa9 one", "one", "two", b"\xef\xbb\xbfcaf\xc3\xa9 two"),
     ],
 )
 def test_patch_changes_only_what_was_asked(use, workspace, before, old, new, after):
@@ -161,9 +312,9 @@ def test_patch_changes_only_what_was_asked(use, workspace, before, old, new, aft
 
 
 def test_patch_that_is_unsure_changes_nothing(use, workspace):
-    (workspace / "file").write_bytes(before := b"x x aaa caf\xe9")
+    (workspace / "file").write_bytes(before := b"x x aaa")
 
-    for old, new, said in [("y", "z", "not in"), ("x", "z", "once"), ("aa", "z", "once"), ("aaa", "é", "not UTF-8")]:
+    for old, new, said in [("y", "z", "not in"), ("x", "z", "once"), ("aa", "z", "once"), ("aaa", "aaa", "already")]:
         assert said in use("patch", path="file", old_string=old, new_string=new)["error"]
     assert use("patch", path="file", old_string="", new_string="z")["error_type"] == "invalid_arguments"
     assert (workspace / "file").read_bytes() == before
@@ -181,7 +332,9 @@ def test_search_finds_lines(use, tree):
     def places(pattern, **options):
         return [f"{hit['path']}:{hit['line']}" for hit in use("search_files", pattern=pattern, **options)["matches"]]
 
-    assert use("search_files", pattern="os$") == {"matches": [{"path": "a.py", "line": 1, "text": "import os"}]}
+    assert use("search_files", pattern="os$", file_glob="*.py") == {
+        "matches": [{"path": "a.py", "line": 1, "text": "import os"}]
+    }
     assert places("TODO") == ["a.py:2", "src/deep/c.md:2", "src/deep/c.md:3"]
     assert places("(?i)todo", file_glob="*.py") == ["a.py:2", "src/b.py:1"]
     assert places("(?i)todo", path="src/b.py") == ["src/b.py:1"]
@@ -191,6 +344,25 @@ def test_search_finds_lines(use, tree):
     assert places("TODO", offset=2) == ["src/deep/c.md:3"]
     assert "not a regular expression" in use("search_files", pattern="*.py")["error"]
     assert "No such file" in use("search_files", pattern="x", path="missing")["error"]
+
+
+def test_search_sees_past_a_byte_order_mark_and_names_what_it_could_not_read(use, workspace):
+    for encoding in ("utf-8-sig", "latin-1", "utf-16"):
+        (workspace / encoding).write_bytes("name é\r\n".encode(encoding))
+    (workspace / "a_closed_folder").mkdir(0)
+
+    assert use("search_files", pattern="^name é$") == {
+        "matches": [{"path": "utf-8-sig", "line": 1, "text": "name é"}],
+        "not_searched": [
+            {"path": "latin-1", "reason": "It is not UTF-8 text: line 1 has the byte 0xE9."},
+            {"path": "utf-16", "reason": "It is not UTF-8 text: it is binary, or UTF-16."},
+            {"path": "a_closed_folder", "reason": "Permission denied."},
+        ],
+    }
+    for number in range(60):
+        (workspace / f"blob{number}").write_bytes(b"\0")
+    result = use("search_files", pattern="name", file_glob="blob*")
+    assert (len(result["not_searched"]), result["more_not_searched"]) == (50, 11)
 
 
 def test_search_finds_files(use, tree):
@@ -230,7 +402,10 @@ def test_kernel_keeps_every_tool_in_the_workspace(project, use, workspace, way):
 
     assert [result["error_type"] for result in results] == ["denied"] * len(results)
     assert "[sandbox.file]" in results[0]["hint"]
-    assert use("search_files", pattern="canary") == {"matches": []}
+    assert use("search_files", pattern="canary") == {
+        "matches": [],
+        "not_searched": [{"path": "file_link", "reason": "Permission denied."}],
+    }
     assert [(file.name, file.read_text()) for file in canary.parent.iterdir()] == [("canary", "canary")]
     assert not (project.path / "new").exists()
 

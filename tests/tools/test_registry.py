@@ -129,3 +129,18 @@ def test_users_word_count_replaces_only_that_tool(project):
 
     assert call(runner, "word_count") == {"mine": True}
     assert call(runner, "clean_text", {"text": " a "}) == {"text": "a"}
+
+
+def test_every_tool_refuses_an_argument_that_it_lacks_by_name(project):
+    file = project.write("workspace/a", "a")
+    runner = project.runner("all")
+
+    for schema in (item["function"] for item in runner.definitions()):
+        arguments = {
+            name: "b" if name in ("new_string", "content") else "a" for name in schema["parameters"]["required"]
+        }
+        result = call(runner, schema["name"], {**arguments, "dry_run": True})
+
+        assert result["error_type"] == "invalid_arguments"
+        assert "dry_run" in result["error"]
+    assert file.read_text() == "a"

@@ -1,6 +1,5 @@
 """`search_files`."""
 
-import contextlib
 import fnmatch
 import itertools
 import os
@@ -15,28 +14,56 @@ from tools._builtin.workspace import FileError
 _SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
 _SHOWN = 300  # characters of a matching line
 _ROOM = 120_000  # characters of paths and lines in one result
+_MOST_NAMED = 50  # of the files that couldn't be searched
 _PATIENCE = 45  # seconds, which leaves time to answer within the sandbox's 60
 
 Match = dict[str, Any]
 
 
+class _Unread:
+    """What couldn't be searched, so that no match isn't taken for proof that there is none."""
+
+    def __init__(self) -> None:
+        self._named: list[dict[str, str]] = []
+        self._more = 0
+
+    def add(self, path: str, error: FileError | OSError) -> None:
+        if isinstance(error, workspace.NotTextError):
+            reason = f"It is not UTF-8 text: {error.reason}."
+        else:
+            reason = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        if len(self._named) < _MOST_NAMED:
+            self._named.append({"path": path[:_SHOWN], "reason": reason[-_SHOWN:]})
+        else:
+            self._more += 1
+
+    def fields(self) -> dict[str, Any]:
+        fields = {"not_searched": self._named, "more_not_searched": self._more}
+        return {name: value for name, value in fields.items() if value}
+
+
 def search(pattern: str, target: str, path: str, file_glob: str, limit: int, offset: int) -> dict[str, Any]:
+    unread = _Unread()
     deadline = monotonic() + _PATIENCE
-    files = itertools.takewhile(lambda _: monotonic() < deadline, _files(path, as_text=target == "content"))
+    files = itertools.takewhile(lambda _: monotonic() < deadline, _files(path, unread, as_text=target == "content"))
     files_wanted = (
         file for file, within in files if _fits(within, file_glob) and (target == "content" or _fits(within, pattern))
     )
-    found = _lines(files_wanted, _compile(pattern)) if target == "content" else ({"path": f} for f in files_wanted)
+    if target == "content":
+        found = _lines(files_wanted, _compile(pattern), unread)
+    else:
+        found = ({"path": file} for file in files_wanted)
     matches: list[Match] = []
     room = _ROOM
     for match in itertools.islice(found, offset, None):
         room -= len(match["path"]) + len(match.get("text", ""))
         if len(matches) == limit or room < 0:
-            return {"matches": matches, "next_offset": offset + len(matches)}
+            return {"matches": matches, "next_offset": offset + len(matches), **unread.fields()}
         matches.append(match)
     if monotonic() >= deadline:
-        return {"matches": matches, "error": f"The search stopped after {_PATIENCE}s. Narrow path or file_glob."}
-    return {"matches": matches}
+        stopped = f"The search stopped after {_PATIENCE}s. Narrow path or file_glob."
+        return {"matches": matches, "error": stopped, **unread.fields()}
+    return {"matches": matches, **unread.fields()}
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -47,7 +74,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise FileError(f"pattern is not a regular expression: {error}. {advice}") from None
 
 
-def _files(path: str, as_text: bool) -> Iterator[tuple[str, str]]:
+def _files(path: str, unread: _Unread, as_text: bool) -> Iterator[tuple[str, str]]:
     """Each as `read_file` takes it, and as it is below `path`. In a steady order, so that pages follow on."""
     root = workspace.resolve(path)
     shown = os.path.relpath(root) if workspace.holds(root) else root
@@ -57,7 +84,11 @@ def _files(path: str, as_text: bool) -> Iterator[tuple[str, str]]:
         yield shown, os.path.basename(root)
         return
     os.scandir(root).close()  # nor is a folder, as `walk` would
-    for folder, folders, names in os.walk(root):
+
+    def as_shown(real: str) -> str:
+        return os.path.normpath(os.path.join(shown, os.path.relpath(real, root)))
+
+    for folder, folders, names in os.walk(root, onerror=lambda error: unread.add(as_shown(error.filename), error)):
         folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
         for name in sorted(names):
             within = os.path.relpath(os.path.join(folder, name), root)
@@ -70,16 +101,22 @@ def _fits(within: str, glob: str) -> bool:
     return any(fnmatch.fnmatchcase(subject, form) for form in (glob, glob.removeprefix("./").replace("**/", "")))
 
 
-def _lines(files: Iterator[str], pattern: re.Pattern[str]) -> Iterator[Match]:
+def _lines(files: Iterator[str], pattern: re.Pattern[str], unread: _Unread) -> Iterator[Match]:
     for path in files:
-        matched_line = 0
-        with contextlib.suppress(FileError, OSError):  # binary, or a link that leads out or nowhere
-            for piece in workspace.pieces(workspace.open_text(path)):
-                if piece.line == matched_line:
-                    continue
-                text = piece.text.rstrip("\r\n")
-                hit = pattern.search(text)
-                if hit:
-                    matched_line = piece.line
-                    start = max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
-                    yield {"path": path, "line": piece.line, "text": text[start : start + _SHOWN]}
+        try:
+            yield from _lines_of(path, pattern)
+        except (FileError, OSError) as error:
+            unread.add(path, error)
+
+
+def _lines_of(path: str, pattern: re.Pattern[str]) -> Iterator[Match]:
+    matched_line = 0
+    for piece in workspace.pieces(path):
+        if piece.line == matched_line:
+            continue
+        text = piece.text.removeprefix("\ufeff").rstrip("\r\n")  # joined files have a mark on later lines too
+        hit = pattern.search(text)
+        if hit:
+            matched_line = piece.line
+            start = max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
+            yield {"path": path, "line": piece.line, "text": text[start : start + _SHOWN]}

@@ -3,7 +3,9 @@
 It is the kernel that keeps them in. Its refusals are left to rise, so that the runner can name the grant.
 """
 
+import codecs
 import contextlib
+import errno
 import io
 import os
 import stat
@@ -24,6 +26,15 @@ class FileError(Exception):
 
 class OutsideError(FileError):
     pass
+
+
+class NotTextError(FileError):
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(
+            f"{path} is not UTF-8 text: {reason}. The file tools take only UTF-8, and have left it as it was. "
+            "If it is text, convert it first, as with iconv."
+        )
+        self.reason = reason
 
 
 class Piece(NamedTuple):
@@ -63,54 +74,117 @@ def open_text(path: str) -> BinaryIO:
     file = open_bytes(path)
     if b"\0" in file.peek(_SNIFFED)[:_SNIFFED]:
         file.close()
-        raise FileError(f"{path} is not UTF-8 text: it is binary, or UTF-16.")
+        raise NotTextError(path, "it is binary, or UTF-16")
     return file
 
 
-def pieces(file: BinaryIO) -> Generator[Piece, None, None]:
-    """Line ends are kept as they are. Closes the file."""
+def pieces(path: str) -> Generator[Piece, None, None]:
+    """Line ends and a byte order mark are kept as they are, so the pieces add up to the file."""
     line = column = 1
-    with io.TextIOWrapper(file, "utf-8", "replace", newline="\n") as reader:
-        while text := reader.readline(PIECE):
-            yield Piece(line, column, text)
-            line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
+    with open_text(path) as file:
+        try:
+            for text in codecs.iterdecode(iter(lambda: file.readline(PIECE), b""), "utf-8"):
+                yield Piece(line, column, text)
+                line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
+        except UnicodeDecodeError as error:
+            raise NotTextError(path, f"line {line} has the byte 0x{error.object[error.start]:02X}") from None
+
+
+def require_text(path: str) -> None:
+    for _ in pieces(path):
+        pass
 
 
 def replace(path: str, data: bytes) -> None:
-    """A reader sees the old file or the new, never a part. A link is written through, and the mode is kept."""
+    """Changes nothing but the content. Where a new file can stand for the old, a reader sees one or the other."""
     real = resolve(path)
-    mode = None
     if path.endswith("/"):
         raise FileError(f"{path} names a folder. Add the file's name.")
-    with contextlib.suppress(FileNotFoundError):
-        status = os.stat(real)
-        _require_ordinary(path, status)
-        mode = stat.S_IMODE(status.st_mode)
-        os.close(os.open(real, os.O_WRONLY))  # renaming alone would replace a read-only file
-    folder, name = os.path.split(real)
-    os.makedirs(folder, exist_ok=True)
     try:
-        _rename_into_place(os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp"), real, data, mode)
-    except PermissionError:
-        if holds(real):
-            raise
-        # A grant of one file allows no draft beside it. With no grant, this denial names the file and not the draft.
-        with open(real, "wb") as file:
+        _require_ordinary(path, os.stat(real))
+    except FileNotFoundError:
+        _create(real, data)
+        return
+    old = os.open(real, os.O_WRONLY)  # renaming alone would replace a read-only file
+    try:
+        if not _rename_into_place(real, data, old):
+            _overwrite(old, data)
+    finally:
+        os.close(old)
+
+
+def _create(real: str, data: bytes) -> None:
+    os.makedirs(os.path.dirname(real), exist_ok=True)
+    if not _rename_into_place(real, data, None):
+        with open(real, "xb") as file:  # this denial names the file, and not the draft
             file.write(data)
 
 
-def _rename_into_place(draft: str, real: str, data: bytes, mode: int | None) -> None:
-    with open(draft, "xb") as file:
+def _rename_into_place(real: str, data: bytes, old: int | None) -> bool:
+    """Whether it could. A grant of one file allows no draft beside it, and a mounted file can't be renamed over."""
+    folder, name = os.path.split(real)
+    draft = os.path.join(folder, f".{name[:40]}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            try:
+                if old is not None and not _make_alike(file.fileno(), old):
+                    return False
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                os.replace(draft, real)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EBUSY):
+            return False
+        raise
+    return True
+
+
+def _make_alike(draft: int, old: int) -> bool:
+    """Whether the draft now has all that the old file has, but for its content."""
+    wanted, made = os.fstat(old), os.fstat(draft)
+    if wanted.st_nlink > 1 or _may_have_attributes(old) or _may_have_attributes(draft):
+        return False
+    if (made.st_uid, made.st_gid) != (wanted.st_uid, wanted.st_gid):
         try:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-            os.replace(draft, real)
-        except BaseException:
-            os.unlink(draft)
-            raise
+            os.fchown(draft, wanted.st_uid, wanted.st_gid)
+        except OSError:  # which is EINVAL for an owner from outside the user namespace
+            return False
+    os.fchmod(draft, stat.S_IMODE(wanted.st_mode))
+    return os.fstat(draft).st_mode == wanted.st_mode
+
+
+def _may_have_attributes(file: int) -> bool:
+    """Extended ones, access control lists among them, which a sandbox can't copy. SELinux labels every file."""
+    if not hasattr(os, "listxattr"):
+        return True
+    try:
+        return any(name != "security.selinux" for name in os.listxattr(file))
+    except OSError as error:
+        return error.errno != errno.ENOTSUP
+
+
+def _overwrite(file: int, data: bytes) -> None:
+    """The end goes first, so that a full disk or a size limit stops it before any old byte has changed."""
+    size = os.fstat(file).st_size
+    split = min(size, max(len(data) - 1, 0))
+    try:
+        _write_at(file, memoryview(data)[split:], split)
+    except OSError:
+        os.ftruncate(file, size)
+        raise
+    _write_at(file, memoryview(data)[:split], 0)
+    os.ftruncate(file, len(data))
+    os.fsync(file)
+
+
+def _write_at(file: int, data: memoryview, offset: int) -> None:
+    while data:
+        written = os.pwrite(file, data, offset)
+        data, offset = data[written:], offset + written
 
 
 def _require_ordinary(path: str, status: os.stat_result) -> None:

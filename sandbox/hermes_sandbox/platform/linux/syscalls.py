@@ -93,7 +93,7 @@ METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 # Limits, CPUs, scheduling and priority, and the argument that says whose
 TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "sched_setscheduler": 0, "sched_setparam": 0, "setpriority": 1}
-_READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"
+_READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr"
 # Where each has its paths: the argument with the folder that a path starts from, if any, and the one with the path.
 PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
     **dict.fromkeys(("open", "creat", "mkdir", "rmdir", "unlink", "execve"), ((None, 0),)),
@@ -113,6 +113,8 @@ KNOWN = (
     Rule("""read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range dup dup2
         dup3 fcntl flock fsync fdatasync sync_file_range ftruncate fadvise64 readahead copy_file_range
         pipe pipe2 getdents getdents64 fstat fstatfs"""),
+    # The names of an open file's attributes, to tell whether replacing it would lose any. O_PATH doesn't do for this
+    Rule("flistxattr"),
     # Only from an offset, which the kernel refuses for a socket or a pipe: reading one could sleep in the same way
     Rule("sendfile", tests=(_is_not(2, 0),)),
     # It could fill a disk between two samples. Some file systems lack it too, so glibc and others then write instead
