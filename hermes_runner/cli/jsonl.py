@@ -10,13 +10,14 @@ from typing import Any, TextIO
 
 from hermes_runner.cli import approval_prompt, lines
 from hermes_runner.config.values import show_size
-from hermes_runner.errors import ConfigError
+from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.results import ErrorType, Failure, dumps
 from hermes_runner.runner import Runner
 from hermes_runner.runtime.approval import Approver
 from hermes_sandbox.policy import KB
 
 _RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one
+_KEYS = ("id", "name", "arguments")
 _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "arguments": {"text": "a b"}}.'
 
 
@@ -63,11 +64,10 @@ async def _answer(runner: Runner, line: lines.Line, longest: int, approve: Appro
         request = _parse(line.text)
         call_id = request.get("id")
         name = request.get("name", "")
+        if (stray := next((key for key in request if key not in _KEYS), None)) is not None:
+            raise ValueError(f"it has the unknown key {stray[:50]!r}. {did_you_mean(stray.lower(), _KEYS)}".strip())
         if not isinstance(name, str) or not name:
             raise ValueError('it has no "name"')
-        stray = request.keys() & {"args", "parameters", "input"}
-        if stray and "arguments" not in request:
-            raise ValueError(f'it has "{min(stray)}" in place of "arguments"')
     except ValueError as error:
         failure = Failure(ErrorType.INVALID_ARGUMENTS, f"Line {line.number} can't be used: {error}", _SHAPE)
         result = failure.outcome(name if isinstance(name, str) else "").text
@@ -81,8 +81,15 @@ async def _answer(runner: Runner, line: lines.Line, longest: int, approve: Appro
 def _parse(text: str) -> dict[str, Any]:
     if lines.UNDECODABLE in text:
         raise ValueError("it is not UTF-8")
+    rounded = False
+
+    def parse_float(written: str) -> float:
+        nonlocal rounded
+        rounded |= repr(number := float(written)) != written
+        return number
+
     try:
-        request = json.loads(text)
+        request = json.loads(text, object_pairs_hook=_without_repeats, parse_float=parse_float)
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except json.JSONDecodeError as error:
@@ -93,7 +100,30 @@ def _parse(text: str) -> dict[str, Any]:
         json.dumps(request.get("id"), allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError('its "id" is not a value that JSON can carry') from None
+    if rounded and request.keys() <= {*_KEYS} and isinstance(request.get("arguments"), dict):
+        # The worker must see the digits that were written.
+        request["arguments"] = _text_of("arguments", text)
     return request
+
+
+def _text_of(wanted: str, line: str) -> str:
+    """The value of a key that this valid JSON object has, as it is written there."""
+    decode = json.JSONDecoder().raw_decode
+    key, end = None, 0
+    while key != wanted:
+        key, end = decode(line, line.index('"', end))
+        start = len(line) - len(line[line.index(":", end) + 1 :].lstrip())
+        _, end = decode(line, start)
+    return line[start:end]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"it has the key {key[:50]!r} twice")
+        members[key] = value
+    return members
 
 
 @contextlib.contextmanager
