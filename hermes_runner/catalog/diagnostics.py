@@ -19,6 +19,8 @@ class Kind(StrEnum):
     BAD_SCHEMA = "bad_schema"
     BAD_NAME = "bad_name"
     DUPLICATE = "duplicate"
+    # This costs a grant.
+    MISSING_PATH = "missing_path"
     # These may be intended, and don't fail `validate`.
     HIDDEN = "hidden"
     NOTICE = "notice"

@@ -10,8 +10,9 @@ from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import did_you_mean, program
-from hermes_runner.project import discovery, requirements
+from hermes_runner.project import discovery, python_path, requirements
 from hermes_runner.project.discovery import Origin
+from hermes_sandbox.policy import is_within
 
 _OLDEST_PYTHON = (3, 11)
 
@@ -88,6 +89,31 @@ def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem
         if section.get(key):
             return Problem(Kind.UNPROTECTED, f"{message}, so its {key} = true would protect nothing", fix)
     return Problem(Kind.NOTICE, message, fix)
+
+
+def missing_paths(catalog: Catalog) -> Iterator[Problem]:
+    """On this machine, so a run doesn't ask: its workers may be on others."""
+    settings = catalog.settings
+    made = [os.path.realpath(settings.path(written)) for written in python_path.written_to(settings)]
+    for name, section in settings.sandboxes.items():
+        listed = [(key, written) for key in ("read", "python_path", "sockets") for written in section.get(key, ())]
+        for key, written in [*listed, *([("cwd", section["cwd"])] if "cwd" in section else [])]:
+            path = os.path.realpath(settings.path(written))
+            if os.path.exists(path) or any(is_within(folder, [path]) for folder in made):
+                continue
+            may_come = key == "sockets" or is_within(path, made)  # a server or a tool makes it
+            table = grant_hints.table("sandbox", name)
+            message = f"{settings.file}: {key} = {written!r} in {table} names {path}, which doesn't exist"
+            yield Problem(Kind.NOTICE if may_come else Kind.MISSING_PATH, message, _path_advice(Path(path)))
+
+
+def _path_advice(path: Path) -> str:
+    first_missing = next(part for part in (*reversed(path.parents), path) if not os.path.exists(part))
+    try:
+        neighbours = os.listdir(first_missing.parent)
+    except OSError:
+        neighbours = []
+    return did_you_mean(first_missing.name, neighbours, "Correct it or create it. Paths start from the project folder.")
 
 
 def _foreign_environment(project: Path) -> Iterator[Problem]:

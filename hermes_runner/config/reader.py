@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,20 +30,20 @@ SECTIONS: Mapping[str, Keys] = {
     "limits": LIMITS,
     "sandbox": {
         **LIMITS,
-        "read": values.texts,
-        "write": values.texts,
+        "read": values.paths,
+        "write": values.paths,
         "env": values.variables,
         "set_env": values.variable_values,
-        "python_path": values.texts,
+        "python_path": values.paths,
         "network": values.network,
-        "sockets": values.texts,
+        "sockets": values.paths,
         "subprocess": values.switch,
         "workers": values.count(1),
         "concurrency": values.count(1, most=10_000),
         "idle_timeout": values.duration,
         "fresh": values.switch,
-        "home": values.text,
-        "cwd": values.text,
+        "home": values.path,
+        "cwd": values.path,
         "secrets": egress_values.secrets,
         "http": egress_values.http,
         "per_session": values.switch,
@@ -59,14 +60,14 @@ SECTIONS: Mapping[str, Keys] = {
         "queue_timeout": values.duration,
         "coerce": values.switch,
         "plugins": values.texts,
-        "tool_dirs": values.texts,
-        "workspace": values.text,
+        "tool_dirs": values.paths,
+        "workspace": values.path,
         "log_arguments": values.switch,
         "approval_timeout": values.duration,
         "cgroup": values.switch,
         "proxy": egress_values.proxy,
         "no_proxy": egress_values.no_proxy,
-        "ca_bundle": values.text,
+        "ca_bundle": values.path,
     },
     "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},
 }
@@ -151,7 +152,18 @@ def _read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
+        raise ConfigError(f"{file} is not valid TOML: {error}. {_toml_advice(str(error), text)}".strip()) from None
+
+
+def _toml_advice(complaint: str, text: str) -> str:
+    """For mistakes that can't be seen by looking at the place."""
+    if complaint.startswith(("Unescaped '\\'", "Invalid hex value")):
+        return "In double quotes, \\ starts an escape. Put / between folders, or use single quotes."
+    if place := re.search(r"at line (\d+), column (\d+)", complaint):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"The character there is U+{ord(found):04X}, which must be in plain quotes. Type that part again."
+    return ""
 
 
 class _Parser:

@@ -1,5 +1,6 @@
 """Parsers for single values. Each raises ValueError with the end of a sentence that says what is expected."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -28,6 +29,19 @@ _BYTES = {"b": 1} | {
 }
 _LONGEST = 20 * 24 * 3600  # poll() counts milliseconds in 31 bits
 _LARGEST = 2**50
+# Each would be taken as part of a name, and a grant would then make or miss a folder that nobody meant.
+_NOT_IN_PATHS = {
+    r"[\x00-\x1f\x7f-\x9f]": "is a control character. In double quotes, \\ starts an escape, so put / between folders",
+    r"[\u200b\u200e\u200f\u202a-\u202e\ufeff]": "is an invisible character. Type the path again",
+    r"\$\{[^}]*\}?|\$\([^)]*\)?|\$[A-Za-z_]\w*|%[A-Za-z_][\w()]*%|\{\{.*\}\}": (
+        "is not expanded. Write the path itself, from the project folder or from ~"
+    ),
+    r"^[A-Za-z]:[/\\]|^[a-z]+://": "doesn't start a path here. Write it from the project folder, from ~ or from /",
+    r"\\": "doesn't separate folders here. Put / between them",
+    r"\*": "is not expanded. Name the folder, which covers all that is in it",
+    r"^\s|\s$": "is at one end of it. Remove the space",
+}
+_EDITOR_VARIABLE = re.compile(r"\$\{(workspace(Folder|Root)|userHome|env:|input:)[^}]{0,50}\}")
 
 
 def duration(value: Any) -> float:
@@ -85,6 +99,27 @@ def texts(value: Any) -> tuple[str, ...]:
     return tuple(map(text, [value] if isinstance(value, str) else value))
 
 
+def path(value: Any) -> str:
+    written = text(value)
+    for pattern, complaint in _NOT_IN_PATHS.items():
+        if found := re.search(pattern, written):
+            raise ValueError(f"{found[0][:50]!r} {complaint}")
+    if written.startswith("~") and os.path.expanduser(written) == written:
+        user = written.partition("/")[0]
+        raise ValueError(f"{user[:50]!r} is no user's home. Write ~/ for your own, or ./~ for a name that starts so")
+    return written
+
+
+def paths(value: Any) -> tuple[str, ...]:
+    return tuple(map(path, texts(value)))
+
+
+def _refuse_editor_variable(word: str) -> None:
+    """Other variables may be for the program to expand, but these come from an editor's list of servers."""
+    if found := _EDITOR_VARIABLE.search(word):
+        raise ValueError(f"{found[0]!r} is an editor's variable, which is not expanded. Write what it stands for")
+
+
 def variables(value: Any) -> tuple[str, ...]:
     if isinstance(value, dict):
         raise ValueError("expected a list of the variables' names. Values go in set_env, or in .env if they are secret")
@@ -110,6 +145,7 @@ def variable_values(value: Any) -> dict[str, str]:
             raise ValueError(f"the runner sets {name} itself. To choose a sandbox's home, set home")
         if type(given) not in (str, int) or "\0" in str(given):
             raise ValueError(f"the value of {name} must be text in quotes, or a whole number")
+        _refuse_editor_variable(str(given))
     return {name: str(given) for name, given in value.items()}
 
 
@@ -131,6 +167,9 @@ def command(value: Any) -> tuple[str, ...]:
     is_list_of_text = isinstance(value, list) and all(isinstance(word, str) and "\0" not in word for word in value)
     if not is_list_of_text or not value or not value[0].strip():
         raise ValueError('expected the program and its arguments as a list, such as ["uvx", "mcp-server-time"]')
+    path(value[0])
+    for word in value:
+        _refuse_editor_variable(word)
     return tuple(value)
 
 
@@ -163,7 +202,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 
 def show_duration(seconds: float) -> str:
-    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:.7g}s"
 
 
 def show_size(amount: int) -> str:
@@ -172,6 +211,8 @@ def show_size(amount: int) -> str:
 
 
 def show_limit(name: str, value: float) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if name in ("timeout", "cpu", "load_timeout"):
         return show_duration(value)
     return str(value) if name in ("processes", "open_files") else show_size(int(value))

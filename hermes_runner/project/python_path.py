@@ -47,7 +47,7 @@ def root_modules(settings: Settings) -> dict[str, str]:
 
     Not a link, which could lead anywhere, nor what a sandbox can write, since a tool could put an __init__.py there.
     """
-    writable = {os.path.realpath(settings.path(written)) for written in _written_to(settings)}
+    writable = {os.path.realpath(settings.path(written)) for written in written_to(settings)}
     paths = (path for path in settings.project.resolve().iterdir() if str(path) not in writable)
     modules = {}
     for path in sorted(paths, key=Path.is_dir):  # as in Python, a package wins over a file
@@ -58,7 +58,7 @@ def root_modules(settings: Settings) -> dict[str, str]:
     return modules
 
 
-def _written_to(settings: Settings) -> Iterator[str]:
+def written_to(settings: Settings) -> Iterator[str]:
     yield settings.runner.workspace
     for section in settings.sandboxes.values():
         yield from section.get("write", ())

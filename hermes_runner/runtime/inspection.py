@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from hermes_runner.catalog import lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.error_messages import unenforceable
@@ -23,7 +24,8 @@ def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str
         loader = dispatcher.new_loader(settings)
         if toolset is not None:
             loader.load_all(loader.builder.sources.values())
-        return _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), dispatcher)
+        catalog = _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), dispatcher)
+        return replace(catalog, problems=(*catalog.problems, *lint.missing_paths(catalog)))
 
 
 def examine_tool(settings: Settings, name: str) -> Catalog:

@@ -61,3 +61,25 @@ def test_unknown_toolset_is_an_error(project):
     status, report = validate(project, "wbe")
 
     assert (status, errors(report)) == (1, ["unknown_toolset"])
+
+
+@pytest.mark.parametrize("key", ["read", "python_path", "cwd"])
+def test_misspelt_path_is_an_error(project, key):
+    project.tool("subject")
+    project.write("templates/mail/a.txt", "")
+    project.configure(f"[sandbox.subject]\n{key} = 'tempaltes/mail'")
+
+    status, report = validate(project)
+
+    [problem] = (problem for problem in report["problems"] if problem["kind"] == "missing_path")
+    assert (status, problem["severity"], problem["fix"]) == (1, "error", "Did you mean 'templates'?")
+    assert f"{key} = 'tempaltes/mail' in [sandbox.subject]" in problem["message"]
+
+
+def test_path_that_a_run_or_a_server_makes_is_no_error(project):
+    project.tool("subject")
+    project.configure("[sandbox.subject]\nread = ['workspace', 'workspace/report']\nsockets = 'db.sock'")
+
+    status, report = validate(project, "test")
+
+    assert (status, [problem["severity"] for problem in report["problems"]]) == (0, ["warning"] * 2)

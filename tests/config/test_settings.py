@@ -1,6 +1,7 @@
 """Which setting wins, and what is said of a misplaced one."""
 
 import json
+import random
 
 import pytest
 
@@ -89,6 +90,65 @@ def test_unreadable_dotenv_line_is_named_only_when_its_variable_is_wanted(projec
     with pytest.raises(ConfigError, match=r"\.env, line 3: WANTED can't be read") as raised:
         settings.variable("WANTED")
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("A=pa${s3cret}word", "not set above it"),
+        ('A="pa${s3cret}word"', "not set above it"),
+        (r'A="s3cret\new"', "may not start an escape"),
+        (r'A="s3cret\\x"', "may not start an escape"),
+        ("A=s3cret #1", "may not start a comment"),
+        ('A="s3cret"#1', "may not start a comment"),
+        ('A="s3cret', "close any quotes"),
+        ("A:s3cret", "Write A=value"),
+        ("A+=s3cret", "Write A=value"),
+        ("\ufeffA=s3cret", "Write A=value"),
+    ],
+)
+def test_dotenv_value_in_doubt_is_refused_and_no_earlier_one_stands_in(project, line, said):
+    project.write(".env", f"A=old\n{line}\nUSES=${{A}}\nOTHER=1")
+    settings = reader.load(project.path)
+
+    with pytest.raises(ConfigError, match=f"line 2: A can't be read.*{said}") as raised:
+        settings.variable("A")
+    assert "s3cret" not in str(raised.value)
+    with pytest.raises(ConfigError, match=r"line 3: USES .* from line 2"):
+        settings.variable("USES")
+    assert settings.variable("OTHER") == "1"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (r"A=C:\new\table", r"C:\new\table"),
+        (r"A='\\server\new' # it's a share", r"\\server\new"),
+        (r'A="{\"a\": \"b #c\"}"', '{"a": "b #c"}'),
+        (r'A="-----BEGIN KEY-----\nabc\n"', "-----BEGIN KEY-----\nabc\n"),
+        ('A="one\r\ntwo"', "one\ntwo"),
+        ("B='x${y}'\nA=${B}${NOT_SET:-z}", "x${y}z"),
+        ('A="unclosed\nA=mended', "mended"),
+    ],
+)
+def test_dotenv_values(project, text, value):
+    project.write(".env", text.encode())
+
+    assert reader.load(project.path).variable("A") == value
+
+
+def test_dotenv_value_arrives_as_written_or_is_refused(project):
+    rng, arrived = random.Random(3), 0
+    for _ in range(1000):
+        middle = rng.choices(["\\", "n", "t", "$", "${no_such}", "{", "}", "#x", " ", "=", "é", "%", "`"], k=4)
+        value, quote = f"p{''.join(middle)}d", rng.choice(["", "'", '"'])
+        project.write(".env", f"A={quote}{value}{quote}\n")
+        try:
+            assert reader.load(project.path).variable("A") == value
+            arrived += 1
+        except ConfigError:
+            assert quote != "'"
+    assert arrived > 600
 
 
 def test_utf16_appended_to_dotenv_is_named_as_the_cause(project):

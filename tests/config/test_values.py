@@ -103,3 +103,51 @@ def test_secret_pasted_under_env_is_not_repeated(project, line):
         load(project, line)
 
     assert "canary" not in str(raised.value)
+
+
+PATH_KEYS = [f"[sandbox.x]\n{key}" for key in ("read", "write", "python_path", "sockets", "home", "cwd")]
+PATH_KEYS += [f"[runner]\n{key}" for key in ("tool_dirs", "workspace", "ca_bundle")]
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ('"${workspaceFolder}"', "'${workspaceFolder}' is not expanded"),
+        ('"$HOME/out"', "'$HOME' is not expanded"),
+        ('"out-$(date)"', "'$(date)' is not expanded"),
+        ('"%APPDATA%/out"', "'%APPDATA%' is not expanded"),
+        ('"data/*.csv"', "'*' is not expanded"),
+        (r'"out\new"', r"'\n' is a control character"),
+        (r'"out\Users"', "Put / between folders"),
+        (r'"out\data"', "Put / between folders"),
+        (r"'out\new'", "Put / between them"),
+        ('"C:/out"', "doesn't start a path"),
+        ('"\u202aout"', "invisible"),
+        ('"out "', "Remove the space"),
+        ('"~no-such-user/out"', "is no user's home"),
+    ],
+)
+def test_path_that_would_name_something_else_is_refused_under_every_key(project, written, said):
+    for line in (*(f"{key} = {written}" for key in PATH_KEYS), f"[sandbox.x]\ncommand = [{written}]"):
+        project.configure(line)
+        with pytest.raises(ConfigError) as raised:
+            reader.load(project.path)
+        assert said in str(raised.value)
+
+
+@pytest.mark.parametrize("written", ["~/a b", "./~draft", "50% off", "a%20b%20c", "US$", "$5", "[id]", "数据", "a:b"])
+def test_unusual_path_is_kept(project, written):
+    assert load(project, f"read = '{written}'") == {"read": (written,)}
+
+
+def test_editors_variable_is_refused_in_a_command_and_a_shells_is_not(project):
+    assert load(project, "command = ['sh', '-c', 'run ${HOME}']")["command"][2] == "run ${HOME}"
+    for line in ("command = ['serve', '${workspaceFolder}/docs']", "set_env = { KEY = '${input:key}' }"):
+        with pytest.raises(ConfigError, match="an editor's variable"):
+            load(project, line)
+
+
+@pytest.mark.parametrize(("line", "said"), [("read =\u00a0'a'", "00A0"), ("read = “a”", "201C")])
+def test_pasted_space_or_quote_is_named(project, line, said):
+    with pytest.raises(ConfigError, match=rf"line 2.*U\+{said}"):
+        load(project, line)
