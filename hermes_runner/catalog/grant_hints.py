@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from hermes_runner.catalog import proxy_hints
+from hermes_runner.config import values
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
@@ -272,6 +273,11 @@ class GrantHints:
         return os.path.relpath(path, project) if is_within(path, [project]) else path
 
     def _adding(self, key: str, value: str, note: str = "") -> Offer:
+        if key in ("read", "write", "sockets"):
+            try:
+                values.path(value)
+            except ValueError:  # hermes.toml would then be refused
+                return _UNWRITABLE_NAME
         return Offer({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
 
 

@@ -439,6 +439,15 @@ def test_denied_write_names_the_file_that_was_asked_for(project, use):
     assert result["hint"].endswith('write = ["workspace", "outside"]')
 
 
+def test_no_hint_offers_a_path_that_the_configuration_would_refuse(project, use):
+    project.write("$OUT/canary", "canary")
+
+    result = use("read_file", path="../$OUT/canary")
+
+    assert result["error_type"] == "denied"
+    assert "read = " not in result["hint"]
+
+
 def test_hint_that_grants_one_file_lets_it_be_written(project, use):
     notes = project.write("notes.md", "an old text")
     hint = use("write_file", path="../notes.md", content="new")["hint"]
