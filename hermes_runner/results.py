@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -9,8 +10,10 @@ from typing import NamedTuple
 from hermes_runner.text import strict_json
 from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
+from hermes_sandbox.masking import mask
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
 _ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
@@ -72,8 +75,11 @@ class Outcome(NamedTuple):
         return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
 
 
-def from_handler(body: bytes, limit: int) -> Outcome:
-    """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent."""
+def from_handler(body: bytes, limit: int, secrets: Sequence[str] = ()) -> Outcome:
+    """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent.
+
+    `secrets` are masked in a result that reports an error, since that often quotes a request.
+    """
     try:
         text = encodable = body.decode()
     except UnicodeDecodeError:
@@ -89,7 +95,16 @@ def from_handler(body: bytes, limit: int) -> Outcome:
         size = len(encodable.encode())
         if size > limit:
             raise FaultError(Fault(Cause.OUTPUT, str(size)))
+    if error and secrets:
+        encodable = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), encodable)
+        error = strict_json.error_member(encodable) or mask(str(error), secrets)
     return Outcome(encodable, None, str(error)[:5000] if error else None)
+
+
+def _masked(json_string: str, secrets: Sequence[str]) -> str:
+    text = json.loads(json_string)
+    shown = text if text == "error" else mask(text, secrets)  # the key must outlast LOG_LEVEL=error
+    return json_string if shown == text else dumps(shown)
 
 
 def _decode_with_surrogates(body: bytes) -> str:

@@ -1,46 +1,47 @@
 """What a worker prints, kept in bounded memory with its granted secrets masked."""
 
-from collections.abc import Iterable
-
-from hermes_sandbox.masking import MASK, maskable
+from hermes_sandbox.masking import masker_for
 from hermes_sandbox.policy import KB
 
 _KEPT = 8 * KB
 
 
 class Transcript:
-    """Of a flood it keeps the start and the end, which is where a crash prints its stack."""
+    """Of a flood it keeps the start and the end, which is where a crash prints its stack. Only those are searched."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = [secret.encode(errors="surrogateescape") for secret in maskable(secrets)]
-        self._held = b""  # may be the start of a secret that the next read completes
+    def __init__(self, secrets: tuple[str, ...]) -> None:
+        self._secrets = secrets
         self._head = b""
         self._tail = b""
         self._dropped = 0
+        self._has_news = False
+        self._has_ended = False
 
     def __bool__(self) -> bool:
-        return bool(self._head)
+        return self._has_news and bool(self._head)
 
     def feed(self, data: bytes) -> None:
         """Empty data is the end of the output."""
-        ended, data = not data, self._held + data
-        for secret in self._secrets:
-            data = data.replace(secret, MASK.encode())
-        cut = len(data) - (0 if ended else max((_overlap(data, secret) for secret in self._secrets), default=0))
-        data, self._held = data[:cut], data[cut:]
+        self._has_news, self._has_ended = True, not data
+        self._keep(data)
+
+    def take(self) -> str:
+        """An end that may be the start of a secret stays until the next read shows what it is."""
+        if not self:
+            return ""
+        masker = masker_for(self._secrets)
+        start, rest = b"", self._head + self._tail
+        if self._dropped:
+            start, cut_short = masker.split(self._head, has_ended=False)
+            start, rest = start + b"\n[%d bytes left out]\n" % (self._dropped + len(cut_short)), self._tail
+        shown, held = masker.split(rest, self._has_ended)
+        self._head, self._tail, self._dropped, self._has_news = b"", b"", 0, False
+        self._keep(held)
+        return (start + shown).decode(errors="replace")
+
+    def _keep(self, data: bytes) -> None:
         room = _KEPT - len(self._head)
         self._head += data[:room]
         tail = self._tail + data[room:]
         self._dropped += max(len(tail) - _KEPT, 0)
         self._tail = tail[-_KEPT:]
-
-    def take(self) -> str:
-        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
-        text = (self._head + gap + self._tail).decode(errors="replace")
-        self._head, self._tail, self._dropped = b"", b"", 0
-        return text
-
-
-def _overlap(data: bytes, secret: bytes) -> int:
-    """The length of the longest end of `data` that starts `secret`."""
-    return next((size for size in range(len(secret) - 1, 0, -1) if data.endswith(secret[:size])), 0)

@@ -51,7 +51,9 @@ def summarise(error: BaseException) -> str:
         return f"{name} (whose message can't be printed)"
     printed = getattr(error, "stderr", None) if name == "CalledProcessError" else None
     if isinstance(printed, str | bytes) and printed.strip():  # its own message has only the exit status
-        text = f"{text[:1500]} It printed: {os.fsdecode(printed[-400:]).strip()}"
+        # The runner masks even a short piece of a secret beside an ellipsis.
+        start = text if len(text) <= 1500 else f"{text[:1500]}…"
+        text = f"{start} It printed: {'…' if len(printed) > 400 else ''}{os.fsdecode(printed[-400:]).strip()}"
     return f"{name}: {text}" if text else name
 
 
