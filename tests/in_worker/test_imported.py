@@ -153,9 +153,38 @@ def test_server_has_its_lifespan_its_progress_and_its_descriptions(runner):
     assert schema["outputSchema"]["required"] == ["calls"]
 
 
-@pytest.mark.parametrize(("how", "said"), [("on purpose", "No such note."), ("by accident", "ZeroDivisionError")])
-def test_servers_failure_is_an_error_with_the_tools_own_message(runner, how, said):
-    assert said in call(runner, "fail", {"how": how})["error"]
+def test_servers_deliberate_failure_is_an_error_with_the_tools_own_message(runner):
+    assert "No such note." in call(runner, "fail", {"how": "on purpose"})["error"]
+
+
+def test_exception_that_the_sdk_hides_goes_to_the_log_and_not_to_the_model(project):
+    project.write(
+        "hiding.py",
+        """
+        from mcp import types
+        from mcp.server import Server
+        from mcp.server.mcpserver import MCPServer
+
+        def crash():
+            raise ValueError("row " + "of-another-user")
+
+        async def list_tools(context, params):
+            return types.ListToolsResult(tools=[types.Tool(name="low", input_schema={"type": "object"})])
+
+        async def call_tool(context, params):
+            crash()
+
+        high, low = MCPServer("high"), Server("low", on_list_tools=list_tools, on_call_tool=call_tool)
+        high.add_tool(crash, name="high")
+        """,
+    )
+    project.configure("[sandbox.s]\nimport = ['hiding:high', 'hiding:low']\npython_path = '.'\nload_timeout = 100")
+
+    with project.runner(["s"]) as runner:
+        said = [runner.call(name, {}) for name in ("high", "low")]
+
+    assert all('"error_type": "exception"' in text and "of-another-user" not in text for text in said), said
+    assert "of-another-user" in next(each["trace"] for each in project.log() if each["event"] == "call")
 
 
 def test_servers_image_is_a_file(runner):

@@ -90,9 +90,7 @@ class _Client:
         if error is None:
             return
         self._errors.remove(error)
-        if ("mcp", "UnexpectedToolError") in lineage(type(error)) and error.__cause__:  # it leaves the message out
-            raise error.__cause__
-        raise error
+        raise error  # not its cause, whose text the server may have hidden on purpose. The log has that.
 
     async def _session(self) -> Any:
         loop = asyncio.get_running_loop()
