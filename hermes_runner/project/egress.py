@@ -51,12 +51,19 @@ def _secrets(sandbox: str, granted: Grants, settings: Settings) -> Iterator[Secr
         value = (settings.variable(name) or "").strip()
         if not value:
             continue
-        refusal = f"{name}, in secrets under [sandbox.{sandbox}], can't be given a placeholder, because"
-        if not value.isprintable():
-            raise ConfigError(f"{refusal} no HTTP header can hold its line breaks or control characters. Use env.")
-        if not _SHORTEST <= len(value) <= _LONGEST:
-            raise ConfigError(f"{refusal} its value isn't from {_SHORTEST} to {_LONGEST} characters long. Use env.")
+        if reason := objection(value):
+            refusal = f"{name}, in secrets under [sandbox.{sandbox}], can't be given a placeholder"
+            raise ConfigError(f"{refusal}, because {reason}. Use env.")
         yield Secret(name, hosts, placeholder(sandbox, name, value), value)
+
+
+def objection(value: str) -> str:
+    """Why it can't be a secret, if it can't."""
+    if not value.isprintable():
+        return "no HTTP header can hold its line breaks or control characters"
+    if not _SHORTEST <= len(value) <= _LONGEST:
+        return f"its value isn't from {_SHORTEST} to {_LONGEST} characters long"
+    return ""
 
 
 def placeholder(sandbox: str, name: str, value: str) -> str:

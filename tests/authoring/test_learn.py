@@ -190,6 +190,59 @@ def test_it_goes_from_a_failed_import_and_a_hidden_tool_to_a_call_that_works(pro
     assert "hidden-value" not in done.stdout + done.stderr
 
 
+@pytest.fixture
+def api(project):
+    """A host that notes the tokens that it is sent, and a tool that sends it one."""
+    heard = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers["X-Token"])
+            self.send_response(204)
+            self.end_headers()
+
+    def tool(token):
+        request = f"request.Request('http://{host}/', headers={{'X-Token': (token := {token})}})"
+        project.tool("t", f"request.urlopen({request})\nreturn [token]", top="import os\nfrom urllib import request")
+        return host, heard
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        host = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield tool
+        server.shutdown()
+
+
+@pytest.mark.parametrize("token", ["os.environ.get('T_TOKEN', '')", "os.environ['T_TOKEN']"])
+def test_token_whose_host_the_run_showed_is_granted_as_a_secret(project, api, token):
+    host, heard = api(token)
+
+    done = project.hermes("tools", "learn", "t", input="y\n" * 4, env={"T_TOKEN": "hidden-value"})
+
+    assert {key: value for key, value in written(project)["t"].items() if value} == {"secrets": {"T_TOKEN": [host]}}
+    assert heard == ["hidden-value"] and "hidden-value" not in done.stdout
+    assert done.stdout.endswith("The call needs no more grants.\n")
+
+
+@pytest.mark.parametrize("others", ["secrets = { B = ['b.test:443'] }", "[sandbox.t.secrets]\nB = ['b.test:443']"])
+def test_secret_joins_the_others_and_goes_to_the_host_that_bears_its_name(project, others):
+    project.tool("t", more="requires_env=['ACME_TOKEN']")
+    project.configure(f"[sandbox.t]\nnetwork = ['api.acme.test:443', 'acme.other.test:443']\n{others}\n")
+
+    project.hermes("tools", "learn", "t", input="y\n", env={"ACME_TOKEN": "hidden-value"})
+
+    assert written(project)["t"]["secrets"] == {"B": ["b.test:443"], "ACME_TOKEN": ["api.acme.test:443"]}
+
+
+@pytest.mark.parametrize(("name", "answers"), [("T_TOKEN", "n\ny\ny\n"), ("T_SIGNING_KEY", "y\ny\n")])
+def test_env_is_offered_where_a_secret_is_declined_or_would_not_work(project, api, name, answers):
+    host, _ = api(f"os.environ.get({name!r}, '')")
+
+    project.hermes("tools", "learn", "t", input=answers, env={name: "hidden-value"})
+
+    assert written(project) == {"t": {"env": [name], "network": [host]}}
+
+
 def test_operators_own_key_is_not_offered(project):
     project.tool("t", more="requires_env=['OPENAI_API_KEY', 'T_UNSET']")
 

@@ -84,7 +84,13 @@ def _tables(container: Any, name: str) -> list[Any]:
 
 
 def _apply(section: Any, changes: Sequence[Change], grants: Mapping[str, Any]) -> None:
-    for key, value, added, removed in changes:
+    for key, value, added, removed, variable in changes:
+        if variable:
+            if key in section:
+                section[key][variable] = list(added)
+            else:
+                section[key] = _inline({variable: list(added)})
+            continue
         if value is None and isinstance(section.get(key), str):
             section[key] = [str(section[key])]
         if value is not None or not isinstance(section.get(key), list):
@@ -108,7 +114,16 @@ def _means(text: str, expected: Mapping[str, Any]) -> bool:
 
 
 def _section(sandbox: str, grants: Mapping[str, Any]) -> str:
-    return f"{table('sandbox', sandbox)}\n{tomlkit.dumps(grants)}"
+    return f"{table('sandbox', sandbox)}\n{tomlkit.dumps({key: _inline(value) for key, value in grants.items()})}"
+
+
+def _inline(value: Any) -> Any:
+    """tomlkit would give a mapping a section of its own."""
+    if not isinstance(value, dict):
+        return value
+    inline = tomlkit.inline_table()
+    inline.update(value)
+    return inline
 
 
 def _with_line_endings_of(original: str, edited: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hermes_runner.authoring.learning import tokens
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.catalog.grant_hints import Offer, attempt
 from hermes_runner.errors import ConfigError
@@ -18,6 +19,7 @@ from hermes_sandbox.policy import is_within
 _MANY_FILES = 5
 _MASKED = Offer({}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand.")
 _GRANTED_ALREADY = Offer({}, "The narrowest grant for that is there already, and no wider one is suggested.")
+_AS_SECRET = "As a secret, {} works in HTTP headers and queries to that host, and the tool never sees its value."
 
 
 class Change(NamedTuple):
@@ -27,6 +29,7 @@ class Change(NamedTuple):
     value: object = None
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
+    variable: str = ""  # under `secrets`, the one whose hosts are `added`
 
 
 class Proposal(NamedTuple):
@@ -44,7 +47,26 @@ def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
         if "cwd" in offer.grants:
             note = f"Its relative paths would then start in {offer.grants['cwd']}, and not in the project's folder."
         merged[changes, note][words] = None
-    return [Proposal(list(attempts), changes, note) for (changes, note), attempts in merged.items()]
+    plain = [Proposal(list(attempts), changes, note) for (changes, note), attempts in merged.items()]
+    return [*_secrets(trial, plain), *plain]
+
+
+def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
+    """In place of `env` and `network`, for a token whose host is known. Those are still offered if this is declined."""
+    granted = trial.sandbox.granted
+    wanted: dict[str, dict[str, list[str]]] = {"env": {}, "network": {}}  # each entry with the attempts that need it
+    for proposal in plain:
+        for change in proposal.changes:
+            if change.key in wanted:
+                wanted[change.key] |= dict.fromkeys(change.added, proposal.attempts)
+    network = dict.fromkeys([*trial.sandbox.policy.network, *wanted["network"]])
+    for name, hosts in tokens.hosts_of([*granted.env, *wanted["env"]], network, trial.catalog.settings).items():
+        attempts = [*wanted["env"].get(name, ()), *(each for host in hosts for each in wanted["network"].get(host, ()))]
+        # A tool that stops at a missing token shows its host only on the next run, when env has the token.
+        out_of_env = [Change("env", removed=(name,))] if name in granted.env else []
+        if attempts:
+            changes = (Change("secrets", added=hosts, variable=name), *out_of_env)
+            yield Proposal(attempts, changes, _AS_SECRET.format(name))
 
 
 def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, Offer]]:
@@ -121,9 +143,10 @@ class Selection:
         """Why the runner wouldn't start with this as well, if it wouldn't."""
         sandbox, sources, settings = self._trial.sandbox, self._trial.catalog.sources, self._trial.catalog.settings
         grants = self._with(proposal)
-        for variable in grants.get("env", ()):
-            if variable in sandbox.granted.set_env:
-                return f"{variable} is in set_env, so it can't be in env too."
+        for key in ("env", "secrets"):
+            for variable in grants.get(key, ()):
+                if variable in sandbox.granted.set_env:
+                    return f"{variable} is in set_env, so it can't be in {key} too."
         section = {**settings.sandboxes.get(sandbox.name, {}), **grants}
         settings = replace(settings, sandboxes={**settings.sandboxes, sandbox.name: section})
         granted = {name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in sources.items()}
@@ -134,6 +157,9 @@ class Selection:
         return ""
 
     def _covers(self, change: Change) -> bool:
+        if change.key in ("env", "network") and change.added:
+            as_secrets = {each for made in self.changes if made.variable for each in (made.variable, *made.added)}
+            return change in self.changes or as_secrets.issuperset(change.added)
         if change.key not in ("read", "write") or change.removed:
             return change in self.changes
         path = self._trial.catalog.settings.path
@@ -142,9 +168,11 @@ class Selection:
 
     def _with(self, proposal: Proposal) -> dict[str, Any]:
         grants = dict(self.grants)
-        for key, value, added, removed in proposal.changes:
-            if value is None:
-                old = grants.get(key, getattr(self._trial.sandbox.granted, key))
+        for key, value, added, removed, variable in proposal.changes:
+            old = grants.get(key, getattr(self._trial.sandbox.granted, key))
+            if variable:
+                value = {name: list(hosts) for name, hosts in (*old.items(), (variable, added))}
+            elif value is None:
                 value = [entry for entry in dict.fromkeys([*old, *added]) if entry not in removed]
             grants[key] = value
         return grants

@@ -82,6 +82,8 @@ def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
     selection = Selection(tried)
     proposed = proposals.propose(tried, refused.needed)
     for proposal in proposed:
+        if any(change.key in ("env", "network") for change in proposal.changes) and selection.covers(proposal):
+            continue  # it was listed with the secret that took its place
         _say("", "It was refused when it tried to:", *_listed(proposal.attempts))
         if selection.covers(proposal):
             _say("A grant above allows that too.")
@@ -133,6 +135,10 @@ class _Questions:
 
 
 def _in_words(change: Change) -> str:
+    if change.variable:
+        return f"{change.key} = {{ {change.variable} = {json.dumps(change.added, ensure_ascii=False)} }}"
+    if change.removed and not change.added:
+        return f"take {', '.join(change.removed)} out of {change.key}"
     value = change.added if change.value is None else change.value
     words = f"{change.key} = {json.dumps(value, ensure_ascii=False)}"
     return f"{words} in place of {', '.join(change.removed)}" if change.removed else words
