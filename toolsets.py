@@ -71,10 +71,10 @@ def create_custom_toolset(
 def validate_toolset(name: str) -> bool:
     """Whether the toolset exists, its includes resolve, and each of its tools loads."""
     from hermes_runner import toolset_api
-    from hermes_sandbox.system import system_paths
+    from hermes_runner.coexistence import BUILTIN_FOLDER
 
-    # Installed, this file lies among other packages and in no project, so the tools are the current project's.
-    installed = _HERE in map(os.path.realpath, system_paths.package_folders())
+    # Installed, this file lies in no user's project, so the tools are the current project's.
+    installed = os.path.basename(_HERE) == BUILTIN_FOLDER
     return toolset_api.validate_entries(name, None if installed else _HERE, get_all_toolsets())
 
 

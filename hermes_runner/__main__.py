@@ -1,7 +1,17 @@
-"""The `hermes` command."""
+"""The `hermes-runner` and `hermes` commands."""
 
 import contextlib
+import importlib
 import sys
+
+from hermes_runner import coexistence
+
+
+def hermes() -> None:
+    """In Hermes Agent's environment this has replaced its launcher, and so must do that one's job."""
+    if coexistence.has_hermes_agent() and not coexistence.is_our_command(sys.argv[1:]):
+        sys.exit(importlib.import_module("hermes_cli.main").main())
+    main()
 
 
 def main() -> None:

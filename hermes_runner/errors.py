@@ -4,6 +4,8 @@ import itertools
 import sys
 from collections.abc import Iterable
 
+from hermes_runner.coexistence import has_hermes_agent
+
 MAX_EXPLAINED = 50  # mistakes of one kind. Each costs a search, and a generated toolsets.py can hold any number.
 _MAX_COMPARED = 2000
 
@@ -21,8 +23,8 @@ class ConfigError(RunnerError):
 
 
 def program() -> str:
-    """The command's name for advice: the one that was typed, since `hermes` may be Hermes Agent's."""
-    return "hermes-runner" if sys.argv and sys.argv[0].endswith("hermes-runner") else "hermes"
+    """The command's name for advice: the one that was typed, unless `hermes` is Hermes Agent's."""
+    return "hermes-runner" if (sys.argv and sys.argv[0].endswith("hermes-runner")) or has_hermes_agent() else "hermes"
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:

@@ -5,17 +5,23 @@ import shlex
 import shutil
 import sys
 
+from hermes_runner.coexistence import has_hermes_agent
 from hermes_runner.errors import ConfigError
 
 
 def missing_extra(extra: str, needed_for: str) -> ConfigError:
+    if extra == "mcp" and has_hermes_agent():
+        return ConfigError(
+            f"{needed_for} needs the mcp extra, whose version of the MCP SDK would replace the one that Hermes Agent "
+            "needs. Install the runner with that extra in an environment of its own, and use its hermes-runner."
+        )
     # From the source folder, since a package of this name in an index may be someone else's.
     command = install_command(f".[{extra}]")
     return ConfigError(f"{needed_for} needs the {extra} extra. To add it, run in the runner's source folder: {command}")
 
 
 def install_command(requirement: str) -> str:
-    """A bare `pip` may be Hermes Agent's, whose files the runner would overwrite. uv is always here, and pip isn't."""
+    """A bare `pip` may be another environment's. uv is always here, and pip isn't."""
     return shlex.join([sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, requirement])
 
 

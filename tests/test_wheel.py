@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import sysconfig
+import zipfile
 
 import pytest
 
@@ -87,3 +88,28 @@ def test_toolsets_module_validates_with_the_current_projects_tools(project, envi
     (project.path / "toolsets.py").unlink()
     script = "from toolsets import *; create_custom_toolset('mine', 'Mine', ['own']); print(validate_toolset('mine'))"
     assert python(environment, project.path, script) == "True\n"
+
+
+def test_wheel_takes_no_top_level_name_but_its_own(environment):
+    [wheel] = environment.parent.glob("*.whl")
+
+    names = zipfile.ZipFile(wheel).namelist()
+
+    assert [name for name in names if not name.startswith(("hermes_runner", "_hermes_runner", "hermes_sandbox/"))] == []
+    assert [name for name in names if name.endswith(".pyc")] == []
+
+
+def test_registry_can_be_imported_beside_a_projects_own_tools_folder(project, environment):
+    project.tool("own")
+    script = (
+        "import hermes_runner.registry as ours; from tools.registry import registry; print(registry is ours.registry)"
+    )
+
+    assert python(environment, project.path, script) == "True\n"
+
+
+def test_tool_can_import_toolsets(project, environment):
+    project.tool("subject", "return toolsets.resolve_toolset('terminal')", top="import toolsets")
+    script = "import hermes_runner; print(hermes_runner.Runner('.').call('subject', {}))"
+
+    assert python(environment, project.path, script) == '["terminal"]\n'

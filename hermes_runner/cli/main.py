@@ -4,6 +4,7 @@ import errno
 import importlib
 import io
 import os
+import re
 import sys
 from types import ModuleType
 
@@ -19,7 +20,7 @@ class FolderGroup(click.Group):
     """Its commands are a package's modules, each with a `command`. Only the one that runs is imported."""
 
     def __init__(self, package: ModuleType) -> None:
-        super().__init__(package.__name__.rpartition(".")[2], help=package.__doc__)
+        super().__init__(package.__name__.rpartition(".")[2], help=_with_our_name(package.__doc__))
         self._package = package
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -31,6 +32,7 @@ class FolderGroup(click.Group):
             return None
         module = importlib.import_module(f"{self._package.__name__}.{cmd_name}")
         found: click.Command = FolderGroup(module) if hasattr(module, "__path__") else module.command
+        found.help = _with_our_name(found.help)
         return found
 
     def resolve_command(
@@ -43,6 +45,11 @@ class FolderGroup(click.Group):
             if advice:
                 ctx.fail(f"No such command {args[0]!r}. {advice}")
         return super().resolve_command(ctx, args)
+
+
+def _with_our_name(help_text: str | None) -> str:
+    """An example must run as it is shown."""
+    return re.sub(r"(?m)^( +)hermes ", rf"\1{program()} ", help_text or "")
 
 
 def root() -> click.Command:
@@ -81,8 +88,9 @@ def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # JSON is UTF-8 whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    name = program() if os.path.basename(sys.argv[0]) == "hermes" else None
     try:
-        return int(root().main(standalone_mode=False) or 0)
+        return int(root().main(prog_name=name, standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return error.exit_code

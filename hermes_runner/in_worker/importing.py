@@ -10,7 +10,7 @@ from importlib.util import decode_source, module_from_spec, spec_from_file_locat
 from types import CodeType, ModuleType
 from typing import Any
 
-from hermes_runner import registry
+from hermes_runner import coexistence, registry
 from hermes_runner.in_worker import search_path
 from hermes_runner.in_worker.hermes_agent import finders
 from hermes_sandbox.system import system_paths
@@ -56,6 +56,8 @@ def prepare(setup: Mapping[str, Any]) -> None:
         sys.breakpointhook = _no_debugger
         search_path.prepare_worker(setup, runner_folders)
         _set_aside_preloaded(setup, runner_folders)
+        # This is where a wheel has `toolsets`. A worker's Python has not read the .pth file that says so.
+        sys.path.append(os.path.join(os.path.dirname(coexistence.__file__), coexistence.BUILTIN_FOLDER))
     search_path.extend(setup, runner_folders)
     tools = sys.modules["tools"] = _package("tools", list(setup["tool_folders"]))
     door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)

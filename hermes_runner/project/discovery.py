@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from hermes_runner.coexistence import BUILTIN_FOLDER
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.project.scan import Claims, scan, scan_package, scan_plugin
 
-BUILTIN_PROJECT = Path(__file__).resolve().parents[2]
+PACKAGE = Path(__file__).resolve().parents[1]
+BUILTIN_PROJECT = PACKAGE / BUILTIN_FOLDER if (PACKAGE / BUILTIN_FOLDER).is_dir() else PACKAGE.parent  # a checkout
 BUILTIN_TOOLS = BUILTIN_PROJECT / "tools"
 ENTRY_POINT_GROUP = "hermes_agent.plugins"
 _FREE_THREADED = "t" if "t" in sys.abiflags else ""

@@ -54,10 +54,7 @@ class Guard:
         }
         code |= {path: f"the code of {s.name}" for own, s in elsewhere.items() for path in (s.path, own)}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
-        own = (
-            system_paths.PACKAGE,
-            *(str(BUILTIN_PROJECT / name) for name in ("hermes_runner", "tools", "toolsets.py")),
-        )
+        own = (system_paths.PACKAGE, str(discovery.PACKAGE), str(BUILTIN_TOOLS), str(BUILTIN_PROJECT / "toolsets.py"))
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
         if settings.runner.cgroup:
             code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
@@ -174,7 +171,7 @@ def granted_to(source: Source, settings: Settings, all_async: bool = False) -> G
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:
     """No grants, and a temporary home."""
-    code = (BUILTIN_PROJECT / "hermes_runner", BUILTIN_TOOLS, *read)
+    code = (discovery.PACKAGE, BUILTIN_TOOLS, *read)
     return Policy(
         limits=settings.limits_for(),
         read=tuple(dict.fromkeys(os.path.realpath(path) for path in code)),

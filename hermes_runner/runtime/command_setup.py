@@ -8,12 +8,12 @@ from typing import Any
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.project.command import launch
 from hermes_runner.project.command.installers import CommandError
-from hermes_runner.project.discovery import BUILTIN_PROJECT
+from hermes_runner.project.discovery import PACKAGE
 from hermes_runner.project.grants import Guard
 from hermes_runner.project.python_path import PythonPath
 from hermes_sandbox.protocol.replies import MAX_LOAD_REPORT
 
-_ROOT_MODULES_HOOK = BUILTIN_PROJECT / "hermes_runner/in_worker/loaders/command/root_modules"
+_ROOT_MODULES_HOOK = PACKAGE / "in_worker/loaders/command/root_modules"
 _GROWTH = 8  # an answer can hold its result twice, each time escaped
 
 # The server is the one program that the worker may start, so none of the user's code runs there first, as a .pth would.
