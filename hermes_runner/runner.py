@@ -92,7 +92,9 @@ class Runner:
                 dispatcher.warn(str(problem))
         dispatcher.current.adopt(catalog)
         if reread_settings:
-            self._stops.insert(0, reloader.start())
+            self._stops.insert(0, reloader.stop)
+            dispatcher.on_fork = reloader.start
+            reloader.start()
 
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
         """The available tools, as a request to that API lists them, with schemas in a form that model APIs accept."""
@@ -195,10 +197,13 @@ class Runner:
         on_progress: OnProgress | None = None,
         *,
         approve: Approver | None = None,
+        refusal: Callable[[str], Failure | None] | None = None,
         **context: str | None,
     ) -> Outcome:
-        """As `outcome`, on the running event loop."""
-        steps = self._dispatcher.call(name, arguments, _context(**context), on_progress, on_loop=True, approve=approve)
+        """As `outcome`, on the running event loop. `refusal` says why this caller may no longer have a tool."""
+        steps = self._dispatcher.call(
+            name, arguments, _context(**context), on_progress, on_loop=True, approve=approve, refusal=refusal
+        )
         return await waiting.run_async(steps)
 
     def refuse(self, name: str, failure: Failure, session_id: str | None) -> Outcome:

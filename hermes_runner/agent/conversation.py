@@ -39,7 +39,7 @@ class Conversation:
     ) -> None:
         self._approve = approve
         self._runner = runner
-        self._client = client
+        self.client = client
         self._observer = observer
         self._max_turns = max_turns
         self.start_over()
@@ -64,7 +64,7 @@ class Conversation:
 
     async def _take_turns(self, prompt: str) -> str:
         for turn in range(1, self._max_turns + 1):
-            choice = await self._client.complete(self._messages, self._tools())
+            choice = await self.client.complete(self._messages, self._tools())
             results = (message["content"] for message in self._messages if message["role"] == "tool")
             reply = read_message(choice, self._call_ids, results)
             if reply.doubt:

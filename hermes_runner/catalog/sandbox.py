@@ -1,6 +1,6 @@
 """A sandbox: one source of tools, with its grants, its workers and what it registered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from hermes_runner.catalog.error_messages import ErrorMessages
@@ -37,7 +37,7 @@ class Pool(Protocol):
     def call(self, call: Call) -> Steps[bytes]: ...
 
     def drain(self) -> None:
-        """Let running and waiting calls finish, and keep no worker after them."""
+        """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,18 @@ class Sandbox:
     fault: Fault | None = None  # why it didn't load
     pin: Pin | None = None
     unpinned: tuple[Registration, ...] = ()  # what it registered that its pin doesn't have
+    is_presumed: bool = False  # A reload has replaced its workers, and has yet to ask them for their tools.
 
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def needs_gateway(self) -> bool:
+        """A secret may have a value only in sessions, and then the policy doesn't show it."""
+        return bool(self.policy.egress or self.granted.secrets)
+
+    def has_same_workers_as(self, other: "Sandbox") -> bool:
+        """Whether a worker of one could stand for a worker of the other, in every session."""
+        granted = replace(other.granted, approve=self.granted.approve)  # The runner asks, so no worker knows of it.
+        return (self.granted, self.policy, self.program) == (granted, other.policy, other.program)

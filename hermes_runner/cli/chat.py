@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import sys
+from collections.abc import Callable
 from typing import Self, TextIO
 
 from hermes_runner.agent.client import Client, ContextFull, ModelError
 from hermes_runner.agent.conversation import Conversation
-from hermes_runner.agent.endpoint import Endpoint
+from hermes_runner.agent.endpoint import HOW_TO_SET_UP, Endpoint
 from hermes_runner.cli import approval_prompt
 from hermes_runner.cli.activity import Activity
+from hermes_runner.errors import ConfigError
 from hermes_runner.runner import Runner
 from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
@@ -18,9 +20,12 @@ _USAGE = "Ctrl-C stops an answer, /new starts over, and exit or Ctrl-D leaves."
 
 
 class Chat:
-    def __init__(self, runner: Runner, endpoint: Endpoint, max_turns: int, out: TextIO) -> None:
+    def __init__(
+        self, runner: Runner, endpoint: Endpoint, find_again: Callable[[], Endpoint | None], max_turns: int, out: TextIO
+    ) -> None:
         self._runner = runner
         self._endpoint = endpoint
+        self._find_again = find_again
         self._out = out
         self._activity = Activity(spin=runner.isolated)  # a spinner would draw over a debugger
         self._client = Client(endpoint, self._activity.warn)
@@ -36,6 +41,7 @@ class Chat:
             self._loop.run(self._client.close())
 
     def answer(self, prompt: str) -> None:
+        self._follow_settings()
         with self._activity.waiting():
             answer = self._loop.run(self._conversation.ask(prompt))
         print(printable(answer.replace("\r\n", "\n")), file=self._out, flush=True)
@@ -52,6 +58,21 @@ class Chat:
                     self._conversation.start_over()
                 elif line:
                     (self._answer_or_explain if interactive else self.answer)(line)
+
+    def _follow_settings(self) -> None:
+        """A reload may have changed the model, its server or its key."""
+        try:
+            latest = self._find_again()
+            if latest is None:
+                raise ConfigError(f"No model is set up. {HOW_TO_SET_UP}")
+            if latest == self._endpoint:
+                return
+            client = Client(latest, self._activity.warn)
+        except ConfigError as error:
+            raise ModelError(str(error)) from None
+        self._loop.run(self._client.close())
+        self._endpoint = latest
+        self._client = self._conversation.client = client
 
     def _greet(self) -> None:
         with contextlib.suppress(ImportError):

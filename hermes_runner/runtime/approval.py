@@ -50,6 +50,9 @@ class Approvals:
         self._open: dict[Question, str | None] = {}  # with each one's session
         self._closed = False
 
+    def reset_after_fork(self) -> None:
+        self._open = {}
+
     def seek(
         self,
         call: Call,

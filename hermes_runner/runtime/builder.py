@@ -133,6 +133,7 @@ class Builder:
         files = [builtin, own] if has_own else [builtin]
         packages = list(filter(None, [discovery.project_packages(self.settings.project)]))
         policy = grants.base_policy(self.settings, [*files, *self._user_folders, *packages])
+        policy = dataclasses.replace(policy, uncapped=True)  # Otherwise busy tools could put off their own removal.
         setup = {
             "builtin": str(builtin),
             "path": str(own) if has_own else "",

@@ -40,6 +40,11 @@ class CurrentCatalog:
             self._poller.start()
         self._upkeep()
 
+    def update(self, change: Callable[[Catalog], Catalog]) -> None:
+        """Adopt a catalog that is made from the current one, with no other adopted in between."""
+        with self._lock:
+            self.adopt(change(self.catalog))
+
     def find_by_loading(self, name: str) -> Steps[Tool | Failure]:
         """A file that failed to load is tried again, as often as its pool's back-off allows."""
         catalog = self.catalog
@@ -49,7 +54,7 @@ class CurrentCatalog:
         if missing.retry is None:
             return missing.failure
         sandbox = yield from loading.load(missing.retry)
-        if sandbox.fault:
+        if sandbox.fault and self._latest(sandbox):
             return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
         with self._lock:
             if self._latest(sandbox):

@@ -1,6 +1,7 @@
 """Takes each call to its tool's sandbox, on any back end, and makes a result and a record of whatever comes back."""
 
 import atexit
+import functools
 import inspect
 import os
 import sys
@@ -63,6 +64,7 @@ class Dispatcher:
         self._status = status.StatusFile(self.state.runners, self.describe)
         self.sessions = sessions.Sessions()
         self._unused_variables: set[str] = set()
+        self.on_fork: Callable[[], None] = lambda: None
         self._closed = False
         self._closing = native.Lock()
         self.backend = new_backend(Context(settings, self.state, warn, self._upkeep))
@@ -89,69 +91,87 @@ class Dispatcher:
         on_loop: bool = False,
         approve: approval.Approver | None = None,
         handle: sessions.Handle | None = None,
+        refusal: Callable[[str], Failure | None] | None = None,
     ) -> Steps[Outcome]:
         """Raises for nothing that a tool or a model did. `on_loop` says that an event loop is driving it."""
         began = monotonic()
         tool = self.current.catalog.tools.get(name) if type(name) is str else None
         span = _start_span(str(name), tool) if "opentelemetry.trace" in _modules else None
-        details: dict[str, Any] | None = None  # what its record has besides the usual
-        if context and "session_id" in context:
-            details = {"session": context["session_id"]}
-        if tool is None:
-            name = str(name)
-            found = yield from self.current.find_by_loading(name)
-            if isinstance(found, Failure):
-                missing = self.catalog.missing.get(name)
-                retry = missing.retry if missing else None
-                return self._record(retry, name, found.outcome(name), began, arguments, details, span)
-            tool = found
-
-        sandbox, limits, member = tool.sandbox, tool.limits, None
+        name, session = str(name), context.get("session_id") if context else None
+        details: dict[str, Any] = {} if session is None else {"session": session}  # for its record
+        sandbox, outcome = None, None
         try:
-            if self._closed or (handle and not handle.is_open):
-                raise FaultError(Fault(Cause.CANCELLED))
-            call = Call(name, wire_arguments.pack(arguments, limits.input), context, limits)
-            if details:
-                call.party = details["session"]
-            if sandbox.granted.per_session:
-                member = self.sessions.enter(sandbox, call.party, handle)
-                sandbox, restarts = member.sandbox, member.pool.restarts
-            if tool.needs_approval:
-                details = details or {}
-                refusal = yield from self._seek_approval(call, tool, sandbox, details, approve, on_loop)
-                if refusal:
-                    return self._record(sandbox, name, refusal.outcome(name), began, arguments, details, span)
-                arguments = call.arguments
-            if on_progress:
-                call.on_progress = self._catching_errors(on_progress, sandbox)
-            if wants_output:
-                call.wants_output = True
-            try:
-                body = yield from sandbox.pool.call(call)
-            finally:
-                if call.report:
-                    self.current.note_report(sandbox, call.report)
-            outcome = results.from_handler(body, limits.output)
-            if call.denials and outcome.own_error:
-                _raise_if_denied(call, outcome.own_error, sandbox)
-            if wants_output and outcome.own_error is not None:
-                outcome = outcome._replace(printed=call.output)
-            if tool.registration.unavailable:
-                self.current.note_availability(sandbox, {name: ""})
-        except FaultError as error:
-            outcome = self._failure(tool, sandbox, error.fault).outcome(name)
-            if member and error.fault.lost_state:  # which its message says
-                member.restarts_told = max(member.restarts_told, restarts + 1)
+            while outcome is None:  # A call that is outdated while it waits starts again.
+                found = (refusal and refusal(name)) or self.current.catalog.tools.get(name)
+                found = found or (yield from self.current.find_by_loading(name))
+                if isinstance(found, Failure):
+                    missing = self.catalog.missing.get(name)
+                    sandbox, outcome = missing.retry if missing else None, found.outcome(name)
+                    break
+                tool, sandbox, member = found, found.sandbox, None
+                try:
+                    if self._closed or (handle and not handle.is_open):
+                        raise FaultError(Fault(Cause.CANCELLED))
+                    call = Call(name, wire_arguments.pack(arguments, tool.limits.input), context, tool.limits)
+                    call.party, call.wants_output = session, wants_output
+                    if sandbox.granted.per_session:
+                        member = self.sessions.enter(sandbox, session, handle)
+                        sandbox, restarts = member.sandbox, member.pool.restarts
+                    call.is_current = functools.partial(self._is_current, name, tool, member, refusal)
+                    if tool.needs_approval:
+                        if unapproved := (
+                            yield from self._seek_approval(call, tool, sandbox, details, approve, on_loop)
+                        ):
+                            outcome = unapproved.outcome(name)
+                            break
+                        arguments = call.arguments
+                    if on_progress:
+                        call.on_progress = self._catching_errors(on_progress, sandbox)
+                    outcome = yield from self._send(call, tool, sandbox)
+                except FaultError as error:
+                    if error.fault.cause is Cause.OUTDATED:
+                        continue
+                    outcome = self._failure(tool, sandbox, error.fault).outcome(name)
+                    if member and error.fault.lost_state:  # which its message says
+                        member.restarts_told = max(member.restarts_told, restarts + 1)
+                finally:
+                    if member:
+                        self.sessions.leave(member)
+                if member and self.sessions.take_loss(member):
+                    outcome, details["lost_memory"] = sessions.with_notice(outcome), True
         except (GeneratorExit, KeyboardInterrupt):
             failure = Failure(ErrorType.CANCELLED, f"{name} was cancelled by its caller")
             self._record(sandbox, name, failure.outcome(name), began, arguments, details, span)
             raise
-        finally:
-            if member:
-                self.sessions.leave(member)
-        if member and self.sessions.take_loss(member):
-            outcome, details = sessions.with_notice(outcome), {**(details or {}), "lost_memory": True}
         return self._record(sandbox, name, outcome, began, arguments, details, span)
+
+    def _is_current(
+        self, name: str, tool: Tool, member: sessions.Member | None, refusal: Callable[[str], Failure | None] | None
+    ) -> bool:
+        """Whether a call that was let through for this tool would be let through in the same way now."""
+        if member and member.is_closed:  # Its pool cancels it. If it started again, it would have the runner's values.
+            return True
+        latest = self.catalog.tools.get(name)
+        if latest is None or latest.sandbox.pool is not tool.sandbox.pool or (refusal and refusal(name)):
+            return False
+        if member and member.values != self.sessions.values(member.session, tool.sandbox):
+            return False
+        return latest.limits == tool.limits and (tool.needs_approval or not latest.needs_approval)
+
+    def _send(self, call: Call, tool: Tool, sandbox: Sandbox) -> Steps[Outcome]:
+        try:
+            body = yield from sandbox.pool.call(call)
+        finally:
+            if call.report:
+                self.current.note_report(sandbox, call.report)
+        outcome = results.from_handler(body, call.limits.output)
+        if call.denials and outcome.own_error:
+            _raise_if_denied(call, outcome.own_error, sandbox)
+        if call.wants_output and outcome.own_error is not None:
+            outcome = outcome._replace(printed=call.output)
+        if tool.registration.unavailable:
+            self.current.note_availability(sandbox, {call.name: ""})
+        return outcome
 
     def _seek_approval(
         self,
@@ -162,13 +182,13 @@ class Dispatcher:
         approve: approval.Approver | None,
         on_loop: bool,
     ) -> Steps[Failure | None]:
-        name, timeout = tool.registration.name, self.catalog.settings.runner.approval_timeout
-        values = self.sessions.values(call.party, sandbox)
+        """A yes holds only under the grants that the call had when it was asked about."""
+        timeout = self.catalog.settings.runner.approval_timeout
+        if "approval" in details:
+            return approval.refusal(call.name, approval.Verdict.APPROVED, timeout)
         refusal = yield from self._approvals.seek(call, tool, sandbox, timeout, details, approve, on_loop)
-        latest = self.catalog.tools.get(name)
-        was_reloaded = latest is None or latest.sandbox.pool is not tool.sandbox.pool
-        if refusal is None and (was_reloaded or self.sessions.values(call.party, sandbox) != values):
-            return approval.refusal(name, approval.Verdict.APPROVED, timeout)  # its grants may have been taken back
+        if refusal is None:
+            call.check_current()
         return refusal
 
     def refuse(self, name: str, failure: Failure, session_id: str | None) -> Outcome:
@@ -285,6 +305,8 @@ class Dispatcher:
         self.current.reset_after_fork()
         self.recorder.reset_after_fork()
         self.sessions.reset_after_fork()
+        self._approvals.reset_after_fork()
+        self.on_fork()
 
 
 def _raise_if_denied(call: Call, words: str, sandbox: Sandbox) -> None:

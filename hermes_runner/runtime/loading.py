@@ -1,9 +1,10 @@
 """Loads the files that the chosen toolsets need, and makes a catalog of them."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from hermes_runner.catalog import assembly, created_toolsets, lint, manifest, pins
 from hermes_runner.catalog.catalog import Catalog
@@ -19,6 +20,9 @@ from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent import waiting
 
 _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
+_CHECKPOINT_PERIOD = 0.25
+
+T = TypeVar("T")
 
 
 def load(sandbox: Sandbox) -> waiting.Steps[Sandbox]:
@@ -65,6 +69,8 @@ class Loader:
         self.loaded: dict[str, Sandbox] = {}  # with those that failed to
         self._chosen = chosen
         self._recorder = recorder
+        self.previous: Mapping[str, Sandbox] = {}  # the sandboxes from before a reload whose code is unchanged
+        self.checkpoint: Callable[[], None] = lambda: None  # It is called during long waits, and may raise to end them.
 
     def catalog(self, thorough: bool = False, entries: Mapping[str, Any] | None = None) -> Catalog:
         """Load what the chosen toolsets need, or with `thorough` every file. Mistakes in tools are not raised."""
@@ -82,21 +88,23 @@ class Loader:
         catalog = assembly.assemble(replace(empty, defined=entries, sandboxes=dict(self.loaded)), thorough)
         return replace(catalog, problems=(*catalog.problems, *lint.find(catalog, thorough)))
 
-    def carry_over(self, old: Sandbox) -> bool:
-        """Keep a sandbox's workers across a reload, if its grants and limits are as they were."""
-        if old.fault or old.name not in self.builder.sources:
-            return False
-        new = self.builder.build(self.builder.sources[old.name], _all_async(old.registrations))
-        if (new.policy, new.program) != (old.policy, old.program):
-            return False
-        self.loaded[old.name] = replace(old, source=new.source, messages=new.messages)
-        return True
+    def regranted(self, old: Catalog) -> Catalog:
+        """The old catalog's tools, under this project's settings. It starts no worker."""
+        sources, sandboxes = self.builder.sources, {}
+        for name in old.sandboxes.keys() & sources.keys():
+            before = old.sandboxes[name]
+            sandbox = self._build(sources[name], _all_async(before.registrations), before)
+            if sandbox.pool is not before.pool:
+                sandbox = replace(_with_tools_of(before, sandbox), fault=before.fault, is_presumed=True)
+            sandboxes[name] = sandbox
+        catalog = replace(old, settings=self.builder.settings, sources=sources, sandboxes=sandboxes)
+        return replace(assembly.assemble(catalog), problems=old.problems)
 
     def read_entries(self) -> dict[str, Any]:
         """TOOLSETS, with those made at run time. Raises FaultError where the kernel can't confine a worker."""
         pool, messages = self.builder.toolsets_reader()
         try:
-            entries = manifest.read_object(waiting.run(pool.load()))
+            entries = manifest.read_object(waiting.run(self._with_checkpoints(pool.load())))
         except FaultError as error:
             fault = error.fault
             if fault.cause is Cause.UNENFORCEABLE:
@@ -136,27 +144,47 @@ class Loader:
 
         if due:
             queue = iter(due)
-            waiting.run_together(load_each(queue) for _ in due[:_SIDE_BY_SIDE])
+            waiting.run_together(self._with_checkpoints(load_each(queue)) for _ in due[:_SIDE_BY_SIDE])
 
     def _load(self, source: Source) -> waiting.Steps[Sandbox]:
+        before = self.previous.get(source.name)
+        if before:
+            sandbox = self._build(source, _all_async(before.registrations), before)
+            if sandbox.pool is before.pool and not before.is_presumed:
+                return sandbox
         if self._lazy and (pin := self.builder.sufficient_pin(source)):
             tools = pins.registrations(pin)
-            return replace(self.builder.build(source, _all_async(tools)), registrations=tools)
-        sandbox = yield from load(self.builder.build(source))
+            sandbox = self._build(source, _all_async(tools), before)
+            return replace(sandbox, registrations=tools, unpinned=(), is_presumed=False)
+        sandbox = sandbox if before else self.builder.build(source)
+        sandbox = yield from load(replace(sandbox, registrations=(), unpinned=(), is_presumed=False))
+        # Only loading shows what its concurrency should be, and a worker's is fixed when it starts.
         all_async = _all_async(sandbox.registrations)
-        if sandbox.fault or all_async == source.claims.all_async:
+        if sandbox.fault or (all_async == source.claims.all_async and not before):
             return sandbox
-        # Only loading showed what its concurrency should be, and a worker's is fixed when it starts.
-        rebuilt = self.builder.build(source, all_async)
-        if rebuilt.policy == sandbox.policy:
-            return sandbox
-        sandbox.pool.drain()
-        return replace(
-            rebuilt,
-            registrations=sandbox.registrations,
-            unpinned=sandbox.unpinned,
-            needs_jsonschema=sandbox.needs_jsonschema,
-        )
+        rebuilt = self._build(source, all_async, sandbox)
+        if rebuilt.pool is not sandbox.pool:
+            sandbox.pool.drain()
+        return _with_tools_of(sandbox, rebuilt)
+
+    def _build(self, source: Source, all_async: bool, before: Sandbox | None) -> Sandbox:
+        """It keeps the workers that it had `before`, and so their state, if new ones would be no different."""
+        new = self.builder.build(source, all_async)
+        if before and before.has_same_workers_as(new):
+            return replace(before, source=source, granted=new.granted, messages=new.messages, pin=new.pin)
+        return new
+
+    def _with_checkpoints(self, steps: waiting.Steps[T]) -> waiting.Steps[T]:
+        with contextlib.closing(steps):
+            while True:
+                try:
+                    wait = next(steps)
+                except StopIteration as finished:
+                    result: T = finished.value
+                    return result
+                wait.seconds = min(wait.seconds, _CHECKPOINT_PERIOD)
+                yield wait
+                self.checkpoint()
 
     def _graph(self, entries: Mapping[str, Any]) -> ToolsetGraph:
         return created_toolsets.graph(entries, self.builder.sources, self.loaded, self.builder.settings)
@@ -194,6 +222,12 @@ def _may_create(source: Source, toolsets: set[str] | None) -> bool:
     else:
         names = {tool.toolset for tool in claims.typed}
     return bool(names if toolsets is None else names & toolsets)
+
+
+def _with_tools_of(loaded: Sandbox, sandbox: Sandbox) -> Sandbox:
+    return replace(
+        sandbox, registrations=loaded.registrations, unpinned=loaded.unpinned, needs_jsonschema=loaded.needs_jsonschema
+    )
 
 
 def _all_async(tools: Collection[manifest.Registration]) -> bool:

@@ -27,8 +27,6 @@ class LocalBackend:
             str(context.state.scratch),
             imports=preload.IMPORTS,
             heavy_imports=preload.HEAVY_IMPORTS,
-            max_workers=context.settings.runner.max_workers,
-            queue_timeout=context.settings.runner.queue_timeout,
             upkeep=context.upkeep,
         )
         cgroups.claim(self.supervisor, context.settings)
@@ -39,11 +37,14 @@ class LocalBackend:
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         cgroups.check_reload(self.supervisor, settings)
+        self.supervisor.queue_timeout = settings.runner.queue_timeout
+        self.supervisor.set_max_workers(settings.runner.max_workers)
         return functools.partial(Pool, self.supervisor)
 
     def adopt(self, catalog: Catalog) -> None:
         if any(tool.sandbox.needs_jsonschema for tool in catalog.tools.values()):
             self.supervisor.wants_heavy_imports = True  # so that the workers which replace these needn't import it
+        self.supervisor.standing_gateways = {name for name, each in catalog.sandboxes.items() if each.needs_gateway}
 
     def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
         return contextlib.nullcontext(1)

@@ -1,26 +1,46 @@
-"""`--reload`: watches a project's files, and swaps in new sandboxes for those that changed."""
+"""`--reload`: after an edit, makes the runner what a restart would make it, and keeps the workers that it can.
+
+A reload has three steps, and calls follow each as soon as it is done. So taking a right back never waits for a tool.
+
+1. The new settings apply to the tools that there are. This needs no worker.
+2. So does the new toolsets.py. Its worker needs no place under `max_workers`.
+3. The sandboxes that changed are loaded. This can take long, so a later edit interrupts it.
+"""
 
 import contextlib
-import re
-import threading
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from time import monotonic
+from typing import Any
 
+from hermes_runner.catalog import assembly, lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project import code_files, discovery, lock_file, python_path
-from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.project import changes
+from hermes_runner.project.discovery import Source
 from hermes_runner.runtime.dispatcher import Dispatcher
 from hermes_runner.runtime.loading import Loader
-from hermes_sandbox.faults import describe
+from hermes_sandbox.faults import Cause, FaultError, describe
+from hermes_sandbox.system import native
 
-_PERIOD = 0.25  # a few hundred stats cost less than a millisecond, and work on every file system
-# `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
-_IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
+_PERIOD = 0.25  # A few hundred stats cost less than a millisecond, and work on every file system.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0  # between tries at the same reload
+_PASSING = (Cause.BUSY, Cause.NO_START, Cause.UNMEASURABLE)  # The machine is to blame for these, and not the code.
+_PROTECTIONS = ("approve", "per_session")
 
-Stamps = dict[Path, tuple[int, int, int]]
+Sections = Mapping[str, Mapping[str, Any]]
+
+
+class _EditedAgain(Exception):
+    """The files have changed since this reload read them."""
+
+
+class _Mistake(ConfigError):
+    """Everything has loaded, so only another edit can put it right."""
 
 
 class Reloader:
@@ -28,130 +48,158 @@ class Reloader:
         self._dispatcher = dispatcher
         self._read_settings = read_settings
         self._applied = self._stamps()
-        self._stopping = threading.Event()
+        self._sources: Mapping[str, Source] = {}  # as they were then, since a deleted file's owner is among them
+        self._is_stopped = False
+        self._retry_at = math.inf
+        self._pause = _FIRST_PAUSE
+        self._checked_at = 0.0
+        self._complaint = ""  # the latest, which a retry doesn't repeat
 
-    def start(self) -> Callable[[], None]:
-        """Returns the function that stops it."""
-        threading.Thread(target=self._watch, name="hermes-runner reloader", daemon=True).start()
-        return self._stopping.set
+    def start(self) -> None:
+        """It is called again in each fork of the host."""
+        self._sources = self._sources or self._dispatcher.catalog.sources
+        if not self._is_stopped:
+            native.Thread(self._watch)
+
+    def stop(self) -> None:
+        self._is_stopped = True
 
     def _watch(self) -> None:
         seen = tried = self._applied
-        while not self._stopping.wait(_PERIOD):
+        while True:
+            native.sleep(_PERIOD)
+            if self._is_stopped:
+                return
             try:
                 previous, seen = seen, self._stamps()
-                if seen == tried or seen != previous:  # an editor may be half-way through saving
+                if seen != previous:  # An editor may be half-way through saving.
                     continue
-                tried = seen
-                self._reload({path for path, _ in seen.items() ^ self._applied.items()})
-                self._applied = seen
-            except Exception as error:  # a grant that is taken back later must still take effect
-                reason = error if isinstance(error, RunnerError) else describe(error)
-                self._warn(f"Not reloaded, so the tools stay as they were. {reason}")
+                if seen != tried:
+                    tried, self._pause, self._complaint = seen, _FIRST_PAUSE, ""
+                elif monotonic() < self._retry_at:
+                    continue
+                self._retry_at = math.inf
+                self._reload(seen)
+            except _EditedAgain:
+                self._retry_at = 0.0
+            except Exception as error:  # A right that is taken back later must still take effect.
+                self._complain(str(error) if isinstance(error, RunnerError) else describe(error))
+                if not isinstance(error, _Mistake):
+                    self._retry_later()
 
-    def _reload(self, changed: set[Path]) -> None:
+    def _reload(self, stamps: changes.Stamps) -> None:
         dispatcher = self._dispatcher
-        old = dispatcher.catalog
-        loader = dispatcher.new_loader(self._read_settings(), lazy=True)
-        kept = self._carry_over(old, loader, changed)
-        try:
-            catalog = loader.catalog()
-            excused = Kind.UNPROTECTED if _exposes_nothing_new(old, catalog) else None  # as when a tool is deleted
-            fatal = [str(problem) for problem in catalog.problems if problem.stops_run and problem.kind is not excused]
-            if fatal:
-                raise ConfigError(" ".join(fatal))
-        except Exception:
-            for name in loader.loaded.keys() - kept:
-                loader.loaded[name].pool.drain()
-            raise
-        dispatcher.current.adopt(catalog)
-        self._warn(f"Reloaded after a change to {', '.join(sorted({self._shown(path) for path in changed})[:5])}.")
+        old, settings = dispatcher.catalog, self._read_settings()
+        loader = self._apply_settings(settings)
+        if self._stamps() != stamps:  # The new settings may also name files that weren't being watched.
+            raise _EditedAgain
+        changed = {path for path, _ in stamps.items() ^ self._applied.items()}
+        loader.checkpoint = lambda: self._check_unedited(stamps)
+        catalog = self._load(loader, self._apply_toolsets(loader), changed)
+        self._applied, self._sources = stamps, catalog.sources
+        has_passing_fault = any(each.fault and each.fault.cause in _PASSING for each in catalog.sandboxes.values())
+        if has_passing_fault:
+            self._retry_later()
+        if changed:
+            self._warn(f"Reloaded after a change to {changes.describe(changed, settings, dispatcher.state)}.")
         for problem in catalog.problems:
-            if problem.is_error or problem not in old.problems:
+            if (changed and problem.is_error) or problem not in old.problems:
                 self._warn(str(problem))
 
-    def _carry_over(self, old: Catalog, loader: Loader, changed: set[Path]) -> set[str]:
-        """Keep the workers, and so the state, of the sandboxes that the change can't have touched."""
-        new = loader.builder
-        synced = {path for path in changed if self._is_synced(path)}
-        scripts = [*_server_scripts(old.settings), *_server_scripts(new.settings)]
-        only_scripts = {path for _, path in scripts} - set(_code_files(new.settings))
-        code = changed - synced - only_scripts - set(_settings_files(new.settings))
-        stale = _touched_by(code, [*new.sources.values(), *old.sources.values()], list(_code_files(new.settings)))
-        stale |= {path.parent.name for path in synced} | {name for name, path in scripts if path in changed}
-        return {name for name, sandbox in old.sandboxes.items() if name not in stale and loader.carry_over(sandbox)}
+    def _apply_settings(self, settings: Settings) -> Loader:
+        """Returns a loader for the new settings."""
+        dispatcher = self._dispatcher
+        cautious = _without_losing_protections(dispatcher.catalog.settings, settings)
+        try:
+            loader = dispatcher.new_loader(cautious, lazy=True)
+            dispatcher.current.update(loader.regranted)
+        except Exception:  # Clients depend on no grant and no tool file, so no mistake in those keeps one in.
+            dispatcher.current.update(
+                lambda old: replace(old, settings=replace(old.settings, clients=settings.clients))
+            )
+            raise
+        return loader if cautious == settings else dispatcher.new_loader(settings, lazy=True)
 
-    def _stamps(self) -> Stamps:
-        settings, stamps = self._dispatcher.catalog.settings, {}
-        pattern = self._dispatcher.state.packages(settings.project, "*")
-        synced = pattern.parent.parent.glob(f"*/{pattern.name}")
-        venv = filter(None, [discovery.project_packages(settings.project)])
-        scripts = (path for _, path in _server_scripts(settings))
-        for path in (*_settings_files(settings), *_code_files(settings), *scripts, *synced, *venv):
-            with contextlib.suppress(OSError):
-                status = path.stat()
-                stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)  # `cp -p` keeps mtime
-        return stamps
+    def _apply_toolsets(self, loader: Loader) -> Mapping[str, Any] | None:
+        """Returns the entries of toolsets.py, if a worker can be confined to read them."""
+        try:
+            entries = loader.read_entries()
+        except FaultError:
+            return None
 
-    def _is_synced(self, path: Path) -> bool:
-        return path == self._dispatcher.state.packages(self._dispatcher.catalog.settings.project, path.parent.name)
+        def with_entries(old: Catalog) -> Catalog:
+            new = assembly.assemble(replace(old, defined=entries))
+            new = replace(new, problems=(*new.problems, *lint.find(new, thorough=False)))
+            return old if _mistakes(old, new) else replace(new, problems=old.problems)
 
-    def _shown(self, path: Path) -> str:
-        return f"the packages of {path.parent.name}" if self._is_synced(path) else path.name
+        if entries != self._dispatcher.catalog.defined:
+            self._dispatcher.current.update(with_entries)
+        return entries
+
+    def _load(self, loader: Loader, entries: Mapping[str, Any] | None, changed: set[Path]) -> Catalog:
+        dispatcher = self._dispatcher
+        old = dispatcher.catalog
+        sources = [*old.sources.values(), *self._sources.values()]
+        stale = changes.stale_sandboxes(changed, old.settings, sources, dispatcher.state)
+        loader.previous = {name: each for name, each in old.sandboxes.items() if name not in stale and not each.fault}
+        try:
+            catalog = loader.catalog(entries=entries)
+            if mistakes := _mistakes(old, catalog):
+                has_fault = any(sandbox.fault for sandbox in catalog.sandboxes.values())
+                raise (ConfigError if has_fault else _Mistake)(mistakes)
+        except Exception:
+            in_use = {sandbox.pool for sandbox in old.sandboxes.values()}
+            for pool in {sandbox.pool for sandbox in loader.loaded.values()} - in_use:
+                pool.drain()
+            raise
+        dispatcher.current.adopt(catalog)
+        return catalog
+
+    def _check_unedited(self, stamps: changes.Stamps) -> None:
+        if monotonic() >= self._checked_at + _PERIOD:
+            self._checked_at = monotonic()
+            if self._is_stopped or self._stamps() != stamps:
+                raise _EditedAgain
+
+    def _stamps(self) -> changes.Stamps:
+        return changes.stamps(self._dispatcher.catalog.settings, self._dispatcher.state)
+
+    def _retry_later(self) -> None:
+        self._retry_at = monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _complain(self, reason: str) -> None:
+        if reason != self._complaint:
+            self._complaint = reason
+            self._warn(f"Not reloaded, so the tools stay as they were. {reason}")
 
     def _warn(self, message: str) -> None:
-        if not self._stopping.is_set():
-            with contextlib.suppress(Exception):  # the host's code
+        if not self._is_stopped:
+            with contextlib.suppress(Exception):  # It calls the host's code.
                 self._dispatcher.warn(message)
 
 
-def _exposes_nothing_new(old: Catalog, new: Catalog) -> bool:
+def _without_losing_protections(old: Settings, new: Settings) -> Settings:
+    """A protection may have gone only because its name is now misspelt, and that shows only when tools have loaded."""
+
+    def merged(before: Sections, after: Sections) -> Sections:
+        sections = dict(after)
+        for name, section in before.items():
+            if kept := {key: True for key in _PROTECTIONS if section.get(key)}:
+                sections[name] = {**kept, **after.get(name, {})}
+        return sections
+
+    runner = replace(new.runner, cgroup=old.runner.cgroup)  # The next step refuses a change to this.
+    return replace(
+        new, runner=runner, sandboxes=merged(old.sandboxes, new.sandboxes), tools=merged(old.tools, new.tools)
+    )
+
+
+def _mistakes(old: Catalog, new: Catalog) -> str:
+    """What would stop a restart. A protection that matches nothing is let pass if its tool was merely deleted."""
+
     def protections(catalog: Catalog) -> set[tuple[str, bool, bool]]:
         return {(name, tool.needs_approval, tool.sandbox.granted.per_session) for name, tool in catalog.tools.items()}
 
-    return protections(new) <= protections(old)
-
-
-def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:
-    """The sandboxes that own one of these files, or import one that does. Any of them may import any library."""
-    own = [source for source in sources if source.origin is not Origin.BUILTIN]
-    imports = {file: _imported_names(file) for file in files} if changed else {}
-    stale: set[str] = set()
-    while changed:
-        owners = {_owner(path, own) for path in changed}
-        if None in owners:
-            return {source.name for source in own}
-        newly = set(filter(None, owners)) - stale
-        stale |= newly
-        changed = {file for file, names in imports.items() if names & newly}
-    return stale
-
-
-def _owner(path: Path, sources: Collection[Source]) -> str | None:
-    return next((source.name for source in sources if source.code and path.is_relative_to(source.code)), None)
-
-
-def _imported_names(file: Path) -> set[str]:
-    """May have too many, which costs only a restart."""
-    try:
-        found = _IMPORTED.findall(file.read_text(encoding="utf-8", errors="replace"))
-    except OSError:
-        return set()
-    return {name for groups in found for name in re.findall(r"[\w-]+", " ".join(groups))}
-
-
-def _settings_files(settings: Settings) -> list[Path]:
-    return [settings.file, *(settings.project / name for name in ("toolsets.py", ".env", lock_file.NAME))]
-
-
-def _server_scripts(settings: Settings) -> Iterator[tuple[str, Path]]:
-    """Each with its sandbox."""
-    for name, section in settings.sandboxes.items():
-        yield from ((name, path) for path in code_files.of_command(section.get("command", ()), settings.project))
-
-
-def _code_files(settings: Settings) -> Iterator[Path]:
-    folders = (*discovery.user_tool_folders(settings), settings.project / "plugins")
-    entries = [entry for folder in folders for entry in code_files.entries(folder)]
-    for path in (*map(Path, python_path.of_every_sandbox(settings).code), *entries):
-        yield from code_files.at(path)
+    excused = Kind.UNPROTECTED if protections(new) <= protections(old) else None
+    return " ".join(str(problem) for problem in new.problems if problem.stops_run and problem.kind is not excused)

@@ -54,9 +54,7 @@ class SessionPools:
 
     @property
     def backlog(self) -> Backlog:
-        each = [pool.backlog for pool in list(self._pools)]
-        longest = max(each, key=lambda backlog: backlog.seconds)
-        return longest._replace(calls=sum(backlog.calls for backlog in each))
+        return self.sessionless.backlog
 
     @property
     def confinement(self) -> Confinement | None:

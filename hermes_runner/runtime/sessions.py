@@ -44,6 +44,7 @@ class Member:
     restarts_told: int  # the session knows of this many, or they lost it nothing
     follows_a_loss: bool = False  # of which the session has yet to be told
     calls: int = 0
+    is_closed: bool = False
 
 
 @dataclass
@@ -56,7 +57,8 @@ class Sessions:
     def __init__(self) -> None:
         self._opened: dict[str, _Opened] = {}
         self._current: dict[tuple[str | None, str], Member] = {}  # by session and sandbox
-        self._members: dict[Member, None] = {}  # with those that were replaced, until their calls are over
+        self._members: dict[str | None, set[Member]] = {}  # by session, with those that were replaced
+        self._resting: dict[Member, None] = {}  # those that have no calls
         self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # for each session, in which sandboxes
         self._abandoned: list[str] = []  # sessions of which a handle was garbage collected
         self.reset_after_fork()
@@ -95,11 +97,12 @@ class Sessions:
                 return False
             for other in others:
                 other.is_open = False
+            members = list(self._members.get(session, ()))
+            for member in members:
+                member.is_closed = True
+                self._drop(member)
             self._opened.pop(session, None)
             self._losses.pop(_key(session), None)
-            members = [member for member in self._members if member.session == session]
-            for member in members:
-                self._drop(member)
         for member in members:
             member.pool.close()
         return True
@@ -119,14 +122,17 @@ class Sessions:
                     self._note_loss(replaced)
                     replaced.pool.drain()
                 member.follows_a_loss = self._pop_loss(member)
-                self._members[member] = None
+                self._members.setdefault(session, set()).add(member)
                 self._current[session, sandbox.name] = member
             member.calls += 1
+            self._resting.pop(member, None)
             return member
 
     def leave(self, member: Member) -> None:
         with self._lock:
             member.calls -= 1
+            if not member.calls and member in self._members.get(member.session, ()):
+                self._resting[member] = None
 
     def take_loss(self, member: Member) -> bool:
         """Whether the session has lost memory here that it wasn't told of. It then counts as told."""
@@ -138,10 +144,10 @@ class Sessions:
 
     def expire(self) -> None:
         """Let go of what has no workers left. The scheduler ends those, when they are idle or their room is needed."""
-        if not (self._members or self._abandoned):
+        if not (self._resting or self._abandoned):
             return
         with self._lock:
-            for member in [each for each in self._members if not each.calls and not each.pool.has_workers]:
+            for member in [each for each in self._resting if not each.pool.has_workers]:
                 if self._current.get((member.session, member.sandbox.name)) is member:
                     self._note_loss(member)
                 self._drop(member)
@@ -178,7 +184,10 @@ class Sessions:
         return name in lost
 
     def _drop(self, member: Member) -> None:
-        del self._members[member]
+        self._resting.pop(member, None)
+        self._members[member.session].remove(member)
+        if not self._members[member.session]:
+            del self._members[member.session]
         member.owner.remove(member.pool)
         if self._current.get((member.session, member.sandbox.name)) is member:
             del self._current[member.session, member.sandbox.name]

@@ -75,6 +75,7 @@ class Policy:
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home
     strict: bool = True
+    uncapped: bool = False  # Its worker is short-lived, and never waits for a place under `max_workers`.
     watch: bool = False  # the keeper reports every file that is refused, even to C code and children. It is slow.
 
     @property

@@ -37,6 +37,20 @@ def test_flags_beat_the_file_which_beats_variables(project, model):
     assert used(*flags) == ("flag", "/v1/chat/completions?api-version=1")
 
 
+def test_reload_changes_the_model_for_the_next_prompt(project, model):
+    project.configure(f'[model]\nname = "first"\nbase_url = "{model.url}"')
+    model.will(reply("One."), reply("Two."))
+    process = project.start("run", "-t", "text_processing", "--reload")
+    print("Go.", file=process.stdin, flush=True)
+    assert process.stdout.readline() == "One.\n"
+
+    project.configure(f'[model]\nname = "second"\nbase_url = "{model.url}"')
+    assert any("Reloaded" in line for line in iter(process.stderr.readline, ""))
+    process.communicate("Again.\n")
+
+    assert [request["model"] for request in model.requests] == ["first", "second"]
+
+
 def test_a_local_server_needs_no_name_and_no_key(project, model):
     model.will(reply("Done."))
     assert project.hermes("run", "-t", "text_processing", "--base-url", model.url, "Go.").stdout == "Done.\n"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import HERMES, call, eventually
@@ -120,6 +121,31 @@ def test_reload_sends_the_edit_and_keeps_other_workers(project, cluster):
     eventually(lambda: call(runner, "edited") == {"result": "after"})
     assert call(runner, "counter") == 2
     eventually(lambda: len(runner.status()["workers"]) == 2)
+
+
+def test_call_that_waits_on_a_node_is_judged_again_after_a_reload(project, cluster):
+    body = """
+        open(f"gate/{args['name']}", "w").close()
+        while args["name"] == "running" and not os.path.exists("gate/open") and time.process_time() < 20:
+            time.sleep(0.01)
+        return {}
+    """
+    project.tool("subject", body, top="import os, time")
+    project.configure("[sandbox.subject]\nwrite = ['gate']")
+    runner = project.runner(ray=cluster.address, reload=True)
+    for _ in range(5):  # Quick calls teach the driver to send the next ones early.
+        call(runner, "subject", {"name": "quick"})
+
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(call, runner, "subject", {"name": "running"})
+        eventually((project.path / "gate/running").exists)
+        waiting = threads.submit(call, runner, "subject", {"name": "waiting"})
+        eventually(lambda: sum(len(node.calls) for node in runner._dispatcher.backend._nodes.ready) == 2)
+        project.configure("[sandbox.subject]\nwrite = ['gate']\napprove = true")
+        assert waiting.result(30)["error_type"] == "not_approved"
+        project.write("gate/open", "")
+        assert running.result() == {}
+    assert not (project.path / "gate/waiting").exists()
 
 
 def test_a_home_lasts_between_runs_and_a_full_one_is_named(project, cluster):

@@ -240,6 +240,14 @@ def test_sessions_take_turns_at_a_shared_sandbox_and_none_can_fill_its_queue(pro
     assert [n for session, n in order[1:] if session == "busy"] == list(range(201))
 
 
+def test_cap_on_waiting_calls_is_for_the_sandbox_and_not_for_each_session(project, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_WAITING", 100)
+    project.tool("work")
+    project.configure("[sandbox.work]\nper_session = true\n[runner]\nmax_workers = 1\n")
+    order = finishing_order(project.runner(), ["a", "b", "c"] * 50)
+    assert sum(result == "busy" for _, result in order) == 150 - 101  # One runs, and 100 wait.
+
+
 def test_backlogs_take_turns_with_a_newcomer_at_max_workers(project):
     project.tool("work")
     project.configure("[sandbox.work]\nper_session = true\n[runner]\nmax_workers = 1\n")

@@ -104,11 +104,13 @@ def _talk(
 ) -> None:
     from hermes_runner.agent import endpoint
 
-    found = endpoint.find(runner.settings, model, base_url)
-    if found:
+    def find() -> endpoint.Endpoint | None:
+        return endpoint.find(runner.settings, model, base_url)
+
+    if found := find():
         from hermes_runner.cli.chat import Chat
 
-        with Chat(runner, found, max_turns or _MAX_TURNS, out) as chat:
+        with Chat(runner, found, find, max_turns or _MAX_TURNS, out) as chat:
             if prompt:
                 chat.answer(prompt)
             else:

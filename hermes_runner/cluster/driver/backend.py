@@ -61,18 +61,21 @@ class RayBackend:
             self._address = connection.join(self, self._address)
         elif nodes.closed or not ray.is_initialized():  # a reload, and Ray would start a cluster of its own for it
             raise RunnerError("This process has left the cluster.")
-        elif extra_threads > nodes.extra_threads:
-            self._warn("On a cluster, a higher concurrency takes full effect only after a restart.")
+        elif extra_threads > nodes.extra_threads or settings.runner.max_workers > nodes.max_workers:
+            self._warn("On a cluster, a higher concurrency or max_workers takes full effect only after a restart.")
+        nodes.max_workers, nodes.queue_timeout = settings.runner.max_workers, settings.runner.queue_timeout
         stored = nodes.bundle = ray.put(packed)
         if is_first:
             nodes.start()
 
         def new_pool(name: str, policy: Policy, _: Program, listener: Listener) -> RayPool:
-            return RayPool(nodes, self._scheduler, stored, settings.runner.queue_timeout, name, policy, listener)
+            return RayPool(nodes, self._scheduler, stored, name, policy, listener)
 
         return new_pool
 
     def adopt(self, catalog: Catalog) -> None:
+        for node in self._nodes.ready:
+            node.wake_calls()  # Each checks that it is still allowed.
         addresses = filter(None, (hosts.parse_address(node.address) for node in self._nodes.ready))
         too_wide = {hosts.ANY, hosts.PUBLIC} if any(map(hosts.is_public, addresses)) else {hosts.ANY}
         for name, sandbox in catalog.sandboxes.items():

@@ -78,10 +78,14 @@ class Node:
         except Exception as error:
             then(None, error)
 
-    def cancel(self, slot: int, number: int) -> None:
+    def tell(self, method: str, *arguments: object) -> None:
         if self.state is State.READY and ray.is_initialized():
             with contextlib.suppress(Exception):  # its next report fails too
-                self.actor.cancel.remote(slot, number)
+                getattr(self.actor, method).remote(*arguments)
+
+    def wake_calls(self) -> None:
+        for call in list(self.calls.values()):
+            call.set()
 
     def kill(self) -> None:
         """Its workers end with it."""

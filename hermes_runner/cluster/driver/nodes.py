@@ -44,6 +44,7 @@ class Nodes:
         self.changes = 0  # to the nodes or their workers
         self._closed = False
         self.max_workers = max_workers  # on each
+        self.queue_timeout = 0.0
         self.extra_threads = 0  # on each, for `concurrency`
         self.listeners: dict[str, Listener] = {}  # by sandbox
         self.pid = os.getpid()
@@ -90,8 +91,7 @@ class Nodes:
                 )
             node.state, node.reason, node.workers = state, reason.rstrip("."), []
             self._changed()
-            for call in list(node.calls.values()):
-                call.set()
+            node.wake_calls()
 
     def lost_idle_worker(self, listener: Listener, node: Node) -> None:
         fault = Fault(Cause.CRASHED, f"was lost with the node {node.name}")
@@ -220,8 +220,7 @@ class Nodes:
             self._closed = True
             self._changed()
             for node in self.all.values():
-                for call in list(node.calls.values()):
-                    call.set()
+                node.wake_calls()
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_TIMEOUT)

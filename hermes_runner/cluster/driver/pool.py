@@ -16,7 +16,7 @@ from hermes_runner.cluster.driver.pending import FOREVER, PendingReply
 from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
 from hermes_runner.cluster.messages import Reply, Request
 from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.call import Call, OnProgress
+from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Scheduler
 from hermes_sandbox.parent.waiting import Steps
@@ -37,7 +37,6 @@ class RayPool:
         nodes: Nodes,
         scheduler: Scheduler[Slot],
         bundle: "ray.ObjectRef[Bundle]",
-        queue_timeout: float,
         name: str,
         policy: Policy,
         listener: Listener,
@@ -46,13 +45,12 @@ class RayPool:
         self._nodes = nodes
         self._scheduler = scheduler
         self._bundle = bundle
-        self._queue_timeout = queue_timeout
         self._name = name
         self._policy = policy
         secrets = policy.egress.secrets if policy.egress else ()  # the node makes placeholders of its own for these
         self._variables = {**policy.env, **{secret.name: secret.value for secret in secrets}}
         self._listener = listener
-        self._queue = Queue(policy.workers, self._new_slot, policy.concurrency == 1, policy.idle_timeout)
+        self._queue = Queue(name, policy, self._new_slot)
         self._slots: list[Slot] = []  # and those discarded since the nodes last changed
         self._past_restarts = 0
         with nodes.lock:
@@ -66,7 +64,7 @@ class RayPool:
 
     @property
     def backlog(self) -> Backlog:
-        return self._queue.backlog()
+        return self._scheduler.backlog(self._name)
 
     @property
     def confinement(self) -> Confinement | None:
@@ -81,7 +79,8 @@ class RayPool:
         return self._run(Call("", None, None, self._policy.limits), None)
 
     def drain(self) -> None:
-        self._scheduler.drain(self._queue)
+        if not self._nodes.closed:
+            self._scheduler.drain(self._queue)
 
     def nodes_changed(self) -> None:
         for slot in list(self._queue.workers):
@@ -91,18 +90,17 @@ class RayPool:
                 self._slots.remove(slot)
                 self._past_restarts += slot.restarts + 1
                 self._scheduler.review(slot)
-        self._queue.refusal = None if self._nodes.ready or self._nodes.expected else _NO_NODE
-        self._scheduler.review()
+        self._scheduler.set_refusal(self._queue, None if self._nodes.ready or self._nodes.expected else _NO_NODE)
 
     def _run(self, call: Call, tool: str | None) -> Steps[bytes]:
         if self._nodes.closed:
             raise FaultError(Fault(Cause.CANCELLED))
-        deadline = monotonic() + (FOREVER if in_batch.get() else self._queue_timeout)
+        deadline = monotonic() + (FOREVER if in_batch.get() else self._nodes.queue_timeout)
         while True:
             try:
                 slot = yield from self._scheduler.wait(self._queue, call, deadline)
                 call.sent_at = monotonic()
-                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline), call.on_progress)
+                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline), call)
                 slot.learn_from(reply)
             except BaseException:
                 self._scheduler.note_cancelled(self._queue, call)
@@ -114,6 +112,7 @@ class RayPool:
                 return reply.result
             if reply.result is not None:
                 raise FaultError(messages.to_fault(reply.result))
+            call.check_current()
             if monotonic() >= deadline:
                 raise FaultError(Fault(Cause.BUSY))
 
@@ -124,7 +123,7 @@ class RayPool:
         number = slot.calls.get(call) if slot else None
         self._scheduler.release(self._queue, call)
         if slot and number is not None:
-            slot.node.cancel(slot.id, number)
+            slot.node.tell("cancel", slot.id, number)
 
     def _request(self, slot: Slot, call: Call, tool: str | None, deadline: float) -> Request:
         # Stuck behind a slow call, it comes back for another slot, if there can be one.
@@ -134,7 +133,7 @@ class RayPool:
         wants = (call.on_progress is not None, call.wants_output)
         return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening, *wants)
 
-    def _send(self, node: Node, request: Request, on_progress: OnProgress | None) -> Steps[Reply]:
+    def _send(self, node: Node, request: Request, call: Call) -> Steps[Reply]:
         nodes, pending = self._nodes, PendingReply()
 
         def answered(answer: Any, error: BaseException | None) -> None:
@@ -150,17 +149,21 @@ class RayPool:
         try:
             if not nodes.closed:
                 node.ask("run", messages.encode(request), self._bundle if request.opening else None, then=answered)
+            is_withdrawn = False
             while True:
                 pending.is_set = False
                 reply = pending.reply
-                if on_progress:
-                    pending.deliver_progress(on_progress, reply)
+                if call.on_progress:
+                    pending.deliver_progress(call.on_progress, reply)
                 if reply is not None:
                     return reply
                 if nodes.closed:
                     raise FaultError(Fault(Cause.CANCELLED))
                 if node.state is not State.READY:
                     raise FaultError(_lost_with(node, loading=request.tool is None))
+                if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
+                    is_withdrawn = True
+                    node.tell("withdraw", request.slot, request.number)
                 yield pending
         finally:
             del node.calls[request.slot, request.number]

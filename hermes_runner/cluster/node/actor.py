@@ -120,12 +120,15 @@ class Actor:
         key = (request.slot, request.number)
         call = Call(request.tool or "", request.arguments, request.context, Limits(*request.limits))
         call.wants_output = request.wants_output
+        call.is_current = functools.partial(slot.order.is_current, request.number)
         if request.wants_progress:
             call.on_progress = functools.partial(self._progress.add, key)
         result: bytes | PlainFault
         try:
             result = waiting.run(slot.order.until_cancelled(request.number, self._steps(slot, request, call, bundle)))
         except FaultError as error:
+            if error.fault.cause is Cause.OUTDATED:
+                return messages.encode(Reply())
             result = self._relay.plain_fault(self._with_node(error.fault, slot))
         finally:
             slot.order.finish(request.number)
@@ -174,6 +177,10 @@ class Actor:
     @ray.method(concurrency_group=CONTROL)
     def cancel(self, slot: int, number: int) -> None:
         self._slot(slot).order.cancel(number)
+
+    @ray.method(concurrency_group=CONTROL)
+    def withdraw(self, slot: int, number: int) -> None:
+        self._slot(slot).order.withdraw(number)
 
     @ray.method(concurrency_group=CONTROL)
     def report(self, vacated: list[int]) -> bytes:

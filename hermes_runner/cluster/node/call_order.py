@@ -14,7 +14,8 @@ class CallOrder:
         self._next = 0
         self._over: set[int] = set()  # those after `_next` that have given up their turns
         self._running: dict[int, Wait | Event | None] = {}  # each with what it waits for
-        self._cancelled: set[int] = set()  # of those
+        self._cancelled: set[int] = set()  # Both of these are among the running.
+        self._withdrawn: set[int] = set()
 
     def allow(self, at_once: int) -> None:
         with self._changed:
@@ -39,15 +40,26 @@ class CallOrder:
         with self._changed:
             del self._running[number]
             self._cancelled.discard(number)
+            self._withdrawn.discard(number)
             self._changed.notify_all()
 
     def cancel(self, number: int) -> None:
         """The call may be running, waiting, finished, still on its way, or never sent."""
+        self._stop(number, self._cancelled)
+
+    def withdraw(self, number: int) -> None:
+        """As `cancel`, except that a call which has reached its worker goes on."""
+        self._stop(number, self._withdrawn)
+
+    def is_current(self, number: int) -> bool:
+        return number not in self._withdrawn
+
+    def _stop(self, number: int, marked: set[int]) -> None:
         with self._changed:
             if number not in self._running:
                 self._pass(number)
                 return
-            self._cancelled.add(number)
+            marked.add(number)
             awaited = self._running[number]
             if isinstance(awaited, Event):  # a Wait is always short
                 awaited.set()

@@ -42,6 +42,7 @@ def _set_up_process() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     privileges.drop()
+    privileges.wake_when_orphaned()
     libc.prctl(_PR_SET_DUMPABLE, 0)  # no core file, and no process of the same user can read its memory
 
 
@@ -67,6 +68,8 @@ class Gateway:
                 for _ in range(message.total - self._noted):
                     self._unnoted.popleft().set()
                 self._noted = message.total
+            elif isinstance(message, messages.Ping):
+                self.report(message)
             elif isinstance(message, messages.NewRoute) and passed:
                 task = asyncio.create_task(self._serve_route(message, passed))
                 self._routes.add(task)

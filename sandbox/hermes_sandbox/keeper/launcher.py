@@ -81,6 +81,7 @@ class Launcher:
             raise ProcessLookupError("the runner has ended")
         with contextlib.suppress(OSError):  # each keeper finds out for itself, and says so
             platform.confiner().adopt_orphans()
+            platform.confiner().wake_when_orphaned()
         system_paths.readable()
         self._abi = platform.confiner().prepare(abi_ceiling)
         self._child_ended = keeper.watch_children()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hermes_sandbox.faults import Denial
+from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent.waiting import Event
 from hermes_sandbox.policy import Limits
 from hermes_sandbox.protocol.replies import Failure, Progress, Result
@@ -41,9 +41,15 @@ class Call(Event):
     on_progress: OnProgress | None = None
     wants_output = False  # even if it succeeds
     party: str | None = None  # whose it is. Parties take turns at a busy sandbox.
+    is_current: Callable[[], bool] | None = None  # whether what allowed it still holds
 
     def __init__(self, name: str, arguments: Any, context: Any, limits: Limits) -> None:
         self.name = name
         self.arguments = arguments
         self.context = context
         self.limits = limits
+
+    def check_current(self) -> None:
+        """A call that has waited asks again before it is sent. Raises FaultError."""
+        if self.is_current and not self.is_current():
+            raise FaultError(Fault(Cause.OUTDATED))

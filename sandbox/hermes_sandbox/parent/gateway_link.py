@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from time import monotonic
 
 from hermes_sandbox.faults import Action
@@ -23,13 +24,17 @@ _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.
 _REST = 0.005  # between reads, so that a run of requests doesn't wake this process for each
 _CLOSING_TIMEOUT = 1.0
 _BATCH = 64
+# Silence is counted in rounds, so that a runner that was itself suspended blames no gateway.
+_ROUND = 0.5
+_ROUNDS_TO_ANSWER = 20
 # Otherwise glibc gives each piece of a download back to the kernel, and faults the next one in.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2 * MB), "MALLOC_TRIM_THRESHOLD_": str(8 * MB)}
 
 
 class GatewayLink:
-    def __init__(self) -> None:
-        """Raises OSError."""
+    def __init__(self, is_wanted: Callable[[], bool]) -> None:
+        """Once it has no worker, it lasts only while it `is_wanted`. Raises OSError."""
+        self._is_wanted = is_wanted
         self.certificate = ""  # of its authority, once it is ready
         self.failure = ""  # why it ended, once it has
         self._workers: dict[int, Worker] = {}
@@ -95,7 +100,7 @@ class GatewayLink:
         poller = native.poll()
         poller.register(self._socket, select.POLLIN)
         try:
-            while poller.poll() and (packet := os.read(self._socket, messages.LONGEST)):
+            while packet := self._next_packet(poller):
                 message = messages.decode(packet)
                 if isinstance(message, messages.Failed):
                     reason = message.reason
@@ -106,10 +111,30 @@ class GatewayLink:
                     self._acknowledge()
                 if is_quiet:
                     native.sleep(_REST)
+        except TimeoutError:
+            reason = "it did not answer"
         except OSError:
             pass
         finally:
             self._see_out(reason)
+
+    def _next_packet(self, poller: "select.poll") -> bytes:
+        """Returns nothing once the gateway has ended, or is no longer needed. Raises TimeoutError if it hangs."""
+        unanswered = 0
+        while not poller.poll(_ROUND * 1000):
+            self._process.signal(signal.SIGCONT)  # Someone may have stopped it.
+            if not self.certificate:
+                continue
+            with self._lock:  # No route can be added once it has failed.
+                if not self._workers and not self._is_wanted():
+                    self.failure = "it had no worker left"
+                    return b""
+            if unanswered == _ROUNDS_TO_ANSWER:
+                raise TimeoutError
+            unanswered += 1
+            with contextlib.suppress(BlockingIOError):
+                self._send(messages.Ping())
+        return os.read(self._socket, messages.LONGEST)
 
     def _acknowledge(self) -> None:
         """One packet for many, or a burst of refusals would fill the socket. The next makes up for a lost one."""

@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 
@@ -30,7 +31,9 @@ _BUNDLE_VARIABLES = (
 
 
 class Gateways:
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, is_wanted: Callable[[str], bool]) -> None:
+        """A gateway that has no worker ends, unless its sandbox `is_wanted`."""
+        self._is_wanted = is_wanted
         self._scratch = scratch
         self._held: list[int] = []  # the lock on that folder, once it is made
         self._links: dict[str, GatewayLink] = {}  # by sandbox
@@ -71,7 +74,7 @@ class Gateways:
         with self._lock:
             self._check_open()
             if sandbox not in self._links or self._links[sandbox].failure:
-                self._links[sandbox] = GatewayLink()
+                self._links[sandbox] = GatewayLink(lambda: self._is_wanted(sandbox))
             link = self._links[sandbox]
         deadline = monotonic() + _START_TIMEOUT
         while not link.certificate:

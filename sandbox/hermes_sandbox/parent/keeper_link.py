@@ -141,6 +141,12 @@ class KeeperLink:
         """For a keeper that was never forked. If it ever is, it will find the socket closed."""
         self.ended = self.hung_up = True
 
+    def disown(self) -> None:
+        """In a fork of the host, the keeper and its cgroup are the parent's."""
+        self._lock = native.Lock()
+        self._closed = self.ended = self.hung_up = True
+        self.keeper = self.leaf = None
+
     def close(self) -> None:
         with self._lock:
             if not self._closed:

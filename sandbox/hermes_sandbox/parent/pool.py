@@ -8,7 +8,7 @@ from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import Listener, Masked
-from hermes_sandbox.parent.scheduler import Backlog, Queue
+from hermes_sandbox.parent.scheduler import Backlog, Queue, Scheduler
 from hermes_sandbox.parent.starter import Starter
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
@@ -34,11 +34,12 @@ class Pool:
         self._listener = Masked(listener, policy)
         self._starter = Starter(supervisor, program)
         self._disk = SpotCheck(policy.limits.disk)
-        self._join_scheduler()
+        self._place = self._new_place()
 
     @property
     def backlog(self) -> Backlog:
-        return self._queue.backlog()
+        """It counts the calls of every pool that has this name, such as those of the sandbox's sessions."""
+        return self._supervisor.scheduler.backlog(self.name)
 
     @property
     def restarts(self) -> int:
@@ -50,19 +51,19 @@ class Pool:
 
     @property
     def has_workers(self) -> bool:
-        return bool(self._queue.workers)
+        _, queue = self._own_place()
+        return bool(queue.workers)
 
     def call(self, call: Call) -> Steps[bytes]:
         """Returns the result's bytes, or raises FaultError."""
         supervisor = self._supervisor
-        if self._scheduler is not supervisor.scheduler:  # this is a fork of the host
-            self._join_scheduler()
-        scheduler, queue = self._scheduler, self._queue
+        scheduler, queue = self._own_place()
         try:
             for _ in range(_ATTEMPTS):
                 worker = scheduler.take_idle(queue, call)
                 if worker is None:
                     worker = yield from self._starter.ready_worker(queue, call, self._await_load)
+                    call.check_current()
                 worker.send(call)
                 supervisor.wake_monitor_if_idle()
                 try:
@@ -86,9 +87,7 @@ class Pool:
 
     def load(self) -> Steps[bytes]:
         """See that a worker is ready, and return its program's report. Raises FaultError."""
-        if self._scheduler is not self._supervisor.scheduler:
-            self._join_scheduler()
-        scheduler, queue = self._scheduler, self._queue
+        scheduler, queue = self._own_place()
         call = Call("", None, None, self.policy.limits)
         try:
             yield from self._starter.ready_worker(queue, call, self._await_load)
@@ -97,14 +96,14 @@ class Pool:
         return self._starter.report
 
     def drain(self) -> None:
-        """Let running and waiting calls finish, and keep no worker after them."""
-        self._scheduler.drain(self._queue)
+        """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
+        scheduler, queue = self._own_place()
+        scheduler.drain(queue)
 
     def close(self) -> None:
         """Returns once its workers are dead. Calls in progress, and any made later, fail as cancelled."""
-        if self._scheduler is not self._supervisor.scheduler:  # a fork of the host mustn't end its parent's workers
-            self._join_scheduler()
-        workers = self._scheduler.close_queue(self._queue)
+        scheduler, queue = self._own_place()
+        workers = scheduler.close_queue(queue)
         for worker in workers:
             worker.kill(Fault(Cause.CANCELLED))
         give_up = monotonic() + _CLOSING_TIMEOUT
@@ -112,14 +111,23 @@ class Pool:
             while worker.is_open and not worker.link.ended and monotonic() < give_up:
                 time.sleep(0.001)  # the monitor reads the keeper's word
 
-    def _join_scheduler(self) -> None:
+    def _own_place(self) -> tuple[Scheduler[Worker], Queue[Worker]]:
+        """A fork of the host has a scheduler of its own, and must never touch its parent's workers."""
+        scheduler, inherited = self._place
+        if scheduler is not self._supervisor.scheduler:
+            scheduler, queue = self._new_place()
+            queue.draining, queue.is_closed = inherited.draining, inherited.is_closed
+            self._place = scheduler, queue
+        return self._place
+
+    def _new_place(self) -> tuple[Scheduler[Worker], Queue[Worker]]:
         policy, supervisor, name, listener = self.policy, self._supervisor, self.name, self._listener
-        scheduler = self._scheduler = supervisor.scheduler
+        scheduler = supervisor.scheduler
 
         def new_worker() -> Worker:
             return Worker(name, policy, supervisor.new_scratch(), listener, scheduler.review)
 
-        self._queue = Queue(policy.workers, new_worker, policy.concurrency == 1, policy.idle_timeout)
+        return scheduler, Queue(name, policy, new_worker)
 
     def _await_load(self, worker: Worker, call: Call) -> Steps[bytes]:
         """A new worker reports what it loaded, as the reply to a call that it was never sent."""

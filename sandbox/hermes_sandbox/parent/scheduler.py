@@ -2,7 +2,8 @@
 
 A call gets an idle worker, or else a new one, or else a share of a busy one. Within a queue the parties take turns, and
 each one's calls are served in order of arrival. Of several queues the one with the fewest workers goes first, and
-those with as many take turns. So no backlog holds up another sandbox, or another party.
+those with as many take turns. So no backlog holds up another sandbox, or another party. No step costs more for there
+being more calls or more queues waiting.
 
 KeyboardInterrupt can strike between any two steps here. So a call points to its worker before anything else changes,
 and `release` puts things right from any point, however often it is called.
@@ -10,7 +11,7 @@ and `release` puts things right from any point, however often it is called.
 
 import contextlib
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -18,9 +19,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.policy import Policy
 from hermes_sandbox.system import native
 
-MAX_WAITING = 10_000  # for each sandbox
+MAX_WAITING = 10_000  # for each sandbox, however many queues it has
 EXTRA_WORKERS_REST = 60.0  # how long a sandbox's workers beyond the first may be idle
 
 _SHORTAGE_LASTS = 1.0
@@ -55,61 +57,50 @@ class Backlog(NamedTuple):
     is_capped: bool = False  # the sandbox could have more workers, but for `max_workers`
 
 
-_NO_BACKLOG = Backlog()
-
 W = TypeVar("W", bound=Schedulable)
 
 
 class Queue(Generic[W]):
-    """One sandbox's workers, and the calls that wait for them. Dicts serve as ordered sets."""
+    """One pool's workers, and the calls that wait for them. Dicts serve as ordered sets."""
 
-    def __init__(
-        self, size: int, new_worker: Callable[[], W | None], in_order: bool, idle_timeout: float | None
-    ) -> None:
+    def __init__(self, sandbox: str, policy: Policy, new_worker: Callable[[], W | None]) -> None:
         """`new_worker` gives None if there can be no more just now."""
-        self.size = size
+        self.sandbox = sandbox
+        self.size = policy.workers
+        self.in_order = policy.concurrency == 1  # Its callers may rely on the order of arrival.
+        self.idle_timeout = policy.idle_timeout
+        self.is_uncapped = policy.uncapped
         self.new_worker = new_worker
-        self.in_order = in_order  # its callers may rely on the order of arrival
-        self.idle_timeout = idle_timeout
         self.workers: dict[W, None] = {}
-        self.idle: dict[W, None] = {}  # the latest last, as it is the warmest
-        self.waiting: OrderedDict[Call, None] = OrderedDict()
-        self.lines: OrderedDict[str | None, OrderedDict[Call, None]] = OrderedDict()  # the same calls, by party
-        self.last_turn = 0  # numbered as calls are
+        self.idle: dict[W, None] = {}  # The latest is last, as it is the warmest.
+        self.lines: OrderedDict[str | None, OrderedDict[Call, None]] = OrderedDict()  # the waiting calls, by party
+        self.last_turn = 0  # Turns are numbered as calls are.
         self.last_served = 0.0
-        self.draining = False  # keep no idle worker
+        self.draining = False  # It keeps no idle worker.
         self.is_closed = False
         self.refusal: Fault | None = None  # why no call can be served
         self.overloaded_until = 0.0
 
-    def backlog(self) -> Backlog:
-        if not self.waiting:
-            return _NO_BACKLOG
-        oldest = None
-        with contextlib.suppress(RuntimeError):  # changed by another thread just now
-            oldest = next(iter(self.waiting), None)
-        seconds = monotonic() - oldest.queued_at if oldest else 0.0
-        return Backlog(len(self.waiting), seconds, len(self.workers) < self.size)
-
-    def is_full(self, party: str | None) -> bool:
-        """One party can't take every place: the others keep a few each."""
-        if len(self.waiting) < MAX_WAITING:
-            return False
-        return len(self.waiting) >= 2 * MAX_WAITING or len(self.lines.get(party, ())) >= MAX_WAITING // 100
+    @property
+    def has_waiting(self) -> bool:
+        return any(self.lines.values())
 
     def join(self, call: Call, first: bool) -> None:
         line = self.lines.setdefault(call.party, OrderedDict())
-        for calls in (line, self.waiting):
-            calls[call] = None
-            calls.move_to_end(call, last=not first)
+        line[call] = None
+        line.move_to_end(call, last=not first)
 
     def leave(self, call: Call) -> None:
-        self.waiting.pop(call, None)
         line = self.lines.get(call.party)
         if line is not None:
             line.pop(call, None)
             if not line:
                 del self.lines[call.party]
+
+    def wake_all(self) -> None:
+        waiting = [call for line in self.lines.values() for call in line]
+        for call in sorted(waiting, key=lambda call: call.number):
+            call.set()
 
     def rank(self) -> tuple[int, int]:
         """Among the queues in which calls wait, the lowest is served first."""
@@ -129,9 +120,29 @@ class Scheduler(Generic[W]):
         self._max_workers = max_workers
         self._lock = native.Lock()
         self._queues: dict[W, Queue[W]] = {}  # of every live worker
-        self._backlog: set[Queue[W]] = set()  # the queues in which calls wait
+        self._uncapped: set[W] = set()  # those that `max_workers` doesn't count
+        # The queues in which calls wait. There can be any number that have no worker, so those are never sorted.
+        self._served: set[Queue[W]] = set()
+        self._unserved: OrderedDict[Queue[W], None] = OrderedDict()
+        self._waiting: defaultdict[str, OrderedDict[Call, Queue[W]]] = defaultdict(OrderedDict)  # by sandbox
         self._numbers = itertools.count()
         self._shortage = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
+
+    def backlog(self, sandbox: str) -> Backlog:
+        """It takes no lock, so that a signal handler can ask."""
+        waiting = self._waiting[sandbox]
+        with contextlib.suppress(RuntimeError, StopIteration):  # Another thread may change it meanwhile.
+            oldest, queue = next(iter(waiting.items()))
+            return Backlog(len(waiting), monotonic() - oldest.queued_at, len(queue.workers) < queue.size)
+        return Backlog(len(waiting))
+
+    def set_max_workers(self, max_workers: int) -> None:
+        """Workers beyond a lower cap end as soon as they have no calls."""
+        with self._lock:
+            self._max_workers = max_workers
+            for worker, queue in sorted(self._queues.items(), key=lambda pair: pair[0].since):
+                self._file(worker, queue)
+            self._serve()
 
     def take_idle(self, queue: Queue[W], call: Call) -> W | None:
         """The quick way. A sandbox with an idle worker has no queue to jump. After any outcome, call `release`."""
@@ -150,15 +161,15 @@ class Scheduler(Generic[W]):
                 raise FaultError(Fault(Cause.CANCELLED))
             again = bool(call.queued_at)  # it has waited its turn already
             if not again:
-                if queue.is_full(call.party):
+                if self._has_no_place(queue, call.party):
                     raise FaultError(Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting"))
                 call.number, call.queued_at = next(self._numbers), monotonic()
             call.is_set = False
-            self._backlog.add(queue)
-            queue.join(call, first=again)
+            self._join(queue, call, first=again)
             self._serve()
         while True:
             call.is_set = False
+            call.check_current()
             worker: W | None = call.worker
             if worker is not None and call in worker.calls:
                 return worker
@@ -174,26 +185,26 @@ class Scheduler(Generic[W]):
     def leave(self, queue: Queue[W], call: Call) -> None:
         """Give up only its place in the queue, so that `call.worker` changes no more."""
         with self._lock:
-            queue.leave(call)
+            self._leave(queue, call)
 
     def release(self, queue: Queue[W], call: Call) -> None:
         """Give up whatever the call has: its place in the queue, or its worker."""
         with self._lock:
-            if queue.lines:
-                queue.leave(call)
+            if call.queued_at:
+                self._leave(queue, call)
             worker = call.worker
             if worker is not None:
                 worker.release(call)
                 self._file(worker, queue)
                 call.worker = None
-            if self._backlog:
+            if self._served or self._unserved:
                 self._serve()
 
     def note_cancelled(self, queue: Queue[W], call: Call) -> None:
         """Its caller has given up. If that wasted a turn that it had long waited for, the queue is overloaded."""
         now = monotonic()
         wasted = call.queued_at and call.sent_at - call.queued_at > now - call.sent_at
-        if queue.waiting and not queue.in_order and (wasted or now < queue.overloaded_until):
+        if queue.lines and not queue.in_order and (wasted or now < queue.overloaded_until):
             queue.overloaded_until = now + _OVERLOAD_LASTS
 
     def review(self, worker: W | None = None) -> bool:
@@ -203,10 +214,16 @@ class Scheduler(Generic[W]):
             if worker and queue:
                 self._file(worker, queue)
             discarded = queue is not None and worker not in self._queues
-            for refused in [queue for queue in self._backlog if queue.refusal]:
-                _wake_all(refused)
             self._serve()
             return discarded
+
+    def set_refusal(self, queue: Queue[W], refusal: Fault | None) -> None:
+        """While a queue has a refusal, its calls fail with that and don't wait."""
+        with self._lock:
+            queue.refusal = refusal
+            if refusal:
+                queue.wake_all()
+            self._serve()
 
     def replace(self, queue: Queue[W], call: Call) -> None:
         """Swap a worker that failed to start for a new one, without going back to the queue."""
@@ -237,9 +254,10 @@ class Scheduler(Generic[W]):
                         self._remove(worker, queue)
 
     def drain(self, queue: Queue[W]) -> None:
-        """Let its running and waiting calls finish, and keep no worker after them."""
+        """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
         with self._lock:
             queue.draining = True
+            queue.wake_all()
             for worker in list(queue.idle):
                 self._remove(worker, queue)
             self._serve()
@@ -249,9 +267,9 @@ class Scheduler(Generic[W]):
         with self._lock:
             workers = list(queue.workers)
             queue.is_closed = queue.draining = True
-            _wake_all(queue)
-            queue.waiting.clear()
-            queue.lines.clear()
+            queue.wake_all()
+            for call in [call for line in queue.lines.values() for call in line]:
+                self._leave(queue, call)
         self.drain(queue)
         return workers
 
@@ -261,15 +279,42 @@ class Scheduler(Generic[W]):
             self.closed = True
             for worker, queue in list(self._queues.items()):
                 self._file(worker, queue)
-            for queue in self._backlog:
-                _wake_all(queue)
+            for queue in (*self._served, *self._unserved):
+                queue.wake_all()
             return list(self._queues)
+
+    def _has_no_place(self, queue: Queue[W], party: str | None) -> bool:
+        """One party can't take every place: the others keep a few each."""
+        waiting = len(self._waiting[queue.sandbox])
+        if waiting < MAX_WAITING:
+            return False
+        return waiting >= 2 * MAX_WAITING or len(queue.lines.get(party, ())) >= MAX_WAITING // 100
+
+    def _join(self, queue: Queue[W], call: Call, first: bool) -> None:
+        if queue.workers:
+            self._served.add(queue)
+        else:
+            self._unserved[queue] = None
+            if first or queue.is_uncapped:
+                self._unserved.move_to_end(queue, last=False)
+        waiting = self._waiting[queue.sandbox]
+        waiting[call] = queue
+        waiting.move_to_end(call, last=not first)
+        queue.join(call, first)
+
+    def _leave(self, queue: Queue[W], call: Call) -> None:
+        queue.leave(call)
+        self._waiting[queue.sandbox].pop(call, None)
+        if not queue.lines:
+            self._served.discard(queue)
+            self._unserved.pop(queue, None)
 
     def _file(self, worker: W, queue: Queue[W]) -> None:
         """Put a worker where it now belongs."""
         if worker.calls:
             return
-        if self.closed or (queue.draining and not queue.waiting):
+        is_over_cap = len(self._queues) - len(self._uncapped) > self._max_workers
+        if self.closed or is_over_cap or (queue.draining and not queue.has_waiting):
             self._remove(worker, queue)
         elif worker.room > 0 and worker in queue.workers:
             queue.idle[worker] = None
@@ -283,35 +328,49 @@ class Scheduler(Generic[W]):
         worker.discard()
         queue.workers.pop(worker, None)
         self._queues.pop(worker, None)
+        self._uncapped.discard(worker)
 
     def _serve(self) -> None:
-        """Serve the call that is first in line, until none can be served."""
-        while not self.closed:
-            self._backlog = {queue for queue in self._backlog if queue.waiting}
-            emptying: set[W] = set()
-            is_starved = False  # a queue has no worker, and there is no room for one
-            for queue in sorted(self._backlog, key=Queue.rank):
-                if is_starved and not queue.workers:
-                    continue
-                call = queue.next_call()
-                call.worker = call.worker or self._find_worker(queue, emptying)
-                if call.worker:
-                    self._admit(queue, call)
-                    call.set()
-                    queue.last_turn, queue.last_served = next(self._numbers), monotonic()
-                    queue.lines.move_to_end(call.party)
-                    queue.leave(call)
-                    break
-                if not queue.workers and self._is_full():
-                    # A worker that takes several calls at once might never be idle, and so never make room.
-                    is_starved = True
-                    waited = monotonic() - max(call.queued_at, queue.last_served)
-                    emptying.update(itertools.islice(self._queues, int(waited / _PATIENCE)))
-            else:
-                return
+        while not self.closed and self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        """Give a worker to the first call that can have one. Returns whether there was any."""
+        for queue in [queue for queue in self._served if not queue.workers]:
+            self._unserved[queue] = None
+            self._served.remove(queue)
+        emptying: set[W] = set()
+        for queue in self._unserved:
+            if not queue.has_waiting:
+                continue
+            if self._give_worker(queue, emptying):
+                return True
+            if self._is_full():
+                # A worker that takes several calls at once might never be idle, and so never make room.
+                waited = monotonic() - max(queue.next_call().queued_at, queue.last_served)
+                emptying.update(itertools.islice(self._queues, int(waited / _PATIENCE)))
+                break
+        in_turn = sorted((queue for queue in self._served if queue.has_waiting), key=Queue.rank)
+        return any(self._give_worker(queue, emptying) for queue in in_turn)
+
+    def _give_worker(self, queue: Queue[W], emptying: set[W]) -> bool:
+        call = queue.next_call()
+        call.worker = call.worker or self._find_worker(queue, emptying)
+        if not call.worker:
+            return False
+        self._admit(queue, call)
+        call.set()
+        queue.last_turn, queue.last_served = next(self._numbers), monotonic()
+        queue.lines.move_to_end(call.party)
+        self._served.add(queue)
+        self._unserved.pop(queue, None)
+        self._leave(queue, call)
+        return True
 
     def _admit(self, queue: Queue[W], call: Call) -> None:
         worker = call.worker
+        if queue.is_uncapped:
+            self._uncapped.add(worker)
         self._queues[worker] = queue
         queue.workers[worker] = None
         queue.idle.pop(worker, None)
@@ -332,23 +391,19 @@ class Scheduler(Generic[W]):
 
     def _is_full(self) -> bool:
         room, until = self._shortage
-        return len(self._queues) >= (room if monotonic() < until else self._max_workers)
+        cap = min(room, self._max_workers) if monotonic() < until else self._max_workers
+        return len(self._queues) - len(self._uncapped) >= cap
 
     def _make_room(self, queue: Queue[W]) -> bool:
         """At the cap, end the idle worker that will be missed least, if this queue has the better claim."""
-        if not self._is_full():
+        if not self._is_full() or (queue.is_uncapped and monotonic() >= self._shortage[1]):
             return True
         own = len(queue.workers)
         spare = [
             (worker, other)
             for worker, other in self._queues.items()
-            if worker in other.idle and (not own or len(other.workers) > (own + 1 if other.waiting else 1))
+            if worker in other.idle and (not own or len(other.workers) > (own + 1 if other.lines else 1))
         ]
         if spare:
             self._remove(*min(spare, key=lambda pair: (len(pair[1].workers) == 1, pair[0].since)))
         return bool(spare)
-
-
-def _wake_all(queue: Queue[W]) -> None:
-    for call in queue.waiting:
-        call.set()

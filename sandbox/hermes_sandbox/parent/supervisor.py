@@ -3,7 +3,7 @@
 import os
 import signal
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from hermes_sandbox.faults import Cause, Fault, FaultError
@@ -34,17 +34,16 @@ class Supervisor:
         *,
         imports: tuple[str, ...],
         heavy_imports: tuple[str, ...] = (),
-        max_workers: int = 128,
-        queue_timeout: float = 300.0,
         upkeep: Callable[[], None] = lambda: None,
     ) -> None:
         """`upkeep` is called on the monitor's thread, a few times a second."""
-        self.queue_timeout = queue_timeout
+        self.queue_timeout = 300.0
         self.wants_heavy_imports = False
         self.uses_cgroups = False
+        self.standing_gateways: Collection[str] = ()  # the sandboxes whose gateways stay while they have no worker
         self._scratch_folder = scratch_folder
         self._imports = (imports, heavy_imports)
-        self._max_workers = max_workers
+        self._max_workers = 128
         self._upkeep = upkeep
         self._reset_threads()
         _supervisors.add(self)
@@ -59,6 +58,10 @@ class Supervisor:
         self._gateways: Gateways | None = None
         self._lock = native.Lock()
         self._owner = locks.owner_prefix()
+
+    def set_max_workers(self, max_workers: int) -> None:
+        self._max_workers = max_workers
+        self.scheduler.set_max_workers(max_workers)
 
     @property
     def launcher_pid(self) -> int | None:
@@ -103,7 +106,7 @@ class Supervisor:
         with self._lock:
             if self.scheduler.closed:
                 raise FaultError(Fault(Cause.CANCELLED))
-            self._gateways = self._gateways or Gateways(self.new_scratch())
+            self._gateways = self._gateways or Gateways(self.new_scratch(), lambda name: name in self.standing_gateways)
             return self._gateways
 
     def wake_monitor_if_idle(self) -> None:
@@ -166,8 +169,11 @@ _supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()
 
 def _reset_in_fork() -> None:
     for supervisor in _supervisors:
-        if not supervisor.scheduler.closed:
-            supervisor._reset_threads()
+        was_closed = supervisor.scheduler.closed
+        for worker in supervisor.workers():
+            worker.disown()
+        supervisor._reset_threads()
+        supervisor.scheduler.closed = was_closed
 
 
 os.register_at_fork(after_in_child=_reset_in_fork)

@@ -158,6 +158,12 @@ class Worker:
                 self.link.stop(wait=False, with_stack=False)
                 self.channel.close()
 
+    def disown(self) -> None:
+        """In a fork of the host, its descriptors are closed, and their numbers may come to mean something else."""
+        self._lock = native.RLock()
+        self.link.disown()
+        self.channel.close()
+
     # A call.
 
     def send(self, call: Call) -> None:

@@ -113,6 +113,8 @@ class Confiner(Protocol):
 
     def die_with(self, parent: int) -> None: ...
 
+    def wake_when_orphaned(self) -> None: ...
+
     def try_private_shared_memory(self, folder: str) -> bool:
         """Show `folder` to this process as /dev/shm, if the host allows it."""
 

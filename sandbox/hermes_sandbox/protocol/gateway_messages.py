@@ -25,6 +25,10 @@ class Noted(NamedTuple):
     total: int  # of all the `Refused` so far
 
 
+class Ping(NamedTuple):
+    """The gateway sends it back, to show that it isn't hung."""
+
+
 class Ready(NamedTuple):
     certificate: str  # its authority's
 
@@ -56,7 +60,7 @@ class RouteEnded(NamedTuple):
     route: int
 
 
-Message = NewRoute | Noted | Ready | Failed | Requested | Refused | Remarked | RouteEnded
+Message = NewRoute | Noted | Ping | Ready | Failed | Requested | Refused | Remarked | RouteEnded
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
 

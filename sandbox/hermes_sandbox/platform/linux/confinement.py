@@ -14,6 +14,7 @@ from hermes_sandbox.system import system_paths
 adopt_orphans = privileges.adopt_orphans
 drop_privileges = privileges.drop
 die_with = privileges.die_with
+wake_when_orphaned = privileges.wake_when_orphaned
 try_private_shared_memory = namespaces.try_private_shared_memory
 needs_user_namespace = yama.needs_user_namespace
 new_broker = broker.Broker

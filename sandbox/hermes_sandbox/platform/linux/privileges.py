@@ -24,5 +24,10 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
+def wake_when_orphaned() -> None:
+    """A stopped process would never see its parent end. SIGKILL won't do, since the end of a thread sends it too."""
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
+
+
 def adopt_orphans() -> None:
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)

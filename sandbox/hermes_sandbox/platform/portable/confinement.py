@@ -16,7 +16,7 @@ def _unsupported(*_: object, **__: object) -> NoReturn:
     raise OSError(errno.ENOSYS, _REASON)
 
 
-adopt_orphans = drop_privileges = die_with = new_broker = _unsupported
+adopt_orphans = drop_privileges = die_with = wake_when_orphaned = new_broker = _unsupported
 
 
 def prepare(abi_ceiling: int) -> int:
