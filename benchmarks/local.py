@@ -28,6 +28,7 @@ PARTS = [
     calls.after_a_crash,
     sessions.new_session,
     sessions.many_sessions,
+    sessions.waiting_sessions,
     calls.patterns,
     calls.full_home,
     release.against_release,

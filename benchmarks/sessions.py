@@ -1,8 +1,10 @@
 """What a session costs: to start, and to have had."""
 
+import asyncio
 import itertools
 import subprocess
 import sys
+import time
 
 from harness import SMALL, make_project, race, repeated, row, within
 
@@ -57,3 +59,19 @@ def many_sessions(folder):
         "≤ 1.05×",
         after <= 1.05 * before,
     )
+
+
+def waiting_sessions(folder):
+    """Every call is made at once, so nearly all wait for a place under `max_workers`."""
+    project = make_project(folder, {"count": "count"}, f"{PER_SESSION}[runner]\nmax_workers = 8\n")
+    ids = map(str, itertools.count())
+
+    async def crowd(size):
+        began = time.perf_counter()
+        results = await asyncio.gather(*(runner.acall("count", SMALL, session_id=next(ids)) for _ in range(size)))
+        assert '"error' not in str(results)
+        return time.perf_counter() - began
+
+    with Runner(project, ["bench"]) as runner:
+        times = race({"ours": lambda: asyncio.run(crowd(1500)), "150": lambda: asyncio.run(crowd(150))}, 1)
+    within("1,500 sessions that wait at once", times, "150", 12)
