@@ -229,6 +229,14 @@ HONEST = {
         "    with mmap.mmap(-1, 30 * MB) as shared: [shared.write(bytes(MB)) for _ in range(30)]; time.sleep(0.06)\n"
         "    small.append(mmap.mmap(-1, 1))",
     ),
+    "large_file_mapped_beside_small_shared_memory": (
+        "plain",
+        "fd = deleted_file(0); os.ftruncate(fd, 60 * MB); mapped = []\n"
+        "def keep(*how): mapped.extend(map_raw(*how) for _ in range(20))\n"
+        "small, large = (1, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS), (60 * MB, mmap.MAP_SHARED, fd)\n"
+        "threads = [threading.Thread(target=keep, args=how) for how in (large, small, small)]\n"
+        "[each.start() for each in threads]; [each.join() for each in threads]; assert len(mapped) == 60",
+    ),
     "shared_memory_counts_once_among_children": (
         "parent",
         "shared = mmap.mmap(-1, 24 * MB)\n"
@@ -303,7 +311,7 @@ def site(request):
         site = Site(MACHINES[request.param], cleanup)
         server = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))  # it never accepts
         server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        site.port = server.getsockname()[1]
+        site.name, site.port = request.param, server.getsockname()[1]
         for name in ("plain", "parent", "crowded"):
             site.project.tool(name, EXECUTE, top=IMPORTS + HELPERS)
         site.project.configure(f"""
@@ -344,18 +352,44 @@ def test_honest_use_works(site, sandbox, code):
     assert run(site, sandbox, code + SETTLE) == {"value": "done"}
 
 
-def test_buffers_cannot_be_made_larger(site):
+def test_pipes_grow_as_asked_within_a_sixteenth_of_memory_and_are_then_refused(site):
     code = """
-a, b = socket.socketpair()
-reader, writer = os.pipe()
-sizes = lambda: [a.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF), fcntl.fcntl(writer, 1032)]
-before = sizes()
-a.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 3 * MB)
-fcntl.fcntl(writer, 1031, MB // 2)
-value = [new > old for old, new in zip(before, sizes())]
+def enlarged():
+    pipes = []
+    for _ in range(8):
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        pipes += reader, writer
+        try:
+            assert fcntl.fcntl(writer, 1031, MB - 1) == os.write(writer, bytes(MB)) == MB
+        except PermissionError:
+            break
+    for fd in pipes:
+        os.close(fd)
+    return len(pipes) // 2 - 1
+value = [enlarged(), enlarged()]
 """
-    assert run(site, "plain", code) == {"value": [False, False]}
-    assert site.session("--no-isolate")("plain", code=code) == {"value": [True, True]}
+    assert run(site, "plain", code) == {"value": [4, 4]}
+
+
+def test_unix_sockets_grow_as_asked_within_a_sixteenth_of_memory_or_are_refused(site):
+    code = """
+pairs, gained, value = [], 0, None
+while len(pairs) < 100 and not value:
+    pairs.append(socket.socketpair())
+    size = lambda: pairs[-1][0].getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+    before = size()
+    try:
+        pairs[-1][0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, before)
+        assert size() == 2 * before
+        gained += before
+    except OSError as error:
+        value = [os.strerror(error.errno), size() == before, round(gained / MB)]
+socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MB)
+"""
+    refusal, is_unchanged, gained = run(site, "plain", code)["value"]
+
+    assert (refusal, is_unchanged) == ("No buffer space available", True)
+    assert gained == (0 if site.name == "no_namespaces" else 4)  # there the keeper can't reach the socket
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import html
 import json
 import random
 import re
-import shlex
 import string
 from urllib.parse import quote, quote_plus
 

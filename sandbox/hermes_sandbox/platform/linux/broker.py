@@ -20,6 +20,7 @@ from hermes_sandbox.platform.linux import (
     syscalls,
     yama,
 )
+from hermes_sandbox.platform.linux.buffer_sizes import BufferSizes
 from hermes_sandbox.platform.linux.connections import Connections
 from hermes_sandbox.platform.linux.map_requests import MapRequests
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
@@ -38,6 +39,7 @@ class Broker:
         self._connections = Connections(ward, listener.denied)
         self._opens = Opens(ward, listener.denied)
         self._map_requests = MapRequests(ward)
+        self._buffer_sizes = BufferSizes(ward.policy.limits.memory)
         self._may_discard_children = False
         self._unwaited = 0
         self._unreadable = yama.CALLS_THAT_NEED_MEMORY if yama.forbids_reading(ward.worker) else set()
@@ -75,6 +77,10 @@ class Broker:
             self._may_discard_children |= child_signal.answer(call)
         elif name == "mmap":
             self._map_requests.answer(call)
+        elif name == "fcntl":
+            self._buffer_sizes.resize_pipe(call)
+        elif name == "setsockopt":
+            self._buffer_sizes.resize_socket(call)
         elif name in syscalls.TUNING_CALLS:
             self._tune(call, name)
         elif name == "pidfd_send_signal":

@@ -1,6 +1,6 @@
 """The kernel's memory behind a family's descriptors: the buffers of pipes and sockets, and epoll's lists.
 
-/proc doesn't show how full a pipe or a Unix socket is, so each counts as full. `syscalls` keeps them from growing.
+/proc doesn't show how full a pipe or a Unix socket is, so each counts as full. `buffer_sizes` bounds their growth.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import time
 
 from hermes_sandbox.policy import KB
 
-_PIPE_SIZE = 16 * mmap.PAGESIZE
+PIPE_SIZE = 16 * mmap.PAGESIZE
 _EPOLL_ENTRY = 200
 _TCP_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
 _TCP_READS_PER_SECOND = 4  # one takes milliseconds
@@ -23,8 +23,8 @@ _LARGEST_TCP_BUFFERS = 40 * KB * KB  # to send and to receive, as far as Linux l
 class Buffers:
     def __init__(self) -> None:
         self.has_descriptors_in_flight = False
+        self.seen: set[tuple[int, int]] = set()  # devices and inodes
         self._size = 0
-        self._seen: set[tuple[int, int]] = set()
         self._tcp: list[int] = []
 
     def add(self, process: str, limit: int) -> None:
@@ -48,9 +48,9 @@ class Buffers:
         kind, identity = stat.S_IFMT(status.st_mode), (status.st_dev, status.st_ino)
         if not kind:  # epoll and the like, which all have one inode
             self._size += _read(details).count(b"\ntfd:") * _EPOLL_ENTRY
-        elif kind == stat.S_IFIFO and identity not in self._seen:
-            self._size += _PIPE_SIZE
-        elif kind == stat.S_IFSOCK and identity not in self._seen:
+        elif kind == stat.S_IFIFO and identity not in self.seen:
+            self._size += PIPE_SIZE
+        elif kind == stat.S_IFSOCK and identity not in self.seen:
             _, is_unix, rest = _read(details).partition(b"\nscm_fds:")
             if is_unix:
                 in_flight = int(rest.split()[0])  # each of which may be a full socket
@@ -59,7 +59,7 @@ class Buffers:
                 self.has_descriptors_in_flight |= in_flight > 0
             else:
                 self._tcp.append(status.st_ino)
-        self._seen.add(identity)
+        self.seen.add(identity)
 
 
 @functools.cache

@@ -11,17 +11,19 @@ import mmap
 import os
 import resource
 import stat
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from hermes_sandbox.platform import processes
 from hermes_sandbox.platform.interface import Ward
 from hermes_sandbox.platform.linux import mappings, process_table
 from hermes_sandbox.platform.linux.notification import Notification
-from hermes_sandbox.policy import is_within
+from hermes_sandbox.policy import KB, is_within
 from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
 _LONGEST_MMAP = 1.0  # from the keeper's answer until the mapping shows
+_MOST_CPU_IN_MMAP = 0.015  # two ticks of a thread's clock, so at least one whole one
+_NEARLY_THE_SAME = 64 * KB
 _FEW_FILES = 64
 
 
@@ -29,11 +31,24 @@ class _Request(NamedTuple):
     """An mmap that was let through, and that the kernel may not have run yet."""
 
     time: float
+    cpu: float  # its thread's
     value: int  # a size, or an inode
+    is_file: bool
+
+    @classmethod
+    def of(cls, call: Notification, value: int, is_file: bool) -> "_Request":
+        return cls(monotonic(), process_table.thread_time(call.thread)[0], value, is_file)
+
+    def may_be_running(self, thread: int) -> bool:
+        cpu, is_working = process_table.thread_time(thread)
+        return is_working and cpu - self.cpu < _MOST_CPU_IN_MMAP and monotonic() - self.time < _LONGEST_MMAP
 
 
 class SharedMemory:
-    """The kernel doesn't say which request made which piece, so a new piece counts as the largest that it could be."""
+    """The kernel doesn't say which request made which piece, so a new piece counts as the largest that it could be.
+
+    A request therefore waits for any that it could be mistaken for, which another thread has only just made.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -45,9 +60,15 @@ class SharedMemory:
         """A file's size is noted too, since another thread could put /dev/zero in its place."""
         size = call.arguments[1]
         self._review(call.thread)
+        while any(
+            abs(other.value - size) > _NEARLY_THE_SAME and not (is_file and other.is_file)
+            for other in self._requests.values()
+        ):
+            sleep(0.001)
+            self._review(call.thread)
         if sum(self._sizes.values()) + (0 if is_file else size) > self._limit:
             raise OSError(errno.ENOMEM, "past the memory limit")
-        self._requests[call.thread] = _Request(monotonic(), size)
+        self._requests[call.thread] = _Request.of(call, size, is_file)
         self._largest = max(self._largest, size)
 
     def _review(self, caller: int) -> None:
@@ -80,7 +101,7 @@ class MappedFiles:
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode) or self._held.setdefault(status.st_ino, fd) != fd:
             os.close(fd)
-        self._requests[call.thread] = _Request(monotonic(), status.st_ino)
+        self._requests[call.thread] = _Request.of(call, status.st_ino, is_file=True)
 
     def release(self) -> None:
         """Let go of the files that are no longer mapped."""
@@ -122,8 +143,4 @@ def _family_maps() -> list[bytes]:
 
 def _unfinished(requests: dict[int, _Request], caller: int = 0) -> dict[int, _Request]:
     """Ask this before reading the mappings, so that a request that it leaves out shows among them."""
-    return {
-        thread: request
-        for thread, request in requests.items()
-        if thread != caller and monotonic() - request.time < _LONGEST_MMAP and process_table.is_working(thread)
-    }
+    return {thread: each for thread, each in requests.items() if thread != caller and each.may_be_running(thread)}

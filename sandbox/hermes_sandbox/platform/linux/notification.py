@@ -106,10 +106,13 @@ class Notification:
     def answer(self, error: int = 0) -> None:
         self._send(-error, 0)
 
+    def answer_with_value(self, value: int) -> None:
+        self._send(0, 0, value)
+
     def answer_with_descriptor(self, ours: int, close_on_exec: bool) -> None:
         flags = os.O_CLOEXEC if close_on_exec else 0
         theirs = fcntl.ioctl(self._listener, _ADD_FD, bytearray(struct.pack("QIIII", self._id, 0, ours, 0, flags)))
-        self._send(0, 0, theirs)
+        self.answer_with_value(theirs)
 
     def proceed(self) -> None:
         """Let the kernel run the call. Safe only where the decision rested on registers, which can't change."""

@@ -79,12 +79,20 @@ def visible_threads(pid: int) -> int:
     return count
 
 
-def is_working(thread: int) -> bool:
-    """False if it has ended, or sleeps until something happens."""
+def thread_time(thread: int) -> tuple[float, bool]:
+    """Its own CPU time, and whether it is working: it hasn't ended, and doesn't sleep until something happens."""
     try:
-        return _stat(thread)[0] in (b"R", b"D")
+        fields = _stat(f"{thread}/task/{thread}")
     except _ENDED:
-        return False
+        return 0.0, False
+    return sum(map(int, fields[11:13])) / _TICKS, fields[0] in (b"R", b"D")
+
+
+def thread_times(pid: int) -> dict[int, tuple[float, bool]]:
+    try:
+        return {thread: thread_time(thread) for thread in map(int, os.listdir(f"/proc/{pid}/task"))}
+    except _ENDED:
+        return {}
 
 
 def sample(pid: int) -> Sample:
@@ -156,14 +164,18 @@ def holdings(family: Sequence[Sample], limit: int) -> Holdings:
         text = maps(process)
         count += text.count(b"\n")
         nameless += mappings.nameless(text)
-        with _unless_ending(process.thread):
-            held.add(f"/proc/{process.pid}/task/{process.thread}", limit)
+        add_buffers(process, held, limit)
     return Holdings(
         shared_memory=sum(mappings.shared_memory(nameless).values()),
         kernel_memory=count * _MAPPING_SIZE + held.total(limit),
         deleted_mappings={each.inode: each.path for each in nameless if not each.is_shared_memory},
         has_descriptors_in_flight=held.has_descriptors_in_flight,
     )
+
+
+def add_buffers(process: Sample, held: buffers.Buffers, limit: int) -> None:
+    with _unless_ending(process.thread):
+        held.add(f"/proc/{process.pid}/task/{process.thread}", limit)
 
 
 def held_files(pid: int) -> Iterator[os.stat_result]:
@@ -214,7 +226,7 @@ def _has_memory(pid: int) -> bool:
     return not _read(f"/proc/{pid}/statm").startswith(b"0 ")
 
 
-def _stat(pid: int) -> list[bytes]:
+def _stat(pid: int | str) -> list[bytes]:
     """The fields after the name, which may hold anything."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 

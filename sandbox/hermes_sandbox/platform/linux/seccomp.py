@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hermes_sandbox.platform.linux import libc, syscalls
-from hermes_sandbox.platform.linux.syscalls import IGNORE, NOTIFY, Profile, Rule
+from hermes_sandbox.platform.linux.syscalls import NOTIFY, Profile, Rule
 from hermes_sandbox.policy import Policy
 
 _SET_MODE_FILTER = 1
@@ -89,7 +89,7 @@ def _compile(default: int, rules: Iterable[Rule]) -> bytes:
     library = _library()
 
     def action(wanted: int) -> Any:
-        special = {0: library.ALLOW, NOTIFY: library.NOTIFY, IGNORE: library.ERRNO(0)}
+        special = {0: library.ALLOW, NOTIFY: library.NOTIFY}
         return special[wanted] if wanted in special else library.ERRNO(wanted)
 
     program = library.SyscallFilter(action(default))

@@ -11,28 +11,35 @@ from hermes_sandbox.platform.linux.notification import Notification, proc_field
 _PAIRING_TIMEOUT = 5.0
 
 
-def borrow(call: Notification, family: int) -> socket.socket:
-    """The caller's own socket, with its options. Docker's profile refuses that, so there it gets a new one."""
+def copy(call: Notification) -> socket.socket | None:
+    """The caller's own socket, which is its first argument. None where that is refused, as by Docker's profile."""
     try:
         process = pidfd.open_process(int(proc_field(f"/proc/{call.thread}/status", "Tgid")))
         try:
             call.confirm()
-            borrowed = pidfd.copy_descriptor(process, call.integer(0))
+            fd = pidfd.copy_descriptor(process, call.integer(0))
         finally:
             os.close(process)
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOSYS):
             raise
-        with socket.socket(family, socket.SOCK_STREAM) as replacement:
-            if family != socket.AF_UNIX:
-                replacement.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as HTTP clients will have asked
-            put_in_place(call, replacement)
-            borrowed = replacement.detach()
+        return None
     try:
-        return socket.socket(fileno=borrowed)
+        return socket.socket(fileno=fd)
     except OSError:
-        os.close(borrowed)
+        os.close(fd)
         raise
+
+
+def borrow(call: Notification, family: int) -> socket.socket:
+    """The caller's own socket, with its options. Where that can't be had, the caller gets a new one."""
+    if own := copy(call):
+        return own
+    with socket.socket(family, socket.SOCK_STREAM) as replacement:
+        if family != socket.AF_UNIX:
+            replacement.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as HTTP clients will have asked
+        put_in_place(call, replacement)
+        return socket.socket(fileno=replacement.detach())
 
 
 def connect(connection: socket.socket, address: bytes) -> None:

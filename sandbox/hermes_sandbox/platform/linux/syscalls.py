@@ -18,13 +18,12 @@ from hermes_sandbox.policy import Policy
 
 CLONE_THREAD = 0x10000
 NOTIFY = -1  # in place of an errno: ask the keeper
-IGNORE = -2  # and this: do nothing, and report success
+F_SETPIPE_SZ = 1031
 
 _INT = 0xFFFFFFFF  # the kernel ignores the top half of an int argument, so a comparison must too
 _WHOLE = 2**64 - 1
 _CLONE_FILES = 0x400
 _CLOSE_RANGE_UNSHARE = 2
-_F_SETPIPE_SZ = 1031
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
 _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
@@ -43,7 +42,7 @@ class Test(NamedTuple):
 
 class Rule(NamedTuple):
     calls: str
-    action: int = 0  # an errno, NOTIFY or IGNORE
+    action: int = 0  # an errno, or NOTIFY
     tests: tuple[Test, ...] = ()
     denial: Denial | None = None  # what to report, where the call's name would say too little
     reported: bool = False  # the keeper gives the error, and so there is evidence that the sandbox caused it
@@ -239,9 +238,9 @@ def _hidden_use() -> Iterator[Rule]:
     yield Rule("mmap", NOTIFY, (_has(3, mmap.MAP_SHARED),))
     yield Rule("mmap", NOTIFY, (Test(3, mmap.MAP_ANONYMOUS | mmap.MAP_DENYWRITE, 0),))
     yield Rule("mmap", NOTIFY, (Test(3, mmap.MAP_ANONYMOUS, 0), Test(5, _WHOLE, 0)))
-    # Buffers keep the sizes at which `buffers` counts them. To a program, these are only hints about speed
-    yield Rule("setsockopt", IGNORE, (_is(1, socket.SOL_SOCKET), _is(2, socket.SO_SNDBUF)))
-    yield Rule("fcntl", IGNORE, (_is(1, _F_SETPIPE_SZ),))
+    # See `buffer_sizes`
+    yield Rule("setsockopt", NOTIFY, (_is(1, socket.SOL_SOCKET), _is(2, socket.SO_SNDBUF)))
+    yield Rule("fcntl", NOTIFY, (_is(1, F_SETPIPE_SZ),))
     # Socket filters are kernel memory: SO_ATTACH_FILTER and SO_ATTACH_REUSEPORT_CBPF
     yield from (_refuse("setsockopt", errno.EPERM, _is(1, socket.SOL_SOCKET), _is(2, option)) for option in (26, 51))
     # The monitor reads one table of descriptors for each process
@@ -253,6 +252,7 @@ def _hidden_use() -> Iterator[Rule]:
 def without_broker(policy: Policy) -> Iterator[Rule]:
     yield Rule("bind listen", errno.EACCES)
     yield Rule("pidfd_send_signal", errno.EPERM)
+    yield Rule("fcntl", errno.EPERM, (_is(1, F_SETPIPE_SZ),))
     yield from (Rule(call, errno.EPERM, (_is_not(whose, 0),)) for call, whose in TUNING_CALLS.items())
     if not policy.network and not policy.sockets:
         yield Rule("socket connect", errno.EACCES)
