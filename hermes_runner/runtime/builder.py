@@ -78,6 +78,9 @@ class Builder:
             "pins": {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None,
             "coerce": settings.runner.coerce,
         }
+        if source.loader == "plugin":  # Its hooks may ask for approval.
+            marked = {name: keys["approve"] for name, keys in settings.tools.items() if "approve" in keys}
+            setup["approval"] = {"sandbox": granted.approve, "tools": marked}
         program = Program(_LOAD_TOOLS, setup)
         if granted.per_session and granted.home:
             policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")

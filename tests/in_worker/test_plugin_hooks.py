@@ -88,6 +88,21 @@ def test_hooks_block_and_redact_whoever_calls(project, start):
     assert "sk-123" not in str([project.log(), project.warnings])
 
 
+@pytest.mark.parametrize("settings", ["approve = true", "[tool.act]\napprove = true\n[tool.relay]\napprove = true"])
+def test_a_request_for_approval_is_met_only_by_a_yes_to_that_call(start, settings):
+    runner = start(settings, approve=lambda name, arguments, session: arguments.get("why") != "no")
+
+    assert call(runner, "act", {"do": "approve"}) == {"key": "***"}
+    assert call(runner, "act", {"do": "approve", "why": "no"})["error_type"] == "not_approved"
+    assert relayed(runner, {"do": "approve"})["error_type"] == "not_approved"
+    assert call(runner, "ran") == ["approve"]
+
+
+def test_a_tool_that_is_excused_from_its_sandboxs_approval_is_not_approved(start):
+    runner = start("approve = true\n[tool.act]\napprove = false", approve=lambda *_: True)
+    assert call(runner, "act", {"do": "approve"})["error_type"] == "not_approved"
+
+
 def test_a_hook_can_call_a_tool_and_a_plugin_hears_its_own_events(project):
     source = """
         def register(ctx):

@@ -44,7 +44,7 @@ def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> ToolHooks:
             f"asks in its manifest for variables that it hasn't got. If it needs them, set them, "
             f"and grant them in hermes.toml, with secrets for tokens or with env = {json.dumps(unset)}"
         )
-    hooks = ToolHooks(setup.get("approval") or {"sandbox": False, "tools": {}}, remark)
+    hooks = ToolHooks(setup["approval"], remark)
     finish(register(PluginContext(plugin_id, manifest, settings, hooks, remark)))
     return hooks
 
