@@ -98,7 +98,8 @@ class Runner:
 
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
         """The available tools, as a request to that API lists them, with schemas in a form that model APIs accept."""
-        return for_models(self.registry.get_definitions(self.registry.get_all_tool_names()), format)
+        definitions = self.registry.get_definitions(self.registry.get_all_tool_names())
+        return for_models(definitions, format, self.catalog.stand_ins)
 
     def call(
         self,

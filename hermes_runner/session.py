@@ -41,7 +41,8 @@ class Session:
             if tool.registration.unavailable and self._may_have(tool):
                 schema = {**copy.deepcopy(tool.entry().schema), "name": name}
                 definitions.append({"type": "function", "function": schema})
-        return for_models(sorted(definitions, key=lambda each: each["function"]["name"]), format)
+        definitions.sort(key=lambda each: each["function"]["name"])
+        return for_models(definitions, format, self._dispatcher.catalog.stand_ins)
 
     def call(
         self,

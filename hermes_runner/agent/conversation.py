@@ -120,7 +120,7 @@ class Conversation:
         if outcome.failure:  # which is short, and of no use in part
             return outcome.text
         text = "\n".join(map(_for_model, presentation.parts(outcome.text)))
-        entry = self._runner.registry.get_entry(call.name)
+        entry = self._runner.registry.get_entry(self._runner.catalog.real_name(call.name))
         room = int((entry and entry.max_result_size_chars) or RESULT_ROOM)
         if len(text) <= room:
             return text

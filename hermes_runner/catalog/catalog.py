@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from hermes_runner.catalog import pins
@@ -14,6 +15,7 @@ from hermes_runner.errors import nearest, program
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.registry import ToolEntry
 from hermes_runner.results import ErrorType, Failure
+from hermes_runner.text import offered_names
 from hermes_runner.text.definition_digest import DIFFERS
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits
@@ -25,6 +27,12 @@ class Tool:
     sandbox: Sandbox
     limits: Limits
     needs_approval: bool
+
+    @cached_property
+    def renamed(self) -> offered_names.PropertyNames | None:
+        """None unless models are offered some of its arguments under other names."""
+        names = offered_names.PropertyNames(self.registration.schema.get("parameters"))
+        return names if names.stand_ins else None
 
     @property
     def hidden(self) -> Problem | None:
@@ -82,6 +90,14 @@ class Catalog:
     missing: Mapping[str, MissingTool] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
     unavailable_reason: Failure | None = None  # why nothing can run here
+
+    @cached_property
+    def stand_ins(self) -> Mapping[str, str]:
+        """What models are offered in place of the tools' names that their APIs refuse."""
+        return offered_names.for_tools({*self.tools, *self.missing})
+
+    def real_name(self, offered: str) -> str:
+        return next((name for name, stand_in in self.stand_ins.items() if stand_in == offered), offered)
 
     def unknown(self, name: str) -> Failure:
         if self.unavailable_reason:

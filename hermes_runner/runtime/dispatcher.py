@@ -96,7 +96,10 @@ class Dispatcher:
         """Raises for nothing that a tool or a model did. `on_loop` says that an event loop is driving it."""
         began = monotonic()
         tool = self.current.catalog.tools.get(name) if type(name) is str else None
-        span = _start_span(str(name), tool) if "opentelemetry.trace" in _modules else None
+        if tool is None:
+            name = self.catalog.real_name(str(name))
+            tool = self.catalog.tools.get(name)
+        span = _start_span(name, tool) if "opentelemetry.trace" in _modules else None
         name, session = str(name), context.get("session_id") if context else None
         details: dict[str, Any] = {} if session is None else {"session": session}  # for its record
         sandbox, outcome = None, None
@@ -112,7 +115,8 @@ class Dispatcher:
                 try:
                     if self._closed or (handle and not handle.is_open):
                         raise FaultError(Fault(Cause.CANCELLED))
-                    call = Call(name, wire_arguments.pack(arguments, tool.limits.input), context, tool.limits)
+                    packed = wire_arguments.pack(arguments, tool.limits.input)
+                    call = Call(name, tool.renamed.restore(packed) if tool.renamed else packed, context, tool.limits)
                     call.party, call.wants_output = session, wants_output
                     if sandbox.granted.per_session:
                         member = self.sessions.enter(sandbox, session, handle)

@@ -1,20 +1,23 @@
 """A tool's definition, laid out as each model API wants it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 from hermes_runner.errors import ConfigError
+from hermes_runner.text.offered_names import with_stand_ins
 from hermes_runner.text.offered_schema import offered
 
 Format = Literal["openai", "anthropic", "responses"]
 Definition = dict[str, Any]
 
 
-def for_models(definitions: list[Definition], format: Format) -> list[Definition]:
-    """Takes a registry's definitions, and changes them."""
+def for_models(definitions: list[Definition], format: Format, stand_ins: Mapping[str, str]) -> list[Definition]:
+    """Takes a registry's definitions, and changes them. `stand_ins` are the catalog's, for the tools' names."""
     for definition in definitions:
         function = definition["function"]
-        function["parameters"] = offered(function["parameters"])
+        function["name"] = stand_ins.get(function["name"], function["name"])
+        function["parameters"] = offered(with_stand_ins(function["parameters"]))
+        function["parameters"].setdefault("properties", {})  # OpenAI insists, even for a tool with no arguments.
         for key in ("title", "annotations", "outputSchema"):  # for MCP clients. Model APIs refuse them.
             function.pop(key, None)
     return in_format(definitions, format)

@@ -6,11 +6,11 @@ whatever a worker sent, so it trusts no shape and visits each branch once.
 
 import json
 from typing import Any
-from urllib.parse import unquote
 
 from hermes_runner.text import drafts
 from hermes_runner.text.drafts import Schema
 from hermes_runner.text.presentation import object_schema
+from hermes_runner.text.references import References
 
 _REFUSED_AT_THE_TOP = ("$ref", "allOf", "anyOf", "oneOf", "enum", "const", "not")
 _MOST_BRANCHES = 200  # searched for required names. Each can cost as much as the whole schema.
@@ -54,25 +54,8 @@ class _Branches:
 
     def __init__(self, root: Schema, schemas: list[Schema]) -> None:
         self._root = root
-        self._by_name = {f"#{schema['$anchor']}": schema for schema in schemas if "$anchor" in schema}
-        self._by_name |= {str(schema["$id"]): schema for schema in schemas if "$id" in schema}
+        self.target = References(root, schemas).target
         self._required: dict[int, list[str]] = {}
-
-    def target(self, schema: Schema) -> Any:
-        """What its `$ref` points to, if that is in the same document."""
-        reference = schema.get("$ref")
-        if not isinstance(reference, str):
-            return None
-        if reference in self._by_name:
-            return self._by_name[reference]
-        address, _, pointer = reference.partition("#")
-        found: Any = self._by_name.get(address) if address else self._root
-        try:
-            for step in unquote(pointer).split("/")[1:]:
-                found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return found
 
     def reached(self, keywords: tuple[str, ...]) -> list[Schema]:
         """From the root, through `$ref` and these keywords."""
