@@ -1,8 +1,10 @@
 """`concurrency`: calls side by side in one worker, each with its own deadline, result and denials."""
 
 import asyncio
+import contextlib
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -226,6 +228,30 @@ def test_cpu_budget_is_the_sum_of_the_calls(shared):
 
     assert [future.result().get("id") for future in futures] == list(range(5))
     assert call(runner, "on_thread", {"code": "while time.process_time() < 20: pass"})["error_type"] == "cpu_limit"
+
+
+@pytest.mark.parametrize(("concurrency", "pause"), [(8, 0.02), (8, 0), (1, 0)])
+def test_quick_calls_do_not_renew_the_budget_of_a_thread_that_was_left_running(shared, concurrency, pause):
+    runner = shared.start(f"concurrency = {concurrency}\ncpu = 0.3")
+    spin = "while time.process_time() < 3: pass\nos._exit(0)"
+    leave = f"threading.Thread(target=exec, args=[{spin!r}, dict(time=time, os=os)]).start()"
+    worker = psutil.Process(call(runner, "on_loop", {"code": leave})["pid"])
+    used = []
+
+    while call(runner, "on_loop").get("pid") == worker.pid:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            used.append(sum(worker.cpu_times()[:2]))
+        time.sleep(pause)
+
+    assert used[-1] < 2
+
+
+@pytest.mark.parametrize("name", ["on_loop", "on_thread"])
+def test_steady_calls_may_use_many_times_one_budget(shared, name):
+    runner = shared.start("concurrency = 8\ncpu = 0.2")
+    burn = "end = time.thread_time() + 0.01\nwhile time.thread_time() < end: pass"
+
+    assert len({call(runner, name, {"code": burn})["pid"] for _ in range(80)}) == 1
 
 
 @pytest.mark.parametrize("code", ["raise SystemExit(3)", "raise KeyboardInterrupt", "raise asyncio.CancelledError"])

@@ -5,6 +5,7 @@ import signal
 
 from hermes_sandbox.faults import Cause, Fault, describe
 from hermes_sandbox.parent import usage
+from hermes_sandbox.parent.cpu_budget import CpuBudget, Runaways
 from hermes_sandbox.parent.cpu_time import CpuTime
 from hermes_sandbox.parent.disk_use import DiskUse
 from hermes_sandbox.parent.worker import Worker
@@ -19,7 +20,8 @@ class LimitChecker:
         self._worker = worker
         self._disk = DiskUse(worker)
         self._cpu_time = CpuTime()
-        self._cpu = _CpuBudget(worker)
+        self._cpu = CpuBudget(worker)
+        self._runaways = Runaways(worker)
         self._pids: list[int] = []
         self._clocks: list[int | None] = [None]
         self._failed_checks = 0
@@ -49,6 +51,7 @@ class LimitChecker:
         has_slept = bool(clocks) and clocks == self._clocks and None not in clocks
         if has_slept and worker.state is State.IDLE and not self._disk.needs_another_look:
             self._cpu_time.skip()
+            self._runaways.forget()
             return None
         is_confined = worker.link.confinement is not None  # until then it runs our code, which forks to try namespaces
         used = usage.measure(keeper.pid, exact_above=policy.limits.memory)
@@ -63,7 +66,7 @@ class LimitChecker:
             return Fault(Cause.MEMORY)
         if used.tasks > policy.max_tasks and is_confined:
             return Fault(Cause.PROCESSES)
-        if self._cpu.is_spent(used.cpu):
+        if self._cpu.is_spent(used.cpu) or self._runaways.exist(used.pids):
             return Fault(Cause.CPU)
         if self._disk.exceeded(keeper.pid, used):
             return Fault(Cause.DISK)
@@ -80,30 +83,3 @@ class LimitChecker:
                 if pid == worker.link.worker_pid or worker.policy.fresh:
                     with contextlib.closing(processes.ProcessHandle(pid)) as process:
                         process.signal(signal.SIGCONT)
-
-
-class _CpuBudget:
-    """Each call brings its own budget, and so does each rest between calls. Calls that overlap pool theirs.
-
-    What a call leaves unused goes with it, so the pool never holds more than the budgets of the calls under way.
-    """
-
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self._left = 0.0
-        self._used = 0.0
-        self._granted = 0.0
-        self._calls: set[int] = {-1}  # at the last look. A rest has the negative of the next id.
-
-    def is_spent(self, used: float) -> bool:
-        worker = self._worker
-        granted = worker.cpu_granted
-        budgets = {call.id: call.limits.cpu for call in list(worker.unanswered.values())}
-        budgets = budgets or {-2 - worker.last_id: worker.policy.limits.cpu}
-        most = sum(budgets.values())
-        if self._calls.isdisjoint(budgets) or worker.state is State.STARTING:
-            self._left = most
-        else:
-            self._left = min(self._left + (granted - self._granted) - (used - self._used), most)
-        self._calls, self._used, self._granted = set(budgets), used, granted
-        return self._left < 0

@@ -32,6 +32,8 @@ _PIPE_RETRY = 0.005
 _EXIT_TIMEOUT = 0.15
 _STOP_TIMEOUT = 1.0  # for a cancelled call to stop, in a worker that has others
 _LATE_STOP_TIMEOUT = 0.25  # and for one that is near or past its deadline
+_GAP = 0.12  # two of the monitor's looks
+_TIDYING = 0.0005  # what a worker may go on doing for a call once it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
 
@@ -70,6 +72,8 @@ class Worker:
         self.abandoned: dict[int, Call] = {}  # those of them whose callers have left
         self.last_id = LOAD_CALL
         self.cpu_granted = 0.0  # the budgets of all its calls so far
+        self.time_served = 0.0  # how long its answered calls took, each up to its budget
+        self.needs_gap = False  # between two calls, for the monitor to see whether a busy thread stops
         self.kill_reason: Fault | None = None
         self.single_use = False
         self.is_open = False
@@ -198,6 +202,8 @@ class Worker:
             if call.pending_progress:
                 self._deliver_progress(call)
             if call.reply:
+                if self.needs_gap and len(self.calls) == 1 and not self.policy.fresh:
+                    yield Wait(_GAP)
                 return call.reply
             if self.state is _STOPPING or self.channel.at_end or self.link.ended:
                 raise (yield from self._loss_of(call))
@@ -280,6 +286,7 @@ class Worker:
             raise ProtocolError("it replied before it had the whole request")
         if not call.stop_by:  # or else it only says that it was cancelled, and a caller that is still here timed out
             call.reply = reply
+        self.time_served += min(monotonic() - call.sent_at + _TIDYING, call.limits.cpu)
         del self.unanswered[call.id]
         if self._shared:
             call.set()

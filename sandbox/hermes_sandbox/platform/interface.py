@@ -57,6 +57,9 @@ class ProcessTable(Protocol):
     def cpu_clock(self, pid: int) -> int | None:
         """A number that grows whenever the process runs, for a microsecond's work. None where there is none."""
 
+    def thread_times(self, pid: int) -> dict[int, tuple[float, bool]]:
+        """By thread, its CPU time and whether it is awake. Empty where that can't be seen."""
+
     def sample(self, pid: int) -> Sample:
         """Raises ProcessLookupError if it has ended."""
 

@@ -48,6 +48,10 @@ def cpu_clock(pid: int) -> int | None:
     return None
 
 
+def thread_times(pid: int) -> dict[int, tuple[float, bool]]:
+    return {}
+
+
 def sample(pid: int) -> Sample:
     try:
         process = psutil.Process(pid)
