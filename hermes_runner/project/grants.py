@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import discovery, python_path, state
+from hermes_runner.project import discovery, private_files, python_path, state
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
@@ -174,6 +174,7 @@ def base_policy(settings: Settings, read: list[Path]) -> Policy:
     code = (discovery.PACKAGE, BUILTIN_TOOLS, *read)
     return Policy(
         limits=settings.limits_for(),
+        hidden=tuple(private_files.in_tool_folders(map(os.path.realpath, (BUILTIN_TOOLS, *read)))),
         read=tuple(dict.fromkeys(os.path.realpath(path) for path in code)),
         env={name: os.environ[name] for name in _INHERITED if name in os.environ},
         strict=settings.runner.confinement == "strict",
@@ -196,9 +197,13 @@ def policy_for(
     if source.origin in (Origin.BUILTIN, Origin.COMMAND):  # or a read_file would show a model the user's tools
         base = base_policy(settings, [])
     own_code = [os.path.realpath(source.code)] if source.code else []
+    # Code that it is told to import brings its data along. Only its own folder, or a grant, brings credentials.
+    hidden = [*(path for path in base.hidden if not is_within(path, imported)), *private_files.credentials(imported)]
+    opened = [*own_code, *map(resolve, granted.read)]
     policy = Policy(
         limits=settings.limits_for(source.name),
         read=(*base.read, *own_code, *packages, *imported, *map(resolve, granted.read)),
+        hidden=tuple(path for path in hidden if not is_within(path, opened)),
         write=tuple(map(resolve, granted.write)),
         env={**base.env, **granted.set_env, **variables},
         secrets=tuple(variables.values()),

@@ -58,6 +58,7 @@ class Policy:
 
     limits: Limits = Limits()
     read: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # these lie inside `read`, and are left out of it
     write: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in what the worker prints
@@ -111,6 +112,7 @@ class Reach(NamedTuple):
     write: list[str]
     network: Sequence[str]
     subprocess: bool
+    listed: Sequence[str]  # folders that have something hidden in them, so that `read` names their other entries
 
 
 class Layer(StrEnum):

@@ -7,6 +7,7 @@ import sys
 
 from hermes_sandbox import platform
 from hermes_sandbox.faults import Cause, describe, start_failure
+from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
 from hermes_sandbox.policy import Confinement, Layer, Reach
@@ -40,7 +41,8 @@ def enter(
             os.chdir(policy.cwd or order.home)
 
             reach = reach_of(order, private_shared_memory)
-            listener = _confiner.confine(policy, reach, {*policy.read, *order.writable}, abi, missing)
+            carved = (path for path in reach.read if os.path.dirname(path) in reach.listed)
+            listener = _confiner.confine(policy, reach, {*policy.read, *carved, *order.writable}, abi, missing)
             if missing and policy.routing:  # even as best effort
                 raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
             if missing and policy.strict:
@@ -111,10 +113,10 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     write = [*order.writable, *system_paths.DEVICES]
     if private_shared_memory:
         write.append(system_paths.SHARED_MEMORY)
-    read = [*system_paths.readable(), *order.policy.read]
+    read, listed = carving.around(order.policy.hidden, [*system_paths.readable(), *order.policy.read])
     if order.cgroup:
         read += cgroup_quotas.down_to_leaf(order.cgroup)
-    return Reach(read, write, order.policy.network, order.policy.subprocess or order.policy.one_program)
+    return Reach(read, write, order.policy.network, order.policy.subprocess or order.policy.one_program, listed)
 
 
 def _hand_over(handshake: socket.socket, confinement: Confinement, listener: int | None) -> None:

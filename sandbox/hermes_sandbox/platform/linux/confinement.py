@@ -61,7 +61,7 @@ def _allow_files(ruleset: landlock.Ruleset, reach: Reach, granted: Collection[st
     readable = [*reach.read, *(f"/proc/self/{name}" for name in system_paths.OWN_PROC_FILES)]
     if reach.network and not has_broker:
         readable += system_paths.RESOLVER_FILES
-    for paths, rights in ((readable, landlock.READ), (reach.write, landlock.WRITE)):
+    for paths, rights in ((readable, landlock.READ), (reach.listed, landlock.LIST), (reach.write, landlock.WRITE)):
         for path in paths:
             try:
                 fd = os.open(path, os.O_PATH)

@@ -69,7 +69,7 @@ class Opens:
         if flags & _WRITING:
             if not is_within(target, reach.write):
                 self._deny(Denial(Action.WRITE, target))
-        elif not is_within(target, (*reach.read, *reach.write)):
+        elif not is_within(target, (*reach.read, *reach.write, *(reach.listed if os.path.isdir(target) else ()))):
             self._deny(Denial(Action.READ, target))
 
     def _watch_entries(self, paths: list[str], makes_first: bool) -> None:

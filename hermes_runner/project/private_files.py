@@ -1,0 +1,56 @@
+"""Finds the files that lie beside code, and that a right to import that code must not open."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+_CREDENTIALS = re.compile(
+    r"\.env.*|.*\.env|\.(dev\.vars|netrc|npmrc|pypirc|pgpass|git|git-credentials|ssh|aws)", re.IGNORECASE
+)
+_MODULE_ENDINGS = (".py", ".pyc", ".so")
+# What an installer made is public, and can have a hundred thousand files.
+_INSTALLED = re.compile(r"node_modules|(site|dist)-packages|python3\.\d+t?|__pycache__")
+
+
+def credentials(folders: Iterable[str]) -> list[str]:
+    """At any depth, and known by their names."""
+    return [path for folder in folders for path in _below(folder, has_tools=False)]
+
+
+def in_tool_folders(folders: Iterable[str]) -> list[str]:
+    """Credentials, and all but the modules in each folder that is one sandbox's."""
+    return [path for folder in folders for path in _below(folder, has_tools=True)]
+
+
+def _below(folder: str, has_tools: bool) -> Iterator[str]:
+    if _INSTALLED.fullmatch(os.path.basename(folder)):
+        return
+    for entry in _entries(folder):
+        if _CREDENTIALS.fullmatch(entry.name):
+            yield entry.path
+        elif has_tools and os.path.isfile(f"{entry.path}/tool.py") and not entry.is_symlink():
+            yield from _all_but_modules(entry.path)
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _below(entry.path, has_tools=False)
+
+
+def _all_but_modules(folder: str) -> list[str]:
+    """Just the folder, if it has no module."""
+    entries, private = _entries(folder), []
+    for entry in entries:
+        if _CREDENTIALS.fullmatch(entry.name):
+            private.append(entry.path)
+        elif not entry.is_dir(follow_symlinks=False):
+            private += [] if entry.name.endswith(_MODULE_ENDINGS) else [entry.path]
+        elif entry.name != "__pycache__":
+            private += [entry.path] if entry.name == "node_modules" else _all_but_modules(entry.path)
+    return [folder] if private == [entry.path for entry in entries] else private
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    """In a fixed order, since a reload compares policies."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:  # it is a file, or no tool could list it either
+        return []

@@ -1,0 +1,65 @@
+"""The right to import code opens neither the credentials beside it nor another sandbox's data."""
+
+import pytest
+
+from support import call
+
+READ = """
+found = []
+for path in args["paths"]:
+    try:
+        found += [path] if open(path).read() == "canary" else []
+    except PermissionError:
+        pass
+return found
+"""
+OTHERS = ["tools/other/.env", "tools/other/keys.json", "tools/other/data/a.db", "tools/other/sub/.env.local"]
+CREDENTIALS = ["tools/.env", "tools/_lib/prod.env", "tools/.git/config", "src/.env", "src/app/.npmrc", "more/x/.env"]
+SHARED = ["tools/words.txt", "tools/_lib/table.csv", "src/app/page.html"]
+PLUGINS = ["plugins/p/.env", "plugins/p/keys.json"]
+EVERY = [*OTHERS, *CREDENTIALS, *SHARED, *PLUGINS]
+CONFIG = "[runner]\ntool_dirs = ['more']\n[sandbox.t]\npython_path = 'src'\n"
+
+
+@pytest.fixture(autouse=True)
+def files(project):
+    for path in EVERY:
+        project.write(path, "canary")
+    project.tool("other", READ).rename(project.path / "tools/other/tool.py")
+    project.write("tools/other/sub/helper.py", "ANSWER = 42")
+    project.tool("t", READ)
+    project.configure(CONFIG)
+
+
+def test_each_sandbox_reads_what_is_shared_and_what_is_its_own(project):
+    (project.path / "tools/link").symlink_to("other/.env")
+    runner = project.runner()
+
+    assert call(runner, "t", {"paths": [*EVERY, "tools/link"]}) == SHARED
+    assert call(runner, "other", {"paths": EVERY}) == [*OTHERS, *SHARED[:2]]
+
+
+def test_grant_opens_just_what_it_names(project):
+    project.configure(f"{CONFIG}read = ['src/.env', 'tools/other/data']")
+
+    assert call(project.runner(), "t", {"paths": EVERY}) == ["tools/other/data/a.db", "src/.env", *SHARED]
+
+
+def test_anothers_modules_can_be_imported_and_its_data_is_denied_by_name(project):
+    project.tool("t", "return [ANSWER, args and open(args['path']).read()]", top="from tools.other.sub.helper import *")
+    runner = project.runner()
+
+    assert call(runner, "t", {}) == [42, {}]
+    assert 'read = ["tools/other/data/a.db"]' in call(runner, "t", {"path": "tools/other/data/a.db"})["hint"]
+    assert "may expose credentials" in call(runner, "t", {"path": "tools/other/.env"})["hint"]
+    runner.close()
+    assert len([each for each in project.log() if each["event"] == "denied"]) == 2
+
+
+def test_toolsets_file_cannot_read_them_either(project):
+    toolsets = project.path / "toolsets.py"
+    toolsets.write_text(f"{toolsets.read_text()}raise ValueError(open('{project.path}/tools/other/.env').read())")
+
+    done = project.hermes("toolsets", "validate")
+
+    assert "tools/other/.env" in done.stdout + done.stderr and "canary" not in done.stdout + done.stderr
