@@ -168,7 +168,7 @@ class Dispatcher:
         finally:
             if call.report:
                 self.current.note_report(sandbox, call.report)
-        outcome = results.from_handler(body, call.limits.output)
+        outcome = results.from_handler(body, call.limits.output, sandbox.policy.secrets)
         if call.denials and outcome.own_error:
             _raise_if_denied(call, outcome.own_error, sandbox)
         if call.wants_output and outcome.own_error is not None:

@@ -113,3 +113,22 @@ def test_own_error_is_masked_and_the_rest_of_its_json_is_untouched():
 
     assert outcome.text == r'{"error": {"url": "/?k=***"},  "n": 1.10, "sent": ["***", "\u00e9"]}'
     assert outcome.own_error == "{'url': '/?k=***'}"
+
+
+def test_escaped_value_reaches_neither_the_model_nor_the_log(project):
+    body = """
+        url = "/?key=" + quote_plus(os.environ["T_KEY"])
+        print(url)
+        if args:
+            raise ValueError(url)
+        return {"error": url}
+    """
+    project.tool("t", body, top="import os\nfrom urllib.parse import quote_plus")
+    project.configure("[sandbox.t]\nenv = 'T_KEY'")
+    project.write(".env", "T_KEY='can ary/+='")
+
+    with project.runner() as runner:
+        said = [runner.call("t", arguments) for arguments in ({}, {"raise": True})]
+
+    assert all("/?key=***" in text for text in said)
+    assert "ary%2F" not in json.dumps([said, project.log()])
