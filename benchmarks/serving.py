@@ -40,18 +40,25 @@ def over_http(folder):
 
 def beside_a_large_request(folder):
     make_project(folder, dict.fromkeys(["count", "under", "over"], "count"), '[sandbox.over]\ninput = "8MB"')
-    shapes = {
-        "one string": {"text": "a word, " * (LARGE // 8)},
-        "numbers": {**SMALL, "values": [1] * (LARGE // 2)},
-        "small objects": {**SMALL, "values": [{"name": "a word", "n": 12345}] * (LARGE // 28)},
+    text, numbers = {"text": "a word, " * (LARGE // 8)}, {**SMALL, "values": [1] * (LARGE // 2)}
+    objects = {**SMALL, "values": [{"name": "a" * 110, "n": 12345}] * (LARGE // 128)}  # near the most values allowed
+    requests = {
+        "one string": ("under", text, b"words"),
+        "one string, over `input`": ("over", text, b"input limit"),
+        "objects": ("under", objects, b"words"),
+        "objects, over `input`": ("over", objects, b"input limit"),
+        "objects, cut short": ("under", objects, b"Parse error", {}, True),
+        "objects in `_meta`": ("under", SMALL, b"outside params.arguments", objects),
+        "too many numbers": ("under", numbers, b"values"),
+        "too many numbers, cut short": ("under", numbers, b"values", {}, True),
+        "too many numbers in `_meta`": ("under", SMALL, b"values", numbers),
     }
     with our_server(folder) as port:
-        for shape, arguments in shapes.items():
-            for tool, expected in (("under", b"words"), ("over", b"input limit")):
-                large = bare_call(port, tool, arguments, expected)
-                longest = max(longest_wait(bare_call(port, "count", SMALL, b"words"), large) for _ in range(2))
-                what = f"The slowest small call beside 10 MB as {shape}, {tool} `input`"
-                row(what, shown(longest), "", "", f"≤ {shown(LONGEST_WAIT)}", longest <= LONGEST_WAIT)
+        for shape, request in requests.items():
+            large = bare_call(port, *request)
+            longest = max(longest_wait(bare_call(port, "count", SMALL, b"words"), large) for _ in range(2))
+            what = f"The slowest small call beside 10 MB as {shape}"
+            row(what, shown(longest), "", "", f"≤ {shown(LONGEST_WAIT)}", longest <= LONGEST_WAIT)
 
 
 def longest_wait(small, large):
@@ -68,12 +75,12 @@ def longest_wait(small, large):
     return max(waits)
 
 
-def bare_call(port, tool, arguments, expected):
+def bare_call(port, tool, arguments, expected, more_meta=(), is_cut=False):
     """A function that makes the call. It is encoded beforehand, so that one client doesn't hold up the other."""
     meta = {"io.modelcontextprotocol/protocolVersion": REVISION, "io.modelcontextprotocol/clientCapabilities": {}}
-    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    params = {"name": tool, "arguments": arguments, "_meta": meta | dict(more_meta)}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, separators=(",", ":"))
-    body = body.encode()
+    body = (body[:-9] if is_cut else body).encode()
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream", **BEARER}
     headers |= {"MCP-Protocol-Version": REVISION, "Mcp-Method": "tools/call", "Mcp-Name": tool}
 

@@ -33,14 +33,14 @@ _PERIOD = 60.0  # seconds
 def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
     if os.isatty(0):
         click.echo("Waiting for an MCP client on standard input. --print-config shows how to add one.", err=True)
-    _run(runner, stdio.serve(ToolServer(Calls(runner), soft_errors), out))
+    _run(runner, stdio.serve(runner, ToolServer(Calls(runner), soft_errors), out))
 
 
 def over_http(runner: Runner, soft_errors: bool, address: Address, drain_seconds: float | None) -> None:
     from hermes_runner.mcp import http
 
     offer.check_clients(runner.catalog, options.warn)
-    known, note = _tokens(runner, address)
+    made_up, note = _tokens(runner, address)
     drain = Drain()
     with http.listen(address) as listener:
         address = dataclasses.replace(address, port=listener.getsockname()[1])
@@ -48,14 +48,16 @@ def over_http(runner: Runner, soft_errors: bool, address: Address, drain_seconds
         async def serve() -> None:
             # Only now, since whoever waits for these lines may send a signal at once.
             click.echo(f"Serving MCP at {address.url}\n{note}", err=True)
-            await http.serve(runner, soft_errors, listener, address, known, drain)
+            await http.serve(runner, soft_errors, listener, address, made_up, drain)
 
         _run(runner, serve(), _draining(runner, drain, drain_seconds) if drain_seconds else None)
 
 
-def _tokens(runner: Runner, address: Address) -> tuple[tokens.Tokens, str]:
-    """With what to tell the operator. A token is made up only where it would be the only one, on loopback."""
-    known = tokens.read(runner.settings)
+def _tokens(runner: Runner, address: Address) -> tuple[str | None, str]:
+    """Any made-up token, and what to tell the operator. One is made up only where there is no other, on loopback."""
+    known, mistakes = tokens.read(runner.settings)
+    if mistakes:
+        raise ConfigError(mistakes[0])
     if not known and (address.public_names or not address.host.is_loopback):
         raise ConfigError(
             "A server that other machines can reach needs a token that you chose. "
@@ -63,14 +65,14 @@ def _tokens(runner: Runner, address: Address) -> tuple[tokens.Tokens, str]:
         )
     if not known:
         token = secrets.token_urlsafe(32)
-        return {None: token}, f"Bearer token: {token} (or set {tokens.VARIABLE})"
+        return token, f"Bearer token: {token} (or set {tokens.VARIABLE})"
     if None in known:
         note = f"Bearer token: the value of {tokens.VARIABLE}"
     else:
         note = f"Bearer tokens: only the clients'. /metrics needs {tokens.VARIABLE}, which is not set."
     if runner.settings.clients:
         note += f"\nClients: {printable(', '.join(runner.settings.clients))}"
-    return known, note
+    return None, note
 
 
 def _draining(runner: Runner, drain: Drain, seconds: float) -> Callable[[], None]:

@@ -9,9 +9,8 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hermes_runner.mcp import elicitation
+from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
-from hermes_runner.mcp.large_requests import arguments_of
 from hermes_runner.mcp.offer import Offer
 from hermes_runner.results import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
@@ -33,11 +32,16 @@ class Calls:
         self._drain = drain or Drain()
         self._count = count or (lambda *_: None)
         self._questions = elicitation.OpenQuestions()
+        self._bytes_held = 0  # by the arguments of calls that haven't ended
+
+    def close(self) -> None:
+        """Cancels the calls that wait for an answer, which no request holds."""
+        self._questions.close()
 
     async def make(
         self, context: ServerRequestContext[None], params: types.CallToolRequestParams, on_progress: OnProgress | None
     ) -> Outcome | types.InputRequiredResult:
-        name, arguments = params.name, arguments_of(context.request, params.arguments)
+        name, arguments = params.name, _arguments(context.request)
         if params.request_state is not None:
             resumed = await self._questions.resume(params, arguments, on_progress)
             reason = "The answer came too late, was used already, or was about another call. Call it again."
@@ -47,6 +51,9 @@ class Calls:
             return self._refuse(name, refusal)
         if self._drain.has_begun:
             message = f"{name} was not run, because the server is stopping. Try again soon."
+            return self._refuse(name, Failure(ErrorType.UNAVAILABLE, message))
+        if len(arguments) > messages.MAX_ENVELOPE and self._bytes_held > 4 * messages.largest(self.runner):
+            message = f"{name} was not run, because too many of your large calls are under way. Try again soon."
             return self._refuse(name, Failure(ErrorType.UNAVAILABLE, message))
 
         perform = functools.partial(self._perform, name, arguments)
@@ -58,17 +65,19 @@ class Calls:
         return await perform(on_progress, elicitation.by_request(context))
 
     async def _perform(
-        self, name: str, arguments: Any, on_progress: OnProgress | None, approve: Approver | None
+        self, name: str, arguments: bytes, on_progress: OnProgress | None, approve: Approver | None
     ) -> Outcome:
         began, label = monotonic(), str(ErrorType.CANCELLED)
         approve = approve and functools.partial(self._approve_if_still_offered, approve)
+        tool = self.offer.catalog.tools.get(name)
+        given = messages.within_limit(arguments, tool.limits.input) if tool else arguments
+        self._bytes_held += len(arguments)
         try:
             with self._drain.call():
-                outcome = await self.runner.aoutcome(
-                    name, arguments, on_progress, approve=approve, session_id=self._client
-                )
+                outcome = await self.runner.aoutcome(name, given, on_progress, approve=approve, session_id=self._client)
             label = outcome.label
         finally:
+            self._bytes_held -= len(arguments)
             self._count(name, label, monotonic() - began)
         if label in (ErrorType.UNKNOWN_TOOL, ErrorType.LOAD_FAILED):  # the catalog may have changed during the call
             refusal = self.offer.refusal(name)
@@ -82,3 +91,9 @@ class Calls:
     def _refuse(self, name: str, failure: Failure) -> Outcome:
         self._count(name, failure.type, 0)
         return self.runner.refuse(name, failure, self._client)
+
+
+def _arguments(request: Any) -> bytes:
+    """The text that the transport kept from the SDK. Over stdio, it stands in place of an HTTP request."""
+    text: bytes | None = request.scope["state"][messages.ARGUMENTS] if hasattr(request, "scope") else request
+    return text or b"{}"

@@ -1,42 +1,47 @@
-"""Accepts connections, so that those without the token can't use up the descriptors that clients and workers need."""
+"""Accepts connections, so that neither strangers nor one client can use up the descriptors that the others need."""
 
 import asyncio
-import contextlib
 import errno
 import logging
 import resource
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 _DEADLINE = 5.0  # seconds for a connection to show the token
 _GRACE = 0.25  # seconds before it can lose its place to a newer one, so that a burst of real clients loses none
 _MOST_ANONYMOUS = 512
+_FEWEST_OWNED, _MOST_OWNED = 4, 1024  # the range of one client's share
 _PAUSE = 0.02
-
-Admit = Callable[[], None]
-NewProtocol = Callable[[Admit], asyncio.Protocol]
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Connection:
+class Connection:
+    socket: socket.socket
     accepted: float
     transport: asyncio.Transport | None = None
+    owner: Hashable = None  # who sent its latest request, since a proxy may use it for several clients
+    work: object = None  # a request that has arrived whole, and is still being answered
+
+    def is_spare(self) -> bool:
+        """Whether closing it would lose neither a call nor a result."""
+        return self.work is None and not (self.transport and self.transport.get_write_buffer_size())
 
 
 class Acceptor:
     """asyncio's own server accepts without limit, and logs a traceback for each try that finds no descriptor."""
 
-    def __init__(self, listener: socket.socket, new_protocol: NewProtocol) -> None:
-        """`new_protocol` is given a function to call when its connection has shown the token."""
+    def __init__(self, listener: socket.socket, new_protocol: Callable[[Connection], asyncio.Protocol]) -> None:
         self._listener = listener
         self._new_protocol = new_protocol
         self._loop = asyncio.get_running_loop()
-        self._anonymous: dict[_Connection, asyncio.TimerHandle] = {}  # oldest first, with their deadlines
+        self._anonymous: dict[Connection, asyncio.TimerHandle] = {}  # oldest first, with their deadlines
+        self._owned: dict[Hashable, dict[Connection, None]] = {}  # each client's, least recently used first
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._room = min(open_files // 4, _MOST_ANONYMOUS)
+        self._clients_room = open_files * 3 // 8  # which leaves as many for workers
 
     async def run(self) -> None:
         self._listener.setblocking(False)
@@ -53,10 +58,36 @@ class Acceptor:
             await self._start(accepted)
             await self._make_room()
 
+    def admit(self, connection: Connection, owner: Hashable) -> bool:
+        """Counts it as that client's, in place of a spare one if need be. False if its whole share is at work."""
+        own = self._owned.setdefault(owner, {})
+        if connection not in own and not self._has_room(owner):
+            _log.warning("A client has all the connections that it may. Raise `ulimit -n` to allow more.")
+            spare = next(filter(Connection.is_spare, own), None)
+            if spare is None:
+                return False
+            self._drop(spare)
+        self._forget(connection)
+        connection.owner = owner
+        own[connection] = None
+        return True
+
+    def dismiss(self, owner: Hashable) -> None:
+        """Its connections have to show a token again."""
+        for connection in self._owned.pop(owner, ()):
+            self._anonymous[connection] = self._loop.call_later(_DEADLINE, self._drop, connection)
+
+    def _has_room(self, owner: Hashable) -> bool:
+        """A client may hold no more than it leaves free, so there is always some for the next."""
+        for closed in [each for own in self._owned.values() for each in own if each.socket.fileno() < 0]:
+            self._forget(closed)
+        free = self._clients_room - sum(map(len, self._owned.values()))
+        return len(self._owned[owner]) < max(_FEWEST_OWNED, min(free, _MOST_OWNED))
+
     async def _start(self, accepted: socket.socket) -> None:
-        connection = _Connection(self._loop.time())
+        connection = Connection(accepted, self._loop.time())
         self._anonymous[connection] = self._loop.call_later(_DEADLINE, self._drop, connection)
-        protocol = self._new_protocol(lambda: self._forget(connection))
+        protocol = self._new_protocol(connection)
         try:
             # A response is two writes, and Nagle's algorithm holds the second for the client's delayed ACK, 40 ms.
             # asyncio turns it off only where `proto` is IPPROTO_TCP, and `socket.create_server` leaves that at 0.
@@ -79,11 +110,12 @@ class Acceptor:
             else:
                 await asyncio.sleep(_PAUSE)
 
-    def _drop(self, connection: _Connection) -> None:
+    def _drop(self, connection: Connection) -> None:
         self._forget(connection)
         if connection.transport:
             connection.transport.abort()  # close() would wait for a peer that doesn't read
 
-    def _forget(self, connection: _Connection) -> None:
-        with contextlib.suppress(KeyError):
-            self._anonymous.pop(connection).cancel()
+    def _forget(self, connection: Connection) -> None:
+        self._owned.get(connection.owner, {}).pop(connection, None)
+        if deadline := self._anonymous.pop(connection, None):
+            deadline.cancel()

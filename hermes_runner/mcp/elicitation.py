@@ -5,6 +5,7 @@ question as its call's result, and calls again with the answer, so its first cal
 """
 
 import asyncio
+import json
 import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -20,7 +21,13 @@ from hermes_sandbox.parent.call import OnProgress
 Perform = Callable[[OnProgress | None, Approver], Coroutine[Any, Any, Outcome]]
 
 _KEY = "approval"
-_NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}  # accepting is the yes
+_FIELD = "approve"
+# Some clients accept a form by themselves if it asks for nothing, or fill in its defaults.
+_FORM: dict[str, Any] = {
+    "type": "object",
+    "properties": {_FIELD: {"type": "boolean", "title": "Run it"}},
+    "required": [_FIELD],
+}
 _MOST_OPEN = 100  # questions for one caller, since each holds its call's arguments. The oldest make way.
 
 
@@ -33,10 +40,14 @@ def is_supported(context: ServerRequestContext[None]) -> bool:
 
 def by_request(context: ServerRequestContext[None]) -> Approver:
     async def approve(name: str, arguments: dict[str, Any], _: str | None) -> bool:
-        answer = await context.session.elicit_form(_question(name, arguments), _NO_FIELDS, context.request_id)
-        return answer.action == "accept"
+        answer = await context.session.elicit_form(_question(name, arguments), _FORM, context.request_id)
+        return _is_yes(answer)
 
     return approve
+
+
+def _is_yes(answer: types.ElicitResult) -> bool:
+    return answer.action == "accept" and (answer.content or {}).get(_FIELD) is True
 
 
 def _question(name: str, arguments: dict[str, Any]) -> str:
@@ -45,8 +56,9 @@ def _question(name: str, arguments: dict[str, Any]) -> str:
 
 
 class _HeldCall:
-    def __init__(self, name: str, arguments: Any, on_progress: OnProgress | None, perform: Perform) -> None:
-        self.request = (name, arguments)
+    def __init__(self, name: str, arguments: bytes, on_progress: OnProgress | None, perform: Perform) -> None:
+        self.name = name
+        self.arguments = arguments
         self.on_progress = on_progress  # that of the request which is waiting for it
         loop = asyncio.get_running_loop()
         self.question: asyncio.Future[str] = loop.create_future()
@@ -68,8 +80,12 @@ class OpenQuestions:
     def __init__(self) -> None:
         self._held: dict[str, _HeldCall] = {}  # by the `requestState` that was sent with the question
 
+    def close(self) -> None:
+        for call in self._held.values():
+            call.task.cancel()
+
     async def begin(
-        self, name: str, arguments: Any, on_progress: OnProgress | None, perform: Perform
+        self, name: str, arguments: bytes, on_progress: OnProgress | None, perform: Perform
     ) -> Outcome | types.InputRequiredResult:
         call = _HeldCall(name, arguments, on_progress, perform)
         either: list[asyncio.Future[Any]] = [call.task, call.question]
@@ -88,22 +104,28 @@ class OpenQuestions:
         return _asking(call, state)
 
     async def resume(
-        self, params: types.CallToolRequestParams, arguments: Any, on_progress: OnProgress | None
+        self, params: types.CallToolRequestParams, arguments: bytes, on_progress: OnProgress | None
     ) -> Outcome | types.InputRequiredResult | None:
         """None if no such question is open about this call."""
         state = params.request_state or ""
         call = self._held.get(state)
-        if call is None or call.request != (params.name, arguments):
+        if call is None or call.name != params.name or not _are_same(call.arguments, arguments):
             return None
         answer = (params.input_responses or {}).get(_KEY)
         if not isinstance(answer, types.ElicitResult):
             return _asking(call, state)
         del self._held[state]
         call.on_progress = on_progress
-        call.answer.set_result(answer.action == "accept")
+        call.answer.set_result(_is_yes(answer))
         return await call.task
 
 
+def _are_same(first: bytes, second: bytes) -> bool:
+    """A client may write the members in another order the second time. Numbers are compared by their digits."""
+    parse = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
+    return first == second or bool(parse(first.decode()) == parse(second.decode()))
+
+
 def _asking(call: _HeldCall, state: str) -> types.InputRequiredResult:
-    form = types.ElicitRequestFormParams(message=call.question.result(), requested_schema=_NO_FIELDS)
+    form = types.ElicitRequestFormParams(message=call.question.result(), requested_schema=_FORM)
     return types.InputRequiredResult(input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=state)

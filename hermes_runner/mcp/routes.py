@@ -2,60 +2,75 @@
 
 import asyncio
 import contextlib
-import hmac
-from collections.abc import Mapping
-from typing import NamedTuple
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from hermes_runner.mcp import metrics, tokens
+from hermes_runner.mcp.callers import Caller, Callers
+from hermes_runner.mcp.connections import Acceptor, Connection
 from hermes_runner.mcp.drain import Drain
-from hermes_runner.runner import Runner
+from hermes_runner.mcp.messages import RefusedError
 
-ADMIT = "hermes_runner.admit"  # in the state of each request
+CONNECTION = "hermes_runner.connection"  # in the state of each request
 
-
-class Caller(NamedTuple):
-    name: str | None  # None has the server's own token
-    app: ASGIApp  # its own MCP server, whose sessions no other caller's knows
+_NO_TOKEN = "Send your token, as Authorization: Bearer TOKEN."
+_TOO_MANY = "You have too many requests under way. Send this one again when one of them has ended."
 
 
 class Routes:
-    def __init__(self, runner: Runner, callers: Mapping[bytes, Caller], figures: metrics.Metrics, drain: Drain) -> None:
-        """`callers` are by token."""
-        self._runner = runner
+    def __init__(self, callers: Callers, acceptor: Acceptor, figures: metrics.Metrics, drain: Drain) -> None:
         self._callers = callers
+        self._acceptor = acceptor
         self._metrics = figures
         self._drain = drain
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == "/healthz":
-            await self._health()(scope, receive, send)
-            return
         headers = dict(scope["headers"])
-        caller = self._identify(headers.get(b"authorization", b""))
-        if caller is None:
-            await _unauthorized("Send your token, as Authorization: Bearer TOKEN.")(scope, receive, send)
-            return
-        scope["state"][ADMIT]()
-        if scope["path"] == "/metrics":
+        response: Response | None
+        if scope["path"] == "/healthz":
+            response = self._health()
+        elif (caller := self._callers.identify(headers.get(b"authorization", b""))) is None:
+            response = _unauthorized(_NO_TOKEN)
+        elif not self._acceptor.admit(scope["state"][CONNECTION], caller):
+            response = _refusal(RefusedError(_TOO_MANY, 429))
+        elif scope["path"] == "/metrics":
             response = await self._scrape(caller)
+        else:
+            is_endless = scope["method"] == "GET" or headers.get(b"mcp-method") == b"subscriptions/listen"
+            with contextlib.nullcontext() if is_endless else self._drain.request():
+                response = await self._pass_on(caller, scope, receive, send)
+        if response:
             await response(scope, receive, send)
-            return
-        is_endless = scope["method"] == "GET" or headers.get(b"mcp-method") == b"subscriptions/listen"
-        with contextlib.nullcontext() if is_endless else self._drain.request():
-            await caller.app(scope, receive, send)
 
-    def _identify(self, authorization: bytes) -> Caller | None:
-        scheme, _, given = authorization.partition(b" ")
-        if scheme.lower() != b"bearer":
+    async def _pass_on(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> Response | None:
+        """Returns the response, if the caller's server has given none."""
+        connection: Connection = scope["state"][CONNECTION]
+        has_begun = has_ended = False
+
+        async def send_noting(message: Message) -> None:
+            nonlocal has_begun, has_ended
+            await send(message)
+            has_begun = True
+            has_ended = message["type"] == "http.response.body" and not message.get("more_body")
+
+        try:
+            with caller.until_revoked():
+                async with caller.bodies.read(scope, receive) as body:
+                    connection.work = scope
+                    await caller.answer(body, scope, receive, send_noting)
+                return None
+        except RefusedError as refused:
+            return _refusal(refused)
+        except ClientDisconnect:
             return None
-        for token, caller in self._callers.items():
-            if hmac.compare_digest(given.strip(), token):
-                is_valid = caller.name is None or tokens.is_current(self._runner.settings, caller.name, token.decode())
-                return caller if is_valid else None
-        return None
+        finally:
+            if connection.work is scope:  # the next request may have begun
+                connection.work = None
+        if has_begun and not has_ended:
+            await send({"type": "http.response.body"})
+        return None if has_begun else _unauthorized(_NO_TOKEN)
 
     def _health(self) -> Response:
         text, status = ("stopping\n", 503) if self._drain.has_begun else ("ok\n", 200)
@@ -70,3 +85,8 @@ class Routes:
 
 def _unauthorized(message: str) -> Response:
     return PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})
+
+
+def _refusal(refused: RefusedError) -> Response:
+    headers = {408: {"Connection": "close"}, 429: {"Connection": "close", "Retry-After": "1"}}.get(refused.status)
+    return Response(refused.reply.model_dump_json(exclude_unset=True), refused.status, headers, "application/json")

@@ -9,31 +9,29 @@ Tokens = dict[str | None, str]
 """By the client's name. The server's own is under None."""
 
 
-def read(settings: Settings) -> Tokens:
+def read(settings: Settings) -> tuple[Tokens, list[str]]:
+    """The tokens that can be used, and what is wrong with the others. One that two would share is neither's."""
     tokens: Tokens = {}
-    if own := _value(settings, VARIABLE):
-        tokens[None] = own
-    for name, client in settings.clients.items():
-        token = _value(settings, client.token_env)
-        if not token:
-            raise ConfigError(
-                f"[client.{name}] has no token, because {client.token_env} is not set. "
-                "Set it in the environment, or in the project's .env."
-            )
-        for other, taken in tokens.items():
-            if taken == token:
-                owner = VARIABLE if other is None else f"[client.{other}]"
-                raise ConfigError(f"{owner} and [client.{name}] have the same token. Give each its own.")
-        tokens[name] = token
-    return tokens
-
-
-def is_current(settings: Settings, name: str, token: str) -> bool:
-    """A reload may have removed the client, or replaced its token."""
-    try:
-        return name in settings.clients and _value(settings, settings.clients[name].token_env) == token
-    except ConfigError:
-        return False
+    mistakes = []
+    variables = {None: VARIABLE} | {name: client.token_env for name, client in settings.clients.items()}
+    for name, variable in variables.items():
+        try:
+            if token := _value(settings, variable):
+                tokens[name] = token
+            elif name is not None:
+                mistakes.append(
+                    f"[client.{name}] has no token, because {variable} is not set. "
+                    "Set it in the environment, or in the project's .env."
+                )
+        except ConfigError as error:
+            mistakes.append(str(error))
+    owners: dict[str, list[str]] = {}
+    for name, token in tokens.items():
+        owners.setdefault(token, []).append(VARIABLE if name is None else f"[client.{name}]")
+    for sharing in owners.values():
+        if len(sharing) > 1:
+            mistakes.append(f"{' and '.join(sharing)} have the same token. Give each its own.")
+    return {name: token for name, token in tokens.items() if len(owners[token]) == 1}, mistakes
 
 
 def _value(settings: Settings, variable: str) -> str:

@@ -1,4 +1,4 @@
-"""A tool marked `approve` runs only after the client's user has accepted an elicitation."""
+"""A tool marked `approve` runs only after the client's user has said yes in an elicitation."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from mcp_server.clients import Caller, connect, parsed, start_http
 from support import eventually
 
 CAN_ELICIT = {"elicitation": {}}
-YES = {"approval": {"action": "accept", "content": {}}}
+YES = {"approval": {"action": "accept", "content": {"approve": True}}}
 
 
 @pytest.fixture(autouse=True)
@@ -38,11 +38,16 @@ def ran(project):
 
 @pytest.mark.anyio
 async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project, transport, revision):
-    answers, questions, reports = ["decline", "cancel", "accept"], [], []
+    noes = [("decline", {"approve": True}), ("cancel", {"approve": True}), ("accept", None), ("accept", {})]
+    noes += [("accept", {"approve": value}) for value in (False, "true", 1, None)]
+    answers, questions, reports = [*noes, ("accept", {"approve": True})], [], []
 
     async def answer(_, params):
         questions.append(params.message)
-        return types.ElicitResult(action=answers.pop(0), content={})
+        form = params.requested_schema
+        assert form["required"] == ["approve"] and "default" not in form["properties"]["approve"]
+        action, content = answers.pop(0)
+        return types.ElicitResult(action=action, content=content)
 
     async def on_progress(done, total, message):
         reports.append(message)
@@ -50,7 +55,7 @@ async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project
     async with connect(project, transport, revision, elicitation_callback=answer) as client:
         assert parsed(await client.call_tool("echo")) == {}
         assert parsed(await client.call_tool("delete", {"id": "seven"}))["error_type"] == "invalid_arguments"
-        for _ in range(2):
+        for _ in noes:
             assert parsed(await client.call_tool("delete", {"id": 1}))["error_type"] == "not_approved"
         result = await client.call_tool("delete", {"id": "7", "note": "汉\u202e\x1b"}, progress_callback=on_progress)
         await asyncio.to_thread(eventually, lambda: reports == ["Deleting"])
@@ -72,7 +77,7 @@ async def test_a_yes_that_comes_too_late_runs_nothing(project, revision):
 
     async def answer_late(*_):
         await asyncio.to_thread(eventually, lambda: any(each.get("approval") == "unanswered" for each in project.log()))
-        return types.ElicitResult(action="accept", content={})
+        return types.ElicitResult(action="accept", content={"approve": True})
 
     async with connect(project, "http", revision, elicitation_callback=answer_late) as client:
         assert parsed(await client.call_tool("delete", {"id": 1}))["error_type"] == "not_approved"
@@ -104,6 +109,12 @@ def test_a_stateless_answer_serves_once_for_its_own_call_and_client(project):
     eventually(lambda: bob.get("/healthz").status_code == 503)
     assert answer(bob, 1, others[0]) == {"id": 1}
     assert ran(project) == [{"id": 1}, {"id": 1}]
+
+
+def test_a_stateless_answer_may_have_the_arguments_in_another_order(project):
+    caller = Caller(start_http(project)[1], capabilities=CAN_ELICIT)
+    state = caller.result("delete", {"id": 1, "note": "a"})["requestState"]
+    assert caller.call("delete", {"note": "a", "id": 1}, requestState=state, inputResponses=YES) == ran(project)[0]
 
 
 def test_a_yes_runs_nothing_once_the_tool_has_been_taken_from_its_client(project):
