@@ -10,6 +10,8 @@ from typing import Any
 
 import httpx
 
+from hermes_runner.text import exact_json
+
 _CONTEXT_FULL = re.compile(
     r"context[ _](length|size|window)|maximum context|prompt is too long"
     r"|input token count.{0,30} exceeds"  # Gemini
@@ -62,7 +64,7 @@ def parse_response(response: httpx.Response) -> Choice | Refusal:
 
 def _body(response: httpx.Response) -> object:
     try:
-        return json.loads(response.content.decode("utf-8-sig", errors="replace"))
+        return json.loads(response.content.decode("utf-8-sig", errors="replace"), **exact_json.VERBATIM)
     except (ValueError, RecursionError):
         return None
 

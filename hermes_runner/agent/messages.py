@@ -9,6 +9,7 @@ from typing import Any
 
 from hermes_runner.agent import written_calls
 from hermes_runner.agent.http_response import Choice
+from hermes_runner.text import exact_json
 
 # Some templates put the opening tag in the prompt.
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>|```).)*?\n</think>", re.DOTALL)
@@ -65,7 +66,7 @@ def _text(content: object) -> str:
 
 def _as_text(arguments: object) -> str:
     if not isinstance(arguments, str):
-        return "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
+        return "" if arguments is None else exact_json.as_written(arguments)
     try:
         inner = json.loads(arguments)
     except (ValueError, RecursionError):

@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from hermes_runner.text import exact_json
+
 _CLOSE = "</tool_call>"
 _OPEN = r"<tool_call>\s*(?=\{)"
 # What a model only thinks or shows. Each may be left open, since the closing tag is often the server's stop word.
@@ -34,7 +36,7 @@ _DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # which small 
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])""")
 _MOST_ENCODINGS = 3  # A result is JSON, and may hold a page that is JSON too.
-_decode = json.JSONDecoder(strict=False).raw_decode
+_decode = json.JSONDecoder(strict=False, **exact_json.VERBATIM).raw_decode
 
 WrittenCall = dict[str, Any]  # its `name` and `arguments`
 

@@ -12,7 +12,7 @@ import click
 from hermes_runner.cli import approval_prompt, output, progress_view
 from hermes_runner.results import ErrorType, Failure
 from hermes_runner.runner import Runner
-from hermes_runner.text import textfiles
+from hermes_runner.text import exact_json, textfiles
 from hermes_runner.text.printable import printable
 
 _USAGE = 'Call a tool as NAME key=value key="a b", or NAME {JSON}. Also: help, help NAME, exit.'
@@ -62,7 +62,7 @@ class Console:
         output.show_outcome(outcome, self._out)
         return True
 
-    def _arguments(self, tool: str, text: str) -> dict[str, Any] | str:
+    def _arguments(self, tool: str, text: str) -> str:
         if re.search("[\udc80-\udcff]", text):
             raise ValueError("it is not UTF-8")
         if text.startswith("{"):
@@ -72,11 +72,13 @@ class Console:
             key, equals, value = word.partition("=")
             if not equals:
                 raise ValueError(f"{word!r} is not key=value")
+            if key in arguments:
+                raise ValueError(f"{key} is given twice")
             arguments[key] = value
             if not _takes_text(self._properties(tool).get(key)):
                 with contextlib.suppress(ValueError):
-                    arguments[key] = json.loads(value)
-        return arguments
+                    arguments[key] = json.loads(value, **exact_json.VERBATIM)
+        return exact_json.as_written(arguments)
 
     def _help(self, tool: str) -> None:
         schemas = self._schemas()

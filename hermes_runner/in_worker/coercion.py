@@ -1,22 +1,19 @@
 """Repairs a model's arguments: only where the schema refuses them, and only in ways that lose nothing."""
 
 import copy
-import functools
-import itertools
-import json
-import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from jsonschema.exceptions import ValidationError
 
-from hermes_runner.in_worker import integers, keywords
+from hermes_runner.in_worker import error_tree, keywords, numbers
+from hermes_runner.in_worker.error_tree import Path, at, path_of
+from hermes_runner.text import exact_json
 from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
 
-Path = tuple[str | int, ...]
 FindErrors = Callable[[Any], list[ValidationError]]
 
 _ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a list
@@ -33,7 +30,17 @@ class Change(NamedTuple):
     wraps: bool = False  # it puts the value in a list, which is the last resort
 
 
-Option = list[Change]  # one way to mend one error
+class Option(NamedTuple):
+    """One way to mend one error."""
+
+    changes: list[Change]
+    beyond_repair: int = 0  # errors that it leaves, such as another kind's `const`
+
+    def rank(self) -> tuple[int, ...]:
+        return self.beyond_repair, sum(change.wraps for change in self.changes), len(self.changes)
+
+
+Unions = dict[Hashable, list[Option]]  # the options of the unions' errors that have been met
 
 
 def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]:
@@ -47,7 +54,7 @@ def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]
             return candidate
         likeliest = likeliest or candidate
         # The innermost choice above each error that is left.
-        blamed = {next((path for path in _upwards(_path(e)) if path in open_choices), None) for e in errors}
+        blamed = {next((path for path in _upwards(path_of(e)) if path in open_choices), None) for e in errors}
         if None in blamed:
             break
         picks.update(path for path in blamed if path is not None)
@@ -60,10 +67,11 @@ def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[lis
     left_out: set[Path] = set()
     for _ in range(_ROUNDS):
         chosen = []
+        unions: Unions = {}
         for error in errors:
-            if options := _options(error, root):
-                chosen += options[min(pick := picks[_path(error)], len(options) - 1)]
-                open_choices.update([_path(error)] if pick + 1 < len(options) else [])
+            if options := _options(error, root, unions):
+                chosen += options[min(pick := picks[path_of(error)], len(options) - 1)].changes
+                open_choices.update([path_of(error)] if pick + 1 < len(options) else [])
         if not chosen:
             break
         changed: set[Path] = set()
@@ -72,10 +80,10 @@ def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[lis
                 continue
             changed.add(path)
             if value is _LEFT_OUT:
-                del _at(root, path[:-1])[path[-1]]
+                del at(root, path[:-1])[path[-1]]
                 left_out.add(path)
             else:
-                _at(root, path[:-1])[path[-1]] = value
+                at(root, path[:-1])[path[-1]] = value
         errors = find_errors(root)
     _restore_required(errors, left_out)
     return errors, open_choices
@@ -86,46 +94,39 @@ def _restore_required(errors: list[ValidationError], left_out: set[Path]) -> Non
     for error in errors:
         names, holder = error.validator_value, error.instance
         if error.validator == "required" and isinstance(names, list) and isinstance(holder, dict):
-            holder.update({name: None for name in names if (*_path(error), name) in left_out})
-
-
-def _path(error: ValidationError) -> Path:
-    return tuple(error.absolute_path)
+            holder.update({name: None for name in names if (*path_of(error), name) in left_out})
 
 
 def _upwards(path: Path) -> Iterator[Path]:
     return (path[:length] for length in range(len(path), -1, -1))
 
 
-def _at(root: Any, path: Path) -> Any:
-    return functools.reduce(operator.getitem, path, root)
-
-
-def _options(error: ValidationError, root: Any) -> list[Option]:
+def _options(error: ValidationError, root: Any, unions: Unions) -> list[Option]:
     """Likeliest first."""
     if error.instance is None and _is_of_a_declared_property(error):
-        return [[Change(_path(error), _LEFT_OUT)]]
+        return [Option([Change(path_of(error), _LEFT_OUT)])]
     if error.validator == "additionalProperties" and error.parent is not None:
         return _without_other_branches_nulls(error)
-    if error.validator in ("anyOf", "oneOf"):
-        refusals = (inner for inner in error.context or () if inner.relative_schema_path)  # a `false` branch has none
-        branches = itertools.groupby(refusals, key=lambda inner: inner.relative_schema_path[0])
-        ranked = [found for _, errors in branches for found in _branch_options(errors, root)]
-        return [option for _, option in sorted(ranked, key=lambda found: found[0])]
-    path = _path(error)
-    if not path or _at(root, path) is not error.instance:  # under propertyNames, the instance is a key
+    if error.validator in error_tree.UNIONS:
+        key = error_tree.identity(error)
+        if key not in unions:
+            found = [each for branch in error_tree.branches(error) for each in _branch_options(branch, root, unions)]
+            unions[key] = sorted(found, key=Option.rank)[:_ATTEMPTS]
+        return unions[key]
+    path = path_of(error)
+    if not path or at(root, path) is not error.instance:  # under propertyNames, the instance is a key
         return []
     wanted = _wanted_types(error)
-    options = [[Change(path, value)] for value in _readings(error.instance, wanted)]
+    options = [Option([Change(path, value)]) for value in _readings(error.instance, wanted)]
     # Whether [1, 2] means [[1], [2]] or [[1, 2]] would be a guess, so a list's items are never wrapped.
     if "array" in wanted and isinstance(path[-1], str) and _may_wrap(error.instance):
-        options.append([Change(path, [error.instance], wraps=True)])
+        options.append(Option([Change(path, [error.instance], wraps=True)]))
     return options
 
 
 def _is_of_a_declared_property(error: ValidationError) -> bool:
     """And not of a list's item or a free-form map's value, where leaving a null out would lose something."""
-    path, steps = _path(error), list(error.absolute_schema_path)[:-1]  # a $ref adds no step
+    path, steps = path_of(error), list(error.absolute_schema_path)[:-1]  # a $ref adds no step
     while path and steps:
         if steps[-2:] == ["properties", path[-1]]:
             return True
@@ -141,17 +142,20 @@ def _without_other_branches_nulls(error: ValidationError) -> list[Option]:
     names = keywords.additional_names(holder, error.schema)
     if any(holder[name] is not None for name in names):
         return []
-    return [[Change((*_path(error), name), _LEFT_OUT) for name in names]]
+    return [Option([Change((*path_of(error), name), _LEFT_OUT) for name in names])]
 
 
-def _branch_options(errors: Iterable[ValidationError], root: Any) -> Iterator[tuple[tuple[int, ...], Option]]:
-    """Each with its rank. A branch that has errors beyond repair, such as another kind's `const`, comes last."""
-    mendings = [(error, _options(error, root)) for error in errors]
+def _branch_options(errors: list[ValidationError], root: Any, unions: Unions) -> Iterator[Option]:
+    mendings = [(error, _options(error, root, unions)) for error in errors]
+    hopeless = [path_of(error) for error, options in mendings if not options]
     for pick in range(max(len(options) for _, options in mendings)):
-        option = [change for _, options in mendings if options for change in options[min(pick, len(options) - 1)]]
-        paths = {change.path for change in option}
-        beyond_repair = sum(not options and paths.isdisjoint(_upwards(_path(error))) for error, options in mendings)
-        yield (beyond_repair, sum(change.wraps for change in option), len(paths)), option
+        picked = [options[min(pick, len(options) - 1)] for _, options in mendings if options]
+        changes: dict[Path, Change] = {}
+        for option in picked:
+            for change in option.changes:
+                changes.setdefault(change.path, change)
+        left = sum(changes.keys().isdisjoint(_upwards(path)) for path in hopeless)
+        yield Option(list(changes.values()), left + sum(option.beyond_repair for option in picked))
 
 
 def _wanted_types(error: ValidationError) -> list[str]:
@@ -166,8 +170,8 @@ def _wanted_types(error: ValidationError) -> list[str]:
 
 def _readings(value: Any, wanted: list[str]) -> Iterator[Any]:
     """What a text spells, if that is of a wanted type."""
-    if "integer" in wanted and integers.is_whole_float(value):  # up to draft 4, 3.0 is no integer
-        yield integers.as_integer(value)
+    if "integer" in wanted and numbers.is_whole_float(value):  # up to draft 4, 3.0 is no integer
+        yield numbers.as_integer(value)
     text = value.strip() if isinstance(value, str) else ""
     if text == "null" and "null" in wanted:
         yield None
@@ -179,7 +183,7 @@ def _readings(value: Any, wanted: list[str]) -> Iterator[Any]:
             if exact == exact.to_integral_value():
                 yield int(exact)
             elif "number" in wanted:
-                yield _exact_float(text)
+                yield exact_json.loads_unrounded(text)
         if (text.startswith("[") and "array" in wanted) or (text.startswith("{") and "object" in wanted):
             yield _exact_json(text)
     except (ValueError, ArithmeticError):
@@ -193,18 +197,7 @@ def _may_wrap(value: Any) -> bool:
     return value.strip() not in ("", "null") and not value.lstrip().startswith(("[", "{"))
 
 
-def _exact_float(text: str) -> float:
-    if Decimal(repr(number := float(text))) != Decimal(text) or text.lstrip("-") in ("NaN", "Infinity"):
-        raise ValueError("a float would lose digits")
-    return number
-
-
 def _exact_json(text: str) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(mapping := dict(pairs)) != len(pairs):
-            raise ValueError("a repeated key would lose a value")
-        return mapping
-
     if too_deep(text.encode(errors="surrogatepass"), MAX_VALUE_DEPTH):
         raise ValueError("it nests deeper than arguments may")
-    return json.loads(text, parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=without_repeats)
+    return exact_json.loads_unrounded(text)

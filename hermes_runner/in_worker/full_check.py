@@ -1,6 +1,7 @@
 """Validation by jsonschema, which has the last word on every verdict and words every error."""
 
 import functools
+import itertools
 import json
 from typing import Any
 
@@ -10,7 +11,7 @@ import referencing.jsonschema
 from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from jsonschema_specifications import REGISTRY as METASCHEMAS
 
-from hermes_runner.in_worker import coercion, integers, keywords, patterns
+from hermes_runner.in_worker import coercion, error_tree, keywords, numbers, patterns
 from hermes_runner.text import drafts
 
 _ERRORS_SHOWN = 5
@@ -76,25 +77,27 @@ class FullCheck:
 
     @functools.cached_property
     def _validator(self) -> Any:
-        dynamic_references = keywords.has_dynamic_references(self._prepared.contents)
-        return self._validator_of(keywords.extend(self._draft, dynamic_references))
+        return self._validator_of(keywords.extend(self._draft, _has_dynamic_references(self._prepared)))
 
     @functools.cached_property
-    def _integer_validator(self) -> Any:
+    def _number_validator(self) -> Any:
         kind: Any = type(self._validator)
-        return self._validator_of(integers.extend(kind))
+        return self._validator_of(numbers.extend(kind))
 
     def judge(self, arguments: dict[str, Any], coerce: bool) -> tuple[dict[str, Any], str]:
         """Returns the arguments, repaired if need be, and what is still wrong with them. It may change those given."""
-        find_errors = functools.partial(keywords.find_errors, self._validator)
+        find_errors = functools.partial(error_tree.find, self._validator)
         try:
             errors = find_errors(arguments, 1)
             if errors:
                 if coerce:
                     arguments = coercion.repair(arguments, find_errors)
                 errors = find_errors(arguments, _ERRORS_SHOWN)
-            if not errors and integers.has_whole_float(arguments):
-                integers.convert(arguments, self._integer_validator)
+            if not errors and (paths := list(numbers.unsettled(arguments))):
+                inexact = numbers.settle(arguments, paths, self._number_validator)
+                errors = list(itertools.islice(inexact, _ERRORS_SHOWN))
+                if not errors and any(isinstance(error_tree.at(arguments, path), str) for path in paths):
+                    errors = find_errors(arguments, _ERRORS_SHOWN)  # another part of the schema may refuse text
         except RecursionError:
             return (
                 arguments,
@@ -104,7 +107,19 @@ class FullCheck:
             return arguments, f"they can't be checked, as the schema's {str(error)[:_LONGEST_VALUE]!r} is not a regex"
         except (referencing.exceptions.Unresolvable, referencing.exceptions.NoSuchResource, OverflowError) as error:
             return arguments, f"they can't be checked against the schema ({type(error).__name__})"
-        return arguments, "; ".join(_describe(best_match([error])) for error in errors)
+        return arguments, "; ".join(_describe(error_tree.likeliest_cause(error)) for error in errors)
+
+
+def _has_dynamic_references(root: referencing.Resource[Any]) -> bool:
+    """Whether a reference's target may depend on the way to it. That takes a second resource, such as a metaschema."""
+    resources = [root]
+    for resource in resources:
+        resources += resource.subresources()
+    schemas = [resource.contents for resource in resources if isinstance(resource.contents, dict)]
+    if any("json-schema.org" in str(schema.get(keyword)) for schema in schemas for keyword in error_tree.REFERENCES):
+        return True
+    is_dynamic = any("$dynamicRef" in schema or "$recursiveRef" in schema for schema in schemas)
+    return is_dynamic and any("$id" in schema for schema in schemas[1:])
 
 
 def _named_draft(schema: Any) -> Any:

@@ -4,11 +4,8 @@ Wherever jsonschema has a verdict it stays the same, except that 19.99 is a mult
 """
 
 import functools
-import itertools
-import json
 import types
-from collections.abc import Hashable, Iterator
-from contextvars import ContextVar
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import Any
 
@@ -16,13 +13,10 @@ import jsonschema
 from jsonschema import _legacy_keywords, _utils
 from jsonschema.exceptions import ValidationError
 
-from hermes_runner.in_worker import patterns
-
-Errors = Iterator[ValidationError]
+from hermes_runner.in_worker import error_tree, patterns
+from hermes_runner.in_worker.error_tree import Errors
 
 _LONGEST_CHOICES = 400
-# What has passed a $ref during this validation, by the ids of schema and value. It holds the value, to keep its id.
-_passed: ContextVar[dict[tuple[int, int], Any]] = ContextVar("passed")
 
 
 class Choices(list[Any]):
@@ -48,21 +42,6 @@ def as_choices(values: list[Any]) -> Choices:
     return values if isinstance(values, Choices) else Choices(values)
 
 
-def find_errors(validator: Any, instance: Any, limit: int | None = None) -> list[ValidationError]:
-    """The way to run a validator of a class from `extend`."""
-    token = _passed.set({})
-    try:
-        return list(itertools.islice(validator.iter_errors(instance), limit))
-    finally:
-        _passed.reset(token)
-
-
-def has_dynamic_references(schema: Any) -> bool:
-    """Whether a $ref's verdict may depend on the way by which it was reached, as it does within a metaschema."""
-    text = json.dumps(schema)
-    return any(sign in text for sign in ("$dynamicRef", "$recursiveRef", "json-schema.org"))
-
-
 @functools.cache
 def extend(draft: Any, dynamic_references: bool) -> Any:
     stock = draft.VALIDATORS
@@ -76,7 +55,8 @@ def extend(draft: Any, dynamic_references: bool) -> Any:
     if "multipleOf" in stock:
         keywords["multipleOf"] = functools.partial(_multiple_of, stock["multipleOf"])
     if not dynamic_references:
-        keywords["$ref"] = functools.partial(_reference, stock["$ref"])
+        for name in stock.keys() & error_tree.REFERENCES:
+            keywords[name] = functools.partial(error_tree.follow_once, stock[name])
     if "unevaluatedItems" in stock:
         # jsonschema has no public way to ask what a schema evaluated.
         finders = _legacy_keywords if draft is jsonschema.Draft201909Validator else _utils
@@ -91,15 +71,15 @@ def _key(value: Any) -> Hashable:
         return frozenset((name, _key(inner)) for name, inner in value.items())
     if isinstance(value, list):
         return tuple(map(_key, value))
-    if isinstance(value, float) and value.is_integer():
-        return repr(int(value))
+    if isinstance(value, float):
+        return repr(int(value) if value.is_integer() else float(value))
     return repr(value)
 
 
 def _multiple_of(stock: Any, validator: Any, step: float, instance: Any, schema: Any) -> Errors:
     """jsonschema divides floats, and so refuses numbers that are multiples as they were written."""
     for error in stock(validator, step, instance, schema):
-        if Fraction(str(instance)) % Fraction(str(step)):
+        if Fraction(float.__repr__(instance) if isinstance(instance, float) else instance) % Fraction(str(step)):
             yield error
 
 
@@ -154,19 +134,6 @@ def _property_finder(finders: Any) -> Any:
     names = {**vars(finders), "re": patterns}
     names[stock.__name__] = types.FunctionType(stock.__code__, names)  # it calls itself by this name
     return names[stock.__name__]
-
-
-def _reference(stock: Any, validator: Any, target: str, instance: Any, schema: Any) -> Errors:
-    """Each branch of a recursive union checks the whole subtree, which would double the work at every level."""
-    passed, pair = _passed.get(), (id(schema), id(instance))
-    if pair in passed:
-        return
-    failed = False
-    for error in stock(validator, target, instance, schema):
-        failed = True
-        yield error
-    if not failed and isinstance(instance, dict | list):
-        passed[pair] = instance
 
 
 def _other_items(stock: Any, finders: Any, validator: Any, subschema: Any, instance: Any, schema: Any) -> Errors:

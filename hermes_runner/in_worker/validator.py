@@ -1,11 +1,12 @@
 """One tool's schema, and the way from a call's arguments to what its handler gets."""
 
 import json
-import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner.in_worker import importing, quick_check
 from hermes_runner.registry import RejectedError, ToolEntry
+from hermes_runner.text import exact_json
 from hermes_runner.text.nesting import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, MAX_VALUE_DEPTH, too_deep
 
 if TYPE_CHECKING:
@@ -29,9 +30,14 @@ class Validator:
         """Takes plain JSON values, or their text. Returns them, repaired if need be, or raises RejectedError."""
         if self.flaw:
             raise RejectedError("load_failed", f"its schema is invalid: {self.flaw}")
+        quick = self._quick
         if isinstance(arguments, bytes):
-            arguments = _parse(arguments)
-        if self._quick and self._quick(arguments):
+            text = arguments
+            try:
+                arguments = _parse(text, exact_json.loads_unrounded)
+            except exact_json.InexactError:  # what becomes of a long number depends on the schema
+                arguments, quick = _parse(text, _with_long_numbers), None
+        if quick and quick(arguments):
             return arguments
         arguments, complaint = self._full_check().judge(arguments, self._coerce)
         if complaint:
@@ -105,21 +111,16 @@ def _as_json(arguments: Any) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _finite(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number):
-        raise ValueError(f"{text[:30]} is not a number that JSON can carry")
-    return number
+_with_long_numbers = exact_json.decoder(exact_json.LongNumber.read)
 
 
-_decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
-
-
-def _parse(data: bytes) -> dict[str, Any]:
+def _parse(data: bytes, decode: Callable[[str], Any]) -> dict[str, Any]:
     if too_deep(data, MAX_VALUE_DEPTH):
         raise _invalid(f"they nest more than {MAX_VALUE_DEPTH} deep")
     try:
-        value = _decode(data.decode("utf-8", "surrogatepass").removeprefix("\ufeff").strip() or "{}")
+        value = decode(data.decode("utf-8", "surrogatepass").removeprefix("\ufeff").strip() or "{}")
+    except exact_json.InexactError:
+        raise
     except ValueError as error:
         raise _invalid(f"they are not JSON ({error})") from None
     if not isinstance(value, dict):

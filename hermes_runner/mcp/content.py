@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from mcp import types
 
-from hermes_runner.text import presentation
+from hermes_runner.text import exact_json, presentation
 from hermes_runner.text.attachments import Attachment
 from hermes_runner.text.nesting import too_deep
 
@@ -23,11 +23,11 @@ def structured(result: str, output_schema: dict[str, Any]) -> Any:
     if too_deep(result.encode(), _DEEPEST):
         return None
     try:
-        value = json.loads(result)
+        value = exact_json.loads(result)
         if isinstance(value, dict) and value.get("_multimodal") is True:
             value = value.get("structuredContent")
         value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
-    except ValueError:  # a number too long for `int`, or too large for `float`
+    except ValueError:  # such as a number that the SDK would round, which the text still has
         return None
     return value if isinstance(value, dict) == (output_schema["type"] == "object") else None
 

@@ -1,12 +1,12 @@
 """Fixes a call's arguments before they are shown for approval, so that the handler gets just what was shown."""
 
 import json
-import math
 from dataclasses import replace
 from typing import Any
 
 from hermes_runner.catalog.catalog import Tool
 from hermes_runner.catalog.sandbox import Pool
+from hermes_runner.text import exact_json
 from hermes_runner.text.nesting import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call
@@ -65,13 +65,7 @@ def _parse(text: bytes) -> dict[str, Any] | None:
     if too_deep(text, MAX_VALUE_DEPTH):
         return None
     try:
-        value = json.loads(text.decode(errors="surrogatepass"), parse_constant=_finite, parse_float=_finite)
+        value = exact_json.loads_unrounded(text.decode(errors="surrogatepass"))
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number

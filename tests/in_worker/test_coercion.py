@@ -186,7 +186,16 @@ def says_the_same(sent, received):
         return type(received) is list and len(sent) == len(received) and all(map(says_the_same, sent, received))
     if type(sent) is dict:
         return sent.keys() == received.keys() and all(says_the_same(sent[key], received[key]) for key in sent)
+    if type(sent) is float and type(received) is int:  # as test_integers.py has it
+        return Decimal(repr(sent)) == received
     return sent == Decimal(repr(received)) if type(sent) is Decimal else exactly(sent) == exactly(received)
+
+
+def as_numbers(value):
+    """3.0 may become 3, where the schema wants an integer."""
+    return json.loads(
+        exactly(value), parse_int=lambda text: (Decimal(text),), parse_float=lambda text: (Decimal(text),)
+    )
 
 
 @settings(max_examples=500, deadline=None, database=None, derandomize=True)
@@ -199,7 +208,7 @@ def test_whatever_is_accepted_passes_and_says_what_was_sent(schema, sent):
     assert passes(received) == (not complaint)
     assert says_the_same(sent, received)
     if passes(sent):
-        assert exactly(received) == exactly(sent)
+        assert as_numbers(received) == as_numbers(sent)
 
 
 PARAMETERS = {**record(id={"$ref": "#/$defs/id"}), "$defs": {"id": INTEGER}}

@@ -83,6 +83,43 @@ def test_validation_grows_in_step_with_the_arguments(make):
     assert cost(400) < 13 * cost(40)
 
 
+def filters(keyword, reference, closed):
+    def group(name):
+        properties = {"args": {"type": "array", "items": reference}, "op": {"const": name}}
+        return {"properties": properties, "required": ["op"], **closed}
+
+    leaf = {"properties": {"n": {"type": "integer"}}, "required": ["n"], **closed}
+    both = {"allOf": [group("not"), {"properties": {"args": {"items": reference}}}]}
+    union = {"$dynamicAnchor": "filter", "description": "See json-schema.org", keyword: [group("and"), both, leaf]}
+    return {"properties": {"x": reference}, "$defs": {"filter": union}}
+
+
+@pytest.mark.parametrize("n", [1, 1.0, "1", "one"], ids=repr)
+@pytest.mark.parametrize(
+    "schema",
+    [
+        filters("anyOf", {"$ref": "#/$defs/filter"}, {}),
+        filters("oneOf", {"$ref": "#/$defs/filter"}, {"additionalProperties": False}),
+        filters("oneOf", {"$dynamicRef": "#filter"}, {"unevaluatedProperties": False}),
+    ],
+)
+def test_recursive_union_is_polynomial_whether_the_value_passes_is_repaired_or_fails(schema, n):
+    def nested(depth, n):
+        return {"args": [nested(depth - 1, n)], "op": ("and", "not")[depth % 2]} if depth else {"n": n}
+
+    def cost(depth):
+        check, verdicts = FullCheck(schema), []
+        check.judge({"warm": 1.0}, coerce=True)
+        count = steps(lambda: verdicts.append(check.judge({"x": nested(depth, n)}, coerce=True)))
+        if n == "one":
+            assert f"at $.x{'.args[0]' * depth}" in verdicts[0][1]
+        else:
+            assert repr(verdicts) == repr([({"x": nested(depth, 1)}, "")])
+        return count
+
+    assert cost(16) < 4**2 * cost(4)
+
+
 values = st.recursive(
     st.sampled_from([None, True, False, 0, 1, 0.0, 1.0, 1.5, "1", "True", "", 2**53 + 1, float(2**53)]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),

@@ -114,12 +114,12 @@ def test_the_handler_gets_just_what_was_shown(guarded, isolate):
         ({"n": 3, "text": "a\ud800"}, {"n": 3, "text": "a\ud800"}),
         ({"n": "3", "text": None, "ids": 7}, {"n": 3, "ids": [7]}),
         ({"n": 2**70, "ids": [[1]]}, {"n": 2**70, "ids": [[1]]}),
-        ('\ufeff{"n": 1, "n": 2}', {"n": 2}),
+        ('\ufeff{"n": 2}', {"n": 2}),
         (None, {}),
     ]:
         given = sent if isinstance(sent, dict) else {}
         assert call(runner, "erase", sent)["erased"] == shown.pop() == expected
-    for sent in ('{"n": ', "[]", {"n": "three"}, '{"ids": [1e999]}'):
+    for sent in ('{"n": ', "[]", {"n": "three"}, '{"ids": [1e999]}', '{"n": 1, "n": 2}'):
         assert call(runner, "erase", sent)["error_type"] == "invalid_arguments"
     assert not shown
     assert len(call(runner, "ran")) == 5

@@ -9,14 +9,13 @@ from typing import Any, cast
 import pydantic
 
 from hermes_runner.in_worker.typed.parameters import UnfitToolError, unfit
-from hermes_runner.registry import RejectedError
 
 if pydantic.VERSION.startswith("1."):
     raise UnfitToolError(f"a typed function needs pydantic 2, and this sandbox has {pydantic.VERSION}. Upgrade it")
 
 from pydantic.json_schema import GenerateJsonSchema
 
-_ERRORS_SHOWN = 5
+from hermes_runner.in_worker.typed.exact_validator import ExactValidator
 
 
 class _SchemaForModels(GenerateJsonSchema):
@@ -37,27 +36,12 @@ class _SchemaForModels(GenerateJsonSchema):
 class PydanticArguments:
     def __init__(self, function: Callable[..., Any], parameters: list[Parameter]) -> None:
         try:
-            self._adapter, self.schema = _compile(parameters)
+            adapter, self.schema = _compile(parameters)
         except Exception:
             for parameter in parameters:
                 _check_alone(function, parameter)
             raise
-
-    def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """By way of JSON, since that is where a strict model accepts text for a date."""
-        try:
-            return self._adapter.validate_json(json.dumps(arguments))
-        except pydantic.ValidationError as error:
-            raise invalid_arguments(error) from None
-
-
-def invalid_arguments(error: pydantic.ValidationError) -> RejectedError:
-    """In the form of the schema's own complaints."""
-    complaints = []
-    for each in error.errors()[:_ERRORS_SHOWN]:
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in each["loc"])
-        complaints.append(f"at ${path}, {each['msg'][:400]} (rule: {each['type']})")
-    return RejectedError("invalid_arguments", "; ".join(complaints))
+        self.convert = ExactValidator(adapter.core_schema).convert
 
 
 def _compile(parameters: list[Parameter]) -> tuple[pydantic.TypeAdapter[dict[str, Any]], dict[str, Any]]:

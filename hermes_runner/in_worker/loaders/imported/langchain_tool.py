@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from hermes_runner.in_worker.loaders.imported import refusals
 from hermes_runner.in_worker.typed import agent_context
+from hermes_runner.in_worker.typed.exact_validator import checker_of, invalid_arguments
 from hermes_runner.in_worker.typed.function import Arguments, as_result, declared_entry
-from hermes_runner.in_worker.typed.pydantic_arguments import invalid_arguments
 from hermes_runner.registry import RejectedError, ToolEntry, tool_error
 
 
@@ -27,12 +27,15 @@ def entries(original: Any, toolset: str) -> list[ToolEntry]:
 
     # Left on, these turn a failure into text that looks like any other result.
     tool = original.model_copy(update={"handle_tool_error": False, "handle_validation_error": False})
+    check = checker_of(tool.args_schema)
 
     def handle(arguments: Arguments) -> Any:
+        check(arguments)
         with _arguments_judged(tool):
             return _result(tool.invoke(arguments))
 
     async def handle_async(arguments: Arguments) -> Any:
+        check(arguments)
         with _arguments_judged(tool):
             return _result(await tool.ainvoke(arguments))
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from hermes_runner.in_worker.file import File
 from hermes_runner.in_worker.loaders.imported import refusals
 from hermes_runner.in_worker.typed import agent_context, parameters
+from hermes_runner.in_worker.typed.exact_validator import checker_of
 from hermes_runner.in_worker.typed.function import Arguments, as_result, declared_entry
 from hermes_runner.registry import RejectedError, ToolEntry
 
@@ -35,8 +36,17 @@ def entries(original: Any, toolset: str) -> list[ToolEntry]:
     # By default it turns an exception into text that looks like any other result.
     importlib.import_module("agents.tool").set_function_tool_failure_error_function(tool, None)
     new_context = importlib.import_module("agents.tool_context").ToolContext
+    accepted, model = tool.params_json_schema, None
+    if inspect.isroutine(function):
+        describe = importlib.import_module("agents.function_schema").function_schema
+        described = describe(function, strict_json_schema=False)
+        model = described.params_pydantic_model
+        if tool.strict_json_schema:  # a strict schema requires even what has a default
+            accepted = {**described.params_json_schema, "additionalProperties": False}
+    check = checker_of(model)
 
     async def handle(arguments: Arguments) -> Any:
+        check(arguments)
         text = json.dumps(arguments)
         context = new_context(_AbsentContext(), tool_name=tool.name, tool_call_id=uuid.uuid4().hex, tool_arguments=text)
         try:
@@ -46,10 +56,6 @@ def entries(original: Any, toolset: str) -> list[ToolEntry]:
                 raise RejectedError("invalid_arguments", str(error)) from None
             raise
 
-    accepted = tool.params_json_schema
-    if tool.strict_json_schema and inspect.isroutine(function):  # a strict schema requires even what has a default
-        describe = importlib.import_module("agents.function_schema").function_schema
-        accepted = {**describe(function, strict_json_schema=False).params_json_schema, "additionalProperties": False}
     schema = {"name": tool.name, "description": tool.description, "parameters": accepted}
     is_async = function is None or inspect.iscoroutinefunction(parameters.definition(function))
     return [declared_entry(schema, toolset, handle, is_async)]

@@ -5,11 +5,12 @@ import json
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import SchemaValidator
 
 from hermes_runner.in_worker.file import File
 from hermes_runner.in_worker.loaders.imported import refusals
+from hermes_runner.in_worker.typed.exact_validator import ExactValidator, invalid_arguments
 from hermes_runner.in_worker.typed.function import Arguments, as_result, declared_entry
-from hermes_runner.in_worker.typed.pydantic_arguments import invalid_arguments
 from hermes_runner.registry import ToolEntry
 
 
@@ -22,10 +23,13 @@ def entries(tool: Any, toolset: str) -> list[ToolEntry]:
     if getattr(tool, "requires_approval", False):
         raise refusals.needs_approval(tool.name, "requires_approval")
     function = tool.function_schema
+    # Only the validator keeps the core schema, and gives it up for pickling. A pydantic plugin may have wrapped it.
+    validator = getattr(function.validator, "_schema_validator", function.validator)
+    exact = ExactValidator(*validator.__reduce__()[1][:2]) if isinstance(validator, SchemaValidator) else None
 
     async def handle(arguments: Arguments) -> Any:
         try:
-            values = function.validator.validate_json(json.dumps(arguments))
+            values = exact.convert(arguments) if exact else validator.validate_json(json.dumps(arguments))
         except ValidationError as error:
             raise invalid_arguments(error) from None
         return as_result(_result(await function.call(values, None)))
