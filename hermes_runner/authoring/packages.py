@@ -1,8 +1,7 @@
-"""Installs what each sandbox's header or command names into a folder of its own, with uv, or else with `npm.py`.
+"""Installs what each sandbox's header or command names into a folder of its own, with `wheels.py` or `npm.py`.
 
-uv runs outside any sandbox, and a header is untrusted. So uv is given nothing but names and versions, takes only
-wheels, starts only the runner's own Python, and sees none of the project's files. The operator's own uv settings, in
-UV_* variables and the user's uv.toml, choose the index.
+A header is untrusted, so it gives nothing but names and versions. The project's settings and the operator's say where
+those come from.
 """
 
 import contextlib
@@ -15,28 +14,28 @@ import sys
 import tempfile
 import venv
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from hermes_runner.authoring import npm
+from hermes_runner.authoring import npm, pip_settings, wheels
 from hermes_runner.config.settings import Settings
-from hermes_runner.errors import RunnerError
-from hermes_runner.project import discovery, requirements
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project import discovery, indexes, python_path, requirements
 from hermes_runner.project.command import installers, launch
 from hermes_runner.project.command.installers import CommandError, Installer, Packaged
+from hermes_runner.project.command.node_project import NodeProject
+from hermes_runner.project.indexes import Indexes
 from hermes_runner.project.requirements import Header, HeaderError
 from hermes_runner.project.state import State
+from hermes_sandbox.policy import is_within
 
 # To PEP 508 `x.zip` is a name and `x===../y` has a version, but uv may take either for a path.
 _ARCHIVE = re.compile(r"\.(whl|zip|egg|tar|t[gbxl]z2?|gz|bz2|xz|lz|lzma|zst)$", re.IGNORECASE)
 _PLAIN = re.compile(r"""[A-Za-z0-9][\w.\[\],<>=!~*+-]*(; [\w .,<>=!~*+()"'-]+)?""", re.ASCII)
-# uv looks upwards from its working folder for settings, and stops at a workspace's root.
-_BOUNDARY = "[tool.uv.workspace]\n"
-_PATH_VARIABLES = ("UV_CACHE_DIR", "UV_CONFIG_FILE", "UV_FIND_LINKS", "SSL_CERT_FILE")
 
 Progress = Callable[[str], None]
 
@@ -44,6 +43,7 @@ Progress = Callable[[str], None]
 class Result(StrEnum):
     INSTALLED = "installed"
     UNCHANGED = "up to date"
+    OWN = "already there"
     REMOVED = "removed"
     FAILED = "failed"
 
@@ -67,18 +67,20 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
                 shown = source.shown(settings.project) if source else name
                 try:
                     command = settings.sandboxes.get(name, {}).get("command")
-                    if command and (server := installers.packaged(command)):
-                        result = _sync_server(server, folder, shown, upgrade, progress)
+                    server = installers.packaged(command) if command else None
+                    if server and server.installer is Installer.NPX:
+                        yield _sync_npx(name, server, folder, settings, shown, upgrade, progress)
+                    elif server:
+                        result = _sync_uvx(server, folder, settings, shown, upgrade, progress)
                         yield Synced(name, result, ", ".join(server.packages))
-                        continue
-                    header = requirements.declared(source) if source else Header()
-                    done = _sync_one(header, folder, shown, upgrade, progress)
-                    if done:
-                        yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
+                    else:
+                        header = requirements.declared(source) if source else Header()
+                        if done := _sync_one(header, folder, settings, shown, upgrade, progress):
+                            yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
                     yield Synced(name, Result.FAILED, f"{requirements.where(source)} of {shown} {error}")
-                except CommandError as error:
-                    yield Synced(name, Result.FAILED, f"Nothing was installed for {shown}: {error}")
+                except (CommandError, ConfigError) as error:
+                    yield Synced(name, Result.FAILED, f"Nothing was installed for {shown}: {error}".removesuffix("."))
                 except subprocess.CalledProcessError:
                     reason = "uv says why above. Only wheels are installed, since a source build runs code unconfined"
                     yield Synced(name, Result.FAILED, f"The packages of {shown} were not installed. {reason}")
@@ -86,53 +88,103 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
         raise RunnerError(f"Packages can't be installed in {root}: {error}.") from None
 
 
-def _sync_one(header: Header, folder: Path, shown: str, upgrade: bool, progress: Progress) -> Result | None:
+def _sync_one(
+    header: Header, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
+) -> Result | None:
     _check_python(header.requires_python)
     wanted = [_plain_requirement(text) for text in header.dependencies]
-    if not wanted and not folder.exists():
-        return None
-    if wanted and not upgrade and requirements.synced(folder) == header.dependencies:
+    if not wanted:
+        return _remove(folder)
+    if header.names_index:
+        raise HeaderError(
+            "says in [tool.uv] where its packages come from, which a tool's own file may not choose. Move its indexes "
+            "and sources to the project's pyproject.toml"
+        )
+    places = indexes.of_project(settings.project)
+    if not upgrade and _is_current(folder, header.dependencies, places.fingerprint(folder)):
         return Result.UNCHANGED
-    with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as temporary:
-        staging = Path(temporary)
-        if not wanted:
-            folder.rename(staging / "old")
-            with contextlib.suppress(OSError):  # it may hold another Python's packages
-                folder.parent.rmdir()
-            return Result.REMOVED
+    with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(wanted)}")
-        _install(wanted, staging / "new", upgrade, progress)
-        requirements.record(staging / "new", header.dependencies)
-        _swap(staging / "new", folder, staging / "old")
+        _install_wheels(wanted, new, places, settings, upgrade, progress)
+        requirements.record(new, header.dependencies, places.fingerprint(new))
     return Result.INSTALLED
 
 
-def _sync_server(server: Packaged, folder: Path, shown: str, upgrade: bool, progress: Progress) -> Result:
-    if not upgrade and requirements.synced(folder) == server.record:
-        return Result.UNCHANGED
-    with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as temporary:
-        new = Path(temporary, "new")
-        progress(f"Installing for {shown}: {', '.join(server.packages)}")
-        if server.installer is Installer.UVX:
-            _install_environment(server.packages, new, upgrade, progress)
-        else:
-            npm.install(server.packages, new, progress)
-        launch.installed_program(server, new)
-        requirements.record(new, server.record)
-        _swap(new, folder, new.with_name("old"))
-    return Result.INSTALLED
-
-
-def _install_environment(packages: tuple[str, ...], folder: Path, upgrade: bool, progress: Progress) -> None:
+def _sync_uvx(
+    server: Packaged, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
+) -> Result:
     """uv is never shown the environment's own Python, since starting that would run the packages' .pth files."""
+    places = indexes.of_project(settings.project)
+    if not upgrade and _is_current(folder, server.record, places.fingerprint(installers.site_packages(folder))):
+        return Result.UNCHANGED
     try:
-        wanted = [_plain_requirement(text) for text in packages]
+        wanted = [_plain_requirement(text) for text in server.packages]
     except HeaderError as error:
         raise CommandError(f"it {error}") from None
-    target = folder.with_name("target")
-    _install(wanted, target, upgrade, progress)
-    venv.create(folder, symlinks=True)
-    target.replace(installers.site_packages(folder))
+    with _replacement(folder) as new:
+        progress(f"Installing for {shown}: {', '.join(server.packages)}")
+        _install_wheels(wanted, new.with_name("target"), places, settings, upgrade, progress)
+        venv.create(new, symlinks=True)
+        packages = new.with_name("target").replace(installers.site_packages(new))
+        launch.installed_program(server, new)
+        requirements.record(new, server.record, places.fingerprint(packages))
+    return Result.INSTALLED
+
+
+def _sync_npx(
+    name: str, server: Packaged, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
+) -> Synced:
+    cwd = Path(os.path.realpath(settings.path(settings.sandboxes[name].get("cwd") or ".")))
+    project = NodeProject(settings.project, cwd)
+    if own := project.program(server):
+        _remove(folder)
+        return Synced(name, Result.OWN, str(own).removeprefix(f"{settings.project}/"))
+    if not upgrade and _is_current(folder, server.record, project.fingerprint()):
+        return Synced(name, Result.UNCHANGED, ", ".join(server.packages))
+    _require_out_of_reach(project.npmrc_files, settings)
+    with _replacement(folder) as new:
+        progress(f"Installing for {shown}: {', '.join(server.packages)}")
+        npm.install(server.packages, new, project, progress)
+        launch.installed_program(server, new)
+        requirements.record(new, server.record, project.fingerprint())
+    return Synced(name, Result.INSTALLED, ", ".join(server.packages))
+
+
+def _install_wheels(
+    wanted: list[str], target: Path, places: Indexes, settings: Settings, upgrade: bool, progress: Progress
+) -> None:
+    _require_out_of_reach(places.files, settings)
+    places = replace(places, settings=pip_settings.added_to(places.settings, settings.project))
+    wheels.install(wanted, target, places, upgrade, progress)
+
+
+def _require_out_of_reach(files: list[Path], settings: Settings) -> None:
+    writable = [os.path.realpath(settings.path(written)) for written in python_path.written_to(settings)]
+    for file in files:
+        if is_within(str(file), writable) or is_within(os.path.realpath(file), writable):
+            raise CommandError(f"a sandbox can change {file}, and so where packages come from. Move it out of reach")
+
+
+def _is_current(folder: Path, wanted: tuple[str, ...], fingerprint: str) -> bool:
+    return (requirements.synced(folder), requirements.synced_from(folder)) == (wanted, fingerprint)
+
+
+@contextlib.contextmanager
+def _replacement(folder: Path) -> Iterator[Path]:
+    """A path to fill, which takes the folder's place if nothing is raised. No sandbox can read what lies beside it."""
+    with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as staging:
+        yield Path(staging, "new")
+        _swap(Path(staging, "new"), folder, Path(staging, "old"))
+
+
+def _remove(folder: Path) -> Result | None:
+    if not folder.exists():
+        return None
+    with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as staging:
+        folder.rename(Path(staging, "old"))
+    with contextlib.suppress(OSError):  # it may hold another Python's packages
+        folder.parent.rmdir()
+    return Result.REMOVED
 
 
 def _check_python(required: str) -> None:
@@ -155,46 +207,6 @@ def _plain_requirement(text: str) -> str:
         f'lists {text[:100]!r}, which is not a name and a version, such as "requests>=2.32". URLs, paths and options '
         "are refused, since they can run code outside a sandbox. For wheels in a folder, set UV_FIND_LINKS"
     )
-
-
-def _install(wanted: list[str], target: Path, upgrade: bool, progress: Progress) -> None:
-    """Raises CalledProcessError."""
-    import uv
-
-    target.mkdir()
-    target.with_name("pyproject.toml").write_text(_BOUNDARY)
-    command = [
-        *(uv.find_uv_bin(), "pip", "install", "--color=never", "--no-python-downloads", "--no-sources"),
-        *("--only-binary=:all:", f"--python={sys.executable}", f"--target={target}"),
-        "--link-mode=copy",  # a link would lead into uv's cache, which no sandbox can read
-        "--compile-bytecode",  # a worker can't write it. Compiling runs none of the code.
-    ]
-    if upgrade:
-        command.append("--upgrade")  # which asks the index again, as --refresh does, but is allowed offline too
-    command += ["--", *wanted]
-    with subprocess.Popen(
-        command,
-        cwd=target.parent,
-        env=_environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
-        for line in process.stdout or ():
-            progress(f"  {line}".rstrip())
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-
-
-def _environment() -> dict[str, str]:
-    """Relative paths keep their meaning in uv's own working folder, and nothing leads it back to the project."""
-    variables = {name: value for name, value in os.environ.items() if name not in ("UV_PROJECT", "UV_WORKING_DIR")}
-    for name in variables.keys() & _PATH_VARIABLES:
-        paths = variables[name].split(",")
-        variables[name] = ",".join(os.path.abspath(path) if os.path.exists(path) else path for path in paths)
-    return variables
 
 
 def _swap(new: Path, folder: Path, old: Path) -> None:

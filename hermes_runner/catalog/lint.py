@@ -9,8 +9,8 @@ from hermes_runner.catalog import grant_hints
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
-from hermes_runner.errors import did_you_mean, program
-from hermes_runner.project import discovery, python_path, requirements
+from hermes_runner.errors import ConfigError, did_you_mean, program
+from hermes_runner.project import discovery, indexes, python_path, requirements
 from hermes_runner.project.discovery import Origin
 from hermes_sandbox.policy import is_within
 
@@ -143,6 +143,16 @@ def _unsynced_packages(catalog: Catalog) -> Iterator[Problem]:
         except requirements.HeaderError as error:
             yield Problem(Kind.NOTICE, f"{requirements.where(sandbox.source)} of {shown} {error}")
             continue
-        if declared not in ((), *(requirements.synced(Path(folder)) for folder in sandbox.program.setup["packages"])):
+        folders = map(Path, sandbox.program.setup["packages"])
+        if declared and not any(_is_synced(folder, declared, catalog.settings.project) for folder in folders):
             advice = f"Run `{program()} tools sync`."
             yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", advice)
+
+
+def _is_synced(folder: Path, declared: tuple[str, ...], project: Path) -> bool:
+    if requirements.synced(folder) != declared:
+        return False
+    try:
+        return requirements.synced_from(folder) == indexes.of_project(project).fingerprint(folder)
+    except ConfigError:  # sync says what is wrong
+        return False

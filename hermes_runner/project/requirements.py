@@ -1,6 +1,6 @@
 """The packages that a tool file declares in a PEP 723 header, and whether they are the ones installed for it.
 
-The header is as untrusted as the rest of the file. Only `dependencies` and `requires-python` are read.
+The header is as untrusted as the rest of the file. Only `dependencies` and `requires-python` are followed.
 """
 
 import json
@@ -14,10 +14,12 @@ from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.text import textfiles
 
 _RECORD = ".requirements.json"  # in a sandbox's packages folder
+_FINGERPRINT = ".registries"  # beside it, if the project said where they come from
 _OPENING = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
 _COMMENTS = re.compile(r"(?:\n#(?: .*)?$)*", re.MULTILINE)
 _CLOSING = re.compile(r"^# ///[ \t]*$", re.MULTILINE)
 _KEYS = ("dependencies", "requires-python")
+_PLACES = {"index", "index-url", "extra-index-url", "find-links", "no-index", "sources"}
 
 
 class HeaderError(Exception):
@@ -28,6 +30,7 @@ class HeaderError(Exception):
 class Header:
     dependencies: tuple[str, ...] = ()
     requires_python: str = ""
+    names_index: bool = False
 
 
 def declared(source: Source) -> Header:
@@ -45,7 +48,7 @@ def declared(source: Source) -> Header:
         in_manifest = plugin_dependencies.declared(source.path) if source.is_plugin else []
     except ValueError as error:
         raise HeaderError(f"can't be used: {error}") from None
-    return Header(tuple(sorted({*header.dependencies, *in_manifest})), header.requires_python)
+    return Header(tuple(sorted({*header.dependencies, *in_manifest})), header.requires_python, header.names_index)
 
 
 def where(source: Source | None) -> str:
@@ -60,9 +63,18 @@ def synced(folder: Path) -> tuple[str, ...]:
         return ()
 
 
-def record(folder: Path, dependencies: tuple[str, ...]) -> None:
-    (folder / _RECORD).unlink(missing_ok=True)  # a wheel may have brought one
-    (folder / _RECORD).write_text(json.dumps(dependencies))
+def synced_from(folder: Path) -> str:
+    """The fingerprint that the project's registries had then."""
+    try:
+        return (folder / _FINGERPRINT).read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def record(folder: Path, dependencies: tuple[str, ...], fingerprint: str) -> None:
+    for name, text in ((_RECORD, json.dumps(dependencies)), (_FINGERPRINT, fingerprint)):
+        (folder / name).unlink(missing_ok=True)  # a wheel may have brought one
+        (folder / name).write_text(text)
 
 
 def _block(text: str) -> str:
@@ -97,4 +109,7 @@ def _parse(block: str) -> Header:
     listed = [listed] if isinstance(listed, str) else listed
     if not isinstance(listed, list) or not all(isinstance(item, str) for item in (*listed, python)):
         raise HeaderError('needs text in quotes, as in dependencies = ["requests"] and requires-python = ">=3.11"')
+    match document:
+        case {"tool": {"uv": dict(uv)}} if _PLACES & uv.keys():
+            return Header(tuple(sorted(set(listed))), python, names_index=True)
     return Header(tuple(sorted(set(listed))), python)

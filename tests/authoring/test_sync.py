@@ -251,18 +251,23 @@ def test_entry_that_is_more_than_a_name_and_a_version_is_refused(project, wheelh
     assert not wheelhouse.canary.exists()
 
 
-@pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml", "header"])
-def test_project_chooses_no_uv_option_even_with_the_state_folder_inside_it(project, wheelhouse, monkeypatch, file):
+@pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])
+def test_project_chooses_no_other_uv_option_even_with_the_state_folder_inside_it(
+    project, wheelhouse, monkeypatch, file
+):
     monkeypatch.setenv("HERMES_RUNNER_HOME", str(project.path / "state"))
     wheelhouse.wheel("shapes", "1.0")
-    shutil.move(wheelhouse.wheel("shapes", "6.6"), planted := project.write("planted/keep", "").parent)
+    wheelhouse.source_archive("shapes", "2.0")
     tree = wheelhouse.source_tree(project.path / "tree")
-    options = f"find-links = ['{planted}']\n"
-    table = f"[tool.uv]\n{options}[tool.uv.sources]\nshapes = {{path = '{tree}', editable = true}}\n"
-    version_tool(project, "subject", "shapes", more=table * (file == "header"))
-    for folder in (".", "tools") if file != "header" else ():
-        workspace = f"[project]\nname = 'p'\nversion = '1'\n{table}[tool.uv.workspace]\nmembers = ['state/**']"
-        project.write(f"{folder}/{file}", options if file == "uv.toml" else workspace)
+    options = (
+        f"no-binary = true\ncache-dir = '{wheelhouse.canary}'\noverride-dependencies = ['shapes @ {tree.as_uri()}']\n"
+    )
+    options += "pip.no-binary = [':all:']\n"
+    workspace = f"[project]\nname = 'p'\nversion = '1'\n[tool.uv]\n{options}workspace.members = ['state/**']"
+    version_tool(project, "subject", "shapes")
+    project.write(file, options if file == "uv.toml" else workspace)
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ["UV_CACHE_DIR"])
+    monkeypatch.delenv("UV_CACHE_DIR")
 
     sync(project, env={"UV_PROJECT": str(project.path), "UV_WORKING_DIR": str(project.path)})
 

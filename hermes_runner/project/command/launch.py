@@ -1,6 +1,5 @@
 """Works out how a sandbox's `command` starts, and what it may read for that with no grant."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -8,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_runner.config.settings import Grants, Settings
-from hermes_runner.errors import program
-from hermes_runner.project import requirements
+from hermes_runner.errors import ConfigError, program
+from hermes_runner.project import indexes, requirements
 from hermes_runner.project.command import installers, program_files
 from hermes_runner.project.command.installers import CommandError, Installer, Packaged
+from hermes_runner.project.command.node_project import NodeProject, default_program
 from hermes_runner.project.grants import Guard
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system import system_paths
@@ -40,11 +40,8 @@ def resolve(
     cwd = Path(guard.resolve(granted.cwd)) if granted.cwd else project
     venv = Path(os.path.realpath(project / ".venv"))
     search_path = _search_path(venv, granted, settings)
-    packaged = _if_synced(command, synced) if by_hand else installers.packaged(command)
-    if packaged:
-        words = [*_installed(packaged, synced), *packaged.arguments]
-    else:
-        words = [program_files.find(command[0], project, search_path), *command[1:]]
+    words, is_synced = _without_installer(command, project, cwd, synced, by_hand)
+    words[0] = program_files.find(words[0], project, search_path)
     words, files = program_files.with_interpreters(words, project, search_path)
     script = program_files.script_of(words, cwd)
 
@@ -53,20 +50,44 @@ def resolve(
         granted_already = [guard.resolve(path) for path in (*granted.read, *granted.write)]
         needed = [path for path in needed if not is_within(guard.resolve(path), granted_already)]
     wanted = [*program_files.installation(words[0]), *program_files.python_environment(Path(words[0]).parent.parent)]
-    if script and program_files.is_javascript(words[0]) and not packaged:
+    if script and program_files.is_javascript(words[0]) and not is_synced:
         wanted += program_files.node_package(script, project)
     readable = _admit(needed, [*wanted, *program_files.python_environment(venv)], guard, synced)
-    own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if packaged else ()
+    own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if is_synced else ()
     bin_folders = (*own_programs, Path(words[0]).parent, venv / "bin")
     return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()))
 
 
-def _if_synced(command: Sequence[str], synced: Path) -> Packaged | None:
+def _without_installer(
+    command: Sequence[str], project: Path, cwd: Path, synced: Path, by_hand: bool
+) -> tuple[list[str], bool]:
+    """The command with what `uvx` or `npx` would start in its place, and whether sync installed that."""
     try:
         packaged = installers.packaged(command)
     except CommandError:
-        return None
-    return packaged if packaged and requirements.synced(synced) == packaged.record else None
+        if not by_hand:
+            raise
+        packaged = None
+    if not packaged:
+        return list(command), False
+    if packaged.installer is Installer.NPX:
+        node = NodeProject(project, cwd)
+        if own := node.program(packaged):
+            return [str(own), *packaged.arguments], False
+        fingerprint = node.fingerprint()
+    else:
+        try:
+            fingerprint = indexes.of_project(project).fingerprint(installers.site_packages(synced))
+        except ConfigError as error:
+            raise CommandError(str(error).removesuffix(".")) from None
+    advice = f"Run `{program()} tools sync`"
+    if requirements.synced(synced) != packaged.record:
+        if by_hand and not fingerprint:  # in a sandbox, the installer can't read which registries the project has
+            return list(command), False
+        raise CommandError(f"{packaged.packages[0]} is not installed yet. {advice}")
+    if requirements.synced_from(synced) != fingerprint:
+        raise CommandError(f"{packaged.packages[0]} was not installed from where the project now says. {advice}")
+    return [*_installed(packaged, synced), *packaged.arguments], True
 
 
 def _search_path(venv: Path, granted: Grants, settings: Settings) -> str:
@@ -95,8 +116,6 @@ def _admit(needed: list[str], wanted: list[str], guard: Guard, synced: Path) -> 
 
 
 def _installed(packaged: Packaged, synced: Path) -> list[str]:
-    if requirements.synced(synced) != packaged.record:
-        raise CommandError(f"{packaged.packages[0]} is not installed yet. Run `{program()} tools sync`")
     path = installed_program(packaged, synced)
     if packaged.installer is Installer.UVX:
         with path.open("rb") as file:
@@ -112,7 +131,8 @@ def installed_program(packaged: Packaged, folder: Path) -> Path:
         programs, name, option = installers.site_packages(folder) / "bin", packaged.program, "--from"
     else:
         programs, option = folder / "node_modules/.bin", "--package"
-        name = packaged.program or _npm_program(installers.npm_name(packaged.packages[0]), folder)
+        package = installers.npm_name(packaged.packages[0])
+        name = packaged.program or default_program(folder / "node_modules" / package, package)
     path = programs / name
     if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
         installed = ", ".join(sorted(path.name for path in programs.glob("*"))[:20]) or "none"
@@ -121,15 +141,3 @@ def installed_program(packaged: Packaged, folder: Path) -> Path:
             f"those installed: {installed}"
         )
     return path
-
-
-def _npm_program(package: str, folder: Path) -> str:
-    """As npx chooses: the package's only program, or else the one with its name."""
-    try:
-        manifest = json.loads((folder / "node_modules" / package / "package.json").read_bytes())
-    except (OSError, ValueError, RecursionError):
-        manifest = None
-    match manifest:
-        case {"bin": dict(programs)} if len(set(map(str, programs.values()))) == 1:
-            return os.path.basename(str(next(iter(programs))))
-    return package.rpartition("/")[2]

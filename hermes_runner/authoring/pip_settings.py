@@ -1,0 +1,86 @@
+"""pip's indexes, for an operator who has told pip of them and not uv. uv itself would go to PyPI."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+
+from hermes_runner.errors import ConfigError
+from hermes_runner.project import indexes
+from hermes_runner.project.indexes import Table
+from hermes_runner.text import textfiles
+
+_UV_DEFAULTS = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NO_INDEX")
+_LISTS = {"extra-index-url": "extra-index-url", "find-links": "find-links", "trusted-host": "allow-insecure-host"}
+
+
+def added_to(settings: Table, project: Path) -> Table:
+    """`settings` are the project's for uv. Raises ConfigError."""
+    if any(map(os.environ.get, _UV_DEFAULTS)) or any(map(_has_default_index, (settings, *_operators_uv_settings()))):
+        return settings
+    options, added = _options(project), dict(settings)
+    if url := options.get("index-url"):
+        added["index-url"] = _absolute(url)
+    if configparser.RawConfigParser.BOOLEAN_STATES.get(options.get("no-index", "").lower()):
+        added["no-index"] = True
+    for option, key in _LISTS.items():
+        if words := options.get(option, "").split():
+            added[key] = [
+                *settings.get(key, ()),
+                *(words if option == "trusted-host" else filter(_is_there, map(_absolute, words))),
+            ]
+    return added
+
+
+def _absolute(place: str) -> str:
+    return place if "://" in place else os.path.abspath(os.path.expanduser(place))
+
+
+def _is_there(place: str) -> bool:
+    """pip passes over a missing folder, where uv would stop."""
+    return "://" in place or os.path.exists(place)
+
+
+def _has_default_index(table: Table) -> bool:
+    match table:
+        case {"pip": dict(pip)} if _has_default_index(pip):
+            return True
+        case {"index": list(listed)} if any(isinstance(index, dict) and index.get("default") for index in listed):
+            return True
+    return bool(table.get("index-url") or table.get("no-index"))
+
+
+def _folders() -> tuple[list[str], str]:
+    """The system's folders of settings, and the user's."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    return [*system, "/etc"], os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+
+
+def _operators_uv_settings() -> list[Table]:
+    system, user = _folders()
+    files = (Path(folder, "uv/uv.toml") for folder in (*system, user))
+    return [indexes.read_toml(file) for file in files if os.path.isfile(file)]
+
+
+def _options(project: Path) -> dict[str, str]:
+    """In pip's order, where the later wins."""
+    system, user = _folders()
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    files = [*(f"{folder}/pip/pip.conf" for folder in system[:-1]), "/etc/pip.conf"]
+    if not os.path.isfile(chosen):
+        files += [os.path.expanduser("~/.pip/pip.conf"), f"{user}/pip/pip.conf"]
+    files += [f"{sys.prefix}/pip.conf", f"{project}/.venv/pip.conf", chosen]
+    parser = configparser.RawConfigParser()
+    parser.optionxform = _option_name  # type: ignore[method-assign, assignment]  # as its documentation shows
+    for file in filter(os.path.isfile, files if chosen != os.devnull else ()):
+        try:
+            parser.read_string(textfiles.read(Path(file)))
+        except configparser.Error:  # its message would quote the line, which may hold a password
+            raise ConfigError(f"{file} is not a valid pip.conf. `pip config list` says why.") from None
+    in_files = (item for section in ("global", "install") if section in parser for item in parser.items(section))
+    variables = ((_option_name(name[4:]), value) for name, value in os.environ.items() if name.startswith("PIP_"))
+    return {name: value for name, value in (*in_files, *variables) if value}
+
+
+def _option_name(written: str) -> str:
+    return written.lower().replace("_", "-").removeprefix("--")
