@@ -68,13 +68,14 @@ class Calls:
         self, name: str, arguments: bytes, on_progress: OnProgress | None, approve: Approver | None
     ) -> Outcome:
         began, label = monotonic(), str(ErrorType.CANCELLED)
-        approve = approve and functools.partial(self._approve_if_still_offered, approve)
         tool = self.offer.catalog.tools.get(name)
         given = messages.within_limit(arguments, tool.limits.input) if tool else arguments
         self._bytes_held += len(arguments)
         try:
             with self._drain.call():
-                outcome = await self.runner.aoutcome(name, given, on_progress, approve=approve, session_id=self._client)
+                outcome = await self.runner.aoutcome(
+                    name, given, on_progress, approve=approve, refusal=self.offer.refusal, session_id=self._client
+                )
             label = outcome.label
         finally:
             self._bytes_held -= len(arguments)
@@ -83,10 +84,6 @@ class Calls:
             refusal = self.offer.refusal(name)
             return refusal.outcome(name) if refusal else outcome
         return outcome
-
-    async def _approve_if_still_offered(self, ask: Any, name: str, arguments: Any, session: str | None) -> bool:
-        """A reload may take the tool from this caller while the question is open."""
-        return await ask(name, arguments, session) is True and self.offer.refusal(name) is None
 
     def _refuse(self, name: str, failure: Failure) -> Outcome:
         self._count(name, failure.type, 0)

@@ -134,6 +134,8 @@ class Dispatcher:
                     outcome = yield from self._send(call, tool, sandbox)
                 except FaultError as error:
                     if error.fault.cause is Cause.OUTDATED:
+                        if "approval" in details:
+                            outcome = approval.refusal(name, approval.Verdict.APPROVED, 0).outcome(name)
                         continue
                     outcome = self._failure(tool, sandbox, error.fault).outcome(name)
                     if member and error.fault.lost_state:  # which its message says
@@ -188,8 +190,6 @@ class Dispatcher:
     ) -> Steps[Failure | None]:
         """A yes holds only under the grants that the call had when it was asked about."""
         timeout = self.catalog.settings.runner.approval_timeout
-        if "approval" in details:
-            return approval.refusal(call.name, approval.Verdict.APPROVED, timeout)
         refusal = yield from self._approvals.seek(call, tool, sandbox, timeout, details, approve, on_loop)
         if refusal is None:
             call.check_current()

@@ -3,7 +3,7 @@
 A reload has three steps, and calls follow each as soon as it is done. So taking a right back never waits for a tool.
 
 1. The new settings apply to the tools that there are. This needs no worker.
-2. So does the new toolsets.py. Its worker needs no place under `max_workers`.
+2. What toolsets.py no longer lists is taken away. Its worker needs no place under `max_workers`.
 3. The sandboxes that changed are loaded. This can take long, so a later edit interrupts it.
 """
 
@@ -130,7 +130,11 @@ class Reloader:
         def with_entries(old: Catalog) -> Catalog:
             new = assembly.assemble(replace(old, defined=entries))
             new = replace(new, problems=(*new.problems, *lint.find(new, thorough=False)))
-            return old if _mistakes(old, new) else replace(new, problems=old.problems)
+            if _mistakes(old, new):
+                return old
+            added = {*new.tools, *new.missing}.difference(old.tools, old.missing)  # They wait for the last step.
+            new = assembly.assemble(replace(old, defined=_without_tools(entries, sorted(added))))
+            return replace(new, problems=old.problems)
 
         if entries != self._dispatcher.catalog.defined:
             self._dispatcher.current.update(with_entries)
@@ -193,6 +197,14 @@ def _without_losing_protections(old: Settings, new: Settings) -> Settings:
     return replace(
         new, runner=runner, sandboxes=merged(old.sandboxes, new.sandboxes), tools=merged(old.tools, new.tools)
     )
+
+
+def _without_tools(entries: Mapping[str, Any], names: list[str]) -> Mapping[str, Any]:
+    narrowed = dict(entries)
+    for toolset, entry in entries.items():
+        if isinstance(entry, dict) and isinstance(entry.get("tools"), list):
+            narrowed[toolset] = {**entry, "tools": [tool for tool in entry["tools"] if tool not in names]}
+    return narrowed
 
 
 def _mistakes(old: Catalog, new: Catalog) -> str:
