@@ -16,6 +16,7 @@ from hermes_runner.text import drafts
 
 _ERRORS_SHOWN = 5
 _LONGEST_VALUE = 80
+_LONGEST_PATH = 200
 
 
 class FullCheck:
@@ -147,7 +148,10 @@ def _format_checker(draft: Any) -> jsonschema.FormatChecker:
 
 
 def _describe(error: ValidationError) -> str:
-    return f"at {error.json_path}, {_short_message(error)} (rule: {error.validator or 'false'})"
+    path = error.json_path
+    if len(path) > _LONGEST_PATH:  # or the cut of the whole message would take the cause
+        path = "$…" + path[-_LONGEST_PATH:]
+    return f"at {path}, {_short_message(error)} (rule: {error.validator or 'false'})"
 
 
 def _short_message(error: ValidationError | SchemaError) -> str:

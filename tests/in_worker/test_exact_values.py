@@ -14,7 +14,7 @@ from hermes_runner.text import exact_json
 from support import Project
 
 TOOLS = """
-import dataclasses, enum
+import collections, dataclasses, enum
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -62,7 +62,7 @@ TYPES = {
     "datetime": datetime, "date": date, "time": time, "timedelta": timedelta, "datetime_or_text": datetime | str,
     "compact": Annotated[date, BeforeValidator(date.fromisoformat)], "visit": Visit, "box": Box, "row": Row,
     "lenient": Lenient, "set": set[int], "by_int": dict[int, str], "by_date": dict[date, int], "tree": Tree,
-    "choice": Literal[1, 2], "bool": bool,
+    "choice": Literal[1, 2], "bool": bool, "counter": collections.Counter[int],
 }
 def echo_decimal(x: Decimal):
     return {"repr": repr(x)}
@@ -116,6 +116,7 @@ CASES = [
     ("set", "[1, 1.0]", REFUSED),
     ("by_int", '{"1": "a", "2": "b"}', "{1: 'a', 2: 'b'}"),
     ("by_int", '{"1": "a", "01": "b"}', REFUSED),
+    ("counter", '{"1": 1, "01": 2}', REFUSED),
     ("by_date", '{"86400": 1}', REFUSED),
     ("by_date", '{"2030-01-31": 1}', "{datetime.date(2030, 1, 31): 1}"),
     ("tree", '{"colour": "red", "on": "2030-01-31", "kids": [{"colour": "red", "on": "0"}]}', REFUSED),
@@ -287,5 +288,9 @@ def test_deep_typed_filter_is_converted_repaired_or_refused(project):
         assert json.loads(runner.call("search", nested({"since": "2030-01-31", "n": n}))) == {"repr": [*operators, 1]}
     assert "'one' is not of type 'integer'" in runner.call("search", nested({"since": "2030-01-31", "n": "one"}))
     assert "write it as in 2030-01-31" in runner.call("search", nested({"since": "0"}))
-    untagged = '{"args": [' * 40 + '{"since": "2030-01-31"}' + "]}" * 40
-    assert "tells the kinds apart" in runner.call("search", f'{{"x": {untagged}}}')
+
+    def untagged(day):
+        return '{"x": ' + '{"args": [' * 40 + f'{{"since": "{day}"}}' + "]}" * 40 + "}"
+
+    assert json.loads(runner.call("search", untagged("2030-01-31"))) == {"repr": [*["and"] * 40, 0]}
+    assert json.loads(runner.call("search", untagged("2030-02-31")))["error_type"] == "invalid_arguments"

@@ -33,8 +33,14 @@ _TRIES = 32  # of each object, for each class that it might be
 _tries_left: ContextVar[Iterator[bool]] = ContextVar("tries_left")
 
 
+class _AmbiguousError(Exception):
+    """Level after level fits several classes, and pydantic would try every combination to find the best."""
+
+
 class ExactValidator:
-    def __init__(self, schema: Any, config: Any = None) -> None:
+    def __init__(self, schema: Any, config: Any = None, first_fit: bool = False) -> None:
+        """With `first_fit`, a union of classes takes the first that fits without converting between JSON's types."""
+        self._schema, self._config, self._first_fit = schema, config, first_fit
         self._definitions = schema.get("definitions", [])
         self._classes: set[type] = set()
         rebuilt = self._rebuild(schema, config or {})
@@ -59,9 +65,18 @@ class ExactValidator:
         text = json.dumps(arguments)
         token = _tries_left.set(itertools.repeat(True, _TRIES * text.count("{") * (len(self._classes) + 1)))
         try:
-            return self._validator.validate_json(text)
+            return self._validator.validate_json(text, strict=self._first_fit or None)
+        except _AmbiguousError:
+            if self._first_fit:
+                reason = "they fit several kinds of object, level after level. Give the field that tells them apart"
+                raise RejectedError("invalid_arguments", reason) from None
+            return self._by_first_fit._validate(arguments)
         finally:
             _tries_left.reset(token)
+
+    @functools.cached_property
+    def _by_first_fit(self) -> "ExactValidator":
+        return ExactValidator(self._schema, self._config, first_fit=True)
 
     def _rebuild(self, part: Any, config: Any) -> Any:
         if type(part) in (list, tuple):
@@ -76,7 +91,9 @@ class ExactValidator:
             self._classes.add(node["cls"])
         if kind in misreadings.BY_TYPE:
             return _behind(functools.partial(_refuse, misreadings.BY_TYPE[kind]), node)
-        if kind == "dict" and _kinds(part.get("keys_schema")) - {"any", "str"}:
+        if kind == "union" and self._first_fit and "definition-ref" in _kinds(part):
+            node["mode"] = "left_to_right"
+        if _kinds(part.get("keys_schema")) - {"any", "str"}:
             keys = core_schema.definitions_schema(core_schema.dict_schema(part["keys_schema"]), self._definitions)
             merged = functools.partial(_merged_keys, SchemaValidator(keys, config))
             return _behind(functools.partial(_refuse, merged), node)
@@ -173,8 +190,7 @@ def _outline(record: Node, extra_behavior: str) -> Any:
 def _check_outline(outline: SchemaValidator, value: Any) -> None:
     """pydantic reads all of each branch of a union, even after its tag has failed. That multiplies at every level."""
     if not next(_tries_left.get(itertools.repeat(True)), False):
-        reason = "at level after level, they fit several kinds of object. Give the field that tells the kinds apart"
-        raise RejectedError("invalid_arguments", reason)
+        raise _AmbiguousError
     if isinstance(value, dict):
         outline.validate_python(value, strict=False)
 

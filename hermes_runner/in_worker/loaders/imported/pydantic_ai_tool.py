@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -23,19 +24,28 @@ def entries(tool: Any, toolset: str) -> list[ToolEntry]:
     if getattr(tool, "requires_approval", False):
         raise refusals.needs_approval(tool.name, "requires_approval")
     function = tool.function_schema
-    # Only the validator keeps the core schema, and gives it up for pickling. A pydantic plugin may have wrapped it.
-    validator = getattr(function.validator, "_schema_validator", function.validator)
-    exact = ExactValidator(*validator.__reduce__()[1][:2]) if isinstance(validator, SchemaValidator) else None
+    check = _checker(function.validator)
 
     async def handle(arguments: Arguments) -> Any:
+        check(arguments)
         try:
-            values = exact.convert(arguments) if exact else validator.validate_json(json.dumps(arguments))
+            values = function.validator.validate_json(json.dumps(arguments))
         except ValidationError as error:
             raise invalid_arguments(error) from None
         return as_result(_result(await function.call(values, None)))
 
     schema = {"name": tool.name, "description": tool.description or "", "parameters": function.json_schema}
     return [declared_entry(schema, toolset, handle, function.is_async)]
+
+
+def _checker(validator: Any) -> Callable[[Arguments], None]:
+    """Only the validator keeps the core schema, and gives it up for pickling."""
+    for inner in ("validator", "_schema_validator"):  # pydantic-ai may have wrapped it, and so may a pydantic plugin
+        validator = getattr(validator, inner, validator)
+    if not isinstance(validator, SchemaValidator):
+        return lambda _: None
+    built_from: Any = validator.__reduce__()[1]
+    return ExactValidator(*built_from[:2]).check
 
 
 def _result(value: Any) -> Any:
