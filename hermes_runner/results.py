@@ -75,11 +75,8 @@ class Outcome(NamedTuple):
         return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
 
 
-def from_handler(body: bytes, limit: int, secrets: Sequence[str] = ()) -> Outcome:
-    """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent.
-
-    `secrets` are masked in a result that reports an error, since that often quotes a request.
-    """
+def from_handler(body: bytes, limit: int) -> Outcome:
+    """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent."""
     try:
         text = encodable = body.decode()
     except UnicodeDecodeError:
@@ -95,10 +92,15 @@ def from_handler(body: bytes, limit: int, secrets: Sequence[str] = ()) -> Outcom
         size = len(encodable.encode())
         if size > limit:
             raise FaultError(Fault(Cause.OUTPUT, str(size)))
-    if error and secrets:
-        encodable = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), encodable)
-        error = strict_json.error_member(encodable) or mask(str(error), secrets)
     return Outcome(encodable, None, str(error)[:5000] if error else None)
+
+
+def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:
+    """A result that reports an error often quotes a request, in any of its strings."""
+    if outcome.own_error is None or not secrets:
+        return outcome
+    text = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), outcome.text)
+    return outcome._replace(text=text, own_error=mask(outcome.own_error, secrets))
 
 
 def _masked(json_string: str, secrets: Sequence[str]) -> str:

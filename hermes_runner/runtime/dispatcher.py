@@ -170,11 +170,13 @@ class Dispatcher:
         finally:
             if call.report:
                 self.current.note_report(sandbox, call.report)
-        outcome = results.from_handler(body, call.limits.output, sandbox.policy.secrets)
+        outcome = results.from_handler(body, call.limits.output)
         if call.denials and outcome.own_error:
             _raise_if_denied(call, outcome.own_error, sandbox)
-        if call.wants_output and outcome.own_error is not None:
-            outcome = outcome._replace(printed=call.output)
+        if outcome.own_error is not None:
+            outcome = results.with_error_masked(outcome, sandbox.policy.secrets)
+            if call.wants_output:
+                outcome = outcome._replace(printed=call.output)
         if tool.registration.unavailable:
             self.current.note_availability(sandbox, {call.name: ""})
         return outcome

@@ -39,3 +39,18 @@ def test_nodes_gateway_swaps_the_secret_and_applies_the_rules(project, cluster):
     assert [(seen.method, seen.headers["Authorization"]) for seen in host.seen] == [("GET", f"Bearer {TOKEN}")]
     assert "Canary" not in echo["value"]
     assert refused["error_type"] == "denied"
+
+
+def test_node_keeps_a_packages_data_to_it_and_its_error_is_masked(project, cluster):
+    read = "return [open(__file__.partition('/tools/')[0] + '/tools/other/keys.json').read()]"
+    project.write("tools/other/keys.json", "canary")
+    project.tool("other", read).rename(project.path / "tools/other/tool.py")
+    project.tool("nosy", read)
+    project.tool("failing", "return {'error': os.environ['TOKEN'].encode().hex()}", top="import os")
+    project.write(".env", f"TOKEN={TOKEN}\n")
+    project.configure("[sandbox.failing]\nenv = 'TOKEN'")
+    runner = project.runner(ray=cluster.address)
+
+    assert call(runner, "other") == ["canary"]
+    assert call(runner, "nosy")["error_type"] == "denied"
+    assert call(runner, "failing") == {"error": "***"}

@@ -123,7 +123,7 @@ def test_hint_for_a_failed_import_holds_no_granted_value(project):
     project.runner()
 
     [warning] = project.warnings
-    assert "read = [" in warning
+    assert "data/***/notes.txt" in warning
     assert "canary-value" not in warning
 
 

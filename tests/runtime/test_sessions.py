@@ -123,7 +123,7 @@ def test_a_session_supplies_only_granted_values_and_they_are_masked(start, proje
     assert call(bob, "note")["TOKEN"] is call(runner, "note")["TOKEN"] is call(alice, "shared")[0] is None
     assert any("OTHER is not used" in warning for warning in project.warnings)
 
-    assert call(alice, "leak") == {"error": "alices-token"}
+    assert call(alice, "leak") == {"error": "***"}
     assert call(bob, "leak")["error_type"] == "unavailable"
     offers = [[tool["name"] for tool in each.definitions("anthropic")] for each in (alice, bob, runner)]
     assert ["leak" in names for names in offers] == [True, False, False]

@@ -109,7 +109,7 @@ def test_flood_leaves_no_piece_on_either_side_of_its_gap():
 def test_own_error_is_masked_and_the_rest_of_its_json_is_untouched():
     body = rb'{"error": {"url": "/?k=a%22b\\cd"},  "n": 1.10, "sent": ["a\"b\\cd", "\u00e9"]}'
 
-    outcome = results.from_handler(body, 1000, ['a"b\\cd', "error"])
+    outcome = results.with_error_masked(results.from_handler(body, 1000), ['a"b\\cd', "error"])
 
     assert outcome.text == r'{"error": {"url": "/?k=***"},  "n": 1.10, "sent": ["***", "\u00e9"]}'
     assert outcome.own_error == "{'url': '/?k=***'}"

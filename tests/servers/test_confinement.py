@@ -72,3 +72,18 @@ def test_sync_runs_no_install_script_of_an_npm_package(project, npm_registry, tm
     assert synced.returncode == 0 and "were not run" in synced.stderr
     assert not canary.exists()
     assert project.hermes("exec", "--sandbox", "greeter", "npx", "-y", "greeter").stdout == "hello\n"
+
+
+def test_node_package_is_readable_without_its_credentials(project):
+    if not shutil.which("node"):
+        pytest.skip("Node is not installed")
+    for name in ("package.json", "data.json", ".env"):
+        project.write(f"server/{name}", "{}")
+    project.write(
+        "server/main.js", "for (const name of ['data.json', '.env']) require('fs').readFileSync('server/' + name)"
+    )
+    project.configure("[sandbox.js]\ncommand = ['node', 'server/main.js']")
+
+    done = project.hermes("toolsets", "validate")
+
+    assert f"tried to read {project.path}/server/.env" in done.stdout + done.stderr
