@@ -60,10 +60,11 @@ def test_value_is_masked_in_base64_at_any_alignment(encode, user):
 
 
 def test_value_that_was_cut_is_masked():
+    rest = "-" * 100
     for value in values(40, shortest=12):
         for size in range(4, len(value)):
-            assert mask(f"sent ({value[:size]}", [value]) == "sent (***"
-            assert mask(f"{value[-size:]}) in vain", [value]) == "***) in vain"
+            assert mask(rest + value[:size], [value]) == rest + "***"
+            assert mask(value[-size:] + rest, [value]) == "***" + rest
             assert mask(f"({value[:size]}...{value[-size:]})", [value]) == "(***...***)"
         assert mask(f"({value[1:10]})", [value]) == "(***)"
 
@@ -79,6 +80,7 @@ def test_value_that_was_cut_is_masked():
         ("https://api.example.org/v1", "connect to api.example.org:443", "connect to api.example.org:443"),
         ("/home/someone/project/data", "read /home/someone/project/a.txt", "read /home/someone/project/a.txt"),
         ("db.example.org:5432", "port 5432 of it", "port 5432 of it"),
+        ("alices-token", "alice", "alice"),
         ("production", "an introduction to 100%25 &amp; \\n", "an introduction to 100%25 &amp; \\n"),
         ("ab\udcffcd", "'ab\\udcffcd' b'ab\\xffcd' \ud800", "'***' b'***' \ud800"),
     ],

@@ -16,7 +16,8 @@ _SHORTEST_SECRET = 4  # masking "1" would garble everything and hide nothing
 _SHORTEST_PIECE = 8
 _SHORTEST_IN_PIECES = 12  # a shorter value may be a word, such as "production", whose pieces are in other words
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
-_CUT = re.compile(rb"\.\.\.|\xe2\x80\xa6|\A|\Z")  # an ellipsis, or either end of the text
+# An ellipsis, or either end of a long text. A short one, such as a session's id, is whole.
+_CUT = re.compile(rb"\.\.\.|\xe2\x80\xa6|\A(?=.{100})|\Z(?<=.{100})", re.DOTALL)
 _LOCATION = re.compile(r"[\w+.:-]+://|~?/([a-z.]+|Users|Volumes)/")  # a key in base64 can start with a slash too
 _CREDENTIALS = (
     re.compile(r"://[^/:@\s]*:(\S+)@"),  # a URL's password
