@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hermes_runner.adapters.offer import offers
+from mcp_server.clients import STATELESS, connect, parsed
 from support import call
 
 IDS = {"type": "object", "properties": {"ids[]": {"type": "array", "items": {"type": "integer"}}}}
@@ -37,3 +38,12 @@ def test_the_handler_and_the_approver_get_the_real_names(project):
         assert json.loads(offers(caller, False)[0].call(SENT).text) == MEANT
     assert asked == [("2fa", MEANT)] * 8
     assert call(runner, "2fa", SENT | MEANT)["error_type"] == "invalid_arguments"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_server_renames_properties_but_no_tool(project, anyio_backend):
+    async with connect(project, "stdio", STATELESS) as client:
+        listed = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert list(listed["2fa"].input_schema["properties"]) == ["filter"]
+        assert parsed(await client.call_tool("2fa", SENT)) == MEANT

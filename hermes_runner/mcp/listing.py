@@ -7,6 +7,7 @@ from mcp import types
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from hermes_runner.text import presentation
+from hermes_runner.text.offered_names import with_stand_ins
 from hermes_runner.text.offered_schema import offered
 
 Schema = dict[str, Any]
@@ -37,7 +38,7 @@ def tool(schema: Schema, revision: str, with_output: bool = True) -> types.Tool:
 
 def input_schema(schema: Schema, revision: str) -> Schema:
     """In the form that model APIs accept, unless both the schema and the client's revision ask for the whole draft."""
-    parameters = schema.get("parameters")
+    parameters = with_stand_ins(schema.get("parameters"))
     names_its_draft = isinstance(parameters, dict) and parameters.get("$schema") == _DRAFT_2020
     if names_its_draft and revision in MODERN_PROTOCOL_VERSIONS:
         return presentation.object_schema(parameters)
