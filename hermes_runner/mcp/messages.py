@@ -76,8 +76,11 @@ def within_limit(arguments: bytes, limit: int) -> bytes | dict[str, Any]:
         members = _parse_exactly(arguments)
     except msgspec.DecodeError:
         return arguments
+    shorter = msgspec.json.encode(members)
+    if shorter.count(b":") < arguments.count(b":"):  # a repeated key was dropped, which must not pass unseen
+        return arguments
     is_flat = not any(isinstance(member, dict | list | msgspec.Raw) for member in members.values())
-    return members if is_flat else msgspec.json.encode(members)
+    return members if is_flat else shorter
 
 
 class Reader:

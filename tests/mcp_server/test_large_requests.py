@@ -118,6 +118,7 @@ def test_the_input_limit_counts_values_and_not_their_spelling(project):
     assert "served" in post(url, json.dumps({"values": MANY, "text": "é" * 30_000}, indent=2)).text
     assert "served" in post(url, json.dumps({"text": ",\n" * 90_000})).text
     assert "input limit" in post(url, json.dumps({"values": MANY * 2})).text
+    assert "invalid_arguments" in post(url, '{"a": 1, "a": 2%s}' % (" " * 300_000)).text
 
 
 def test_a_bad_request_gets_the_same_answer_at_any_size(project):
