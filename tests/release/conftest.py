@@ -1,6 +1,6 @@
-"""The release and the current code, each run as a separate program.
+"""Each release and the current code, each run as a separate program.
 
-Only the release may be looked into. The current code is used through its public surface alone.
+Only a release may be looked into. The current code is used through what that release's user docs show, and no more.
 """
 
 import json
@@ -14,12 +14,14 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+RELEASES = ("f2f0a1d", "32eec1f")
 
 
 class Installation:
-    def __init__(self, python, folder):
+    def __init__(self, python, folder, release):
         self.python = Path(python)
         self.folder = folder
+        self.release = release  # the one that is, or that is compared with
 
     def run(self, *command, cwd=None, input="", status=0):
         """The state folder is beside `cwd`, so two installations share it when they share a project."""
@@ -45,36 +47,49 @@ class Installation:
         return json.loads(done.stdout)
 
     def copy_project(self, name):
-        return shutil.copytree(HERE / "project", self.folder / name / "project")
+        project = shutil.copytree(HERE / "project", self.folder / name / "project")
+        for release in RELEASES[1 : RELEASES.index(self.release) + 1]:
+            shutil.copytree(HERE / f"added_in_{release}", project, dirs_exist_ok=True)
+        return project
 
 
-@pytest.fixture(scope="session")
-def release_folder():
-    if "HERMES_RELEASE" not in os.environ:
-        pytest.skip("HERMES_RELEASE is not set; .ci/checks/release installs the release and sets it")
-    return Path(os.environ["HERMES_RELEASE"])
+@pytest.fixture(scope="session", params=RELEASES)
+def release_folder(request):
+    if "HERMES_RELEASES" not in os.environ:
+        pytest.skip("HERMES_RELEASES is not set; .ci/checks/release installs the releases and sets it")
+    return Path(os.environ["HERMES_RELEASES"], request.param)
 
 
 @pytest.fixture(scope="session")
 def release(release_folder, tmp_path_factory):
-    return Installation(release_folder / "venv/bin/python", tmp_path_factory.mktemp("release"))
+    return Installation(release_folder / "venv/bin/python", tmp_path_factory.mktemp("release"), release_folder.name)
 
 
 @pytest.fixture(scope="session")
 def current(release_folder, tmp_path_factory):
-    return Installation(sys.executable, tmp_path_factory.mktemp("current"))
+    return Installation(sys.executable, tmp_path_factory.mktemp("current"), release_folder.name)
 
 
 @pytest.fixture(scope="session")
 def release_docs(release_folder):
-    return {page.name: page.read_text() for page in (release_folder / "source/docs").glob("*.md")}
+    """The pages for users."""
+    pages = (release_folder / "source/docs").glob("*.md")
+    return {page.name: page.read_text() for page in pages if page.name not in ("architecture.md", "reliability.md")}
+
+
+@pytest.fixture(scope="session")
+def documented(release_docs):
+    """Every word that those pages set as code."""
+    code = re.findall(r"```.*?```|`[^`]+`", "\n".join(release_docs.values()), re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
 
 
 @pytest.fixture(scope="session")
 def surface(release, release_folder, release_docs):
     """The release's commands, configuration keys and error types, from its own tables."""
     page = release_docs["configuration.md"]
-    values = re.findall(r"`([^`\n]+)`", page) + re.findall(r"^\w+ = (.*)", page, re.MULTILINE)
+    examples = re.findall(r"```toml\n(.*?)```", "\n".join(release_docs.values()), re.DOTALL)
+    values = re.findall(r"`([^`\n]+)`", page) + re.findall(r"^\w+ = (.*)", "".join(examples), re.MULTILINE)
     found = release.program("inspect_release.py", list(dict.fromkeys(values)))
     assert Path(found["file"]).is_relative_to(release_folder)
     return found

@@ -1,4 +1,4 @@
-"""Given the same project, the current code gives every error type and JSON key that the release gives."""
+"""Given the same project, the current code gives every error type and documented JSON key that a release gives."""
 
 import json
 import re
@@ -24,9 +24,15 @@ def shape(value, path=""):
     return found
 
 
-def assert_keys_remain(old, new):
-    assert old
-    assert sorted(shape(old) - shape(new)) == []
+@pytest.fixture
+def assert_keys_remain(documented):
+    def check(old, new):
+        last_keys = {path: re.findall(r"\.(\w+)", path)[-1:] for path in shape(old)}
+        promised = {path for path, last in last_keys.items() if documented.issuperset(last)}
+        assert any(last_keys[path] for path in promised)
+        assert sorted(promised - shape(new)) == []
+
+    return check
 
 
 @pytest.fixture
@@ -51,11 +57,11 @@ def test_each_error_type_comes_from_the_same_cause(surface, release_run, current
 
 
 @pytest.mark.parametrize("part", ["results", "status", "definitions", "toolset_info"])
-def test_keys_from_a_live_runner_remain(release_run, current_run, part):
+def test_keys_from_a_live_runner_remain(release_run, current_run, assert_keys_remain, part):
     assert_keys_remain(release_run[1][part], current_run[1][part])
 
 
-def test_log_events_and_their_keys_remain(printed, release_docs):
+def test_log_events_and_their_keys_remain(printed, assert_keys_remain, release_docs):
     def by_event(text):
         events = {}
         for record in map(json.loads, text.splitlines()):
@@ -74,18 +80,18 @@ def test_log_events_and_their_keys_remain(printed, release_docs):
     ("command", "status"),
     [("runner doctor", 0), ("runner status", 0), ("tools list", 0), ("toolsets validate", 1)],
 )
-def test_keys_of_a_command_remain(printed, command, status):
+def test_keys_of_a_command_remain(printed, assert_keys_remain, command, status):
     assert_keys_remain(*map(json.loads, printed(*command.split(), "--json", status=status)))
 
 
-def test_keys_of_jsonl_remain(printed):
+def test_keys_of_jsonl_remain(printed, assert_keys_remain):
     outputs = printed("run", "--toolset", "sample", "--jsonl", input=REQUESTS)
 
     assert_keys_remain(*(dict(enumerate(map(json.loads, text.splitlines()))) for text in outputs))
 
 
 @pytest.mark.parametrize("transport", [[], ["--http", "8765"]], ids=["stdio", "http"])
-def test_keys_of_print_config_remain(surface, printed, transport):
+def test_keys_of_print_config_remain(surface, printed, assert_keys_remain, transport):
     [serve] = [command for command in surface["commands"] if command["words"] == ["serve"]]
     clients = serve["options"]["--print-config"]["choices"]
 

@@ -1,4 +1,4 @@
-"""The homes, logs and synced packages that the release wrote open whole in the current code."""
+"""The homes, sessions' homes, logs and synced packages that a release wrote open whole in the current code."""
 
 import json
 import zipfile
@@ -66,6 +66,22 @@ def test_home_opens_whole_and_can_be_written(release, current, folder):
     assert call(release, folder, files) == files
 
     assert call(current, folder, {"new.txt": "four"}) == {**files, "new.txt": "four"}
+
+
+@pytest.mark.parametrize("home", ["", "home = 'data'"], ids=["usual", "chosen"])
+def test_each_sessions_home_opens_whole_and_can_be_forgotten(release, current, release_docs, folder, home):
+    if "sessions.md" not in release_docs:
+        pytest.skip("this release has no sessions")
+    (folder / "tools/stored.py").write_text(NOTES)
+    (folder / "hermes.toml").write_text(f"[sandbox.stored]\nper_session = true\n{home}")
+    homes = {session: {"a folder/笔记.txt": f"of {session}"} for session in ("alice", "Alice", "../张 三", None)}
+    assert release.program("use_sessions.py", list(homes.items()), cwd=folder) == list(homes.values())
+
+    opened = current.program("use_sessions.py", [[session, {"new": "x"}] for session in homes], cwd=folder)
+
+    assert opened == [{**files, "new": "x"} for files in homes.values()]
+    after = current.program("use_sessions.py", [["alice", None], ["alice", {}], ["Alice", {}]], cwd=folder)
+    assert after == [{}, opened[1]]
 
 
 def test_synced_packages_work_with_no_new_sync_and_keep_their_versions(release, current, folder):

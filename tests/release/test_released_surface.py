@@ -1,8 +1,16 @@
-"""Every command, option, function, argument and configuration key of the release is still there."""
+"""Every command, option, function, argument and configuration key that a release documents is still there."""
 
 import re
 
+import certifi
+
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+# These keys name things that must exist. With `cgroup = true`, the runner would change this machine's cgroups.
+FIXED = {"cgroup": "false", "plugins": "[]", "tool_dirs": "[]", "ca_bundle": repr(certifi.where())}
+# A release took any text for a path, but its docs show only these forms.
+FIXED |= {"read": "['templates', '~/shared']", "write": "'notes'", "python_path": "['.', 'src']", "home": "'data'"}
+FIXED |= {"cwd": "'notes'", "workspace": "'workspace'", "sockets": "['run/.s.PGSQL.5432']"}
+FIXED |= {"command": "['bin/server', '--match', '*.md', 'postgres://me:pa$$@host/db']"}
 
 
 def options_in(help_text):
@@ -25,7 +33,7 @@ def changes_in_command(command, help_text):
         for choice in set(old["choices"]) - set(re.findall(r"[\w-]+", options[name])):
             yield f"{name} {choice} is gone"
     if not command["is_group"]:
-        arguments = help_text.splitlines()[0].partition("[OPTIONS]")[2].split()
+        arguments = help_text.splitlines()[0].partition("[OPTIONS]")[2].replace(" -- ", " ").split()
         if len(arguments) < len(command["arguments"]):
             yield "an argument is gone"
         if sum(not word.startswith("[") for word in arguments) > sum(old["required"] for old in command["arguments"]):
@@ -48,7 +56,7 @@ def test_both_names_of_the_command_remain(surface, current):
     assert [version.split()[0] for version in versions] == ["hermes-runner", "hermes-runner"]
 
 
-def changes_in_parameters(old, new):
+def changes_in_parameters(old, new, documented):
     by_name = {parameter["name"]: parameter for parameter in new}
     for position, parameter in enumerate(old):
         name, kind = parameter["name"], parameter["kind"]
@@ -56,6 +64,8 @@ def changes_in_parameters(old, new):
         if kind.startswith("VAR_"):
             if kind not in [each["kind"] for each in new]:
                 yield f"*{name} is gone"
+        elif name not in documented:
+            continue
         elif now is None:
             yield f"{name} is gone"
         elif now["kind"] not in (kind, "POSITIONAL_OR_KEYWORD") or (kind in POSITIONAL and new.index(now) != position):
@@ -67,7 +77,8 @@ def changes_in_parameters(old, new):
             yield f"{name} is new and required"
 
 
-def changes_in_member(old, new):
+def changes_in_member(old, new, documented):
+    """`documented` is None for a class that the docs never call, since its constructor is internal."""
     if new is None:
         yield "it is gone"
         return
@@ -75,20 +86,21 @@ def changes_in_member(old, new):
         yield "it is called in another way"
     for base in set(old.get("bases", [])) - set(new.get("bases", [])):
         yield f"it is no longer a {base}"
-    yield from changes_in_parameters(old.get("parameters", []), new.get("parameters", []))
+    if documented is not None:
+        yield from changes_in_parameters(old.get("parameters", []), new.get("parameters", []), documented)
 
 
-def test_functions_and_arguments_remain(release, current, release_docs):
-    """What a module exports is public. Of the rest that can be reached, what the release's docs name is."""
+def test_functions_and_arguments_remain(release, current, release_docs, documented):
     old, new = release.program("signatures.py"), current.program("signatures.py")
     pages = release_docs["reference.md"] + release_docs["hermes-agent.md"]
-    documented = set(re.findall(r"`(?:await |registry\.)?(\w+)[`(]", pages))
+    listed = set(re.findall(r"`(?:await |registry\.|@)?(\w+)[`(]", pages))
     changes, compared = [], []
     for group, owners in old.items():
         for owner, members in owners.items():
-            for name in members if group == "exported" else documented & members.keys():
+            for name in members if owner == "with Runner" else listed & members.keys():
                 compared.append(f"{owner}.{name}")
-                found = changes_in_member(members[name], new[group][owner].get(name))
+                is_called = not members[name].get("is_class") or f"{name}(" in pages
+                found = changes_in_member(members[name], new[group][owner].get(name), documented if is_called else None)
                 changes += [f"{owner}.{name}: {text}" for text in found]
 
     assert {"hermes_runner.Runner", "Runner.acall", "registry.register", "toolsets.get_toolset"} <= set(compared)
@@ -101,10 +113,11 @@ def configuration(sections, turn):
     for section, keys in sections.items():
         for key, values in keys.items():
             # Some keys exclude each other, so each has a sandbox or a tool of its own.
-            table = f"{section}.{key}" if section in ("sandbox", "tool") else section
-            # These name things that must exist.
-            value = "[]" if key in ("plugins", "tool_dirs") else values[turn % len(values)]
-            lines.append(f"{table}.{key} = {value}")
+            table = f"{section}.{key}" if section in ("sandbox", "tool") else section.replace("client", "client.alice")
+            value = values[turn % len(values)]
+            lines.append(f"{table}.{key} = {FIXED.get(key, value)}")
+            if key == "prefix":
+                lines.append(f"{table}.import = 'json:dumps'")
     return "\n".join(lines)
 
 

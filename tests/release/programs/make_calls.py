@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from hermes_runner import Runner, get_toolset_info
@@ -47,6 +49,17 @@ def loss_is_logged():
     return any(json.loads(line)["event"] == "lost" for line in hermes("runner", "logs", "--json").splitlines())
 
 
+def later_results():
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        sandbox = {"concurrency": 2, "http": [f"GET {url}"]}
+        config = {"sandbox": {"later": sandbox}, "tool": {"guarded": {"approve": True}}}
+        with Runner(toolsets=["later"], config=config) as runner, runner.session("alice") as alice:
+            alice.call("fetch", {"url": url})
+            return {"refused": alice.call("guarded", {}), "beside": alice.call_many([("fall_together", {})] * 2)[0]}
+
+
 with ThreadPoolExecutor() as threads, Runner(toolsets=["sample"]) as runner:
     definitions = runner.definitions()
     results = {action: runner.call("act", {"action": action}) for action in ACTIONS}
@@ -62,6 +75,9 @@ with ThreadPoolExecutor() as threads, Runner(toolsets=["sample"]) as runner:
     results["queued"] = runner.call("wait", {})
     runner.close()
     results["closed"] = waiting.result()
+
+if Path("tools/later.py").exists():
+    results |= later_results()
 
 results = {name: json.loads(text) for name, text in results.items()}
 info = get_toolset_info("sample")

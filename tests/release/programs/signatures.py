@@ -21,7 +21,11 @@ def describe(value):
         }
         for parameter in inspect.signature(value).parameters.values()
     ]
-    return {"parameters": parameters, "is_async": inspect.iscoroutinefunction(value)}
+    return {
+        "parameters": parameters,
+        "is_class": isinstance(value, type),
+        "is_async": inspect.iscoroutinefunction(value),
+    }
 
 
 def members(owner, names=None):
@@ -43,4 +47,6 @@ with hermes_runner.Runner(toolsets=["text_processing"]) as runner:
         "registry": members(tools.registry.registry),
         "toolsets": members(toolsets),
     }
+    if hasattr(runner, "session"):
+        reachable["Session"] = members(runner.session("alice"))
 print(json.dumps({"exported": exported, "reachable": reachable}))

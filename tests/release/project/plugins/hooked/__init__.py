@@ -2,6 +2,6 @@
 
 
 def register(ctx):
-    ctx.register_hook("pre_tool_call", print)
+    ctx.register_hook("on_session_start", print)
     schema = {"name": "hooked", "description": "Does nothing."}
     ctx.register_tool(name="hooked", toolset="sample", schema=schema, handler=lambda args: {})
