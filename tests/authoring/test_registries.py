@@ -185,6 +185,19 @@ def test_npx_runs_what_the_project_has_and_downloads_nothing(project, public, fo
     assert (run(), public.asked) == ("ours", [])
 
 
+@needs_npm
+def test_projects_own_server_reads_its_package_but_no_npmrc(project, public):
+    add_node_package(project, "web")
+    for folder in (".", "web"):
+        project.write(f"{folder}/.npmrc", f"_authToken={PASSWORD}")
+    project.write("web/lib/word.js", "module.exports = 'ours'")
+    attempt = "file => { try { return require('fs').readFileSync(file, 'utf8') } catch (error) { return error.code } }"
+    printed = f"require('./lib/word'), ...['.npmrc', '../.npmrc'].map({attempt})"
+    project.write("web/main.js", f"#!/usr/bin/env node\nconsole.log({printed})")
+
+    assert add_server(project, "npx", "our-server", more="cwd = 'web'")() == "ours EACCES EACCES"
+
+
 @pytest.mark.parametrize(
     ("manifest", "package"),
     [

@@ -20,6 +20,7 @@ _TAKE_VALUES = ("-X", "-W", "-r", "--require", "--import", "--loader")
 # What pip and uv write where the interpreter's path is too long for a first line, or has a space in it
 _PYTHON_BEHIND_SH = re.compile(r"""#!/bin/sh\n'''exec' (.+) "\$0" "\$@"\n""")
 _OWN_FOLDER = '"$(dirname -- "$(realpath -- "$0")")"'
+_REGISTRY_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml")
 _BESIDE_PROGRAM = ("ssl/cacert.pem", "ssl/openssl.cnf", "share/zoneinfo")  # in a conda environment
 
 
@@ -129,4 +130,11 @@ def node_package(script: str, project: Path) -> Iterator[str]:
     if package is not None:
         yield str(package / "package.json")
         if not any(own.is_relative_to(package) for own in (project.resolve(), Path("~").expanduser().resolve())):
-            yield str(package)
+            yield from _without_registry_settings(package)
+
+
+def _without_registry_settings(package: Path) -> list[str]:
+    """Those hold tokens, and Landlock can't deny a file inside an allowed folder."""
+    if not any(os.path.lexists(package / name) for name in _REGISTRY_SETTINGS):
+        return [str(package)]
+    return [str(path) for path in package.iterdir() if path.name not in _REGISTRY_SETTINGS and not path.is_symlink()]
