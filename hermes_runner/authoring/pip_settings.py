@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -10,44 +11,47 @@ from hermes_runner.project import indexes
 from hermes_runner.project.indexes import Table
 from hermes_runner.text import textfiles
 
-_UV_DEFAULTS = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NO_INDEX")
-_LISTS = {"extra-index-url": "extra-index-url", "find-links": "find-links", "trusted-host": "allow-insecure-host"}
+_UV_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_NO_INDEX")
+_PYPI = re.compile(r"https?://pypi\.(python\.)?org/")
 
 
 def added_to(settings: Table, project: Path) -> Table:
     """`settings` are the project's for uv. Raises ConfigError."""
-    if any(map(os.environ.get, _UV_DEFAULTS)) or any(map(_has_default_index, (settings, *_operators_uv_settings()))):
+    if any(map(os.environ.get, _UV_INDEXES)) or any(map(_has_index, (settings, *_operators_uv_settings()))):
         return settings
     options, added = _options(project), dict(settings)
-    if url := options.get("index-url"):
-        added["index-url"] = _absolute(url)
+    extra, main = _places(options.get("extra-index-url", "")), _places(options.get("index-url", ""))
+    if main:
+        *extra, added["index-url"] = sorted([*extra, *main], key=_is_pypi)
+    if extra:
+        # pip takes the highest version on any index. This takes the first index that has a version that fits.
+        added |= {"extra-index-url": sorted(extra, key=_is_pypi), "index-strategy": "unsafe-first-match"}
     if configparser.RawConfigParser.BOOLEAN_STATES.get(options.get("no-index", "").lower()):
         added["no-index"] = True
-    for option, key in _LISTS.items():
-        if words := options.get(option, "").split():
-            added[key] = [
-                *settings.get(key, ()),
-                *(words if option == "trusted-host" else filter(_is_there, map(_absolute, words))),
-            ]
+    # pip passes over a missing folder of wheels, where uv would stop.
+    links = [place for place in _places(options.get("find-links", "")) if "://" in place or os.path.exists(place)]
+    for key, values in (("find-links", links), ("allow-insecure-host", options.get("trusted-host", "").split())):
+        added[key] = [*settings.get(key, ()), *values]
     return added
 
 
-def _absolute(place: str) -> str:
-    return place if "://" in place else os.path.abspath(os.path.expanduser(place))
+def _places(words: str) -> list[str]:
+    return [place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in words.split()]
 
 
-def _is_there(place: str) -> bool:
-    """pip passes over a missing folder, where uv would stop."""
-    return "://" in place or os.path.exists(place)
+def _is_pypi(url: str) -> bool:
+    """Anyone can publish there, so it is asked last."""
+    return bool(_PYPI.match(url))
 
 
-def _has_default_index(table: Table) -> bool:
+def _has_index(table: Table) -> bool:
+    """An explicit index is only for the packages that name it."""
     match table:
-        case {"pip": dict(pip)} if _has_default_index(pip):
+        case {"pip": dict(pip)} if _has_index(pip):
             return True
-        case {"index": list(listed)} if any(isinstance(index, dict) and index.get("default") for index in listed):
+        case {"index": list(listed)} if any(isinstance(each, dict) and not each.get("explicit") for each in listed):
             return True
-    return bool(table.get("index-url") or table.get("no-index"))
+    return any(map(table.get, ("index-url", "extra-index-url", "no-index")))
 
 
 def _folders() -> tuple[list[str], str]:

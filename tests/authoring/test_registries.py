@@ -32,6 +32,7 @@ class Registry:
 
         class Handler(SimpleHTTPRequestHandler):
             def send_head(self):
+                self.path = self.path.removeprefix("http://pypi.org")  # as a proxy, it plays PyPI
                 registry.asked.append(self.path)
                 if is_private and self.headers["Authorization"] not in (f"Bearer {PASSWORD}", f"Basic {BASIC}"):
                     return self.send_error(401)
@@ -302,6 +303,25 @@ def test_pips_index_is_used_unless_uv_has_its_own(project, public, corp, tmp_pat
     sync(project, env=variables)
 
     assert call(project.runner(), "subject") == [expected]
+
+
+@pytest.mark.parametrize(("main", "extra"), [("{public}", "{corp}"), ("{corp}", "http://pypi.org/")])
+def test_pips_private_index_goes_before_the_public_one(project, public, corp, tmp_path, main, extra):
+    public.wheel("shapes", "6.6")
+    corp.wheel("shapes", "1.0")
+    version_tool(project, "subject", "shapes")
+    (tmp_path / "uv/uv.toml").unlink()
+    variables = {
+        "PIP_INDEX_URL": main,
+        "PIP_EXTRA_INDEX_URL": extra,
+        "HTTP_PROXY": "{public}",
+        "NO_PROXY": "127.0.0.1",
+    }
+    variables["http_proxy"], variables["no_proxy"] = variables["HTTP_PROXY"], variables["NO_PROXY"]
+
+    sync(project, env={name: text.format(public=public.url, corp=corp.url) for name, text in variables.items()})
+
+    assert call(project.runner(), "subject") == ["ours"]
 
 
 @pytest.mark.parametrize(("file", "command"), [("uv.toml", "uvx"), (".npmrc", "npx")])
