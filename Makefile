@@ -37,7 +37,7 @@ soak: $(VENV)/.runner
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python tests/reliability/fuzz.py frames -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python tests/reliability/fuzz.py replies -max_total_time=$(FUZZ_SECONDS)
-	$(BIN)/python tests/egress/fuzz.py -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python tests/gateway/fuzz.py -max_total_time=$(FUZZ_SECONDS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -28,7 +28,7 @@ def _start_launcher_early() -> None:
     """It then gets ready while this process is still importing."""
     words = {word.partition("=")[0] for word in sys.argv[1:]}
     if words & {"run", "serve", "tools", "toolsets"} and not words & {"--help", "-h", "--no-isolate", "--ray"}:
-        from hermes_runner.runtime import preload
+        from hermes_runner.backends import preload
         from hermes_sandbox.parent import launcher
 
         with contextlib.suppress(OSError):  # the runner tries again, and says what is wrong

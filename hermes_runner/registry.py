@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner.errors import RunnerError
-from hermes_runner.text import json_forms
+from hermes_runner.results import json_forms
 from hermes_sandbox.faults import Cause, FaultError
 
 if TYPE_CHECKING:

@@ -7,20 +7,21 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from hermes_runner.backends import local
+from hermes_runner.backends.backend import NewBackend
+from hermes_runner.backends.local import LocalBackend
+from hermes_runner.calls import batches
+from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config import mapping, reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.registry import ToolRegistry
-from hermes_runner.results import Failure, Outcome
-from hermes_runner.runtime import batches, cgroups
-from hermes_runner.runtime.approval import Approver
-from hermes_runner.runtime.backend import NewBackend
-from hermes_runner.runtime.dispatcher import Dispatcher
-from hermes_runner.runtime.local import LocalBackend
+from hermes_runner.results.outcome import Failure, Outcome
+from hermes_runner.schemas.formats import Format, for_models
 from hermes_runner.session import Arguments, Session
 from hermes_runner.telemetry.events import OnEvent
-from hermes_runner.text.definition_formats import Format, for_models
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
@@ -63,7 +64,7 @@ class Runner:
 
         def read_settings() -> Settings:
             settings = reader.load(folder, source, confinement=confinement, **limits)
-            cgroups.refuse_conflicts(settings, isolate, ray)
+            local.refuse_conflicts(settings, isolate, ray)
             return settings
 
         warn = on_warning or log_warning
@@ -81,7 +82,7 @@ class Runner:
     def _start(self, reread_settings: Callable[[], Settings] | None) -> None:
         dispatcher = self._dispatcher
         if reread_settings:
-            from hermes_runner.runtime.reloading import Reloader
+            from hermes_runner.loading.reloader import Reloader
 
             reloader = Reloader(dispatcher, reread_settings)  # first, so that it sees an edit made during loading
         catalog = dispatcher.new_loader(self.settings, lazy=True).catalog()
@@ -247,7 +248,7 @@ def _backend(isolate: bool, ray: str | None) -> NewBackend:
 
         return functools.partial(RayBackend, address=ray)
     if not isolate:
-        from hermes_runner.runtime.in_process import InProcessBackend
+        from hermes_runner.backends.in_process import InProcessBackend
 
         return InProcessBackend
     return LocalBackend

@@ -4,14 +4,14 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from hermes_runner.calls import batches
+from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Tool
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
 from hermes_runner.registry import ToolRegistry
-from hermes_runner.runtime import batches
-from hermes_runner.runtime.dispatcher import Dispatcher
-from hermes_runner.text.definition_digest import DIFFERS
-from hermes_runner.text.definition_formats import Format, for_models
+from hermes_runner.schemas.digests import DIFFERS
+from hermes_runner.schemas.formats import Format, for_models
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
 

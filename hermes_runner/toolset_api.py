@@ -6,7 +6,7 @@ from typing import Any
 from hermes_runner.catalog.toolset_graph import ToolsetGraph, define
 from hermes_runner.config import reader
 from hermes_runner.config.reader import AnyPath
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 
 
 def validate_toolset(name: str, *, project: AnyPath | None = None) -> bool:

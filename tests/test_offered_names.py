@@ -7,8 +7,8 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from hermes_runner.text import drafts, offered_names
-from hermes_runner.text.definition_formats import for_models
+from hermes_runner.schemas import drafts, offered_names
+from hermes_runner.schemas.formats import for_models
 from hermes_sandbox.faults import FaultError
 
 NAMES = ["$filter", "@filter", "filter", "ids[]", "ids", "", "field", "名前", "größe", "a/b~c", 'a"b', "properties"]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hermes_runner.text import presentation, strict_json
-from hermes_runner.text.attachments import Attachment
-from hermes_runner.text.definition_formats import in_format
+from hermes_runner import strict_json
+from hermes_runner.results import presentation
+from hermes_runner.results.attachments import Attachment
+from hermes_runner.schemas.formats import in_format
 
 Arguments = dict[str, Any] | str
 

@@ -13,7 +13,7 @@ from hermes_runner import __version__
 from hermes_runner.agent.endpoint import Endpoint
 from hermes_runner.agent.http_response import Choice, Refusal, parse_response
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.text.presentation import well_formed
+from hermes_runner.results.presentation import well_formed
 from hermes_sandbox.masking import mask
 
 PATIENCE = 600.0  # a local model is silent for minutes while it loads, or reads a long prompt

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from hermes_runner.agent.client import Client, ModelError
 from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
-from hermes_runner.results import ErrorType, Failure, Outcome
+from hermes_runner.calls.approval import Approver
+from hermes_runner.results import presentation
+from hermes_runner.results.attachments import Attachment
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
-from hermes_runner.runtime.approval import Approver
-from hermes_runner.text import presentation
-from hermes_runner.text.attachments import Attachment
 
 RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
 _TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`

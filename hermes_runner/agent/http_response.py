@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from hermes_runner.text import exact_json
+from hermes_runner import strict_json
 
 _CONTEXT_FULL = re.compile(
     r"context[ _](length|size|window)|maximum context|prompt is too long"
@@ -64,7 +64,7 @@ def parse_response(response: httpx.Response) -> Choice | Refusal:
 
 def _body(response: httpx.Response) -> object:
     try:
-        return json.loads(response.content.decode("utf-8-sig", errors="replace"), **exact_json.VERBATIM)
+        return json.loads(response.content.decode("utf-8-sig", errors="replace"), **strict_json.VERBATIM)
     except (ValueError, RecursionError):
         return None
 

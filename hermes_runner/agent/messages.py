@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from hermes_runner import strict_json
 from hermes_runner.agent import written_calls
 from hermes_runner.agent.http_response import Choice
-from hermes_runner.text import exact_json
 
 # Some templates put the opening tag in the prompt.
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)|\A(?:(?!<think>|```).)*?\n</think>", re.DOTALL)
@@ -66,7 +66,7 @@ def _text(content: object) -> str:
 
 def _as_text(arguments: object) -> str:
     if not isinstance(arguments, str):
-        return "" if arguments is None else exact_json.as_written(arguments)
+        return "" if arguments is None else strict_json.as_written(arguments)
     try:
         inner = json.loads(arguments)
     except (ValueError, RecursionError):

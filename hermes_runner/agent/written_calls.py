@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from hermes_runner.text import exact_json
+from hermes_runner import strict_json
 
 _CLOSE = "</tool_call>"
 _OPEN = r"<tool_call>\s*(?=\{)"
@@ -36,7 +36,7 @@ _DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # which small 
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])""")
 _MOST_ENCODINGS = 3  # A result is JSON, and may hold a page that is JSON too.
-_decode = json.JSONDecoder(strict=False, **exact_json.VERBATIM).raw_decode
+_decode = json.JSONDecoder(strict=False, **strict_json.VERBATIM).raw_decode
 
 WrittenCall = dict[str, Any]  # its `name` and `arguments`
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from hermes_runner.catalog.toolset_graph import Toolset
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 
 
 def quoted(text: str) -> str:

@@ -11,12 +11,12 @@ from hermes_runner.catalog import pins
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
+from hermes_runner.loading import inspection
 from hermes_runner.project import lock_file
 from hermes_runner.project.code_digests import CodeDigests
 from hermes_runner.project.discovery import Origin
 from hermes_runner.project.lock_file import Pin, PinnedTool
-from hermes_runner.runtime import inspection
-from hermes_runner.text.definition_digest import digest
+from hermes_runner.schemas.digests import digest
 
 
 class Survey(NamedTuple):

@@ -16,9 +16,9 @@ from hermes_runner.catalog.manifest import TOOL_NAME
 from hermes_runner.catalog.toolset_graph import EVERYTHING
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
+from hermes_runner.loading import inspection
 from hermes_runner.project import discovery
 from hermes_runner.project.discovery import Origin
-from hermes_runner.runtime import inspection
 
 EXAMPLE_TOOL = "greet"
 DEFAULT_TOOLSET = "my_tools"

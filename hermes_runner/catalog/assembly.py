@@ -10,7 +10,7 @@ from hermes_runner.catalog.manifest import TOOL_NAME, Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import MAX_EXPLAINED, did_you_mean
 from hermes_runner.project.discovery import Origin
-from hermes_runner.results import ErrorType, Failure
+from hermes_runner.results.outcome import ErrorType, Failure
 
 
 def assemble(catalog: Catalog, thorough: bool = False) -> Catalog:

@@ -14,9 +14,9 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import nearest, program
 from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.registry import ToolEntry
-from hermes_runner.results import ErrorType, Failure
-from hermes_runner.text import offered_names
-from hermes_runner.text.definition_digest import DIFFERS
+from hermes_runner.results.outcome import ErrorType, Failure
+from hermes_runner.schemas import offered_names
+from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hermes_runner.catalog import grant_hints
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import ConfigError, did_you_mean, program
+from hermes_runner.hints import grant_hints
 from hermes_runner.project import discovery, indexes, python_path, requirements
 from hermes_runner.project.discovery import Origin
 from hermes_sandbox.policy import is_within

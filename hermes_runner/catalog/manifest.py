@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NoReturn, get_origin
 
 from hermes_runner.catalog.diagnostics import Kind, Problem
-from hermes_runner.text.nesting import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_deep
+from hermes_runner.strict_json import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what OpenAI's and Anthropic's APIs accept

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.errors import program
 from hermes_runner.project.lock_file import Pin, PinnedTool, Traits
-from hermes_runner.text.definition_digest import DIFFERS, digest
+from hermes_runner.schemas.digests import DIFFERS, digest
 
 
 def advice() -> str:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.config.settings import Grants
+from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.project.discovery import Source
 from hermes_runner.project.lock_file import Pin
 from hermes_sandbox.faults import Fault

@@ -8,7 +8,7 @@ from rich.spinner import Spinner
 
 from hermes_runner.agent.messages import ToolCall
 from hermes_runner.cli import progress_view
-from hermes_runner.results import Outcome
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.text.display import console, plain
 
 _NAME_ROOM = 64

@@ -28,7 +28,7 @@ def _matching(names: list[str], start: str) -> list[str]:
 
 
 def _graph(ctx: click.Context) -> ToolsetGraph:
-    from hermes_runner.runtime import inspection
+    from hermes_runner.loading import inspection
 
     given = ctx.meta.get(GIVEN, {})
     with contextlib.suppress(RunnerError, OSError):

@@ -9,10 +9,11 @@ from typing import Any, TextIO
 
 import click
 
+from hermes_runner import strict_json
 from hermes_runner.cli import approval_prompt, output, progress_view
-from hermes_runner.results import ErrorType, Failure
+from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.runner import Runner
-from hermes_runner.text import exact_json, textfiles
+from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
 
 _USAGE = 'Call a tool as NAME key=value key="a b", or NAME {JSON}. Also: help, help NAME, exit.'
@@ -77,8 +78,8 @@ class Console:
             arguments[key] = value
             if not _takes_text(self._properties(tool).get(key)):
                 with contextlib.suppress(ValueError):
-                    arguments[key] = json.loads(value, **exact_json.VERBATIM)
-        return exact_json.as_written(arguments)
+                    arguments[key] = json.loads(value, **strict_json.VERBATIM)
+        return strict_json.as_written(arguments)
 
     def _help(self, tool: str) -> None:
         schemas = self._schemas()

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+from hermes_runner.calls.approval import Approver
 from hermes_runner.cli import approval_prompt, lines
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError, did_you_mean
-from hermes_runner.results import ErrorType, Failure, dumps
+from hermes_runner.results.outcome import ErrorType, Failure, dumps
 from hermes_runner.runner import Runner
-from hermes_runner.runtime.approval import Approver
 from hermes_sandbox.policy import KB
 
 _RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import click
 
-from hermes_runner.results import Outcome
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.text.printable import printable
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.text import presentation
-from hermes_runner.text.attachments import Attachment
+from hermes_runner.results import presentation
+from hermes_runner.results.attachments import Attachment
 from hermes_runner.text.printable import printable
 
 _MOST_FILES = 1000

@@ -15,11 +15,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermes_runner.backends import local
 from hermes_runner.config.settings import Settings
 from hermes_runner.doctor import kernel_settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.project import grants
-from hermes_runner.runtime import cgroups
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call
@@ -137,7 +137,7 @@ def diagnose(settings: Settings | None) -> Diagnosis:
 def _claim_cgroups(supervisor: Supervisor, settings: Settings) -> str | None:
     """Returns the refusal that a runner would give."""
     try:
-        cgroups.claim(supervisor, settings)
+        local.claim(supervisor, settings)
     except RunnerError as error:
         return str(error)
     return None

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.in_worker import importing
+from hermes_runner.in_worker.arguments.validator import Validators
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
-from hermes_runner.in_worker.validator import Validators
 from hermes_runner.registry import event_loop, registry
-from hermes_runner.text.definition_digest import DIFFERS
+from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread, Loaded

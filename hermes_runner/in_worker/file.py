@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
-from hermes_runner.text import json_forms, media_types
+from hermes_runner.results import json_forms, media_types
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.worker import current_call
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
 
-from hermes_runner.in_worker.validator import Validator
+from hermes_runner.in_worker.arguments.validator import Validator
 from hermes_runner.registry import (
     CONTEXT_KEYWORDS,
     RejectedError,
@@ -18,8 +18,8 @@ from hermes_runner.registry import (
     result_text,
     uncached_checks,
 )
-from hermes_runner.text.definition_digest import DIFFERS, digest
-from hermes_runner.text.nesting import MAX_SCHEMA_SIZE
+from hermes_runner.schemas.digests import DIFFERS, digest
+from hermes_runner.strict_json import MAX_SCHEMA_SIZE
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker.program import InThread
 

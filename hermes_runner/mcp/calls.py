@@ -9,12 +9,12 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from hermes_runner.calls.approval import Approver
 from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.offer import Offer
-from hermes_runner.results import ErrorType, Failure, Outcome
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
-from hermes_runner.runtime.approval import Approver
 from hermes_sandbox.parent.call import OnProgress
 
 Count = Callable[[str, str, float], None]

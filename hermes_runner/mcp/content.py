@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 from mcp import types
 
-from hermes_runner.text import exact_json, presentation
-from hermes_runner.text.attachments import Attachment
-from hermes_runner.text.nesting import too_deep
+from hermes_runner import strict_json
+from hermes_runner.results import presentation
+from hermes_runner.results.attachments import Attachment
+from hermes_runner.strict_json import too_deep
 
 _FIRST_WITH_AUDIO = "2025-03-26"
 _DEEPEST = 190  # the SDK's parser stops at 200, and a response has levels of its own
@@ -23,7 +24,7 @@ def structured(result: str, output_schema: dict[str, Any]) -> Any:
     if too_deep(result.encode(), _DEEPEST):
         return None
     try:
-        value = exact_json.loads(result)
+        value = strict_json.loads(result)
         if isinstance(value, dict) and value.get("_multimodal") is True:
             value = value.get("structuredContent")
         value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))

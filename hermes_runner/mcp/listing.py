@@ -6,9 +6,9 @@ from typing import Any
 from mcp import types
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hermes_runner.text import presentation
-from hermes_runner.text.offered_names import with_stand_ins
-from hermes_runner.text.offered_schema import offered
+from hermes_runner.results import presentation
+from hermes_runner.schemas.offered_names import with_stand_ins
+from hermes_runner.schemas.offered_schema import offered
 
 Schema = dict[str, Any]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import ConfigError, did_you_mean
-from hermes_runner.results import ErrorType, Failure
+from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.runner import Runner
 
 

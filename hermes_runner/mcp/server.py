@@ -16,7 +16,7 @@ from mcp_types.version import LATEST_MODERN_VERSION
 from hermes_runner import __version__
 from hermes_runner.mcp import content, listing, progress
 from hermes_runner.mcp.calls import Calls
-from hermes_runner.results import Outcome
+from hermes_runner.results.outcome import Outcome
 
 Context = ServerRequestContext[None]
 

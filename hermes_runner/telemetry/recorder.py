@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.catalog import grant_hints
-from hermes_runner.catalog.error_messages import ErrorMessages, strip_runner_frames
 from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.hints import grant_hints
+from hermes_runner.hints.error_messages import ErrorMessages, strip_runner_frames
 from hermes_runner.project import session_homes
-from hermes_runner.results import ErrorType, Outcome
+from hermes_runner.results.outcome import ErrorType, Outcome
 from hermes_runner.telemetry import log_file
 from hermes_runner.telemetry.events import EventFeed, OnEvent
 from hermes_runner.telemetry.stats import Stats
@@ -182,7 +182,7 @@ class _SandboxEvents:
         if denial.action is Action.VARIABLE and not hints.is_withheld(denial.target):
             return
         if self._messages.policy.watch:  # the keeper reports all that a program tries, so most of it is harmless
-            from hermes_runner.catalog.probes import is_probe
+            from hermes_runner.hints.probes import is_probe
 
             if is_probe(denial, (), str(self._messages.settings.project)):
                 return

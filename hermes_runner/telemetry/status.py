@@ -171,8 +171,8 @@ def measure(worker: Status) -> bool:
 
 def _figures(worker: Status, keeper: int) -> tuple[list[int], int, float]:
     """Its processes, their memory and their CPU time."""
+    from hermes_sandbox.cgroups.leaf import Leaf
     from hermes_sandbox.parent import usage
-    from hermes_sandbox.parent.cgroup_leaf import Leaf
 
     if worker.get("cgroup"):
         leaf = Leaf(worker["cgroup"])

@@ -1,1 +1,1 @@
-"""Reading, bounding and showing text. Nothing here knows of projects or workers."""
+"""Text for people: reading the files that they save, and showing them what a tool wrote."""

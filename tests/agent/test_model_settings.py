@@ -130,5 +130,5 @@ def test_a_name_with_no_server_and_no_key_is_refused(project):
 def test_one_call_imports_nothing_of_the_conversation(project):
     arguments = ("run", "-t", "text_processing", "--call", "word_count", "--args", '{"text": "a"}')
     imported = project.hermes(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "hermes_runner.runtime.dispatcher" in imported
+    assert "hermes_runner.calls.dispatcher" in imported
     assert not any(f" {name}\n" in imported for name in ("hermes_runner.agent", "httpx", "rich", "asyncio", "mcp"))

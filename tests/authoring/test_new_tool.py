@@ -10,7 +10,7 @@ import pytest
 
 from hermes_runner.authoring import scaffold
 from hermes_runner.config import reader
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 
 ENTRY = 'TOOLSETS["mine"] = {"tools": ["a"]}  # é\n'
 APPENDED = '\nTOOLSETS["mine"] = {**TOOLSETS["mine"], "tools": [*TOOLSETS["mine"]["tools"], "fresh"]}\n'

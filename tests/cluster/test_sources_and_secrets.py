@@ -1,12 +1,12 @@
 import contextlib
 
-from egress import hosts
-from egress.world import TOKEN, add_client
+from gateway import hosts
+from gateway.world import TOKEN, add_client
 from support import REPOSITORY, call
 
 
 def test_server_and_imported_function_run_on_a_node(project, cluster):
-    project.write("server.py", (REPOSITORY / "tests/servers/small_server.py").read_text())
+    project.write("server.py", (REPOSITORY / "tests/sources/small_server.py").read_text())
     project.write("src/sums.py", 'def double(n: int) -> int:\n    """Double it."""\n    return 2 * n\n')
     project.configure("""
         [sandbox.small]

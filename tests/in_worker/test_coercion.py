@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_runner.in_worker.full_check import FullCheck
+from hermes_runner.in_worker.arguments.full_check import FullCheck
 from support import call
 
 INTEGER, NUMBER, BOOLEAN, STRING, NULL, ARRAY, OBJECT = (

@@ -9,8 +9,8 @@ from fractions import Fraction
 
 import pytest
 
+from hermes_runner import strict_json
 from hermes_runner.in_worker.loaders.command import connection, content
-from hermes_runner.text import exact_json
 from support import Project
 
 TOOLS = """
@@ -221,7 +221,7 @@ def test_console_passes_on_the_digits_that_were_typed(exact):
 def test_messages_that_carry_values_keep_them_as_written():
     for literal in literals(200):
         text = f'{{"a": [{literal}], "b": 1, "b": "é"}}'
-        carried = exact_json.as_written(json.loads(text, **exact_json.VERBATIM))
+        carried = strict_json.as_written(json.loads(text, **strict_json.VERBATIM))
         assert pairs(carried) == pairs(text)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_runner.in_worker.full_check import FullCheck
+from hermes_runner.in_worker.arguments.full_check import FullCheck
 from support import call
 
 INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_runner.in_worker import patterns
-from hermes_runner.in_worker.full_check import FullCheck
-from hermes_runner.text.offered_schema import offered
+from hermes_runner.in_worker.arguments import patterns
+from hermes_runner.in_worker.arguments.full_check import FullCheck
+from hermes_runner.schemas.offered_schema import offered
 from support import call
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}

@@ -10,8 +10,8 @@ import atheris
 with atheris.instrument_imports(include=["hermes_sandbox", "hermes_runner", "hostile"]):
     import hostile
 
+    from hermes_runner.in_worker.arguments.validator import Validators
     from hermes_runner.in_worker.loaded_tool import LoadedTool
-    from hermes_runner.in_worker.validator import Validators
     from hermes_runner.registry import ToolEntry
     from hermes_sandbox.faults import Action, Cause, Denial, Fault
     from hermes_sandbox.protocol import frames, replies

@@ -5,11 +5,11 @@ import dataclasses
 import json
 from pathlib import Path
 
-from hermes_runner import results
 from hermes_runner.catalog import manifest
-from hermes_runner.catalog.error_messages import ErrorMessages
-from hermes_runner.catalog.grant_hints import GrantHints
 from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.hints.error_messages import ErrorMessages
+from hermes_runner.hints.grant_hints import GrantHints
+from hermes_runner.results.outcome import ErrorType, from_handler
 from hermes_sandbox.faults import FaultError
 from hermes_sandbox.policy import Limits, Policy
 from hermes_sandbox.protocol import frames, replies, requests
@@ -79,7 +79,7 @@ def strict_json(text):
 
 def check_body(body):
     with contextlib.suppress(FaultError):
-        text = results.from_handler(body, MAX_BODY).text
+        text = from_handler(body, MAX_BODY).text
         strict_json(text)
         assert len(text.encode()) <= MAX_BODY
 
@@ -92,7 +92,7 @@ def check_notes(data):
     for loading in (False, True) if fault else ():
         fault = dataclasses.replace(fault, denials=notes.denials, loading=loading)
         text = _MESSAGES.failure(fault, "subject", Limits()).outcome("subject").text
-        assert strict_json(text)["error_type"] in list(results.ErrorType)
+        assert strict_json(text)["error_type"] in list(ErrorType)
         assert len(text.encode()) < 4096
 
 

@@ -14,13 +14,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hermes_runner import ConfigError
+from hermes_runner import ConfigError, strict_json
 from hermes_runner.catalog import manifest
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
-from hermes_runner.in_worker import quick_check
-from hermes_runner.text import strict_json
-from hermes_runner.text.presentation import object_schema
+from hermes_runner.in_worker.arguments import quick_check
+from hermes_runner.results.presentation import object_schema
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.protocol import frames, replies
 from reliability import hostile

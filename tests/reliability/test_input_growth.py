@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hermes_runner.calls import arguments
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.catalog.toolset_tree import print_tree
-from hermes_runner.in_worker.full_check import FullCheck
-from hermes_runner.runtime import arguments
+from hermes_runner.in_worker.arguments.full_check import FullCheck
 from hermes_sandbox.faults import FaultError
 from support import call
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from hermes_runner import results
+from hermes_runner.results.outcome import from_handler, with_error_masked
 from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.transcript import Transcript
 
@@ -111,7 +111,7 @@ def test_flood_leaves_no_piece_on_either_side_of_its_gap():
 def test_own_error_is_masked_and_the_rest_of_its_json_is_untouched():
     body = rb'{"error": {"url": "/?k=a%22b\\cd"},  "n": 1.10, "sent": ["a\"b\\cd", "\u00e9"]}'
 
-    outcome = results.with_error_masked(results.from_handler(body, 1000), ['a"b\\cd', "error"])
+    outcome = with_error_masked(from_handler(body, 1000), ['a"b\\cd', "error"])
 
     assert outcome.text == r'{"error": {"url": "/?k=***"},  "n": 1.10, "sent": ["***", "\u00e9"]}'
     assert outcome.own_error == "{'url': '/?k=***'}"

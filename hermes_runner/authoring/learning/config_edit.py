@@ -14,8 +14,8 @@ from tomlkit.items import Table
 
 from hermes_runner.authoring.learning.proposals import Change
 from hermes_runner.authoring.listing import replace_file
-from hermes_runner.catalog.grant_hints import table
 from hermes_runner.errors import RunnerError
+from hermes_runner.hints.grant_hints import table
 from hermes_runner.text import textfiles
 
 _MARK = "\ufeff"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from hermes_runner.authoring.learning import tokens
 from hermes_runner.authoring.learning.trial import Trial
-from hermes_runner.catalog.grant_hints import Offer, attempt
 from hermes_runner.errors import ConfigError
+from hermes_runner.hints.grant_hints import Offer, attempt
 from hermes_runner.project.discovery import Origin
 from hermes_runner.project.grants import Guard
 from hermes_sandbox.faults import Action, Denial

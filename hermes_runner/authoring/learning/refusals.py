@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from hermes_runner.authoring.learning.trial import Trial
-from hermes_runner.catalog.probes import is_probe
+from hermes_runner.hints.probes import is_probe
 from hermes_sandbox.faults import Action, Denial
 
 

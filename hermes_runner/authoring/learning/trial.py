@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+from hermes_runner.backends.backend import Context, NewPool
+from hermes_runner.backends.local import LocalBackend
+from hermes_runner.calls.approval import Approver
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Settings
+from hermes_runner.loading import inspection
 from hermes_runner.project.discovery import Source
 from hermes_runner.project.state import State
-from hermes_runner.results import Outcome
-from hermes_runner.runtime import inspection
-from hermes_runner.runtime.approval import Approver
-from hermes_runner.runtime.backend import Context, NewPool
-from hermes_runner.runtime.local import LocalBackend
+from hermes_runner.results.outcome import Outcome
 from hermes_sandbox.faults import Denial, Fault, FaultError
 from hermes_sandbox.parent import pool, waiting
 from hermes_sandbox.parent.call import Call

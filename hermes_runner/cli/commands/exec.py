@@ -26,14 +26,14 @@ def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
     Example:
       hermes exec --sandbox terminal -- ls -l
     """
+    from hermes_runner import exec
     from hermes_runner.cli.relay import Relay
-    from hermes_runner.runtime import foreground
 
     given = options.given()
     settings = reader.load(given.get("project"), given.get("config"), confinement=given.get("confinement"), **limits)
     relay = Relay()
     with relay.running():
-        ending = foreground.run(settings, sandbox, words, relay.far_ends, options.warn)
+        ending = exec.run(settings, sandbox, words, relay.far_ends, options.warn)
     relay.finish()
     for failure in ending.explain(relay.last_errors.decode(errors="replace")):
         click.echo(printable(f"error: {failure.message}"), err=True)

@@ -9,7 +9,9 @@ from typing import Any
 
 import ray
 
-from hermes_runner.catalog import grant_hints
+from hermes_runner.backends import session_pools
+from hermes_runner.backends.backend import Context, NewPool
+from hermes_runner.calls import dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.cluster import bundle
 from hermes_runner.cluster.driver import connection
@@ -18,10 +20,9 @@ from hermes_runner.cluster.driver.pool import MOST_UNDER_WAY, RayPool, in_batch
 from hermes_runner.cluster.driver.slot import Slot
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.hints import grant_hints
 from hermes_runner.project import grants
 from hermes_runner.project.discovery import Origin, Source
-from hermes_runner.runtime import dispatcher, session_pools
-from hermes_runner.runtime.backend import Context, NewPool
 from hermes_sandbox.network import hosts
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import Scheduler

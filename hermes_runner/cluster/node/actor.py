@@ -13,6 +13,8 @@ from typing import Any
 import ray
 
 from hermes_runner import __version__
+from hermes_runner.backends.backend import Context
+from hermes_runner.backends.local import LocalBackend
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
@@ -22,10 +24,8 @@ from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
 from hermes_runner.cluster.node.relay import Relay
 from hermes_runner.errors import RunnerError
+from hermes_runner.loading.builder import TOOLSETS_SANDBOX, Builder
 from hermes_runner.project import state
-from hermes_runner.runtime.backend import Context
-from hermes_runner.runtime.builder import TOOLSETS_SANDBOX, Builder
-from hermes_runner.runtime.local import LocalBackend
 from hermes_runner.telemetry import status
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import waiting

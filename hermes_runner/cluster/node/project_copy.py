@@ -11,8 +11,8 @@ from hermes_runner.cluster import bundle as bundles
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
+from hermes_runner.loading.builder import Builder
 from hermes_runner.project import state
-from hermes_runner.runtime.builder import Builder
 from hermes_sandbox.policy import is_within
 
 

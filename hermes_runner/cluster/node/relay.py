@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.catalog import grant_hints
-from hermes_runner.catalog.error_messages import ErrorMessages
 from hermes_runner.cluster.messages import PlainFault
+from hermes_runner.hints import grant_hints
+from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_sandbox.faults import Action, Denial, Fault
 from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import is_within

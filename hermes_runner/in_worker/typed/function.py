@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
+from hermes_runner import strict_json
 from hermes_runner.in_worker.typed import docstrings, parameters, plain_arguments
 from hermes_runner.in_worker.typed.parameters import UnfitToolError
 from hermes_runner.registry import RejectedError, ToolEntry, registry, variable_names
-from hermes_runner.text import exact_json
 
 Arguments = dict[str, Any]
 
@@ -99,8 +99,8 @@ def _with_floats(names: list[str], arguments: Arguments) -> Arguments:
     for name in names:
         if type(arguments.get(name)) is int:
             try:
-                arguments[name] = exact_json.as_float(str(arguments[name]))
-            except exact_json.InexactError as error:
+                arguments[name] = strict_json.as_float(str(arguments[name]))
+            except strict_json.InexactError as error:
                 raise RejectedError("invalid_arguments", f"at $.{name}, {error} (rule: exact)") from None
     return arguments
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from hermes_runner.text import exact_json
+from hermes_runner import strict_json
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _SECONDS = {"W": 604_800, "D": 86_400, "H": 3600, "M": 60}
@@ -47,8 +47,8 @@ def of_float(value: Any) -> str:
         return ""
     try:
         for literal in re.findall(_NUMBER, str(value).replace("_", "")):
-            exact_json.as_float(literal)
-    except exact_json.InexactError as error:
+            strict_json.as_float(literal)
+    except strict_json.InexactError as error:
         return str(error)
     return ""
 

@@ -6,6 +6,7 @@ import socket
 import sys
 
 from hermes_sandbox import platform
+from hermes_sandbox.cgroups import control_files
 from hermes_sandbox.faults import Cause, describe, start_failure
 from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
@@ -14,7 +15,7 @@ from hermes_sandbox.policy import Confinement, Layer, Reach
 from hermes_sandbox.protocol import keeper_messages
 from hermes_sandbox.protocol.keeper_messages import Failed
 from hermes_sandbox.protocol.order import Order, Pipes
-from hermes_sandbox.system import cgroup_files, cgroup_quotas, system_paths
+from hermes_sandbox.system import cgroup_quotas, system_paths
 
 _ONE_THREAD_EACH = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -34,7 +35,7 @@ def enter(
             wants_namespace = policy.subprocess or _confiner.needs_user_namespace()
             private_shared_memory = wants_namespace and _try_private_shared_memory(order)
             if order.cgroup:  # after the step above, whose fork `processes = 1` would refuse
-                cgroup_files.join(order.cgroup)
+                control_files.join(order.cgroup)
             with attempting(Layer.PRIVILEGES, missing):
                 _confiner.die_with(keeper)
             _set_environment(order)

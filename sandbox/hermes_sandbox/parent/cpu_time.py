@@ -3,8 +3,8 @@
 import os
 from time import monotonic
 
-from hermes_sandbox.parent.usage import Usage
 from hermes_sandbox.platform import processes
+from hermes_sandbox.platform.interface import Usage
 
 _CPUS = os.cpu_count() or 1
 

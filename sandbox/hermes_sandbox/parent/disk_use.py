@@ -7,9 +7,9 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from hermes_sandbox.parent.usage import Usage
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform import processes
+from hermes_sandbox.platform.interface import Usage
 from hermes_sandbox.policy import Layer, is_within
 from hermes_sandbox.protocol.keeper_messages import ReleaseFiles
 from hermes_sandbox.storage.disk import DiskMeter

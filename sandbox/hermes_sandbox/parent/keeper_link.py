@@ -16,7 +16,7 @@ from hermes_sandbox.protocol.order import ExitReason
 from hermes_sandbox.system import descriptors, native
 
 if TYPE_CHECKING:
-    from hermes_sandbox.parent.cgroup_leaf import Leaf
+    from hermes_sandbox.cgroups.leaf import Leaf
 
 _MAX_WATCHED = 2000
 

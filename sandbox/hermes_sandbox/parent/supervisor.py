@@ -19,7 +19,7 @@ from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import native
 
 if TYPE_CHECKING:
-    from hermes_sandbox.parent.cgroup_subtree import Subtree
+    from hermes_sandbox.cgroups.subtree import Subtree
     from hermes_sandbox.parent.gateways import Gateways
 
 _CLOSING_TIMEOUT = 2.0
@@ -79,7 +79,7 @@ class Supervisor:
 
     def use_cgroups(self) -> "Subtree":
         """Each worker from now on gets a cgroup. Raises OSError if there is no subtree to make them in."""
-        from hermes_sandbox.parent.cgroup_subtree import Subtree
+        from hermes_sandbox.cgroups.subtree import Subtree
 
         self.subtree = self.subtree or Subtree()
         self.uses_cgroups = True

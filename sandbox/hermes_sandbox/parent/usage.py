@@ -1,21 +1,10 @@
 """Measures a worker's family: memory, CPU time and processes. What can't be measured raises, and is never left out."""
 
 import contextlib
-from typing import NamedTuple
 
 from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.interface import Holdings, Sample
+from hermes_sandbox.platform.interface import Usage
 from hermes_sandbox.policy import MB
-
-
-class Usage(NamedTuple):
-    pids: list[int]
-    memory: int
-    cpu: float
-    tasks: int
-    stopped: list[int]
-    samples: list[Sample]  # with the keeper's
-    holdings: Holdings
 
 
 def measure(keeper: int, exact_above: int) -> Usage:

@@ -35,6 +35,18 @@ class Holdings(NamedTuple):
     has_descriptors_in_flight: bool  # sent over a socket, and not yet received
 
 
+class Usage(NamedTuple):
+    """What a worker's whole family uses."""
+
+    pids: list[int]
+    memory: int
+    cpu: float
+    tasks: int
+    stopped: list[int]
+    samples: list[Sample]  # with the keeper's
+    holdings: Holdings
+
+
 class ProcessTable(Protocol):
     """Finding and measuring processes. What can't be found out raises, unless a function says otherwise."""
 

@@ -9,12 +9,12 @@ import click
 from hermes_runner.authoring.learning import proposals, refusals, trial
 from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
-from hermes_runner.catalog.grant_hints import attempt, table
+from hermes_runner.calls.approval import Approver
 from hermes_runner.cli import approval_prompt, completion, options, output
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
-from hermes_runner.results import ErrorType, dumps
-from hermes_runner.runtime.approval import Approver
+from hermes_runner.hints.grant_hints import attempt, table
+from hermes_runner.results.outcome import ErrorType, dumps
 from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
 

@@ -9,7 +9,7 @@ import click
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.cli import options
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
 

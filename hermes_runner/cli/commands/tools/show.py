@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import click
 
-from hermes_runner.catalog import grant_hints
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.cli import completion, next_steps, options
 from hermes_runner.config.values import show_limits
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
+from hermes_runner.hints import grant_hints
+from hermes_runner.loading import inspection
 from hermes_runner.project.discovery import Origin
-from hermes_runner.runtime import inspection
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
 from hermes_sandbox.network import hosts

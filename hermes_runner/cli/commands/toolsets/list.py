@@ -3,7 +3,7 @@
 import click
 
 from hermes_runner.cli import options
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
 

@@ -4,7 +4,7 @@ import click
 
 from hermes_runner.catalog import toolset_tree
 from hermes_runner.cli import completion, options
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 
 
 @click.command("tree")

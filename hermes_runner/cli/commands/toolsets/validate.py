@@ -7,7 +7,7 @@ import click
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.cli import completion, options
 from hermes_runner.errors import ConfigError
-from hermes_runner.runtime import inspection
+from hermes_runner.loading import inspection
 from hermes_runner.text.printable import printable
 
 

@@ -17,7 +17,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hermes_runner.text import exact_json
+from hermes_runner import strict_json
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 from hermes_sandbox.platform import processes
 
@@ -178,7 +178,7 @@ def _parse(line: bytes) -> list[Message] | None:
     if not line.lstrip(b"\xef\xbb\xbf \t\r").startswith((b"{", b"[")):
         return None
     try:
-        value = json.loads(line.decode("utf-8-sig", "replace"), **exact_json.VERBATIM)
+        value = json.loads(line.decode("utf-8-sig", "replace"), **strict_json.VERBATIM)
     except (ValueError, RecursionError):
         return None
     messages = value if isinstance(value, list) else [value]

@@ -4,8 +4,9 @@ import base64
 import json
 from typing import Any
 
+from hermes_runner import strict_json
 from hermes_runner.in_worker.loaders.command.connection import Message
-from hermes_runner.text import exact_json, media_types
+from hermes_runner.results import media_types
 from hermes_sandbox.faults import rejected
 
 
@@ -24,9 +25,9 @@ def as_result(answer: Message, has_output_schema: bool) -> str | Message:
         return {**failure, "_multimodal": True, "content": files} if files else failure
     if structured is not None and not has_files and (has_output_schema or not parts):
         if isinstance(structured, dict) and structured.get("error"):  # by itself it would read as a failure
-            text = {"type": "text", "text": exact_json.as_written(structured)}
+            text = {"type": "text", "text": strict_json.as_written(structured)}
             return {"_multimodal": True, "content": [text], "structuredContent": structured}
-        return exact_json.as_written(structured)
+        return strict_json.as_written(structured)
     if not has_files and len(texts) <= 1:
         return "".join(texts)
     result = {"_multimodal": True, "content": parts}

@@ -11,7 +11,7 @@ from hermes_runner.in_worker.loaders.command import content, definitions
 from hermes_runner.in_worker.loaders.command.client import Client
 from hermes_runner.in_worker.loaders.command.connection import EndedError, Message, ServerError
 from hermes_runner.registry import registry
-from hermes_runner.text.definition_digest import DIFFERS
+from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import FaultError, rejected
 from hermes_sandbox.worker import current_call, ending
 

@@ -1,0 +1,1 @@
+"""Where workers run: on this machine, or in this process. Ray's back end is in `cluster`."""

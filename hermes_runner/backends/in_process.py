@@ -1,0 +1,145 @@
+"""The back end of `--no-isolate`, which runs tools in this process, where a debugger can reach them."""
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from hermes_runner.backends.backend import Context, NewPool
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.config.settings import Settings
+from hermes_runner.project.discovery import Source
+from hermes_sandbox.faults import Cause, FaultError
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.events import Listener, Masked
+from hermes_sandbox.parent.scheduler import Backlog
+from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.policy import Policy, Program
+from hermes_sandbox.protocol import rate_limit
+from hermes_sandbox.protocol.replies import MAX_PROGRESS_TEXT
+from hermes_sandbox.worker import current_call, failures
+from hermes_sandbox.worker.program import Loaded
+
+_one_at_a_time = threading.RLock()  # the working folder and `sys.modules` belong to the whole process
+_PER_SANDBOX = ("tools.", "plugins.", "hermes_plugin_")  # the packages that each worker builds for itself
+
+
+class InProcessBackend:
+    isolates = does_upkeep = False
+
+    def __init__(self, context: Context) -> None:
+        pass
+
+    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        return InProcessPool
+
+    def adopt(self, catalog: Catalog) -> None:
+        pass
+
+    def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
+        return contextlib.nullcontext(1)
+
+    def describe(self) -> dict[str, Any]:
+        return {"launcher": None, "workers": []}
+
+    def revision(self) -> object:
+        return os.getpid()
+
+    def close(self) -> None:
+        pass
+
+
+class InProcessPool:
+    max_calls = 1
+    restarts = 0
+    backlog = Backlog()
+    confinement = None
+
+    def __init__(self, name: str, policy: Policy, program: Program, listener: Listener) -> None:
+        self._policy = policy
+        self._program = program
+        self._remark = Masked(listener, policy).remarked
+        self._loaded: Loaded | None = None
+        self._modules: dict[str, ModuleType] = {}
+
+    def load(self) -> Steps[bytes]:
+        yield from ()
+        return self._ready().report
+
+    def call(self, call: Call) -> Steps[bytes]:
+        yield from ()
+        handle = self._ready().handle
+        with self._running(loading=False), _reporting_to(call):
+            # A handler may change its arguments, and the caller's own object must not show it.
+            arguments = dict(call.arguments) if isinstance(call.arguments, dict) else call.arguments
+            return handle(call.name, arguments, call.context)
+
+    def drain(self) -> None:
+        """There are no workers to end."""
+
+    def _ready(self) -> Loaded:
+        with self._running(loading=True):
+            if self._loaded is None:
+                _take_modules()  # what a failed attempt left may have been edited since
+                os.environ.update(self._policy.env)
+                module, _, name = self._program.entry.partition(":")
+                self._loaded = getattr(importlib.import_module(module), name)(self._program.setup, self._remark)
+            return self._loaded
+
+    @contextlib.contextmanager
+    def _running(self, loading: bool) -> Iterator[None]:
+        try:
+            for folder in (*self._policy.write, *filter(None, [self._policy.home])):
+                if not os.path.lexists(folder):
+                    os.makedirs(folder, exist_ok=True)
+            with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."), self._own_modules():
+                yield
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            fault = error.fault if isinstance(error, FaultError) else failures.raised(error)
+            fault = replace(fault, loading=loading and fault.cause is Cause.RAISED)
+            raise FaultError(fault.masked(self._policy.secrets)) from None
+
+    @contextlib.contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        """Each sandbox has its own `tools` package and libraries, as in a worker, and the host program keeps its."""
+        others, host_setting = _take_modules(), sys.dont_write_bytecode
+        sys.modules.update(self._modules)
+        sys.dont_write_bytecode = True  # it is matched by size and second, so it can hide a quick edit
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = host_setting
+            self._modules = _take_modules()
+            sys.modules.update(others)
+
+
+class _DirectSink(NamedTuple):
+    call: Call
+
+    def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
+        allowed, self.call.progress_due = rate_limit.spend(self.call.progress_due)
+        if allowed and self.call.on_progress:
+            self.call.on_progress(message[:MAX_PROGRESS_TEXT], done, total)
+
+    def revise_report(self, call_id: int, report: bytes) -> None:
+        self.call.report = report
+
+
+@contextlib.contextmanager
+def _reporting_to(call: Call) -> Iterator[None]:
+    previous, current_call.sole = current_call.sole, (_DirectSink(call), 0, call.limits.output)
+    try:
+        yield
+    finally:
+        current_call.sole = previous
+
+
+def _take_modules() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if f"{name}.".startswith(_PER_SANDBOX)}

@@ -1,0 +1,1 @@
+"""One call, from its caller to a sandbox's pool and back. Start at `dispatcher`."""

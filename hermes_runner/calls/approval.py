@@ -1,0 +1,268 @@
+"""Holds a call until someone outside the sandbox, and outside the model, has said yes to its arguments."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import json
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from enum import StrEnum
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from hermes_runner import strict_json
+from hermes_runner.catalog.catalog import Tool
+from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.config.values import show_duration
+from hermes_runner.results.outcome import ErrorType, Failure
+from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
+from hermes_sandbox.faults import Cause, Fault, FaultError, describe
+from hermes_sandbox.masking import mask
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.waiting import Event, Steps
+
+if TYPE_CHECKING:
+    import asyncio
+
+_TIDYING_TIMEOUT = 1.0  # for an async approver that was cancelled
+
+Approver = Callable[[str, dict[str, Any], str | None], bool | Awaitable[bool]]
+"""Takes the tool's name, its arguments and the session's id. Only True is a yes."""
+
+_HOW_TO_ASK = "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation."
+
+
+class Verdict(StrEnum):
+    """As the log has it."""
+
+    APPROVED = "approved"
+    DECLINED = "declined"
+    NO_APPROVER = "no_approver"
+    FAILED = "failed"
+    UNANSWERED = "unanswered"
+
+
+class Approvals:
+    """One runner's questions."""
+
+    def __init__(self, approver: Approver | None, warn: Callable[[str], None]) -> None:
+        self._approver = approver
+        self._warn = warn
+        self._open: dict[Question, str | None] = {}  # with each one's session
+        self._closed = False
+
+    def reset_after_fork(self) -> None:
+        self._open = {}
+
+    def seek(
+        self,
+        call: Call,
+        tool: Tool,
+        sandbox: Sandbox,
+        timeout: float,
+        details: dict[str, Any],
+        approver: Approver | None,
+        on_loop: bool,
+    ) -> Steps[Failure | None]:
+        """Returns None after a yes. Adds to `details` what the call's record is to say. Raises FaultError."""
+        approver, name, session = approver or self._approver, tool.registration.name, details.get("session")
+        if approver is None:
+            details["approval"] = Verdict.NO_APPROVER
+            return refusal(name, Verdict.NO_APPROVER, timeout)
+        arguments = yield from freeze(call, tool, sandbox.pool)
+        question = Question()
+        try:
+            self._open[question] = session
+            if self._closed:
+                raise FaultError(Fault(Cause.CANCELLED))
+            asking = functools.partial(approver, name, arguments, session)
+            yield from question.ask(asking, timeout, inspect.iscoroutinefunction(approver), on_loop)
+        finally:
+            self._open.pop(question, None)
+            details |= {"approval": question.verdict, "approval_seconds": round(question.waited, 6)}
+        if question.trouble:
+            trouble = details["approval_error"] = mask(question.trouble, sandbox.policy.secrets)
+            self._warn(f"{name} was not run, because its approver failed: {trouble}.")
+        return None if question.verdict is Verdict.APPROVED else refusal(name, question.verdict, timeout)
+
+    def withdraw(self, session: str) -> None:
+        """That session's calls that are waiting fail as cancelled."""
+        for question, whose in list(self._open.items()):
+            if whose == session:
+                question.withdraw()
+
+    def close(self) -> None:
+        """The calls that are waiting fail as cancelled."""
+        self._closed = True
+        for question in list(self._open):
+            question.withdraw()
+
+
+class Question(Event):
+    """Put to an approver once. The approver never runs on the caller's stack, where nothing could time it out."""
+
+    def __init__(self) -> None:
+        self.verdict = Verdict.UNANSWERED
+        self.trouble = ""  # what went wrong in the approver
+        self.waited = 0.0
+        self._answer = (Verdict.UNANSWERED, "")
+        self._is_withdrawn = False
+        self._task: asyncio.Task[Any] | None = None
+        self._thread: threading.Thread | None = None
+
+    def ask(self, approver: Callable[[], object], timeout: float, is_async: bool, on_loop: bool) -> Steps[None]:
+        """With `on_loop`, the caller's event loop goes on running meanwhile, and what is async runs there."""
+        began = monotonic()
+        try:
+            self._start(approver, is_async, on_loop)
+            while not self.is_set and (left := began + timeout - monotonic()) > 0:
+                self.seconds = min(left, 3600)
+                yield self
+            if self._is_withdrawn:
+                raise FaultError(Fault(Cause.CANCELLED))
+            self.verdict, self.trouble = self._answer  # a later answer changes nothing
+        finally:
+            self.waited = monotonic() - began
+            is_unanswered = self._task is not None and not self._task.done()
+            self.withdraw()
+            if is_unanswered and self._thread and not on_loop:  # or a prompt's last words would mix with the caller's
+                self._thread.join(_TIDYING_TIMEOUT)
+
+    def withdraw(self) -> None:
+        """From any thread. An async approver is cancelled. A plain one can't be, and its answer is ignored."""
+        self._is_withdrawn = True
+        self.set()
+        if self._task:
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+
+    def _start(self, approver: Callable[[], object], is_async: bool, on_loop: bool) -> None:
+        loop = None
+        if on_loop:
+            import asyncio
+
+            loop = asyncio.get_running_loop()
+        if loop and is_async:
+            self._consult(approver, loop)
+            return
+        context = contextvars.copy_context()
+        self._thread = threading.Thread(target=context.run, args=(self._consult, approver, loop), daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self._settle(Verdict.FAILED, describe(error))
+
+    def _consult(self, approver: Callable[[], object], loop: "asyncio.AbstractEventLoop | None") -> None:
+        try:
+            answer = approver()
+            if not inspect.isawaitable(answer):
+                self._take(answer)
+                return
+            import asyncio
+
+            if loop:
+                asyncio.run_coroutine_threadsafe(self._await(answer), loop)
+            else:
+                asyncio.run(self._await(answer))
+        except BaseException as error:
+            self._settle(Verdict.FAILED, f"it raised {describe(error)}")
+
+    async def _await(self, answer: Awaitable[object]) -> None:
+        import asyncio
+
+        try:
+            self._task = asyncio.ensure_future(answer)
+            if self._is_withdrawn:
+                self._task.cancel()
+            self._take(await self._task)
+        except BaseException as error:
+            self._settle(Verdict.FAILED, f"it raised {describe(error)}")
+
+    def _take(self, answer: object) -> None:
+        if isinstance(answer, bool):
+            self._settle(Verdict.APPROVED if answer else Verdict.DECLINED)
+        else:  # such as "no", which is true
+            self._settle(Verdict.FAILED, f"it returned {type(answer).__name__}, and not True or False")
+
+    def _settle(self, verdict: Verdict, trouble: str = "") -> None:
+        self._answer = (verdict, trouble)
+        self.set()
+
+
+def refusal(tool: str, verdict: Verdict, timeout: float) -> Failure:
+    """The approver's own error is the host's business, so the model isn't told what it was."""
+    reason, hint = {
+        Verdict.DECLINED: ("that was declined", ""),
+        Verdict.NO_APPROVER: ("there is nobody to ask", _HOW_TO_ASK),
+        Verdict.FAILED: ("asking for it failed", "The runner's warnings and its log say why."),
+        Verdict.UNANSWERED: (
+            f"no answer came in {show_duration(timeout)}",
+            "approval_timeout under [runner] in hermes.toml sets how long to wait.",
+        ),
+        Verdict.APPROVED: (
+            "it was reloaded, or its session's values replaced, while the answer was awaited. Call it again",
+            "",
+        ),
+    }[verdict]
+    return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint)
+
+
+CHECK_ARGUMENTS = " "  # as in `in_worker.entries`
+
+_TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
+_GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments and writing them out again may add
+
+
+def freeze(call: Call, tool: Tool, pool: Pool) -> Steps[dict[str, Any]]:
+    """Turns the call's arguments into text, which nobody can change, and returns a copy to show. Raises FaultError.
+
+    A worker repairs arguments that its schema refuses, which must not happen after a yes. So any that might need it are
+    checked and repaired first. Only a worker can do that, as the schema is untrusted.
+    """
+    text = call.arguments
+    if not isinstance(text, bytes):
+        text = json.dumps(text, ensure_ascii=False).encode(errors="surrogatepass")
+    arguments = _parse(text)
+    schema = tool.registration.schema.get("parameters")
+    if arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
+        limits = replace(call.limits, output=5 * len(text) + _GROWTH)
+        check = Call(CHECK_ARGUMENTS, text, {**(call.context or {}), "tool": call.name}, limits)
+        check.party = call.party
+        text = yield from pool.call(check)
+        arguments = _parse(text)
+    if arguments is None:
+        raise FaultError(Fault(Cause.PROTOCOL, "it sent checked arguments that are not a JSON object"))
+    call.arguments = text
+    return arguments
+
+
+def _may_be_repaired(arguments: dict[str, Any], schema: Any) -> bool:
+    """A repair changes a value's type, so none can apply to a plain value that has the type declared for it."""
+    if not schema or not arguments:
+        return False
+    properties = schema.get("properties") if isinstance(schema, dict) and "$ref" not in schema else None
+    for name, value in arguments.items():
+        declared = properties.get(name) if isinstance(properties, dict) else None
+        if not isinstance(declared, dict) or "$ref" in declared:  # up to draft 7, $ref cancels what is beside it
+            return True
+        if declared.get("type") not in _TYPES.get(type(value), ()):
+            return True
+    return False
+
+
+def _lacks_required(arguments: dict[str, Any], schema: Any) -> bool:
+    """Nobody should be asked about a call that will be refused."""
+    required = schema.get("required") if isinstance(schema, dict) else None
+    return isinstance(required, list) and any(str(name) not in arguments for name in required)
+
+
+def _parse(text: bytes) -> dict[str, Any] | None:
+    if too_deep(text, MAX_VALUE_DEPTH):
+        return None
+    try:
+        value = strict_json.loads_unrounded(text.decode(errors="surrogatepass"))
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

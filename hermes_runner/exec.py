@@ -1,0 +1,209 @@
+"""`hermes exec`: one command as the only call of an ordinary worker, so that limits, status and the log all apply."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from hermes_runner.backends.local import LocalBackend
+from hermes_runner.calls.dispatcher import Dispatcher
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.config.settings import Settings
+from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
+from hermes_runner.hints import grant_hints
+from hermes_runner.hints.error_messages import ErrorMessages
+from hermes_runner.loading import command_setup
+from hermes_runner.loading.builder import Builder
+from hermes_runner.project import grants, python_path
+from hermes_runner.project.command import launch
+from hermes_runner.project.command.installers import CommandError, MissingProgramError
+from hermes_runner.project.discovery import Origin, Source, is_sandbox_name
+from hermes_runner.project.scan import Claims
+from hermes_runner.results.outcome import Failure, Outcome
+from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.parent import blame, waiting
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.platform import processes
+from hermes_sandbox.policy import Limits, Program
+
+TIMED_OUT, SANDBOX_FAILED, NOT_RUNNABLE = 124, 125, 126  # as timeout(1) has them
+
+_NEVER = 100 * 365 * 86400.0  # not infinity, which neither JSON nor the sums of CPU budgets can hold
+_MOST_DENIALS, _MOST_SHOWN = 500, 5
+_SELDOM_IN_PASSING = (Action.NETWORK, Action.SUBPROCESS)  # unlike files, of which programs try many and do without
+
+
+@dataclass
+class Ending:
+    """How a command ended, and what its keeper saw."""
+
+    program: str
+    messages: ErrorMessages
+    limits: Limits
+    exit_code: int = 0  # negative for a signal
+    fault: Fault | None = None
+    denials: dict[Denial, None] = field(default_factory=dict)
+    refused_process: bool = False
+
+    @property
+    def status(self) -> int:
+        if self.fault is None:
+            return self.exit_code if self.exit_code >= 0 else 128 - self.exit_code
+        if self.fault.cause is Cause.TIMEOUT and not self.fault.loading:
+            return TIMED_OUT
+        return NOT_RUNNABLE if self.fault.cause is Cause.REJECTED else SANDBOX_FAILED
+
+    def explain(self, errors: str = "") -> list[Failure]:
+        """What the sandbox had to do with a failure, if there is evidence. `errors` is what the command last said."""
+        faults = [self.fault] if self.fault else []
+        if self.exit_code:
+            faults += self._blamed(errors)
+        return [self._failure(fault) for fault in faults[:_MOST_SHOWN]]
+
+    def _blamed(self, errors: str) -> Iterator[Fault]:
+        if self.exit_code == -signal.SIGXFSZ:
+            yield Fault(Cause.DISK)
+        if self.refused_process:
+            yield Fault(Cause.PROCESSES)
+        for denial in self.denials:
+            if denial.action in _SELDOM_IN_PASSING or blame.is_behind(denial, errors):
+                yield Fault(Cause.DENIED, culprit=denial)
+
+    def _failure(self, fault: Fault) -> Failure:
+        failure = self.messages.failure(replace(fault, lost_state=False), self.program, self.limits)
+        if fault.cause in (Cause.TIMEOUT, Cause.CPU) and not fault.loading:
+            return replace(failure, hint="")  # it would name a tool's section, and this limit was asked for
+        return failure
+
+
+def run(
+    settings: Settings, name: str, command: Sequence[str], lent: tuple[int, ...], warn: Callable[[str], None]
+) -> Ending:
+    """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
+    with contextlib.closing(Dispatcher(settings, [], warn, LocalBackend)) as dispatcher:
+        sandbox = build(dispatcher, name, command, lent)
+        if sandbox.granted.approve:
+            section = grant_hints.table("sandbox", name)
+            warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
+        dispatcher.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
+        ending = Ending(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
+        began = monotonic()
+        try:
+            waiting.run(sandbox.pool.load())
+            unenforced = sandbox.pool.confinement.missing if sandbox.pool.confinement else ()
+            if unenforced:
+                warn(f"Confinement is best-effort, and here goes without {', '.join(unenforced)}.")
+            ending.exit_code = _exit_code(waiting.run(_call(sandbox, ending)))
+        except FaultError as error:
+            ending.fault = error.fault
+        arguments = shlex.join(command[1:]) if settings.runner.log_arguments else ""
+        dispatcher.recorder.called(sandbox, ending.program, _outcome(ending), monotonic() - began, arguments, {})
+    return ending
+
+
+def _limits(settings: Settings, name: str) -> Limits:
+    """The usual limits on time are meant for one call, and a server would soon reach them."""
+    given = {**settings.sandboxes.get(name, {}), **settings.overrides}
+    return replace(settings.limits_for(name), timeout=given.get("timeout", _NEVER), cpu=given.get("cpu", _NEVER))
+
+
+def _call(sandbox: Sandbox, ending: Ending) -> waiting.Steps[bytes]:
+    """A call's denials are usually logged when it is over, but this one may run for days."""
+    call = Call(ending.program, None, None, ending.limits)
+    worker = None
+    with contextlib.closing(sandbox.pool.call(call)) as steps:
+        try:
+            while True:
+                wait = next(steps)
+                worker = call.worker
+                _take_denials(worker, call, ending)
+                yield wait
+        except StopIteration as finished:
+            body: bytes = finished.value
+            return body
+        finally:
+            _take_denials(worker, call, ending)
+
+
+def _take_denials(worker: Worker | None, call: Call, ending: Ending) -> None:
+    if worker is None or not call.sent_at:
+        return
+    worker.link.read()
+    ending.refused_process = worker.link.refused_process_at > call.sent_at
+    for denial, time in worker.link.take_denials().items():
+        masked = denial.masked(worker.policy.secrets)
+        if time >= call.sent_at and masked not in ending.denials:
+            ending.denials[masked] = None
+            worker.listener.denied(denial)
+    for oldest in list(ending.denials)[:-_MOST_DENIALS]:
+        del ending.denials[oldest]
+
+
+def _exit_code(body: bytes) -> int:
+    if not re.fullmatch(rb"-?[0-9]{1,3}", body) or not -signal.NSIG < int(body) < 256:
+        raise FaultError(Fault(Cause.PROTOCOL, "its reply is not an exit status"))
+    return int(body)
+
+
+def _outcome(ending: Ending) -> Outcome:
+    if ending.fault:
+        return ending.explain()[0].outcome(ending.program)
+    return Outcome("", None, f"it {processes.ending(ending.exit_code)}" if ending.exit_code else None)
+
+
+_ENTRY = "hermes_runner.in_worker.foreground:load"
+
+
+class NotRunnableError(RunnerError):
+    exit_status = 126  # as a shell has it
+
+
+class NotFoundError(RunnerError):
+    exit_status = 127
+
+
+def build(dispatcher: Dispatcher, name: str, command: Sequence[str], lent: tuple[int, ...]) -> Sandbox:
+    """Raises RunnerError."""
+    settings = dispatcher.catalog.settings
+    builder = Builder(settings, dispatcher.state, dispatcher.backend, dispatcher.recorder.listener)
+    usual = builder.build(builder.sources.get(name) or _bare_section(builder, name))
+    synced = dispatcher.state.packages(settings.project, name)
+    try:
+        found = launch.resolve(command, usual.granted, settings, builder.guard, synced, by_hand=True)
+    except CommandError as error:
+        kind = NotFoundError if isinstance(error, MissingProgramError) else NotRunnableError
+        raise kind(f"The command can't be run: {error}.") from None
+
+    own_code = python_path.resolve(settings, usual.granted.python_path)
+    program = Program(_ENTRY, command_setup.launching(found, own_code, usual.granted), lent)
+    policy = replace(
+        usual.policy,
+        read=(*usual.policy.read, *own_code.code, *found.readable),
+        one_program=True,
+        watch=True,  # only the keeper can see what another program is refused
+        workers=1,
+        concurrency=1,
+        fresh=False,  # its home is still a temporary one
+    )
+    pool = dispatcher.backend.prepare(settings, [])(name, policy, program, dispatcher.recorder.listener(usual.messages))
+    return replace(usual, policy=policy, program=program, pool=pool, manifest_pool=pool, pin=None)
+
+
+def _bare_section(builder: Builder, name: str) -> Source:
+    """It has no tools, so nothing has checked its grants yet."""
+    settings = builder.settings
+    if name not in settings.sandboxes:
+        advice = f"Add {grant_hints.table('sandbox', name)} to {settings.file}, with any grants under it."
+        advice = did_you_mean(name, {*builder.sources, *settings.sandboxes}, otherwise=advice)
+        raise ConfigError(f"There is no sandbox {name!r}. {advice}")
+    if not is_sandbox_name(name):
+        raise ConfigError(f"{settings.file}: {name!r} can't name a sandbox. Use letters, digits, _ and -.")
+    source = Source(name, Origin.COMMAND, settings.file, Claims())
+    builder.guard.check({**builder.granted, name: grants.granted_to(source, settings)})
+    return source

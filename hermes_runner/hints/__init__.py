@@ -1,0 +1,1 @@
+"""The words for what went wrong in a sandbox, and for what would put it right."""

@@ -1,0 +1,313 @@
+"""Says what a sandbox refused, and which lines of hermes.toml would allow it.
+
+The target comes from an untrusted worker. So it is parsed, quoted, and never offered if it looks like a credential.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from hermes_runner.config import values
+from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.errors import ConfigError
+from hermes_runner.hints import proxy_hints
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
+from hermes_sandbox.network import hosts
+from hermes_sandbox.policy import is_within
+
+NO_GRANT = "No grant allows this."
+
+_CREDENTIAL = re.compile(
+    r"/\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|pypirc|pgpass|git|hermes|env[^/]*)(/|$)|\.(pem|key|p12|pfx|env|kdbx)$"
+    r"|/id_(rsa|dsa|ecdsa|ed25519)|credential|secret|passw|(?<![a-z])(token|api_?key|key|keyring|keychain)s?(?![a-z])",
+    re.IGNORECASE,
+)
+_SYSTEM_SECRETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl")
+_SYSTEM_FOLDERS = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/boot", "/var/lib", "/var/spool")
+_OPERATORS_OWN_KEYS = re.compile(r"(OPENAI|ANTHROPIC|OPENROUTER|GEMINI|GOOGLE|AZURE|AWS|NOUS|SSH|HERMES_MCP)_")
+_AMBIENT = re.compile(
+    r"(?i)LANG(UAGE)?|LC_\w+|TERM\w*|\w*COLOR\w*|COLUMNS|LINES|SHELL|USER|LOGNAME|PWD|DISPLAY|CI|VIRTUAL_ENV|"
+    r"(XDG|PYTHON|PYTEST|CONDA|PYENV|HERMES_RUNNER)\w*|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE"
+)
+_TOKEN = re.compile(r"(?i)(\w+_)?(TOKEN|API_?KEY|KEY|SECRET|PAT)(_\w+)?", re.ASCII)
+_VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # as in a Kubernetes volume, where ..data links to the current version
+_LARGEST_BUNDLE = 2**20
+
+# Under /run and the like, only the sockets of known data stores are suggested. Elsewhere, all but the known dangers.
+_SYSTEM_SOCKETS = ("/run", "/var/run", "/var/lib", "/var/snap", "/dev", "/etc", "/nix/var")
+_DATA_SOCKET = re.compile(r"PGSQL|pgbouncer|mysql|mariadb|redis|valkey|memcache|mongo|clamd", re.IGNORECASE)
+_CONTROL_SOCKET = re.compile(
+    r"docker|podman|containerd|buildkit|crio|\bcri\b|kubelet|libvirt|lxd|incus|snapd|systemd|dbus|/bus$|agent|/ssh|"
+    r"\.ssh|gnupg|gpg|keyring|vault|1password|tmux|screen|X11|wayland|/\.ICE|sssd|tailscale|vscode|nvim|emacs|raylet",
+    re.IGNORECASE,
+)
+_AGENTS = ("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "GPG_AGENT_INFO")
+
+
+def table(kind: str, name: str) -> str:
+    return f"[{kind}.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _toml(name)}]"
+
+
+def attempt(denial: Denial) -> str:
+    """Completes "The tool tried to"."""
+    action, target = denial
+    match action:
+        case Action.READ | Action.WRITE:
+            return f"{action} {target}"
+        case Action.NETWORK:
+            return f"connect to {target}"
+        case Action.REQUEST:
+            return f"send {target}"
+        case Action.SOCKET:
+            return f"connect to the Unix socket {target}"
+        case Action.VARIABLE:
+            return f"read the variable {target}"
+        case Action.SUBPROCESS:
+            return f"start a process ({target})" if target else "start a process"
+        case Action.SHARED_MEMORY:
+            return "use shared memory in /dev/shm, as multiprocessing does"
+    return target
+
+
+class Offer(NamedTuple):
+    """The narrowest grant that would allow something, or why none is offered."""
+
+    grants: Mapping[str, object]  # keys of the sandbox's section, each with its whole new value
+    note: str = ""
+
+
+_NONE_POSSIBLE = Offer({}, NO_GRANT)
+_UNWRITABLE_NAME = Offer({}, "No grant is suggested, because its name can't be written in hermes.toml.")
+
+
+class GrantHints:
+    """Hints for one sandbox."""
+
+    def __init__(
+        self, sandbox: str, granted: Grants, settings: Settings, objection: Callable[[str, bool], str | None]
+    ) -> None:
+        self._sandbox = sandbox
+        self._granted = granted
+        self._settings = settings
+        self._objection = objection
+
+    def for_denial(self, denial: Denial) -> str:
+        return self._as_text(self.offer(denial))
+
+    def for_module(self, name: str) -> str:
+        """Empty unless a module that couldn't be imported is the project's own."""
+        offer = self.offer_module(name)
+        return self._as_text(offer) if offer else ""
+
+    def offer_module(self, name: str) -> Offer | None:
+        for written in (".", "src", "lib"):
+            path = self._settings.project / written / name
+            is_module = os.path.isfile(path / "__init__.py") or os.path.isfile(f"{path}.py")
+            if is_module or (os.path.isdir(path) and any(path.glob("*.py"))):
+                advice = f" Add {name}/__init__.py." if written == "." and not is_module else ""
+                note = f"{name} is the project's own code.{advice}"
+                is_granted = bool(advice) and written in self._granted.python_path
+                return Offer({}, note) if is_granted else self._adding("python_path", written, note)
+        return None
+
+    def _as_text(self, offer: Offer) -> str:
+        if not offer.grants:
+            return offer.note
+        lines = (f"{key} = {_toml(value)}" for key, value in offer.grants.items())
+        opening = f"{offer.note} To allow it, put this in hermes.toml:".lstrip()
+        return "\n".join([opening, table("sandbox", self._sandbox), *lines])
+
+    def offer(self, denial: Denial) -> Offer:
+        match denial.action:
+            case Action.READ | Action.WRITE:
+                return self._for_path(denial.target, denial.action is Action.WRITE)
+            case Action.NETWORK:
+                return self._for_host(denial.target)
+            case Action.REQUEST:
+                return self._for_request(denial.target)
+            case Action.SOCKET:
+                return self._for_socket(denial.target)
+            case Action.VARIABLE:
+                return self._for_variable(denial.target)
+            case Action.SUBPROCESS:
+                return Offer({"subprocess": True})
+            case Action.SHARED_MEMORY if not self._granted.subprocess:
+                return Offer({"subprocess": True})
+            case Action.SHARED_MEMORY:
+                warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
+                return self._adding("write", "/dev/shm", warning)
+            case Action.OTHER if denial == RAISING_LIMITS:
+                section = table("sandbox", self._sandbox)
+                return Offer({}, f"Its limits are set by open_files, memory and disk under {section} in hermes.toml.")
+            case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
+                return Offer({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
+        return _NONE_POSSIBLE
+
+    def is_granted(self, variable: str) -> bool:
+        return variable in self._granted.env or variable in self._granted.secrets
+
+    def is_withheld(self, variable: str) -> bool:
+        """Whether the runner has it and the sandbox doesn't. Those of every session say nothing about a failure."""
+        if self.is_granted(variable) or not re.fullmatch(r"[A-Za-z_]\w*", variable) or _AMBIENT.fullmatch(variable):
+            return False
+        try:
+            return bool(self._settings.variable(variable))
+        except ConfigError:  # its line in .env can't be read
+            return True
+
+    def for_variables(self, names: Iterable[str]) -> str:
+        """`requires_env` is the tool's request, so this says how grants work and leaves the choice to the operator."""
+        ungranted = [name for name in names if not self.is_granted(name)]
+        if any(map(self._is_operators_own, ungranted)):
+            return "It asks for one of the operator's own keys, so no grant is suggested."
+        if ungranted:
+            where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
+            return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
+        if self._granted.per_session:
+            return "That is granted. Give each session its own value with runner.session(id, env=…)."
+        return "That is granted, but not set in the runner's environment or the project's .env."
+
+    def _secrets_advice(self, names: Iterable[str]) -> str:
+        """A sentence and a space, if any of these looks like a token."""
+        listed = [rule for rule in self._granted.network if rule not in (hosts.ANY, hosts.PUBLIC)]
+        own_hosts = _toml(listed if len(listed) == 1 else ["HOST:443"])
+        entries = ", ".join(f"{name} = {own_hosts}" for name in names if _TOKEN.fullmatch(name))
+        return (
+            entries and f"With secrets = {{ {entries} }} in its section, it can use that over HTTP and never see it. "
+        )
+
+    def _is_operators_own(self, variable: str) -> bool:
+        return bool(_OPERATORS_OWN_KEYS.match(variable)) or variable == self._settings.model.api_key_env
+
+    def _for_variable(self, name: str) -> Offer:
+        note = f"It looked for {name}, which is set for the runner but not granted to it."
+        if self._is_operators_own(name):
+            return Offer({}, f"{note} That is one of the operator's own keys, so no grant is suggested.")
+        if advice := self._secrets_advice([name]):
+            note = f"{note} {advice}The grant below gives it the real value."
+        return self._adding("env", name, note)
+
+    def _for_path(self, path: str, writing: bool) -> Offer:
+        project = str(self._settings.project)
+        if not path.isprintable() or path != os.path.abspath(path):
+            return _UNWRITABLE_NAME
+        rotated = None if writing else self._for_rotated(path)
+        if rotated:
+            return rotated
+        is_secret = _may_hold_credentials(path, project) and (writing or not _holds_only_certificates(path))
+        if is_secret or (writing and _belongs_to_system(path, project)):
+            return Offer({}, "No grant is suggested, because that may expose credentials or the system.")
+        exposed = self._objection(path, writing)
+        if exposed:
+            return Offer({}, f"No grant allows this, because it covers {exposed}.")
+        if writing:
+            return self._for_writing(path)
+        return self._adding("read", self._as_written(_VERSIONED.sub("", path)))
+
+    def _for_rotated(self, path: str) -> Offer | None:
+        """A grant follows a link only once. Kubernetes rotates a file by swapping one."""
+        for written in self._granted.read:
+            link = self._settings.path(written)
+            folder = os.path.dirname(link.rstrip("/"))
+            was_swapped = os.path.realpath(link) == path and os.path.abspath(link) != path
+            if was_swapped and not self._objection(os.path.realpath(folder), False):
+                note = f"The granted {written} is a link that now leads to another file, so grant its folder."
+                return Offer(
+                    {"read": [self._as_written(folder) if old == written else old for old in self._granted.read]}, note
+                )
+        return None
+
+    def _for_writing(self, path: str) -> Offer:
+        project = str(self._settings.project)
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        if folder == project and not self._granted.cwd:  # most likely a relative path, which a cwd will catch
+            return Offer({"cwd": "out", **self._adding("write", "out").grants})
+        if not self._objection(folder, True) and not _may_hold_credentials(folder, project):
+            return self._adding("write", self._as_written(folder))
+        if os.path.isfile(path):
+            return self._adding("write", self._as_written(path))
+        return Offer({}, f"No grant is suggested, because making that needs the whole of {folder}.")
+
+    def _for_host(self, target: str) -> Offer:
+        try:
+            rule = hosts.parse_rule(target)
+        except ValueError:
+            return _UNWRITABLE_NAME
+        address = hosts.parse_address(rule.host)
+        if (address and hosts.is_metadata(address)) or rule.host.startswith(("metadata.", "instance-data")):
+            return Offer({}, "No grant is suggested, because clouds hand out credentials at that address.")
+        if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._granted.network:
+            return _UNWRITABLE_NAME
+        if proxy_hints.is_proxy(rule, self._settings):
+            advice = "Set proxy under [runner] in hermes.toml, and give the tool no proxy variables."
+            return Offer({}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}")
+        return self._adding("network", str(rule))
+
+    def _for_request(self, target: str) -> Offer:
+        from hermes_sandbox.network import http_rules
+
+        try:
+            rule = http_rules.parse_rule(target)
+        except ValueError:
+            return _NONE_POSSIBLE
+        if "*" in target or str(rule) != target or len(target) >= MAX_TARGET:  # the rule would allow something else
+            return _UNWRITABLE_NAME
+        for_host = self._for_host(str(rule.host_rule))  # which the rule would grant too
+        return self._adding("http", target) if for_host.grants or for_host is _UNWRITABLE_NAME else for_host
+
+    def _for_socket(self, path: str) -> Offer:
+        if not path.isprintable() or path != os.path.abspath(path):
+            return _UNWRITABLE_NAME
+        project = str(self._settings.project)
+        own_part = path.removeprefix(os.path.commonpath([path, os.path.dirname(project)]).rstrip("/"))
+        agents = [os.path.realpath(os.environ[name].removeprefix("unix://")) for name in _AGENTS if name in os.environ]
+        is_systems = is_within(path, _SYSTEM_SOCKETS) and not _DATA_SOCKET.search(path)
+        if is_systems or _CONTROL_SOCKET.search(own_part) or path in agents or self._objection(path, False):
+            return Offer({}, "No grant is suggested, because that socket may give control of the machine or its keys.")
+        return self._adding("sockets", self._as_written(path))
+
+    def _as_written(self, path: str) -> str:
+        project = str(self._settings.project)
+        return os.path.relpath(path, project) if is_within(path, [project]) else path
+
+    def _adding(self, key: str, value: str, note: str = "") -> Offer:
+        if key in ("read", "write", "sockets"):
+            try:
+                values.path(value)
+            except ValueError:  # hermes.toml would then be refused
+                return _UNWRITABLE_NAME
+        return Offer({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # for strings, lists and booleans, JSON is TOML
+
+
+def _may_hold_credentials(path: str, project: str) -> bool:
+    home = os.path.realpath(os.path.expanduser("~"))
+    # The folders that lead to the project are the operator's own choice of names, and say nothing.
+    below_shared = path.removeprefix(os.path.commonpath([path, os.path.dirname(project)]).rstrip("/"))
+    return bool(
+        _CREDENTIAL.search(below_shared)
+        or any(is_within(folder, [path]) for folder in (home, *_SYSTEM_SECRETS))
+        or (is_within(path, _SYSTEM_SECRETS) and not is_within(path, [project]))
+        or (path.startswith(f"{home}/.") and not is_within(path, [project]))
+    )
+
+
+def _holds_only_certificates(path: str) -> bool:
+    """A certificate authority's file is public, though it is named as a private key's is."""
+    if not path.endswith((".pem", ".crt", ".cer")) or not os.path.isfile(path):
+        return False
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            text = file.read(_LARGEST_BUNDLE) or b""
+    except OSError:
+        return False
+    return len(text) < _LARGEST_BUNDLE and 0 < text.count(b"-----BEGIN CERTIFICATE-----") == text.count(b"-----BEGIN ")
+
+
+def _belongs_to_system(path: str, project: str) -> bool:
+    return is_within(path, _SYSTEM_FOLDERS) and not is_within(path, [project])

@@ -1,0 +1,1 @@
+"""UNTRUSTED. Validates a call's arguments, and repairs them. Start at `validator`."""

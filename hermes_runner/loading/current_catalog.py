@@ -1,0 +1,154 @@
+"""The catalog that calls are served from. A reload replaces it, and so does news of one sandbox's tools."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from hermes_runner.backends.backend import Backend
+from hermes_runner.catalog import assembly, manifest
+from hermes_runner.catalog.catalog import Catalog, Tool
+from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.loading import loader
+from hermes_runner.project.discovery import Origin
+from hermes_runner.results.outcome import Failure
+from hermes_sandbox.faults import FaultError
+from hermes_sandbox.parent import waiting
+from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.system import native
+
+
+class CurrentCatalog:
+    def __init__(self, catalog: Catalog, backend: Backend, upkeep: Callable[[], None]) -> None:
+        self.catalog = catalog
+        self.on_change: list[Callable[[], None]] = []  # called, on any thread, when the catalog has been replaced
+        self._backend = backend
+        self._upkeep = upkeep
+        self.reset_after_fork()
+
+    def reset_after_fork(self) -> None:
+        self._lock = native.RLock()
+        self._poller = Poller(lambda: self.catalog, self.note_availability)
+
+    def adopt(self, catalog: Catalog) -> None:
+        """Serve calls from it from now on. Calls on sandboxes that are no longer wanted finish first."""
+        with self._lock:
+            previous, self.catalog = self.catalog, catalog
+            pools = {sandbox.pool for sandbox in catalog.sandboxes.values()}
+            for sandbox in previous.sandboxes.values():
+                if sandbox.pool not in pools:
+                    sandbox.pool.drain()
+            self._backend.adopt(catalog)
+            for listener in list(self.on_change):
+                listener()
+        if self._backend.isolates:  # otherwise tool code would run on a thread of the host's
+            self._poller.start()
+        self._upkeep()
+
+    def update(self, change: Callable[[Catalog], Catalog]) -> None:
+        """Adopt a catalog that is made from the current one, with no other adopted in between."""
+        with self._lock:
+            self.adopt(change(self.catalog))
+
+    def find_by_loading(self, name: str) -> Steps[Tool | Failure]:
+        """A file that failed to load is tried again, as often as its pool's back-off allows."""
+        catalog = self.catalog
+        missing = catalog.missing.get(name)
+        if missing is None:
+            return catalog.tools.get(name) or catalog.unknown(name)
+        if missing.retry is None:
+            return missing.failure
+        sandbox = yield from loader.load(missing.retry)
+        if sandbox.fault and self._latest(sandbox):
+            return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
+        with self._lock:
+            if self._latest(sandbox):
+                self._replace(sandbox)
+        return (yield from self.find_by_loading(name))
+
+    def note_availability(self, asked: Sandbox, reasons: Mapping[str, object]) -> None:
+        with self._lock:
+            if latest := self._latest(asked):
+                updated = _with_availability(latest, reasons)
+                if updated.registrations != latest.registrations:
+                    self._replace(updated)
+
+    def note_report(self, asked: Sandbox, report: bytes) -> None:
+        with self._lock:
+            latest = self._latest(asked)
+            if latest and (changed := loader.if_changed(latest, report)):
+                self._replace(changed)
+
+    def close(self) -> None:
+        self._poller.stop()
+
+    def _latest(self, sandbox: Sandbox) -> Sandbox | None:
+        """That sandbox as the catalog has it now. None if a reload has replaced it."""
+        latest = self.catalog.sandboxes.get(sandbox.name)
+        return latest if latest and latest.pool is sandbox.pool else None
+
+    def _replace(self, sandbox: Sandbox) -> None:
+        sandboxes = {**self.catalog.sandboxes, sandbox.name: sandbox}
+        self.adopt(assembly.assemble(replace(self.catalog, sandboxes=sandboxes)))
+
+
+_ASK = ""  # in place of a tool's name
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+
+
+def worth_asking(catalog: Catalog) -> list[Sandbox]:
+    """Those with a hidden tool that could come back. A variable, an extra or a pin can't change without a reload."""
+    hidden = (tool for tool in catalog.tools.values() if tool.registration.unavailable)
+    sandboxes = {tool.sandbox.name: tool.sandbox for tool in hidden if not tool.remedy(tool.registration.unavailable)}
+    return [sandbox for sandbox in sandboxes.values() if sandbox.source.origin is not Origin.BUILTIN]
+
+
+def _with_availability(sandbox: Sandbox, reasons: Mapping[str, object]) -> Sandbox:
+    """`reasons` says, by name, why tools are unavailable, and is empty for those that aren't."""
+    registrations = []
+    for tool in sandbox.registrations:
+        reason = reasons.get(tool.name)
+        if isinstance(reason, str) and bool(reason) != bool(tool.unavailable):
+            tool = dataclasses.replace(tool, unavailable=reason[:500])
+        registrations.append(tool)
+    return dataclasses.replace(sandbox, registrations=tuple(registrations))
+
+
+class Poller:
+    """Asks about hidden tools on a thread of its own, less and less often. It ends once there are none."""
+
+    def __init__(self, catalog: Callable[[], Catalog], heard: Callable[[Sandbox, Mapping[str, object]], None]) -> None:
+        self._catalog = catalog
+        self._heard = heard
+        self._active = native.Lock()
+        self._open = native.Lock()
+        self._open.acquire()
+
+    def start(self) -> None:
+        if worth_asking(self._catalog()) and self._active.acquire(blocking=False):
+            try:
+                native.Thread(self._run)
+            except RuntimeError:  # no thread can be had now. The next change of the catalog tries again.
+                self._active.release()
+
+    def stop(self) -> None:
+        with contextlib.suppress(RuntimeError):  # stopped already
+            self._open.release()
+
+    def _run(self) -> None:
+        pause = _FIRST_PAUSE
+        while worth_asking(self._catalog()):
+            if self._open.acquire(timeout=pause):
+                return
+            for sandbox in worth_asking(self._catalog()):
+                self._ask(sandbox)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        self._active.release()
+        self.start()  # in case a tool was hidden just now
+
+    def _ask(self, sandbox: Sandbox) -> None:
+        limits = sandbox.policy.limits
+        limits = dataclasses.replace(limits, timeout=limits.load_timeout)
+        with contextlib.suppress(FaultError):  # its tools stay as they are
+            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(Call(_ASK, {}, None, limits)))))

@@ -1,0 +1,135 @@
+"""What a call gives back. Its text is always strict JSON that encodes as UTF-8."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from hermes_runner import strict_json
+from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
+from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
+from hermes_sandbox.masking import mask
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
+# Bytes of JSON for each field, which keeps a failure under 4 KB.
+_ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
+
+
+class ErrorType(StrEnum):
+    UNKNOWN_TOOL = "unknown_tool"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    LOAD_FAILED = "load_failed"
+    UNAVAILABLE = "unavailable"
+    EXCEPTION = "exception"
+    BAD_RESULT = "bad_result"
+    CRASHED = "crashed"
+    PROTOCOL = "protocol"
+    TIMEOUT = "timeout"
+    CPU_LIMIT = "cpu_limit"
+    MEMORY_LIMIT = "memory_limit"
+    OUTPUT_LIMIT = "output_limit"
+    DISK_LIMIT = "disk_limit"
+    PROCESS_LIMIT = "process_limit"
+    DENIED = "denied"
+    BUSY = "busy"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    NOT_APPROVED = "not_approved"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a call failed. `trace` and `output` are for the operator, and stay out of the result."""
+
+    type: ErrorType
+    message: str
+    hint: str = ""
+    trace: str = ""
+    output: str = ""
+
+    def outcome(self, tool: str) -> "Outcome":
+        fields = {"error": _fit(self.message, _ERROR_ROOM), "error_type": self.type, "tool": _fit(tool, _NAME_ROOM)}
+        if self.hint:
+            fields["hint"] = _fit(self.hint, _HINT_ROOM)
+        return Outcome(dumps(fields), self, None)
+
+
+class Outcome(NamedTuple):
+    text: str
+    failure: Failure | None
+    own_error: str | None  # the handler's result has an `error`, which is its word and not the runner's
+    printed: str = ""  # beside an own error, where someone is there to read it
+    without_notice: str = ""  # where `text` has had a `session_notice` added
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None or self.own_error is not None
+
+    @property
+    def label(self) -> str:
+        """One word: `ok`, `tool_error`, or the error type."""
+        return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
+
+
+def from_handler(body: bytes, limit: int) -> Outcome:
+    """JSON passes through as it is, and other text is wrapped. The worker isn't trusted to say which it sent."""
+    try:
+        text = encodable = body.decode()
+    except UnicodeDecodeError:
+        text = _decode_with_surrogates(body)
+        encodable = escape_surrogates(text)
+    if len(body) > MAX_VALUE_DEPTH and _OPENS_CONTAINER.match(body) and too_deep(body, MAX_VALUE_DEPTH):
+        raise rejected("bad_result", f"its result nests more than {MAX_VALUE_DEPTH} deep")
+    try:
+        error = strict_json.error_member(text)
+    except ValueError:
+        error, encodable = None, dumps({"result": text})
+    if encodable is not text or len(body) > limit:
+        size = len(encodable.encode())
+        if size > limit:
+            raise FaultError(Fault(Cause.OUTPUT, str(size)))
+    return Outcome(encodable, None, str(error)[:5000] if error else None)
+
+
+def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:
+    """A result that reports an error often quotes a request, in any of its strings."""
+    if outcome.own_error is None or not secrets:
+        return outcome
+    text = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), outcome.text)
+    return outcome._replace(text=text, own_error=mask(outcome.own_error, secrets))
+
+
+def _masked(json_string: str, secrets: Sequence[str]) -> str:
+    text = json.loads(json_string)
+    shown = text if text == "error" else mask(text, secrets)  # the key must outlast LOG_LEVEL=error
+    return json_string if shown == text else dumps(shown)
+
+
+def _decode_with_surrogates(body: bytes) -> str:
+    try:
+        return body.decode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        return body.decode(errors="replace")
+
+
+def escape_surrogates(json_text: str) -> str:
+    """UTF-8 has no spelling for a lone surrogate, but JSON has."""
+    return json_text if json_text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text)
+
+
+def dumps(value: object) -> str:
+    return escape_surrogates(json.dumps(value, ensure_ascii=False))
+
+
+def _fit(text: str, room: int) -> str:
+    """Cut the middle out, since a message's end says what became of the worker."""
+    keep = min(len(text), room) // 2
+    shown = text
+    while len(shown) > room or len(dumps(shown).encode()) > room:
+        keep = keep * 9 // 10
+        shown = f"{text[:keep]} … {text[len(text) - keep :]}"
+    return shown

@@ -1,0 +1,73 @@
+"""Schemas and results, in the shapes that model APIs and MCP clients accept."""
+
+import json
+import re
+from typing import Any
+
+from hermes_runner.results import attachments
+from hermes_runner.results.attachments import Attachment
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def well_formed(text: str) -> str:
+    """Most JSON parsers refuse a whole message for one lone surrogate, escaped or not."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def object_schema(parameters: object) -> dict[str, Any]:
+    """Clients refuse every tool unless each schema is an object's. The worker still checks against the original."""
+    schema = dict(parameters) if isinstance(parameters, dict) else {}
+    required = schema.get("required", [])  # a boolean in draft 3, and anything at all from a worker that lies
+    if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
+        del schema["required"]
+    if not isinstance(schema.get("$schema", ""), str):
+        del schema["$schema"]
+    properties = schema.get("properties")
+    spelled_out = {
+        name: inner if isinstance(inner, dict) else {} if inner else {"not": {}}
+        for name, inner in (properties.items() if isinstance(properties, dict) else ())
+    }
+    return {**schema, "type": "object", "properties": spelled_out}
+
+
+def parts(result: str) -> list[str | Attachment]:
+    """The text and files of a multimodal result. Any other result is one part, unchanged."""
+    if '"_multimodal"' not in result:
+        return [result]
+    try:
+        value = json.loads(result)
+    except ValueError:  # a number too long for `int`
+        return [result]
+    match value:
+        case {"_multimodal": True, "content": [_, *_] as content}:
+            error = [json.dumps({"error": value["error"]}, ensure_ascii=False)] if value.get("error") else []
+            notice = [str(value["session_notice"])] if "session_notice" in value else []
+            shown = (*error, *map(_part, content), *notice)
+            return [well_formed(part) if isinstance(part, str) else part for part in shown]
+    return [result]
+
+
+def _part(part: object) -> str | Attachment:
+    match part:
+        case {"type": "text", "text": str(text)} | str(text):
+            return text
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return _image(url)
+        case {"type": "file", "file": {"file_data": url} as file}:
+            return _file(url, file.get("filename"))
+    return json.dumps(part, ensure_ascii=False)
+
+
+def _image(url: str) -> str | Attachment:
+    if not url.lower().startswith("data:"):
+        return f"[image: {url}]"  # fetching it would lend a tool the runner's network
+    image = attachments.from_url(url)
+    if image and image.is_image:
+        return image
+    return "[an image was left out: its URL is not data:image/TYPE;base64, followed by valid base64]"
+
+
+def _file(url: object, name: object) -> str | Attachment:
+    file = attachments.from_url(url, name if isinstance(name, str) else "") if isinstance(url, str) else None
+    return file or "[a file was left out: its file_data is not data:TYPE;base64, followed by valid base64]"

@@ -1,0 +1,1 @@
+"""Tools' schemas: reading their drafts, and the forms in which they are offered to models."""

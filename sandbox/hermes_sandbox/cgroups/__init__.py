@@ -1,0 +1,1 @@
+"""`cgroup = true`: a subtree of Linux's control groups, with a leaf for each worker."""
