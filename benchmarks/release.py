@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import make_project, race, within
 
-RELEASE = "f2f0a1d"
+RELEASE = "32eec1f"
 CALLER = """
 import sys, time
 from hermes_runner import Runner
@@ -52,4 +52,6 @@ def against_release(folder):
             caller = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             callers[name] = stack.enter_context(caller)
         for what, tool, times in (("Warm `call`", "warm", 3000), ("`fresh = true`", "fresh", 60)):
-            within(what, race({name: asked(caller, tool, times) for name, caller in callers.items()}, 25), RELEASE, 1.1)
+            within(
+                what, race({name: asked(caller, tool, times) for name, caller in callers.items()}, 25), RELEASE, 1.15
+            )

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from hermes_runner.backends.local import LocalBackend
-from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.settings import Settings
@@ -19,15 +18,18 @@ from hermes_runner.hints import grant_hints
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.loading import command_setup
 from hermes_runner.loading.builder import Builder
+from hermes_runner.loading.runtime import Runtime
 from hermes_runner.project import grants, python_path
 from hermes_runner.project.command import launch
 from hermes_runner.project.command.installers import CommandError, MissingProgramError
 from hermes_runner.project.discovery import Origin, Source, is_sandbox_name
 from hermes_runner.project.scan import Claims
 from hermes_runner.results.outcome import Failure, Outcome
+from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame, waiting
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, Reply
+from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Limits, Program
@@ -86,24 +88,25 @@ def run(
     settings: Settings, name: str, command: Sequence[str], lent: tuple[int, ...], warn: Callable[[str], None]
 ) -> Ending:
     """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
-    with contextlib.closing(Dispatcher(settings, [], warn, LocalBackend)) as dispatcher:
-        sandbox = build(dispatcher, name, command, lent)
+    with contextlib.closing(Runtime(settings, [], warn, LocalBackend)) as runtime:
+        sandbox = build(runtime, name, command, lent)
         if sandbox.granted.approve:
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
-        dispatcher.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
+        runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
         ending = Ending(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
-        began = monotonic()
+        record = CallRecord(ending.program, sandbox=sandbox)
+        record.arguments = shlex.join(command[1:]) if settings.runner.log_arguments else ""
+        assert isinstance(runtime.backend, LocalBackend)
         try:
             waiting.run(sandbox.pool.load())
             unenforced = sandbox.pool.confinement.missing if sandbox.pool.confinement else ()
             if unenforced:
                 warn(f"Confinement is best-effort, and here goes without {', '.join(unenforced)}.")
-            ending.exit_code = _exit_code(waiting.run(_call(sandbox, ending)))
+            ending.exit_code = _exit_code(waiting.run(_call(sandbox, ending, runtime.backend.supervisor)).result())
         except FaultError as error:
             ending.fault = error.fault
-        arguments = shlex.join(command[1:]) if settings.runner.log_arguments else ""
-        dispatcher.recorder.called(sandbox, ending.program, _outcome(ending), monotonic() - began, arguments, {})
+        runtime.recorder.called(record, _outcome(ending))
     return ending
 
 
@@ -113,34 +116,32 @@ def _limits(settings: Settings, name: str) -> Limits:
     return replace(settings.limits_for(name), timeout=given.get("timeout", _NEVER), cpu=given.get("cpu", _NEVER))
 
 
-def _call(sandbox: Sandbox, ending: Ending) -> waiting.Steps[bytes]:
+def _call(sandbox: Sandbox, ending: Ending, supervisor: Supervisor) -> waiting.Steps[Reply]:
     """A call's denials are usually logged when it is over, but this one may run for days."""
-    call = Call(ending.program, None, None, ending.limits)
-    worker = None
-    with contextlib.closing(sandbox.pool.call(call)) as steps:
+    began, workers = monotonic(), supervisor.workers()
+    with contextlib.closing(sandbox.pool.call(Call(ending.program, None, ending.limits))) as steps:
         try:
             while True:
                 wait = next(steps)
-                worker = call.worker
-                _take_denials(worker, call, ending)
+                workers = supervisor.workers() or workers
+                _take_denials(workers, began, ending)
                 yield wait
         except StopIteration as finished:
-            body: bytes = finished.value
-            return body
+            reply: Reply = finished.value
+            return reply
         finally:
-            _take_denials(worker, call, ending)
+            _take_denials(workers, began, ending)
 
 
-def _take_denials(worker: Worker | None, call: Call, ending: Ending) -> None:
-    if worker is None or not call.sent_at:
-        return
-    worker.link.read()
-    ending.refused_process = worker.link.refused_process_at > call.sent_at
-    for denial, time in worker.link.take_denials().items():
-        masked = denial.masked(worker.policy.secrets)
-        if time >= call.sent_at and masked not in ending.denials:
-            ending.denials[masked] = None
-            worker.listener.denied(denial)
+def _take_denials(workers: list[Worker], began: float, ending: Ending) -> None:
+    for worker in workers:
+        worker.link.read()
+        ending.refused_process = worker.link.refused_process_at > began
+        for denial, time in worker.link.take_denials().items():
+            masked = denial.masked(worker.policy.secrets)
+            if time >= began and masked not in ending.denials:
+                ending.denials[masked] = None
+                worker.listener.denied(denial)
     for oldest in list(ending.denials)[:-_MOST_DENIALS]:
         del ending.denials[oldest]
 
@@ -168,12 +169,12 @@ class NotFoundError(RunnerError):
     exit_status = 127
 
 
-def build(dispatcher: Dispatcher, name: str, command: Sequence[str], lent: tuple[int, ...]) -> Sandbox:
+def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, ...]) -> Sandbox:
     """Raises RunnerError."""
-    settings = dispatcher.catalog.settings
-    builder = Builder(settings, dispatcher.state, dispatcher.backend, dispatcher.recorder.listener)
+    settings = runtime.catalog.settings
+    builder = runtime.new_builder(settings)
     usual = builder.build(builder.sources.get(name) or _bare_section(builder, name))
-    synced = dispatcher.state.packages(settings.project, name)
+    synced = runtime.state.packages(settings.project, name)
     try:
         found = launch.resolve(command, usual.granted, settings, builder.guard, synced, by_hand=True)
     except CommandError as error:
@@ -191,7 +192,7 @@ def build(dispatcher: Dispatcher, name: str, command: Sequence[str], lent: tuple
         concurrency=1,
         fresh=False,  # its home is still a temporary one
     )
-    pool = dispatcher.backend.prepare(settings, [])(name, policy, program, dispatcher.recorder.listener(usual.messages))
+    pool = runtime.backend.prepare(settings, [])(name, policy, program, runtime.recorder.listener(usual.messages))
     return replace(usual, policy=policy, program=program, pool=pool, manifest_pool=pool, pin=None)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,21 +12,24 @@ from hermes_runner.backends import local
 from hermes_runner.backends.backend import NewBackend
 from hermes_runner.backends.local import LocalBackend
 from hermes_runner.calls import batches
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver, Arguments, Caller, optional_text
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config import mapping, reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
+from hermes_runner.loading.runtime import Runtime
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results.outcome import Failure, Outcome
 from hermes_runner.schemas.formats import Format, for_models
-from hermes_runner.session import Arguments, Session
+from hermes_runner.session import Session
 from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.system import native
+
+_ANYONE = Caller()
 
 
 class Runner:
@@ -67,12 +71,16 @@ class Runner:
             local.refuse_conflicts(settings, isolate, ray)
             return settings
 
-        warn = on_warning or log_warning
-        dispatcher = Dispatcher(read_settings(), _names(toolsets), warn, _backend(isolate, ray), approve, on_event)
-        self._dispatcher = dispatcher
-        self._stops: list[Callable[[], None]] = [dispatcher.close]
-        self.registry = _registry_for(dispatcher)
-        self._finalizer = _stop_when_dropped(self.registry, self._stops)
+        _check_callbacks(approve, on_event)
+        runtime = Runtime(
+            read_settings(), _names(toolsets), on_warning or log_warning, _backend(isolate, ray), on_event
+        )
+        self._runtime = runtime
+        self._dispatcher = Dispatcher(runtime, approve)
+        self.registry = _registry_for(self._dispatcher)
+        # The garbage collector can run on a thread that holds one of the runtime's locks, so it starts another.
+        self._finalizer = weakref.finalize(self.registry, native.Thread, runtime.close)
+        self._finalizer.atexit = False
         try:
             self._start(read_settings if reload else None)
         except BaseException:
@@ -80,21 +88,20 @@ class Runner:
             raise
 
     def _start(self, reread_settings: Callable[[], Settings] | None) -> None:
-        dispatcher = self._dispatcher
+        runtime = self._runtime
         if reread_settings:
             from hermes_runner.loading.reloader import Reloader
 
-            reloader = Reloader(dispatcher, reread_settings)  # first, so that it sees an edit made during loading
-        catalog = dispatcher.new_loader(self.settings, lazy=True).catalog()
+            reloader = Reloader(runtime, reread_settings)  # It is made first, so that it sees an edit during loading.
+        catalog = runtime.new_loader(self.settings, lazy=True).catalog()
         if any(problem.stops_run for problem in catalog.problems):
             raise ConfigError("\n".join(str(problem) for problem in catalog.problems if problem.is_error))
         for problem in catalog.problems:
             if not problem.expected:
-                dispatcher.warn(str(problem))
-        dispatcher.current.adopt(catalog)
+                runtime.warn(str(problem))
+        runtime.current.adopt(catalog)
         if reread_settings:
-            self._stops.insert(0, reloader.stop)
-            dispatcher.on_fork = reloader.start
+            runtime.dependents.append(reloader)
             reloader.start()
 
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
@@ -113,8 +120,8 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
-        context = _context(task_id, session_id, user_task) if task_id or session_id is not None or user_task else None
-        return waiting.run(self._dispatcher.call(name, arguments, context, on_progress)).text
+        caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+        return waiting.run(self._dispatcher.call(name, arguments, caller)).text
 
     async def acall(
         self,
@@ -127,14 +134,12 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
-        context = _context(task_id, session_id, user_task) if task_id or session_id is not None or user_task else None
-        return (
-            await waiting.run_async(self._dispatcher.call(name, arguments, context, on_progress, on_loop=True))
-        ).text
+        caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+        return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
-        return batches.run(self._dispatcher, calls)
+        return batches.run(self._dispatcher, calls, _ANYONE)
 
     def session(self, id: str, env: Mapping[str, str] | None = None) -> Session:
         """Makes calls as that session. `env` has its values for variables granted to `per_session` sandboxes."""
@@ -143,7 +148,7 @@ class Runner:
     def close(self) -> None:
         """Ends every worker. Calls in progress, and any made later, return a `cancelled` error."""
         self._finalizer.detach()
-        _stop(self._stops)
+        self._runtime.close()
 
     def __enter__(self) -> Self:
         return self
@@ -161,52 +166,29 @@ class Runner:
 
     @property
     def settings(self) -> Settings:
-        return self._dispatcher.catalog.settings
+        return self._runtime.catalog.settings
 
     @property
     def catalog(self) -> Catalog:
-        return self._dispatcher.catalog
+        return self._runtime.catalog
 
     @property
     def isolated(self) -> bool:
-        return self._dispatcher.backend.isolates
+        return self._runtime.backend.isolates
 
     @property
     def largest_input(self) -> int:
         """The highest `input` limit of any tool."""
-        limits = [self.settings.limits_for(), *(tool.limits for tool in self._dispatcher.catalog.tools.values())]
+        limits = [self.settings.limits_for(), *(tool.limits for tool in self._runtime.catalog.tools.values())]
         return max(each.input for each in limits)
 
-    def outcome(
-        self,
-        name: str,
-        arguments: Any,
-        on_progress: OnProgress | None = None,
-        *,
-        approve: Approver | None = None,
-        **context: str | None,
-    ) -> Outcome:
-        """As `call`, with the kind of failure, the tool's traceback and what it printed. `approve` is for this call."""
-        steps = self._dispatcher.call(
-            name, arguments, _context(**context), on_progress, wants_output=True, approve=approve
-        )
-        return waiting.run(steps)
+    def outcome(self, name: str, arguments: Any, caller: Caller = _ANYONE) -> Outcome:
+        """As `call`, with the kind of failure, the tool's traceback and the result's parts."""
+        return waiting.run(self._dispatcher.call(name, arguments, caller))
 
-    async def aoutcome(
-        self,
-        name: str,
-        arguments: Any,
-        on_progress: OnProgress | None = None,
-        *,
-        approve: Approver | None = None,
-        refusal: Callable[[str], Failure | None] | None = None,
-        **context: str | None,
-    ) -> Outcome:
-        """As `outcome`, on the running event loop. `refusal` says why this caller may no longer have a tool."""
-        steps = self._dispatcher.call(
-            name, arguments, _context(**context), on_progress, on_loop=True, approve=approve, refusal=refusal
-        )
-        return await waiting.run_async(steps)
+    async def aoutcome(self, name: str, arguments: Any, caller: Caller = _ANYONE) -> Outcome:
+        """As `outcome`, on the running event loop."""
+        return await waiting.run_async(self._dispatcher.call(name, arguments, caller._replace(on_loop=True)))
 
     def refuse(self, name: str, failure: Failure, session_id: str | None) -> Outcome:
         """Logs a call that was turned away before it reached the runner."""
@@ -214,21 +196,20 @@ class Runner:
 
     def batch(self) -> contextlib.AbstractContextManager[int]:
         """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""
-        return self._dispatcher.backend.batch(self._dispatcher.catalog)
+        return self._runtime.backend.batch(self._runtime.catalog)
 
     @contextlib.contextmanager
     def watching(self, on_change: Callable[[], None]) -> Iterator[None]:
         """Meanwhile, `on_change` is called, on any thread, whenever `definitions` may have changed."""
-        self._dispatcher.current.on_change.append(on_change)
+        self._runtime.current.on_change.append(on_change)
         try:
             yield
         finally:
-            self._dispatcher.current.on_change.remove(on_change)
+            self._runtime.current.on_change.remove(on_change)
 
     def status(self) -> dict[str, Any]:
         """What `hermes runner status` shows, less the figures that it measures."""
-        with self._dispatcher.recorder.lock:
-            return self._dispatcher.describe()
+        return self._runtime.describe()
 
 
 def log_warning(message: str) -> None:
@@ -257,31 +238,34 @@ def _backend(isolate: bool, ray: str | None) -> NewBackend:
 def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
     """It works without its runner. The dispatcher refers to it only weakly, so that dropping both ends the workers."""
     registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
-    dispatcher.current.on_change.append(functools.partial(_update_registry, weakref.ref(registry), dispatcher))
+    runtime = dispatcher.runtime
+    runtime.current.on_change.append(functools.partial(_update_registry, weakref.ref(registry), runtime))
     return registry
 
 
-def _stop_when_dropped(registry: ToolRegistry, stops: list[Callable[[], None]]) -> "weakref.finalize[..., Any]":
-    """On a new thread, as the garbage collector can run on one that holds one of the dispatcher's locks."""
-    stop_all = functools.partial(_stop, stops)
-    finalizer = weakref.finalize(registry, native.Thread, stop_all)
-    finalizer.atexit = False
-    return finalizer
+def _dispatch(
+    dispatcher: Dispatcher,
+    name: str,
+    arguments: Arguments,
+    task_id: object = None,
+    session_id: object = None,
+    user_task: object = None,
+) -> str:
+    caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task))
+    return waiting.run(dispatcher.call(name, arguments, caller)).text
 
 
-def _dispatch(dispatcher: Dispatcher, name: str, arguments: Arguments, **context: object) -> str:
-    return waiting.run(dispatcher.call(name, arguments, _context(**context))).text
-
-
-def _update_registry(reference: weakref.ref[ToolRegistry], dispatcher: Dispatcher) -> None:
+def _update_registry(reference: weakref.ref[ToolRegistry], runtime: Runtime) -> None:
     registry = reference()
     if registry:
-        registry.replace_all(tool.entry() for tool in dispatcher.catalog.tools.values())
+        registry.replace_all(tool.entry() for tool in runtime.catalog.tools.values())
 
 
-def _stop(stops: list[Callable[[], None]]) -> None:
-    for stop in stops:
-        stop()
+def _check_callbacks(approve: object, on_event: object) -> None:
+    if not (approve is None or callable(approve)):
+        raise ConfigError("approve must be a function that takes a tool's name, its arguments and a session's id.")
+    if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
+        raise ConfigError("on_event must be a plain function that takes a record. It runs on a thread of its own.")
 
 
 def _names(toolsets: Iterable[str] | str | None) -> list[str]:
@@ -289,8 +273,3 @@ def _names(toolsets: Iterable[str] | str | None) -> list[str]:
         return ["all"]
     given = [toolsets] if isinstance(toolsets, str) else toolsets
     return list(dict.fromkeys(name.strip() for item in given for name in item.split(",") if name.strip()))
-
-
-def _context(task_id: object = None, session_id: object = None, user_task: object = None) -> dict[str, str]:
-    given = {"task_id": task_id, "session_id": session_id, "user_task": user_task}
-    return {key: str(value) for key, value in given.items() if value is not None}

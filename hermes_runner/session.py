@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from hermes_runner.calls import batches
+from hermes_runner.calls.caller import Arguments, Caller, optional_text
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Tool
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
 from hermes_runner.registry import ToolRegistry
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_runner.schemas.formats import Format, for_models
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
-
-Arguments = dict[str, Any] | str | None
 
 
 class Session:
@@ -37,12 +37,12 @@ class Session:
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
         """As `Runner.definitions`, with the hidden tools that this session's values may make available."""
         definitions = self._registry.get_definitions(self._registry.get_all_tool_names())
-        for name, tool in self._dispatcher.catalog.tools.items():
+        for name, tool in self._dispatcher.runtime.catalog.tools.items():
             if tool.registration.unavailable and self._may_have(tool):
                 schema = {**copy.deepcopy(tool.entry().schema), "name": name}
                 definitions.append({"type": "function", "function": schema})
         definitions.sort(key=lambda each: each["function"]["name"])
-        return for_models(definitions, format, self._dispatcher.catalog.stand_ins)
+        return for_models(definitions, format, self._dispatcher.runtime.catalog.stand_ins)
 
     def call(
         self,
@@ -53,8 +53,8 @@ class Session:
         user_task: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        context = self._context(task_id, user_task)
-        return waiting.run(self._dispatcher.call(name, arguments, context, on_progress, handle=self._handle)).text
+        caller = Caller(task_id=optional_text(task_id), user_task=optional_text(user_task), on_progress=on_progress)
+        return self.outcome(name, arguments, caller).text
 
     async def acall(
         self,
@@ -65,12 +65,11 @@ class Session:
         user_task: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        context = self._context(task_id, user_task)
-        steps = self._dispatcher.call(name, arguments, context, on_progress, on_loop=True, handle=self._handle)
-        return (await waiting.run_async(steps)).text
+        caller = Caller(task_id=optional_text(task_id), user_task=optional_text(user_task), on_progress=on_progress)
+        return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
-        return batches.run(self._dispatcher, calls, self._handle)
+        return batches.run(self._dispatcher, calls, self._as_own(Caller()))
 
     def close(self) -> None:
         """Ends the session's workers and drops its values, unless it is open elsewhere too. Its homes stay."""
@@ -80,7 +79,7 @@ class Session:
         """Closes the session wherever it is open, and deletes its homes. Raises RunnerError if any of them is left."""
         dispatcher = self._dispatcher
         dispatcher.close_session(self._handle, for_all=True)
-        session_homes.forget(self.id, dispatcher.catalog.settings, dispatcher.state)
+        session_homes.forget(self.id, dispatcher.runtime.catalog.settings, dispatcher.runtime.state)
 
     def __enter__(self) -> Self:
         return self
@@ -94,9 +93,17 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    def _context(self, task_id: object, user_task: object) -> dict[str, str]:
-        given = {"task_id": task_id, "session_id": self.id, "user_task": user_task}
-        return {key: str(value) for key, value in given.items() if value is not None}
+    # The rest is for the adapters. It is not part of the public API.
+
+    def outcome(self, name: str, arguments: Any, caller: Caller) -> Outcome:
+        return waiting.run(self._dispatcher.call(name, arguments, self._as_own(caller)))
+
+    async def aoutcome(self, name: str, arguments: Any, caller: Caller) -> Outcome:
+        steps = self._dispatcher.call(name, arguments, self._as_own(caller)._replace(on_loop=True))
+        return await waiting.run_async(steps)
+
+    def _as_own(self, caller: Caller) -> Caller:
+        return caller._replace(session=self.id, handle=self._handle)
 
     def _may_have(self, tool: Tool) -> bool:
         """Only a worker of its own could be sure, and that checks at each call."""

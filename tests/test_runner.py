@@ -58,7 +58,8 @@ def test_parent_holds_schemas_and_runs_no_tool_code(project):
     project.tool("subject", "return [os.getpid()]", top="import os, colorsys", parameters={"type": "object"})
     runner = project.runner()
 
-    assert runner.definitions() == [{"type": "function", "function": runner.registry.get_schema("subject")}]
+    offered = {**runner.registry.get_schema("subject"), "parameters": {"type": "object", "properties": {}}}
+    assert runner.definitions() == [{"type": "function", "function": offered}]
     assert runner.registry.get_entry("subject").handler is None
     assert "tools.subject" not in sys.modules
     assert json.loads(runner.registry.dispatch("subject", {})) == call(runner, "subject") != [os.getpid()]
@@ -153,7 +154,7 @@ def test_workers_grow_only_on_demand(project):
 def test_threads_and_tasks_share_one_queue_in_order_of_arrival(project):
     gates = Gates(project)
     runner = project.runner()
-    pool = runner._dispatcher.catalog.tools["gated"].sandbox.pool
+    pool = runner._runtime.catalog.tools["gated"].sandbox.pool
 
     with ThreadPoolExecutor(7) as threads:
         calls = []

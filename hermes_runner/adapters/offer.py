@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hermes_runner import strict_json
-from hermes_runner.results import presentation
+from hermes_runner.calls.caller import Caller
 from hermes_runner.results.attachments import Attachment
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.schemas.formats import in_format
 
 Arguments = dict[str, Any] | str
@@ -19,9 +19,9 @@ class ToolCaller(Protocol):
 
     def definitions(self) -> list[dict[str, Any]]: ...
 
-    def call(self, name: str, arguments: Arguments, /) -> str: ...
+    def outcome(self, name: str, arguments: Any, caller: Caller) -> Outcome: ...
 
-    async def acall(self, name: str, arguments: Arguments, /) -> str: ...
+    async def aoutcome(self, name: str, arguments: Any, caller: Caller) -> Outcome: ...
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class Offer:
     shows_images: bool
 
     def call(self, arguments: Arguments) -> Reply:
-        return self._reply(self.runner.call(self.name, arguments))
+        return self._reply(self.runner.outcome(self.name, arguments, Caller()))
 
     async def acall(self, arguments: Arguments) -> Reply:
-        return self._reply(await self.runner.acall(self.name, arguments))
+        return self._reply(await self.runner.aoutcome(self.name, arguments, Caller()))
 
-    def _reply(self, result: str) -> Reply:
-        failed = bool(strict_json.error_member(result))
+    def _reply(self, outcome: Outcome) -> Reply:
+        failed = outcome.failed
         lines, images = [], []
-        for part in presentation.parts(result):
+        for part in outcome.parts:
             if isinstance(part, str):
                 lines.append(part)
             elif self.shows_images and not failed and part.is_image and part.media_type in _IMAGE_TYPES:

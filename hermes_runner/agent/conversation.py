@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from hermes_runner.agent.client import Client, ModelError
 from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.results import presentation
 from hermes_runner.results.attachments import Attachment
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome
@@ -94,7 +94,7 @@ class Conversation:
 
     async def _run_calls(self, reply: AssistantMessage, prompt: str) -> None:
         outcomes = {call: _cancelled(call) for call in reply.calls}
-        context: dict[str, Any] = {"task_id": self._id, "session_id": self._id, "user_task": prompt[:_TASK_ROOM]}
+        caller = Caller(session=self._id, task_id=self._id, user_task=prompt[:_TASK_ROOM], approver=self._approve)
 
         async def run(call: ToolCall) -> None:
             began = monotonic()
@@ -102,7 +102,7 @@ class Conversation:
             on_progress = functools.partial(self._observer.progressed, call)
             try:
                 outcomes[call] = await self._runner.aoutcome(
-                    call.name, call.arguments, on_progress, approve=self._approve, **context
+                    call.name, call.arguments, caller._replace(on_progress=on_progress)
                 )
             finally:
                 self._observer.finished(call, outcomes[call], monotonic() - began)
@@ -119,7 +119,7 @@ class Conversation:
     def _fit(self, call: ToolCall, outcome: Outcome) -> str:
         if outcome.failure:  # which is short, and of no use in part
             return outcome.text
-        text = "\n".join(map(_for_model, presentation.parts(outcome.text)))
+        text = "\n".join(map(_for_model, outcome.parts))
         entry = self._runner.registry.get_entry(self._runner.catalog.real_name(call.name))
         room = int((entry and entry.max_result_size_chars) or RESULT_ROOM)
         if len(text) <= room:

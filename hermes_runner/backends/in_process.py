@@ -8,14 +8,14 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.project.discovery import Source
 from hermes_sandbox.faults import Cause, FaultError
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, IsCurrent, OutdatedError, Reply
 from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
@@ -67,17 +67,20 @@ class InProcessPool:
         self._loaded: Loaded | None = None
         self._modules: dict[str, ModuleType] = {}
 
-    def load(self) -> Steps[bytes]:
+    def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
         yield from ()
-        return self._ready().report
+        return self._ready().manifest
 
-    def call(self, call: Call) -> Steps[bytes]:
+    def call(self, call: Call) -> Steps[Reply]:
         yield from ()
-        handle = self._ready().handle
-        with self._running(loading=False), _reporting_to(call):
-            # A handler may change its arguments, and the caller's own object must not show it.
-            arguments = dict(call.arguments) if isinstance(call.arguments, dict) else call.arguments
-            return handle(call.name, arguments, call.context)
+        sink = _DirectSink(call)
+        try:
+            handle = self._ready().handle
+            with self._running(loading=False), sink.listening():
+                call.check_current()  # It may have waited for another thread's call.
+                return Reply(handle(call.request), manifest=sink.manifest)
+        except FaultError as error:
+            return Reply(fault=error.fault, manifest=sink.manifest)
 
     def drain(self) -> None:
         """There are no workers to end."""
@@ -99,7 +102,7 @@ class InProcessPool:
                     os.makedirs(folder, exist_ok=True)
             with _one_at_a_time, contextlib.chdir(self._policy.cwd or self._policy.home or "."), self._own_modules():
                 yield
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, OutdatedError):
             raise
         except BaseException as error:
             fault = error.fault if isinstance(error, FaultError) else failures.raised(error)
@@ -120,25 +123,29 @@ class InProcessPool:
             sys.modules.update(others)
 
 
-class _DirectSink(NamedTuple):
-    call: Call
+class _DirectSink:
+    """Takes what a worker would send beside its reply."""
+
+    def __init__(self, call: Call) -> None:
+        self.manifest = b""
+        self._call = call
+        self._progress_due = 0.0
 
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
-        allowed, self.call.progress_due = rate_limit.spend(self.call.progress_due)
-        if allowed and self.call.on_progress:
-            self.call.on_progress(message[:MAX_PROGRESS_TEXT], done, total)
+        allowed, self._progress_due = rate_limit.spend(self._progress_due)
+        if allowed and self._call.on_progress:
+            self._call.on_progress(message[:MAX_PROGRESS_TEXT], done, total)
 
-    def revise_report(self, call_id: int, report: bytes) -> None:
-        self.call.report = report
+    def revise_manifest(self, call_id: int, manifest: bytes) -> None:
+        self.manifest = manifest
 
-
-@contextlib.contextmanager
-def _reporting_to(call: Call) -> Iterator[None]:
-    previous, current_call.sole = current_call.sole, (_DirectSink(call), 0, call.limits.output)
-    try:
-        yield
-    finally:
-        current_call.sole = previous
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        previous, current_call.sole = current_call.sole, (self, 0, self._call.limits.output)
+        try:
+            yield
+        finally:
+            current_call.sole = previous
 
 
 def _take_modules() -> dict[str, ModuleType]:

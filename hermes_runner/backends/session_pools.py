@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import grant_hints
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.pool import Pool
 from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
@@ -60,10 +60,10 @@ class SessionPools:
     def confinement(self) -> Confinement | None:
         return next(filter(None, (pool.confinement for pool in list(self._pools))), None)
 
-    def load(self) -> Steps[bytes]:
-        return self.sessionless.load()
+    def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
+        return self.sessionless.load(is_current)
 
-    def call(self, call: Call) -> Steps[bytes]:
+    def call(self, call: Call) -> Steps[Reply]:
         return self.sessionless.call(call)
 
     def drain(self) -> None:

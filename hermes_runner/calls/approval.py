@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import functools
 import inspect
-import json
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -13,14 +12,18 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner import strict_json
-from hermes_runner.catalog.catalog import Tool
-from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.calls.arguments import for_log
+from hermes_runner.calls.attempt import Attempt, Step
+from hermes_runner.calls.caller import Approver
 from hermes_runner.config.values import show_duration
-from hermes_runner.results.outcome import ErrorType, Failure
+from hermes_runner.loading.runtime import Runtime
+from hermes_runner.protocol import requests
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
+from hermes_runner.telemetry.call_record import Approval
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
 from hermes_sandbox.masking import mask
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, OutdatedError
 from hermes_sandbox.parent.waiting import Event, Steps
 
 if TYPE_CHECKING:
@@ -28,10 +31,9 @@ if TYPE_CHECKING:
 
 _TIDYING_TIMEOUT = 1.0  # for an async approver that was cancelled
 
-Approver = Callable[[str, dict[str, Any], str | None], bool | Awaitable[bool]]
-"""Takes the tool's name, its arguments and the session's id. Only True is a yes."""
-
 _HOW_TO_ASK = "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation."
+_TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
+_GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments and writing them out again may add
 
 
 class Verdict(StrEnum):
@@ -47,45 +49,50 @@ class Verdict(StrEnum):
 class Approvals:
     """One runner's questions."""
 
-    def __init__(self, approver: Approver | None, warn: Callable[[str], None]) -> None:
+    def __init__(self, approver: Approver | None, runtime: Runtime) -> None:
         self._approver = approver
-        self._warn = warn
+        self._runtime = runtime
         self._open: dict[Question, str | None] = {}  # with each one's session
-        self._closed = False
 
     def reset_after_fork(self) -> None:
         self._open = {}
 
-    def seek(
-        self,
-        call: Call,
-        tool: Tool,
-        sandbox: Sandbox,
-        timeout: float,
-        details: dict[str, Any],
-        approver: Approver | None,
-        on_loop: bool,
-    ) -> Steps[Failure | None]:
-        """Returns None after a yes. Adds to `details` what the call's record is to say. Raises FaultError."""
-        approver, name, session = approver or self._approver, tool.registration.name, details.get("session")
+    def guard(self, proceed: Step, attempt: Attempt) -> Steps[Outcome]:
+        """The step that lets a call go on only after a yes, and only under the grants that it had when it was shown."""
+        name, timeout = attempt.tool.name, self._runtime.catalog.settings.runner.approval_timeout
+        approver = attempt.caller.approver or self._approver
         if approver is None:
-            details["approval"] = Verdict.NO_APPROVER
-            return refusal(name, Verdict.NO_APPROVER, timeout)
-        arguments = yield from freeze(call, tool, sandbox.pool)
-        question = Question()
+            attempt.record.approval = Approval(Verdict.NO_APPROVER)
+            return _refusal(name, Verdict.NO_APPROVER, timeout)
         try:
-            self._open[question] = session
-            if self._closed:
+            text, shown = yield from _freeze(attempt)
+            attempt = attempt._replace(arguments=text)
+            if attempt.record.arguments:
+                attempt.record.arguments = for_log(text)
+            verdict = yield from self._ask(approver, attempt, shown, timeout)
+        except FaultError as error:
+            return attempt.failed(error.fault)
+        if verdict is Verdict.APPROVED and attempt.is_current():
+            with contextlib.suppress(OutdatedError):
+                return (yield from proceed(attempt))
+        return _refusal(name, verdict, timeout)
+
+    def _ask(self, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float) -> Steps[Verdict]:
+        """Raises FaultError if the question is withdrawn."""
+        caller, tool, question = attempt.caller, attempt.tool, Question()
+        try:
+            self._open[question] = caller.session
+            if self._runtime.is_closed:
                 raise FaultError(Fault(Cause.CANCELLED))
-            asking = functools.partial(approver, name, arguments, session)
-            yield from question.ask(asking, timeout, inspect.iscoroutinefunction(approver), on_loop)
+            asking = functools.partial(approver, tool.name, shown, caller.session)
+            yield from question.ask(asking, timeout, inspect.iscoroutinefunction(approver), caller.on_loop)
         finally:
             self._open.pop(question, None)
-            details |= {"approval": question.verdict, "approval_seconds": round(question.waited, 6)}
-        if question.trouble:
-            trouble = details["approval_error"] = mask(question.trouble, sandbox.policy.secrets)
-            self._warn(f"{name} was not run, because its approver failed: {trouble}.")
-        return None if question.verdict is Verdict.APPROVED else refusal(name, question.verdict, timeout)
+            trouble = mask(question.trouble, tool.sandbox.policy.secrets)
+            attempt.record.approval = Approval(question.verdict, question.waited, trouble)
+        if trouble:
+            self._runtime.warn(f"{tool.name} was not run, because its approver failed: {trouble}.")
+        return question.verdict
 
     def withdraw(self, session: str) -> None:
         """That session's calls that are waiting fail as cancelled."""
@@ -95,7 +102,6 @@ class Approvals:
 
     def close(self) -> None:
         """The calls that are waiting fail as cancelled."""
-        self._closed = True
         for question in list(self._open):
             question.withdraw()
 
@@ -191,7 +197,7 @@ class Question(Event):
         self.set()
 
 
-def refusal(tool: str, verdict: Verdict, timeout: float) -> Failure:
+def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
     """The approver's own error is the host's business, so the model isn't told what it was."""
     reason, hint = {
         Verdict.DECLINED: ("that was declined", ""),
@@ -206,36 +212,27 @@ def refusal(tool: str, verdict: Verdict, timeout: float) -> Failure:
             "",
         ),
     }[verdict]
-    return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint)
+    return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint).outcome(tool)
 
 
-CHECK_ARGUMENTS = " "  # as in `in_worker.entries`
-
-_TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
-_GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments and writing them out again may add
-
-
-def freeze(call: Call, tool: Tool, pool: Pool) -> Steps[dict[str, Any]]:
-    """Turns the call's arguments into text, which nobody can change, and returns a copy to show. Raises FaultError.
+def _freeze(attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:
+    """Returns the text that the handler will get, and its value to show. Raises FaultError.
 
     A worker repairs arguments that its schema refuses, which must not happen after a yes. So any that might need it are
     checked and repaired first. Only a worker can do that, as the schema is untrusted.
     """
-    text = call.arguments
-    if not isinstance(text, bytes):
-        text = json.dumps(text, ensure_ascii=False).encode(errors="surrogatepass")
+    tool, text = attempt.tool, attempt.arguments
     arguments = _parse(text)
     schema = tool.registration.schema.get("parameters")
     if arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
-        limits = replace(call.limits, output=5 * len(text) + _GROWTH)
-        check = Call(CHECK_ARGUMENTS, text, {**(call.context or {}), "tool": call.name}, limits)
-        check.party = call.party
-        text = yield from pool.call(check)
+        limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
+        request = requests.encode(requests.CheckArguments(tool.name, text))
+        check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current)
+        text = (yield from tool.sandbox.pool.call(check)).result()
         arguments = _parse(text)
     if arguments is None:
         raise FaultError(Fault(Cause.PROTOCOL, "it sent checked arguments that are not a JSON object"))
-    call.arguments = text
-    return arguments
+    return text, arguments
 
 
 def _may_be_repaired(arguments: dict[str, Any], schema: Any) -> bool:

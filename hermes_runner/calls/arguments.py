@@ -9,33 +9,11 @@ from hermes_sandbox.faults import FaultError, rejected
 
 # Measuring has met any cycle before this does.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
-_WIRE_INTEGERS = range(-(2**63), 2**63)
 _LONGEST_FOR_LOG = 2**18  # far more than the log keeps, since secrets are masked before its own cut
 
 
-def pack(arguments: Any, limit: int) -> dict[str, Any] | bytes:
-    """Returns what to send. Raises FaultError for what isn't JSON, or is over `limit` bytes.
-
-    A flat object of text and small integers, which most calls are, goes as a msgpack map and is never escaped. Anything
-    else goes as JSON text, because msgpack can't hold 2**64 and would let bytes and NaN through.
-    """
-    if type(arguments) is dict:
-        size = 0
-        for key, value in arguments.items():
-            kind = type(value)
-            if type(key) is not str or size > limit:
-                break
-            if kind is str:
-                if value.isascii() or len(value) > limit:
-                    size += len(value)
-                else:
-                    size += len(value.encode(errors="surrogatepass"))
-            elif not (kind is bool or value is None or (kind is int and value in _WIRE_INTEGERS)):
-                break
-            size += len(key) + 6
-        else:
-            if size <= limit:
-                return arguments
+def pack(arguments: Any, limit: int) -> bytes:
+    """Returns them as JSON text. Raises FaultError for what isn't JSON, or is over `limit` bytes."""
     if not _is_surely_over(arguments, limit):
         data = arguments if isinstance(arguments, bytes) else _as_json(arguments).encode(errors="surrogatepass")
         if len(data) <= limit:
@@ -43,8 +21,8 @@ def pack(arguments: Any, limit: int) -> dict[str, Any] | bytes:
     raise _invalid(f"they are over the {show_size(limit)} input limit. Send less at a time")
 
 
-def as_text(arguments: Any) -> str:
-    """For the log. Of very large arguments, only the start."""
+def for_log(arguments: Any) -> str:
+    """Only the start of very large arguments is kept."""
     if isinstance(arguments, bytes):
         return arguments[:_LONGEST_FOR_LOG].decode(errors="replace")
     try:

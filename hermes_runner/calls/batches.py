@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hermes_runner.calls.caller import Caller
 from hermes_runner.calls.dispatcher import Dispatcher
-from hermes_runner.calls.sessions import Handle
 from hermes_runner.catalog.sandbox import Pool
 from hermes_sandbox.parent import waiting
 
 
-def run(dispatcher: Dispatcher, calls: Iterable[tuple[str, Any]], handle: Handle | None = None) -> list[str]:
+def run(dispatcher: Dispatcher, calls: Iterable[tuple[str, Any]], caller: Caller) -> list[str]:
     calls = list(calls)
-    context = {"session_id": handle.session} if handle else None
     results = [""] * len(calls)
-    tools = dispatcher.catalog.tools
+    tools = dispatcher.runtime.catalog.tools
     by_pool: dict[Pool | None, list[int]] = {}
     for index, (name, _) in enumerate(calls):
         tool = tools.get(name) if isinstance(name, str) else None
@@ -21,12 +20,12 @@ def run(dispatcher: Dispatcher, calls: Iterable[tuple[str, Any]], handle: Handle
 
     def call_each(indexes: Iterator[int]) -> waiting.Steps[None]:
         for index in indexes:
-            results[index] = (yield from dispatcher.call(*calls[index], context, handle=handle)).text
+            results[index] = (yield from dispatcher.call(*calls[index], caller)).text
 
     lanes: list[waiting.Steps[None]] = []
     for pool, indexes in by_pool.items():
         queue = iter(indexes)
         lanes += (call_each(queue) for _ in indexes[: pool.max_calls if pool else 1])
-    with dispatcher.backend.batch(dispatcher.catalog):
+    with dispatcher.runtime.backend.batch(dispatcher.runtime.catalog):
         waiting.run_together(lanes)
     return results

@@ -6,15 +6,18 @@ Nothing is kept for a session that has no workers and no values, except a bounde
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hermes_runner.backends.session_pools import SessionPools
+from hermes_runner.calls.attempt import Attempt, Step
+from hermes_runner.calls.caller import Handle
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
-from hermes_runner.results.outcome import Outcome, dumps
+from hermes_runner.results.outcome import Outcome
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
 MAX_LOSSES = 50_000  # the latest are remembered, at about 250 bytes each
@@ -24,16 +27,8 @@ LOST_MEMORY = (
 )
 
 
-class Handle:
-    """One use of a session by the host."""
-
-    def __init__(self, session: str) -> None:
-        self.session = session
-        self.is_open = True
-
-
 @dataclass(eq=False)
-class Member:
+class SessionSandbox:
     """One session's part of one sandbox."""
 
     session: str | None
@@ -56,9 +51,9 @@ class _Opened:
 class Sessions:
     def __init__(self) -> None:
         self._opened: dict[str, _Opened] = {}
-        self._current: dict[tuple[str | None, str], Member] = {}  # by session and sandbox
-        self._members: dict[str | None, set[Member]] = {}  # by session, with those that were replaced
-        self._resting: dict[Member, None] = {}  # those that have no calls
+        self._current: dict[tuple[str | None, str], SessionSandbox] = {}  # by session and sandbox
+        self._by_session: dict[str | None, set[SessionSandbox]] = {}  # by session, with those that were replaced
+        self._resting: dict[SessionSandbox, None] = {}  # those that have no calls
         self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # for each session, in which sandboxes
         self._abandoned: list[str] = []  # sessions of which a handle was garbage collected
         self.reset_after_fork()
@@ -97,67 +92,91 @@ class Sessions:
                 return False
             for other in others:
                 other.is_open = False
-            members = list(self._members.get(session, ()))
-            for member in members:
-                member.is_closed = True
-                self._drop(member)
+            theirs = list(self._by_session.get(session, ()))
+            for own in theirs:
+                own.is_closed = True
+                self._drop(own)
             self._opened.pop(session, None)
             self._losses.pop(_key(session), None)
-        for member in members:
-            member.pool.close()
+        for own in theirs:
+            own.pool.close()
         return True
 
     # A call's side.
 
-    def enter(self, sandbox: Sandbox, session: str | None, handle: Handle | None) -> Member:
-        """Raises FaultError. Afterwards, call `leave`."""
+    def keep_apart(self, proceed: Step, attempt: Attempt) -> Steps[Outcome]:
+        """The step that sends a call to its session's own workers, and says when those have lost their memory."""
+        tool, caller = attempt.tool, attempt.caller
+        try:
+            own = self._enter(tool.sandbox, caller.session, caller.handle)
+        except FaultError as error:
+            return attempt.failed(error.fault)
+
+        def is_current() -> bool:
+            # A closed session's pool cancels the call. If it started again, it would have the runner's values.
+            return own.is_closed or (own.values == self.values(own.session, tool.sandbox) and attempt.is_current())
+
+        try:
+            restarts = own.pool.restarts
+            attempt.record.sandbox = own.sandbox
+            outcome = yield from proceed(
+                attempt._replace(tool=replace(tool, sandbox=own.sandbox), is_current=is_current)
+            )
+            if outcome.failure and outcome.failure.fault and outcome.failure.fault.lost_state:  # Its message says so.
+                own.restarts_told = max(own.restarts_told, restarts + 1)
+        finally:
+            self._leave(own)
+        return outcome._replace(notices=(*outcome.notices, LOST_MEMORY)) if self._take_loss(own) else outcome
+
+    def _enter(self, sandbox: Sandbox, session: str | None, handle: Handle | None) -> SessionSandbox:
+        """Raises FaultError. Afterwards, call `_leave`."""
         with self._lock:
             if handle and not handle.is_open:  # or the call would run with the runner's own values
                 raise FaultError(Fault(Cause.CANCELLED))
             values = self.values(session, sandbox)
-            member = self._current.get((session, sandbox.name))
-            if member is None or member.owner is not sandbox.pool or member.values != values:
-                replaced, member = member, self._new_member(sandbox, session, values)
+            own = self._current.get((session, sandbox.name))
+            if own is None or own.owner is not sandbox.pool or own.values != values:
+                replaced, own = own, self._new_sandbox(sandbox, session, values)
                 if replaced:
                     self._note_loss(replaced)
                     replaced.pool.drain()
-                member.follows_a_loss = self._pop_loss(member)
-                self._members.setdefault(session, set()).add(member)
-                self._current[session, sandbox.name] = member
-            member.calls += 1
-            self._resting.pop(member, None)
-            return member
+                own.follows_a_loss = self._pop_loss(own)
+                self._by_session.setdefault(session, set()).add(own)
+                self._current[session, sandbox.name] = own
+            own.calls += 1
+            self._resting.pop(own, None)
+            return own
 
-    def leave(self, member: Member) -> None:
+    def _leave(self, own: SessionSandbox) -> None:
         with self._lock:
-            member.calls -= 1
-            if not member.calls and member in self._members.get(member.session, ()):
-                self._resting[member] = None
+            own.calls -= 1
+            if not own.calls and own in self._by_session.get(own.session, ()):
+                self._resting[own] = None
 
-    def take_loss(self, member: Member) -> bool:
+    def _take_loss(self, own: SessionSandbox) -> bool:
         """Whether the session has lost memory here that it wasn't told of. It then counts as told."""
         with self._lock:
-            restarts = member.pool.restarts
-            has_lost = restarts > member.restarts_told or member.follows_a_loss
-            member.restarts_told, member.follows_a_loss = max(member.restarts_told, restarts), False
-        return has_lost and not member.pool.policy.fresh
+            restarts = own.pool.restarts
+            has_lost = restarts > own.restarts_told or own.follows_a_loss
+            own.restarts_told, own.follows_a_loss = max(own.restarts_told, restarts), False
+        return has_lost and not own.pool.policy.fresh
 
     def expire(self) -> None:
         """Let go of what has no workers left. The scheduler ends those, when they are idle or their room is needed."""
         if not (self._resting or self._abandoned):
             return
         with self._lock:
-            for member in [each for each in self._resting if not each.pool.has_workers]:
-                if self._current.get((member.session, member.sandbox.name)) is member:
-                    self._note_loss(member)
-                self._drop(member)
+            for own in [each for each in self._resting if not each.pool.has_workers]:
+                if self._current.get((own.session, own.sandbox.name)) is own:
+                    self._note_loss(own)
+                self._drop(own)
             while self._abandoned:
                 session = self._abandoned.pop()
                 opened = self._opened.get(session)
                 if opened and not opened.values and not list(opened.handles):
                     del self._opened[session]
 
-    def _new_member(self, sandbox: Sandbox, session: str | None, values: Mapping[str, str]) -> Member:
+    def _new_sandbox(self, sandbox: Sandbox, session: str | None, values: Mapping[str, str]) -> SessionSandbox:
         owner = sandbox.pool
         assert isinstance(owner, SessionPools), "the builder gives one to each per_session sandbox"
         try:
@@ -166,45 +185,33 @@ class Sessions:
             raise FaultError(Fault(Cause.NO_START, str(error))) from None
         # The worker that loaded the file may have gone before the first call.
         will_restart = pool.confinement is not None and not pool.has_workers
-        return Member(session, owner, sandbox, pool, values, pool.restarts + will_restart)
+        return SessionSandbox(session, owner, sandbox, pool, values, pool.restarts + will_restart)
 
-    def _note_loss(self, member: Member) -> None:
-        had_a_worker = member.pool.confinement is not None
-        if member.follows_a_loss or (had_a_worker and member.restarts_told <= member.pool.restarts):
-            key = _key(member.session)
-            self._losses[key] = (*self._losses.pop(key, ()), member.sandbox.name)
+    def _note_loss(self, own: SessionSandbox) -> None:
+        had_a_worker = own.pool.confinement is not None
+        if own.follows_a_loss or (had_a_worker and own.restarts_told <= own.pool.restarts):
+            key = _key(own.session)
+            self._losses[key] = (*self._losses.pop(key, ()), own.sandbox.name)
             if len(self._losses) > MAX_LOSSES:
                 self._losses.popitem(last=False)
 
-    def _pop_loss(self, member: Member) -> bool:
-        key, name = _key(member.session), member.sandbox.name
+    def _pop_loss(self, own: SessionSandbox) -> bool:
+        key, name = _key(own.session), own.sandbox.name
         lost = self._losses.pop(key, ())
         if others := tuple(each for each in lost if each != name):
             self._losses[key] = others
         return name in lost
 
-    def _drop(self, member: Member) -> None:
-        self._resting.pop(member, None)
-        self._members[member.session].remove(member)
-        if not self._members[member.session]:
-            del self._members[member.session]
-        member.owner.remove(member.pool)
-        if self._current.get((member.session, member.sandbox.name)) is member:
-            del self._current[member.session, member.sandbox.name]
+    def _drop(self, own: SessionSandbox) -> None:
+        self._resting.pop(own, None)
+        self._by_session[own.session].remove(own)
+        if not self._by_session[own.session]:
+            del self._by_session[own.session]
+        own.owner.remove(own.pool)
+        if self._current.get((own.session, own.sandbox.name)) is own:
+            del self._current[own.session, own.sandbox.name]
 
 
 def _key(session: str | None) -> str:
     """Short, however long the id is."""
     return "" if session is None else session_homes.key(session)
-
-
-def with_notice(outcome: Outcome) -> Outcome:
-    """Adds `session_notice` to the result, which becomes an object if it isn't one. Its own text stays as it is."""
-    text = outcome.text.strip()
-    if not text.startswith("{"):
-        opening = f'{{"result": {text}, '
-    elif text[1:-1].strip():
-        opening = f"{text[:-1]}, "
-    else:
-        opening = "{"
-    return outcome._replace(text=f'{opening}"session_notice": {dumps(LOST_MEMORY)}}}', without_notice=outcome.text)

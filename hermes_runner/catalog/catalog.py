@@ -28,6 +28,10 @@ class Tool:
     limits: Limits
     needs_approval: bool
 
+    @property
+    def name(self) -> str:
+        return self.registration.name
+
     @cached_property
     def renamed(self) -> offered_names.PropertyNames | None:
         """None unless models are offered some of its arguments under other names."""

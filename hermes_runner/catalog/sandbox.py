@@ -9,14 +9,14 @@ from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.project.discovery import Source
 from hermes_runner.project.lock_file import Pin
 from hermes_sandbox.faults import Fault
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement, Policy, Program
 
 
 class Pool(Protocol):
-    """A sandbox's workers, wherever its back end puts them. `load` and `call` raise FaultError."""
+    """A sandbox's workers, wherever its back end puts them."""
 
     @property
     def max_calls(self) -> int:
@@ -31,10 +31,11 @@ class Pool(Protocol):
     @property
     def confinement(self) -> Confinement | None: ...
 
-    def load(self) -> Steps[bytes]:
-        """Returns the program's manifest."""
+    def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
+        """Returns the program's manifest. Raises FaultError or OutdatedError."""
 
-    def call(self, call: Call) -> Steps[bytes]: ...
+    def call(self, call: Call) -> Steps[Reply]:
+        """Raises OutdatedError. Whatever else goes wrong is the reply's fault."""
 
     def drain(self) -> None:
         """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""

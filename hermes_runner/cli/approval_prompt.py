@@ -11,7 +11,7 @@ from hermes_runner.text.printable import visible_json
 if TYPE_CHECKING:
     import asyncio
 
-    from hermes_runner.calls.approval import Approver
+    from hermes_runner.calls.caller import Approver
 
 Pause = Callable[[], contextlib.AbstractContextManager[object]]
 

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 import click
 
 from hermes_runner import strict_json
+from hermes_runner.calls.caller import Caller
 from hermes_runner.cli import approval_prompt, output, progress_view
 from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.runner import Runner
@@ -55,9 +56,8 @@ class Console:
                 return True
         try:
             with progress_view.showing(name, in_place=self._runner.isolated) as on_progress:
-                outcome = self._runner.outcome(
-                    name, self._arguments(name, rest.strip()), on_progress, approve=self._approve
-                )
+                caller = Caller(on_progress=on_progress, approver=self._approve, wants_output=True)
+                outcome = self._runner.outcome(name, self._arguments(name, rest.strip()), caller)
         except ValueError as error:
             outcome = Failure(ErrorType.INVALID_ARGUMENTS, f"That line can't be read: {error}", _USAGE).outcome(name)
         output.show_outcome(outcome, self._out)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.cli import approval_prompt, lines
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError, did_you_mean
@@ -72,7 +72,7 @@ async def _answer(runner: Runner, line: lines.Line, longest: int, approve: Appro
         failure = Failure(ErrorType.INVALID_ARGUMENTS, f"Line {line.number} can't be used: {error}", _SHAPE)
         result = failure.outcome(name if isinstance(name, str) else "").text
     else:
-        result = (await runner.aoutcome(name, request.get("arguments"), approve=approve)).text
+        result = (await runner.aoutcome(name, request.get("arguments"), Caller(approver=approve))).text
     # In strict JSON a line break can only be white space.
     one_line = result.replace("\n", " ").replace("\r", " ")
     return f'{{"id": {dumps(call_id)}, "result": {one_line}}}\n'

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.results import presentation
 from hermes_runner.results.attachments import Attachment
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.text.printable import printable
 
 _MOST_FILES = 1000
@@ -40,9 +40,9 @@ class Folder:
         self._descriptor = descriptor
         self._tries: collections.Counter[str] = collections.Counter()
 
-    def save(self, result: str) -> int:
+    def save(self, outcome: Outcome) -> int:
         """Returns how many files the result had."""
-        files = [part for part in presentation.parts(result) if isinstance(part, Attachment)]
+        files = [part for part in outcome.parts if isinstance(part, Attachment)]
         if len(files) > _MOST_FILES:
             raise RunnerError(f"--save takes up to {_MOST_FILES} files, and there are {len(files)}. {_STILL_THERE}")
         for file in files:

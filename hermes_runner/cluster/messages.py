@@ -6,34 +6,35 @@ from typing import Any, NamedTuple
 import msgpack
 
 from hermes_sandbox.faults import Action, Cause, Denial, Fault
+from hermes_sandbox.parent.call import Reply
 
-PlainFault = dict[str, Any]
 Report = tuple[int, str, float | None, float | None]  # of progress: its number within the call, message, done, total
 
 
-class Request(NamedTuple):
+class Errand(NamedTuple):
+    """A `Call`, less what can't travel, with its place on the node."""
+
     slot: int
-    number: int  # a slot's calls run in this order, whatever order they arrive in
+    number: int  # A slot's calls run in this order, whatever order they arrive in.
     patience: float  # how long it may wait for those before it
-    tool: str | None  # None asks what the sandbox registers
-    arguments: Any
-    context: dict[str, str] | None
-    limits: tuple[Any, ...]
     opening: tuple[str, dict[str, str], int] | None  # until the slot has answered: its sandbox, variables, concurrency
+    name: str
+    request: Any  # None asks what the sandbox registers.
+    limits: tuple[Any, ...]
     wants_progress: bool
     wants_output: bool
 
 
-class Reply(NamedTuple):
-    result: bytes | PlainFault | None = None  # None: its turn didn't come, so it never reached a worker
+class Receipt(NamedTuple):
+    reply: Reply | None = None  # It is None if the call's turn didn't come, so that it never reached a worker.
     seconds: float = 0.0
     restarts: int = 0
     progress: Sequence[Report] = ()  # the latest, since the node's report of them may come after this, or never
-    output: str = ""
 
 
 def encode(message: object) -> bytes:
-    data: bytes = msgpack.packb(message, unicode_errors="surrogatepass")
+    """A fault goes as a map of its fields."""
+    data: bytes = msgpack.packb(message, unicode_errors="surrogatepass", default=vars)
     return data
 
 
@@ -41,7 +42,16 @@ def decode(data: bytes) -> Any:
     return msgpack.unpackb(data, unicode_errors="surrogatepass")
 
 
-def to_fault(plain: PlainFault) -> Fault:
+def to_receipt(plain: Sequence[Any]) -> Receipt:
+    receipt = Receipt(*plain)
+    if receipt.reply is None:
+        return receipt
+    reply = Reply(*receipt.reply)
+    denials = tuple(to_denial(*denial) for denial in reply.denials)
+    return receipt._replace(reply=reply._replace(fault=reply.fault and to_fault(reply.fault), denials=denials))
+
+
+def to_fault(plain: Any) -> Fault:
     denials = tuple(to_denial(*denial) for denial in plain["denials"])
     culprit = plain["culprit"] and to_denial(*plain["culprit"])
     return Fault(**{**plain, "cause": Cause(plain["cause"]), "denials": denials, "culprit": culprit})

@@ -251,7 +251,7 @@ class _Checks:
         """What it returned in a new worker, or the cause of its failure."""
         pool = self._pool(**changes)
         try:
-            return json.loads(waiting.run(pool.call(Call(attempt, arguments, None, pool.policy.limits))))
+            return json.loads(waiting.run(pool.call(Call(attempt, (attempt, *arguments), pool.policy.limits))).result())
         except FaultError as error:
             return Cause.NO_START if error.fault.loading else error.fault.cause
 

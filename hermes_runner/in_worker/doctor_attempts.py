@@ -23,7 +23,7 @@ _LINGER = 3.0
 
 
 def load(_setup: Mapping[str, Any], _remark: object) -> Loaded:
-    return Loaded(b"", lambda name, arguments, _: json.dumps(_ATTEMPTS[name](*arguments)).encode())
+    return Loaded(b"", lambda request: json.dumps(_ATTEMPTS[request[0]](*request[1:])).encode())
 
 
 def _spin() -> None:

@@ -3,21 +3,19 @@
 import importlib
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.arguments.validator import Validators
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
+from hermes_runner.protocol import requests
 from hermes_runner.registry import event_loop, registry
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread, Loaded
-
-CHECK_AVAILABILITY = ""  # no tool can have this name. The reply maps each tool to why it is unavailable, or to "".
-CHECK_ARGUMENTS = " "  # nor this. The context names a tool, and the reply is its arguments, repaired if need be.
 
 
 def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loaded:
@@ -27,7 +25,7 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
     server = tools.collect(lambda: loader.load(setup, remark))
     if hasattr(server, "on_change"):  # only a server's tools can change once they are loaded
         server.on_change = lambda: tools.revise(server.register)
-    return Loaded(tools.report(), tools.handle, tools.handle_async, event_loop)
+    return Loaded(tools.manifest(), tools.handle, tools.handle_async, event_loop)
 
 
 class _Tools:
@@ -58,31 +56,35 @@ class _Tools:
         for name, tool in self._tools.items():
             if tool.differs:  # `tools lock --check` starts another server, which may not show this
                 print(f"{name} is not as pinned: {json.dumps(tool.describe()['schema'])[:4000]}", file=sys.stderr)
-        if not current_call.revise_report(self.report()):
+        if not current_call.revise_manifest(self.manifest()):
             self._remark("changed its tools, and the new list is too long to pass on. Raise output for its sandbox")
 
-    def report(self) -> bytes:
+    def manifest(self) -> bytes:
         tools = self._tools.values()
         needs_jsonschema = any(tool.needs_jsonschema for tool in tools)
         return json.dumps({"tools": [tool.describe() for tool in tools], "needs_jsonschema": needs_jsonschema}).encode()
 
-    def handle(self, name: str, arguments: Any, context: Any) -> bytes:
-        tools = self._tools
-        if name == CHECK_AVAILABILITY:
-            return json.dumps({each: tool.check_availability() for each, tool in tools.items()}).encode()
-        if name in tools:
-            return tools[name].invoke(arguments, context)
-        if name == CHECK_ARGUMENTS and context["tool"] in tools:
-            return tools[context["tool"]].checked(arguments)
+    def handle(self, fields: Sequence[Any]) -> bytes:
+        request = requests.decode(fields)
+        if isinstance(request, requests.Invoke):
+            return self._tool(request.tool).invoke(request)
+        if isinstance(request, requests.CheckArguments):
+            return self._tool(request.tool).checked(request.arguments)
+        return json.dumps({name: tool.check_availability() for name, tool in self._tools.items()}).encode()
+
+    async def handle_async(self, fields: Sequence[Any], in_thread: InThread) -> bytes:
+        request = requests.decode(fields)
+        if isinstance(request, requests.Invoke):
+            return await self._tool(request.tool).invoke_beside_others(request, in_thread)
+        body: bytes = await in_thread(lambda: self.handle(fields))
+        return body
+
+    def _tool(self, name: str) -> LoadedTool:
+        if name in self._tools:
+            return self._tools[name]
         if self._pins is not None:
             raise rejected("unavailable", DIFFERS)
         raise rejected("load_failed", "its sandbox no longer registers it")
-
-    async def handle_async(self, name: str, arguments: Any, context: Any, in_thread: InThread) -> bytes:
-        if name in self._tools:
-            return await self._tools[name].invoke_beside_others(arguments, context, in_thread)
-        body: bytes = await in_thread(lambda: self.handle(name, arguments, context))
-        return body
 
 
 def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:

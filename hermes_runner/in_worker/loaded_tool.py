@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from hermes_runner.in_worker.arguments.validator import Validator
+from hermes_runner.protocol.requests import Invoke
 from hermes_runner.registry import (
     CONTEXT_KEYWORDS,
     RejectedError,
@@ -34,7 +35,7 @@ class LoadedTool:
         self._is_coroutine = inspect.iscoroutinefunction(entry.handler)
         self._validator = validator
         self._line, self._registered_twice = line, registered_twice
-        self._default_keywords = dict.fromkeys(accepted(entry.handler, CONTEXT_KEYWORDS))
+        self._keywords = tuple(accepted(entry.handler, CONTEXT_KEYWORDS))
         self._unavailable = ""
         self.differs = False
         self._available_until = 0.0
@@ -90,31 +91,29 @@ class LoadedTool:
         except RejectedError as error:
             raise rejected(error.error_type, error.reason) from None
 
-    def invoke(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> bytes:
+    def invoke(self, request: Invoke) -> bytes:
         try:
-            result = self._start(arguments, context)
+            result = self._start(request)
             text = result if type(result) is str else result_text(finish(result))
         except RejectedError as error:
             raise rejected(error.error_type, error.reason) from None
         return text.encode("utf-8", "surrogatepass")
 
-    async def invoke_beside_others(
-        self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None, in_thread: InThread
-    ) -> bytes:
+    async def invoke_beside_others(self, request: Invoke, in_thread: InThread) -> bytes:
         """On the worker's event loop, which a plain handler or a `check_fn` mustn't block."""
         try:
             if self._is_coroutine and self._available_until >= monotonic():
-                result = self._start(arguments, context)
+                result = self._start(request)
             else:
-                result = await in_thread(lambda: self._start(arguments, context))
+                result = await in_thread(lambda: self._start(request))
             text = result_text(await result if isinstance(result, Awaitable) else result)
         except RejectedError as error:
             raise rejected(error.error_type, error.reason) from None
         return text.encode("utf-8", "surrogatepass")
 
-    def _start(self, arguments: dict[str, Any] | bytes, context: dict[str, Any] | None) -> Any:
+    def _start(self, request: Invoke) -> Any:
         """What the handler returns, which may be still to await."""
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
-        keywords = {key: context.get(key) for key in self._default_keywords} if context else self._default_keywords
-        return self._handler(self._validator.validate(arguments), **keywords)
+        keywords = {key: request.context.get(key) for key in self._keywords}
+        return self._handler(self._validator.validate(request.arguments), **keywords)

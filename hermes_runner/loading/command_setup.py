@@ -11,7 +11,7 @@ from hermes_runner.project.command.installers import CommandError
 from hermes_runner.project.discovery import PACKAGE
 from hermes_runner.project.grants import Guard
 from hermes_runner.project.python_path import PythonPath
-from hermes_sandbox.protocol.replies import MAX_LOAD_REPORT
+from hermes_sandbox.protocol.replies import MAX_MANIFEST
 
 _ROOT_MODULES_HOOK = PACKAGE / "in_worker/loaders/command/root_modules"
 _GROWTH = 8  # an answer can hold its result twice, each time escaped
@@ -33,7 +33,7 @@ def of(
         **_NO_IMPORTS,
         "trouble": "",
         **launching(found, own, granted),
-        "longest_line": max(_GROWTH * largest, MAX_LOAD_REPORT),
+        "longest_line": max(_GROWTH * largest, MAX_MANIFEST),
     }
     return setup, [*own.code, *found.readable]
 

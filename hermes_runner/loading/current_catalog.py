@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -11,10 +12,11 @@ from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.loading import loader
 from hermes_runner.project.discovery import Origin
+from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import Failure
 from hermes_sandbox.faults import FaultError
 from hermes_sandbox.parent import waiting
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, OutdatedError
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
@@ -52,14 +54,14 @@ class CurrentCatalog:
             self.adopt(change(self.catalog))
 
     def find_by_loading(self, name: str) -> Steps[Tool | Failure]:
-        """A file that failed to load is tried again, as often as its pool's back-off allows."""
+        """A file that failed to load is tried again, as often as its pool's back-off allows. Raises OutdatedError."""
         catalog = self.catalog
         missing = catalog.missing.get(name)
         if missing is None:
             return catalog.tools.get(name) or catalog.unknown(name)
         if missing.retry is None:
             return missing.failure
-        sandbox = yield from loader.load(missing.retry)
+        sandbox = yield from loader.load(missing.retry, functools.partial(self._has_pool_of, missing.retry))
         if sandbox.fault and self._latest(sandbox):
             return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
         with self._lock:
@@ -74,14 +76,17 @@ class CurrentCatalog:
                 if updated.registrations != latest.registrations:
                     self._replace(updated)
 
-    def note_report(self, asked: Sandbox, report: bytes) -> None:
+    def note_manifest(self, asked: Sandbox, latest_manifest: bytes) -> None:
         with self._lock:
             latest = self._latest(asked)
-            if latest and (changed := loader.if_changed(latest, report)):
+            if latest and (changed := loader.if_changed(latest, latest_manifest)):
                 self._replace(changed)
 
     def close(self) -> None:
         self._poller.stop()
+
+    def _has_pool_of(self, sandbox: Sandbox) -> bool:
+        return self._latest(sandbox) is not None
 
     def _latest(self, sandbox: Sandbox) -> Sandbox | None:
         """That sandbox as the catalog has it now. None if a reload has replaced it."""
@@ -93,7 +98,6 @@ class CurrentCatalog:
         self.adopt(assembly.assemble(replace(self.catalog, sandboxes=sandboxes)))
 
 
-_ASK = ""  # in place of a tool's name
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 
 
@@ -150,5 +154,10 @@ class Poller:
     def _ask(self, sandbox: Sandbox) -> None:
         limits = sandbox.policy.limits
         limits = dataclasses.replace(limits, timeout=limits.load_timeout)
-        with contextlib.suppress(FaultError):  # its tools stay as they are
-            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(Call(_ASK, {}, None, limits)))))
+
+        def is_current() -> bool:
+            return any(each.pool is sandbox.pool for each in self._catalog().sandboxes.values())
+
+        call = Call("", requests.encode(requests.CheckAvailability()), limits, is_current=is_current)
+        with contextlib.suppress(FaultError, OutdatedError):  # Its tools then stay as they are.
+            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(call)).result()))

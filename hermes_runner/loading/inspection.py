@@ -7,7 +7,6 @@ from typing import Any
 
 from hermes_runner.backends.backend import NewBackend
 from hermes_runner.backends.local import LocalBackend
-from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog import lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
@@ -15,38 +14,39 @@ from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.hints.error_messages import unenforceable
+from hermes_runner.loading.runtime import Runtime
 from hermes_sandbox.faults import FaultError
 
 
 def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str, Any] | None = None) -> Catalog:
     """Load every file, since only that is sure to find each duplicate, and check one toolset or the whole project."""
-    with _dispatcher(settings, toolset) as dispatcher:
-        loader = dispatcher.new_loader(settings)
+    with _runtime(settings, toolset) as runtime:
+        loader = runtime.new_loader(settings)
         if toolset is not None:
             loader.load_all(loader.builder.sources.values())
-        catalog = _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), dispatcher)
+        catalog = _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), runtime)
         return replace(catalog, problems=(*catalog.problems, *lint.missing_paths(catalog)))
 
 
 def examine_tool(settings: Settings, name: str) -> Catalog:
     """Load only what may register this tool, whether or not a toolset lists it."""
-    with open_tool(settings, name) as (dispatcher, catalog):
-        return _with_remarks(catalog, dispatcher)
+    with open_tool(settings, name) as (runtime, catalog):
+        return _with_remarks(catalog, runtime)
 
 
 @contextlib.contextmanager
 def open_tool(
     settings: Settings, name: str, new_backend: NewBackend = LocalBackend
-) -> Iterator[tuple[Dispatcher, Catalog]]:
-    """As `examine_tool`, while its workers last. To call the tool, have the dispatcher adopt the catalog."""
-    with _dispatcher(settings, name, new_backend) as dispatcher:
-        yield dispatcher, dispatcher.new_loader(settings).catalog(entries={name: {"tools": [name]}})
+) -> Iterator[tuple[Runtime, Catalog]]:
+    """As `examine_tool`, while its workers last. To call the tool, have the runtime adopt the catalog."""
+    with _runtime(settings, name, new_backend) as runtime:
+        yield runtime, runtime.new_loader(settings).catalog(entries={name: {"tools": [name]}})
 
 
 def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
     """Loads only the sources that may create a wanted toolset."""
-    with _dispatcher(settings, toolset) as dispatcher:
-        loader = dispatcher.new_loader(settings)
+    with _runtime(settings, toolset) as runtime:
+        loader = runtime.new_loader(settings)
         try:
             return loader.load_toolsets(loader.read_entries())
         except FaultError as error:
@@ -54,16 +54,14 @@ def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
             raise RunnerError(f"{failure.message}. {failure.hint}") from None
 
 
-def _with_remarks(catalog: Catalog, dispatcher: Dispatcher) -> Catalog:
+def _with_remarks(catalog: Catalog, runtime: Runtime) -> Catalog:
     """What sandboxes asked for that isn't provided."""
-    remarks = dispatcher.recorder.remarks
+    remarks = runtime.recorder.remarks
     notices = (Problem(Kind.NOTICE, f"{name} {text}") for name, said in remarks.items() for text in said)
     return replace(catalog, problems=(*catalog.problems, *notices))
 
 
 @contextlib.contextmanager
-def _dispatcher(
-    settings: Settings, toolset: str | None, new_backend: NewBackend = LocalBackend
-) -> Iterator[Dispatcher]:
-    with contextlib.closing(Dispatcher(settings, [toolset or "all"], lambda _: None, new_backend)) as dispatcher:
-        yield dispatcher
+def _runtime(settings: Settings, toolset: str | None, new_backend: NewBackend = LocalBackend) -> Iterator[Runtime]:
+    with contextlib.closing(Runtime(settings, [toolset or "all"], lambda _: None, new_backend)) as runtime:
+        yield runtime

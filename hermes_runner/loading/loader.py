@@ -18,6 +18,7 @@ from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent import waiting
+from hermes_sandbox.parent.call import IsCurrent
 
 _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
 _CHECKPOINT_PERIOD = 0.25
@@ -25,10 +26,10 @@ _CHECKPOINT_PERIOD = 0.25
 T = TypeVar("T")
 
 
-def load(sandbox: Sandbox) -> waiting.Steps[Sandbox]:
+def load(sandbox: Sandbox, is_current: IsCurrent | None = None) -> waiting.Steps[Sandbox]:
     """The sandbox with its tools, or with the reason that it has none."""
     try:
-        return as_reported(sandbox, (yield from sandbox.manifest_pool.load()))
+        return as_reported(sandbox, (yield from sandbox.manifest_pool.load(is_current)))
     except FaultError as error:
         return replace(sandbox, fault=error.fault)
 

@@ -15,13 +15,13 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog import assembly, lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.loading.loader import Loader
+from hermes_runner.loading.runtime import Runtime
 from hermes_runner.project import changes
 from hermes_runner.project.discovery import Source
 from hermes_sandbox.faults import Cause, FaultError, describe
@@ -44,8 +44,8 @@ class _Mistake(ConfigError):
 
 
 class Reloader:
-    def __init__(self, dispatcher: Dispatcher, read_settings: Callable[[], Settings]) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, runtime: Runtime, read_settings: Callable[[], Settings]) -> None:
+        self._runtime = runtime
         self._read_settings = read_settings
         self._applied = self._stamps()
         self._sources: Mapping[str, Source] = {}  # as they were then, since a deleted file's owner is among them
@@ -56,12 +56,14 @@ class Reloader:
         self._complaint = ""  # the latest, which a retry doesn't repeat
 
     def start(self) -> None:
-        """It is called again in each fork of the host."""
-        self._sources = self._sources or self._dispatcher.catalog.sources
+        self._sources = self._sources or self._runtime.catalog.sources
         if not self._is_stopped:
             native.Thread(self._watch)
 
-    def stop(self) -> None:
+    def reset_after_fork(self) -> None:
+        self.start()
+
+    def close(self) -> None:
         self._is_stopped = True
 
     def _watch(self) -> None:
@@ -88,8 +90,8 @@ class Reloader:
                     self._retry_later()
 
     def _reload(self, stamps: changes.Stamps) -> None:
-        dispatcher = self._dispatcher
-        old, settings = dispatcher.catalog, self._read_settings()
+        runtime = self._runtime
+        old, settings = runtime.catalog, self._read_settings()
         loader = self._apply_settings(settings)
         if self._stamps() != stamps:  # The new settings may also name files that weren't being watched.
             raise _EditedAgain
@@ -101,24 +103,22 @@ class Reloader:
         if has_passing_fault:
             self._retry_later()
         if changed:
-            self._warn(f"Reloaded after a change to {changes.describe(changed, settings, dispatcher.state)}.")
+            self._warn(f"Reloaded after a change to {changes.describe(changed, settings, runtime.state)}.")
         for problem in catalog.problems:
             if (changed and problem.is_error) or problem not in old.problems:
                 self._warn(str(problem))
 
     def _apply_settings(self, settings: Settings) -> Loader:
         """Returns a loader for the new settings."""
-        dispatcher = self._dispatcher
-        cautious = _without_losing_protections(dispatcher.catalog.settings, settings)
+        runtime = self._runtime
+        cautious = _without_losing_protections(runtime.catalog.settings, settings)
         try:
-            loader = dispatcher.new_loader(cautious, lazy=True)
-            dispatcher.current.update(loader.regranted)
+            loader = runtime.new_loader(cautious, lazy=True)
+            runtime.current.update(loader.regranted)
         except Exception:  # Clients depend on no grant and no tool file, so no mistake in those keeps one in.
-            dispatcher.current.update(
-                lambda old: replace(old, settings=replace(old.settings, clients=settings.clients))
-            )
+            runtime.current.update(lambda old: replace(old, settings=replace(old.settings, clients=settings.clients)))
             raise
-        return loader if cautious == settings else dispatcher.new_loader(settings, lazy=True)
+        return loader if cautious == settings else runtime.new_loader(settings, lazy=True)
 
     def _apply_toolsets(self, loader: Loader) -> Mapping[str, Any] | None:
         """Returns the entries of toolsets.py, if a worker can be confined to read them."""
@@ -136,15 +136,15 @@ class Reloader:
             new = assembly.assemble(replace(old, defined=_without_tools(entries, sorted(added))))
             return replace(new, problems=old.problems)
 
-        if entries != self._dispatcher.catalog.defined:
-            self._dispatcher.current.update(with_entries)
+        if entries != self._runtime.catalog.defined:
+            self._runtime.current.update(with_entries)
         return entries
 
     def _load(self, loader: Loader, entries: Mapping[str, Any] | None, changed: set[Path]) -> Catalog:
-        dispatcher = self._dispatcher
-        old = dispatcher.catalog
+        runtime = self._runtime
+        old = runtime.catalog
         sources = [*old.sources.values(), *self._sources.values()]
-        stale = changes.stale_sandboxes(changed, old.settings, sources, dispatcher.state)
+        stale = changes.stale_sandboxes(changed, old.settings, sources, runtime.state)
         loader.previous = {name: each for name, each in old.sandboxes.items() if name not in stale and not each.fault}
         try:
             catalog = loader.catalog(entries=entries)
@@ -156,7 +156,7 @@ class Reloader:
             for pool in {sandbox.pool for sandbox in loader.loaded.values()} - in_use:
                 pool.drain()
             raise
-        dispatcher.current.adopt(catalog)
+        runtime.current.adopt(catalog)
         return catalog
 
     def _check_unedited(self, stamps: changes.Stamps) -> None:
@@ -166,7 +166,7 @@ class Reloader:
                 raise _EditedAgain
 
     def _stamps(self) -> changes.Stamps:
-        return changes.stamps(self._dispatcher.catalog.settings, self._dispatcher.state)
+        return changes.stamps(self._runtime.catalog.settings, self._runtime.state)
 
     def _retry_later(self) -> None:
         self._retry_at = monotonic() + self._pause
@@ -180,7 +180,7 @@ class Reloader:
     def _warn(self, message: str) -> None:
         if not self._is_stopped:
             with contextlib.suppress(Exception):  # It calls the host's code.
-                self._dispatcher.warn(message)
+                self._runtime.warn(message)
 
 
 def _without_losing_protections(old: Settings, new: Settings) -> Settings:

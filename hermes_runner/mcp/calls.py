@@ -9,7 +9,7 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.offer import Offer
@@ -70,19 +70,15 @@ class Calls:
         began, label = monotonic(), str(ErrorType.CANCELLED)
         tool = self.offer.catalog.tools.get(name)
         given = messages.within_limit(arguments, tool.limits.input) if tool else arguments
+        caller = Caller(self._client, on_progress=on_progress, approver=approve, refusal=self.offer.refusal)
         self._bytes_held += len(arguments)
         try:
             with self._drain.call():
-                outcome = await self.runner.aoutcome(
-                    name, given, on_progress, approve=approve, refusal=self.offer.refusal, session_id=self._client
-                )
+                outcome = await self.runner.aoutcome(name, given, caller)
             label = outcome.label
         finally:
             self._bytes_held -= len(arguments)
             self._count(name, label, monotonic() - began)
-        if label in (ErrorType.UNKNOWN_TOOL, ErrorType.LOAD_FAILED):  # the catalog may have changed during the call
-            refusal = self.offer.refusal(name)
-            return refusal.outcome(name) if refusal else outcome
         return outcome
 
     def _refuse(self, name: str, failure: Failure) -> Outcome:

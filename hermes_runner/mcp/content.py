@@ -6,27 +6,25 @@ from urllib.parse import quote
 
 from mcp import types
 
-from hermes_runner import strict_json
 from hermes_runner.results import presentation
 from hermes_runner.results.attachments import Attachment
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.strict_json import too_deep
 
 _FIRST_WITH_AUDIO = "2025-03-26"
 _DEEPEST = 190  # the SDK's parser stops at 200, and a response has levels of its own
 
 
-def blocks(result: str, revision: str) -> list[types.ContentBlock]:
-    return [_block(part, revision) for part in presentation.parts(result)]
+def blocks(outcome: Outcome, revision: str) -> list[types.ContentBlock]:
+    return [_block(part, revision) for part in outcome.parts]
 
 
-def structured(result: str, output_schema: dict[str, Any]) -> Any:
+def structured(outcome: Outcome, output_schema: dict[str, Any]) -> Any:
     """The result's value, or None if it has none to send. Checking it against the schema is left to the client."""
-    if too_deep(result.encode(), _DEEPEST):
+    if too_deep(outcome.result.encode(), _DEEPEST):
         return None
     try:
-        value = strict_json.loads(result)
-        if isinstance(value, dict) and value.get("_multimodal") is True:
-            value = value.get("structuredContent")
+        value = outcome.structured
         value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
     except ValueError:  # such as a number that the SDK would round, which the text still has
         return None

@@ -13,7 +13,7 @@ from typing import Any
 from mcp import types
 from mcp.server.context import ServerRequestContext
 
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver
 from hermes_runner.results.outcome import Outcome
 from hermes_runner.text.printable import visible_json
 from hermes_sandbox.parent.call import OnProgress

@@ -68,7 +68,7 @@ def over_size(limit: int) -> str:
     return f"The request is over {show_size(limit)}, which is all that the `input` limit allows. Send less at a time."
 
 
-def within_limit(arguments: bytes, limit: int) -> bytes | dict[str, Any]:
+def within_limit(arguments: bytes, limit: int) -> bytes:
     """Arguments that are over `limit` as they were spelt lose their spaces and escapes, and keep their digits."""
     if len(arguments) <= limit:
         return arguments
@@ -77,10 +77,9 @@ def within_limit(arguments: bytes, limit: int) -> bytes | dict[str, Any]:
     except msgspec.DecodeError:
         return arguments
     shorter = msgspec.json.encode(members)
-    if shorter.count(b":") < arguments.count(b":"):  # a repeated key was dropped, which must not pass unseen
+    if shorter.count(b":") < arguments.count(b":"):  # A repeated key was dropped, which must not pass unseen.
         return arguments
-    is_flat = not any(isinstance(member, dict | list | msgspec.Raw) for member in members.values())
-    return members if is_flat else shorter
+    return shorter
 
 
 class Reader:

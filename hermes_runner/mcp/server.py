@@ -63,12 +63,12 @@ class ToolServer(Server[None]):
         return self._result(params.name, outcome, context.protocol_version)
 
     def _result(self, name: str, outcome: Outcome, revision: str) -> types.CallToolResult:
-        blocks = content.blocks(outcome.text, revision)
+        blocks = content.blocks(outcome, revision)
         result = types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
         tool = self._calls.offer.catalog.tools.get(name)
         output_schema = listing.output_schema(tool.registration.schema, revision) if tool else None
         if output_schema and not outcome.failed:
-            value = content.structured(outcome.without_notice or outcome.text, output_schema)
+            value = content.structured(outcome, output_schema)
             if value is not None:
                 result.structured_content = value
         return result

@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_runner import strict_json
+from hermes_runner.results import presentation
+from hermes_runner.results.attachments import Attachment
 from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 from hermes_sandbox.masking import mask
@@ -50,20 +52,44 @@ class Failure:
     hint: str = ""
     trace: str = ""
     output: str = ""
+    fault: Fault | None = None  # the sandbox's own account, where the failure came from there
 
     def outcome(self, tool: str) -> "Outcome":
         fields = {"error": _fit(self.message, _ERROR_ROOM), "error_type": self.type, "tool": _fit(tool, _NAME_ROOM)}
         if self.hint:
             fields["hint"] = _fit(self.hint, _HINT_ROOM)
-        return Outcome(dumps(fields), self, None)
+        return Outcome(dumps(fields), self)
 
 
 class Outcome(NamedTuple):
-    text: str
-    failure: Failure | None
-    own_error: str | None  # the handler's result has an `error`, which is its word and not the runner's
-    printed: str = ""  # beside an own error, where someone is there to read it
-    without_notice: str = ""  # where `text` has had a `session_notice` added
+    result: str  # as JSON text, without the notices
+    failure: Failure | None = None
+    own_error: str | None = None  # The handler's result has an `error`, which is its word and not the runner's.
+    printed: str = ""  # It is kept beside an own error, where someone is there to read it.
+    notices: tuple[str, ...] = ()  # what the runner has to tell the model as well
+
+    @property
+    def text(self) -> str:
+        """The result with its notices, which make it an object if it isn't one. Its own text stays as it is."""
+        if not self.notices:
+            return self.result
+        result = self.result.strip()
+        members = result[1:-1].strip() if result.startswith("{") else f'"result": {result}'
+        notice = f'"session_notice": {dumps(" ".join(self.notices))}'
+        return f"{{{', '.join(filter(None, [members, notice]))}}}"
+
+    @property
+    def parts(self) -> list[str | Attachment]:
+        """The text and files of a multimodal result. Any other result is one part, which is its text."""
+        parts = presentation.multimodal_parts(self.result)
+        return [self.text] if parts is None else [*parts, *self.notices]
+
+    @property
+    def structured(self) -> Any:
+        """The value that the result stands for, if it has one. Raises ValueError if Python can't hold it exactly."""
+        value = strict_json.loads(self.result)
+        is_multimodal = isinstance(value, dict) and value.get("_multimodal") is True
+        return value.get("structuredContent") if is_multimodal else value
 
     @property
     def failed(self) -> bool:
@@ -99,8 +125,8 @@ def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:
     """A result that reports an error often quotes a request, in any of its strings."""
     if outcome.own_error is None or not secrets:
         return outcome
-    text = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), outcome.text)
-    return outcome._replace(text=text, own_error=mask(outcome.own_error, secrets))
+    text = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), outcome.result)
+    return outcome._replace(result=text, own_error=mask(outcome.own_error, secrets))
 
 
 def _masked(json_string: str, secrets: Sequence[str]) -> str:

@@ -31,21 +31,19 @@ def object_schema(parameters: object) -> dict[str, Any]:
     return {**schema, "type": "object", "properties": spelled_out}
 
 
-def parts(result: str) -> list[str | Attachment]:
-    """The text and files of a multimodal result. Any other result is one part, unchanged."""
+def multimodal_parts(result: str) -> list[str | Attachment] | None:
+    """Returns None for a result of any other kind."""
     if '"_multimodal"' not in result:
-        return [result]
+        return None
     try:
         value = json.loads(result)
-    except ValueError:  # a number too long for `int`
-        return [result]
+    except ValueError:  # It has a number that is too long for `int`.
+        return None
     match value:
         case {"_multimodal": True, "content": [_, *_] as content}:
             error = [json.dumps({"error": value["error"]}, ensure_ascii=False)] if value.get("error") else []
-            notice = [str(value["session_notice"])] if "session_notice" in value else []
-            shown = (*error, *map(_part, content), *notice)
-            return [well_formed(part) if isinstance(part, str) else part for part in shown]
-    return [result]
+            return [well_formed(part) if isinstance(part, str) else part for part in (*error, *map(_part, content))]
+    return None
 
 
 def _part(part: object) -> str | Attachment:

@@ -82,10 +82,10 @@ class PropertyNames:
     def _renamed_step(self, step: re.Match[str]) -> str:
         return self.stand_ins.get(unescape(step[0]), step[0])
 
-    def restore(self, packed: dict[str, Any] | bytes) -> dict[str, Any] | bytes:
+    def restore(self, packed: bytes) -> bytes:
         """A call's arguments with the real names. Raises FaultError where one is given under both of its names."""
         try:
-            text = json.dumps(packed) if isinstance(packed, dict) else packed.decode(errors="surrogatepass")
+            text = packed.decode(errors="surrogatepass")
             return self._restored(text, _Place(self, self.applying([self._root]), {})).encode(errors="surrogatepass")
         except (ValueError, RecursionError) as error:
             raise rejected("invalid_arguments", f"they are not JSON ({error})") from None

@@ -25,14 +25,7 @@ Record = dict[str, Any]
 
 def record(event: str, sandbox: str, **details: Any) -> Record:
     head = {"v": VERSION, "time": round(time.time(), 3), "pid": os.getpid(), "event": event, "sandbox": sandbox}
-    return head | {key: value for key, value in details.items() if value != ""}
-
-
-def success_format(sandbox: str, tool: str) -> str:
-    """The line for a call that went well, with holes for its time, length and id: six times as quick."""
-    names = json.dumps({"sandbox": sandbox, "tool": tool})[1:-1].replace("%", "%%")
-    head = f'"v": {VERSION}, "time": %.3f, "pid": {os.getpid()}, "event": "call"'
-    return f'{{{head}, {names}, "outcome": "ok", "seconds": %.6f, "call_id": "%016x"}}\n'
+    return head | {key: value for key, value in details.items() if value != ""} if details else head
 
 
 def append(path: Path, text: str) -> None:

@@ -3,19 +3,18 @@
 import itertools
 import json
 import os
-import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.hints import grant_hints
 from hermes_runner.hints.error_messages import ErrorMessages, strip_runner_frames
-from hermes_runner.project import session_homes
-from hermes_runner.results.outcome import ErrorType, Outcome
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.telemetry import log_file
+from hermes_runner.telemetry.call_record import LONGEST_DETAIL, CallRecord
 from hermes_runner.telemetry.events import EventFeed, OnEvent
 from hermes_runner.telemetry.stats import Stats
 from hermes_sandbox.faults import Action, Denial, Fault
@@ -25,11 +24,7 @@ from hermes_sandbox.system import native
 
 _BACKLOG = 5000  # records; past this, the caller writes them itself
 _MAX_REMARKS = 50
-_LONGEST_DETAIL = 500
 _LONG_WAIT, _LONG_WAIT_REPEAT = 1.0, 60.0
-_PATH_AND_RULE = re.compile(r"\bat (\$\S{0,200}), .*?(\(rule: \$?\w+\))(?:; |$)", re.DOTALL)
-
-_Success = tuple[str, str, float, float]  # the sandbox, the tool, when, and for how long. Cheaper than a record.
 
 
 class Recorder:
@@ -46,8 +41,7 @@ class Recorder:
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
         self.changes = 0  # to `stats`
         self.lock = native.Lock()  # held to write, and to read or change `stats`
-        self._formats: dict[tuple[str, str], str] = {}
-        self._pending: deque[_Success | log_file.Record] = deque()
+        self._pending: deque[log_file.Record] = deque()
         self._call_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)  # far from any other runner's
         self._feed = EventFeed(self._on_event, self._warn) if self._on_event else None
 
@@ -55,40 +49,10 @@ class Recorder:
         """For one sandbox's pool."""
         return _SandboxEvents(self, messages)
 
-    def succeeded(self, sandbox: str, tool: str, seconds: float) -> None:
-        self._pending.append((sandbox, tool, time.time(), seconds))
-        if len(self._pending) > _BACKLOG:
-            self.flush()
-
-    def called(
-        self,
-        sandbox: Sandbox | None,
-        tool: str,
-        outcome: Outcome,
-        seconds: float,
-        arguments: str,
-        more: Mapping[str, Any],
-    ) -> log_file.Record:
-        """A result and its arguments pass through the pool as they are, so what is logged of them is masked here."""
-        secrets = sandbox.policy.secrets if sandbox else ()
-        details = {"tool": tool[:100], "outcome": outcome.label, "seconds": round(seconds, 6)}
-        details["call_id"] = f"{next(self._call_ids):016x}"
-        failure = outcome.failure
-        if failure:
-            message = failure.message
-            if failure.type is ErrorType.INVALID_ARGUMENTS and not arguments:
-                message = _without_values(message)
-            details |= {"error": message[:4000], "hint": failure.hint, "trace": failure.trace}
-        elif outcome.own_error is not None:
-            details["error"] = mask(outcome.own_error, secrets)[:500]
-        details["arguments"] = mask(arguments, secrets)[:4000]
-        record = log_file.record("call", sandbox.name if sandbox else "", **details)
-        for key, value in more.items():
-            record[key] = _detail(value, secrets) if isinstance(value, str) else value
-        if record.get("session") != more.get("session"):  # masked or cut, so it no longer tells who called
-            record["session_hash"] = session_homes.key(more["session"])
-        self.keep(record)
-        return record
+    def called(self, record: CallRecord, outcome: Outcome) -> log_file.Record:
+        entry = record.entry(outcome, next(self._call_ids))
+        self.keep(entry)
+        return entry
 
     def load_failed(self, messages: ErrorMessages, fault: Fault) -> None:
         text, hint = messages.load_trouble(fault)
@@ -144,22 +108,14 @@ class Recorder:
         if self._feed:
             self._feed.finish()
 
-    def _count_and_format(self, item: _Success | log_file.Record) -> str:
-        if isinstance(item, tuple):
-            sandbox, tool, when, seconds = item
+    def _count_and_format(self, record: log_file.Record) -> str:
+        if record["event"] == "call":
             self.changes += 1
-            self.stats[sandbox].count(seconds)
-            if (sandbox, tool) not in self._formats:
-                self._formats[sandbox, tool] = log_file.success_format(sandbox, tool)
-            return self._formats[sandbox, tool] % (when, seconds, next(self._call_ids))
-        if item["event"] == "call":
+            self.stats[record["sandbox"]].count(record)
+        elif record["event"] == "denied":
             self.changes += 1
-            self.stats[item["sandbox"]].count(item["seconds"])
-            self.stats[item["sandbox"]].count_outcome(item)
-        elif item["event"] == "denied":
-            self.changes += 1
-            self.stats[item["sandbox"]].denials += 1
-        return json.dumps(item) + "\n"
+            self.stats[record["sandbox"]].denials += 1
+        return json.dumps(record) + "\n"
 
 
 class _SandboxEvents:
@@ -171,7 +127,7 @@ class _SandboxEvents:
     def _add(self, event: str, **details: Any) -> None:
         record, session = log_file.record(event, self._sandbox, **details), self._messages.session
         if session is not None:
-            record["session"] = _detail(session, self._messages.policy.secrets)
+            record["session"] = mask(session, self._messages.policy.secrets)[:LONGEST_DETAIL]
         self._recorder.keep(record)
 
     def printed(self, text: str) -> None:
@@ -200,15 +156,3 @@ class _SandboxEvents:
     def lost(self, fault: Fault) -> None:
         failure = self._messages.failure(fault, "An idle worker", self._messages.policy.limits)
         self._add("lost", text=failure.message)
-
-
-def _detail(text: str, secrets: Iterable[str]) -> str:
-    return mask(text, secrets)[:_LONGEST_DETAIL]
-
-
-def _without_values(message: str) -> str:
-    """jsonschema quotes the value that it refuses, and arguments aren't logged."""
-    opening, _, complaints = message.partition(": ")
-    if not complaints.startswith("at $"):
-        return message
-    return f"{opening}: " + "; ".join(f"at {path} {rule}" for path, rule in _PATH_AND_RULE.findall(complaints))

@@ -17,12 +17,10 @@ class Stats:
     last_error: dict[str, Any] | None = None
     long_wait: dict[str, Any] | None = None  # the latest time that calls waited long, and what would help
 
-    def count(self, seconds: float) -> None:
-        self.calls += 1
-        self.seconds.append(seconds)
-
-    def count_outcome(self, record: dict[str, Any]) -> None:
+    def count(self, record: dict[str, Any]) -> None:
         """Takes a call's record in the log."""
+        self.calls += 1
+        self.seconds.append(record["seconds"])
         outcome = record["outcome"]
         if outcome == "tool_error":
             self.tool_errors += 1

@@ -12,7 +12,7 @@ from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.project import state
 from hermes_runner.telemetry import enforcement
 from hermes_runner.telemetry.stats import Stats
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.parent.worker_state import State
 from hermes_sandbox.storage import locks
@@ -99,7 +99,7 @@ def describe_workers(workers: Iterable[Worker]) -> list[Status]:
     return described
 
 
-def _describe_call(call: Call, epoch: float) -> Status:
+def _describe_call(call: Exchange, epoch: float) -> Status:
     report = call.progress
     progress = report and {"message": report.message, "done": report.done, "total": report.total}
     return {"tool": call.name, "since": epoch + call.sent_at, "progress": progress}

@@ -23,7 +23,6 @@ class Cause(StrEnum):
     CPU = "cpu"
     BUSY = "busy"
     CANCELLED = "cancelled"
-    OUTDATED = "outdated"  # It was never sent, because what allowed it changed while it waited.
     UNENFORCEABLE = "unenforceable"  # the kernel lacks a layer that the policy requires
     NO_START = "no_start"  # the machine could not start a worker
     SHORTAGE = "shortage"  # it could not just now, for want of descriptors or processes

@@ -59,7 +59,7 @@ def test_it_cannot_replace_the_standard_library_or_reach_a_builtin_tool(project)
     assert call(runner, "word_count", {"text": "a b"}) == {"words": 2}
     assert not any(
         ".venv" in path
-        for path in runner._dispatcher.catalog.tools["word_count"].sandbox.policy.read
+        for path in runner._runtime.catalog.tools["word_count"].sandbox.policy.read
         if path.startswith(str(project.path))
     )
 

@@ -10,6 +10,7 @@ import pytest
 
 from authoring.terminal import CTRL_C, Terminal
 from hermes_runner import ConfigError
+from hermes_runner.calls.caller import Caller
 from support import HERMES, call, eventually
 
 PARAMETERS = {
@@ -93,7 +94,7 @@ def test_without_an_approver_nothing_runs_whatever_the_tool_says_of_itself(guard
     runner = guarded.runner()
     assert call(runner, "erase")["error_type"] == "not_approved"
     assert call(runner, "ran") == []
-    assert not runner.outcome("erase", {}, approve=lambda *_: True).failed
+    assert not runner.outcome("erase", {}, Caller(approver=lambda *_: True)).failed
     assert call(runner, "erase")["error_type"] == "not_approved"
     piped = guarded.hermes("run", "-t", "test", input="erase n=1\ny\n")
     assert json.loads(piped.stdout.splitlines()[0])["error_type"] == "not_approved"
@@ -161,7 +162,7 @@ def test_a_late_yes_runs_nothing_and_an_async_approver_is_cancelled(guarded):
     runner = guarded.runner(approve=lambda name, *_: name == "ran" or may_answer.wait(100))
     assert "no answer came" in call(runner, "erase")["error"]
     may_answer.set()
-    assert runner.outcome("erase", {}, approve=never).label == "not_approved"
+    assert runner.outcome("erase", {}, Caller(approver=never)).label == "not_approved"
     eventually(lambda: cancelled)
     eventually(lambda: call(runner, "ran") == [])
 

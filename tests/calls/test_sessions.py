@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from hermes_runner import ConfigError, RunnerError
-from hermes_runner.results import presentation
+from hermes_runner.calls.caller import Caller
 from hermes_sandbox.parent import scheduler
 from support import call, eventually, is_running
 
@@ -178,7 +178,7 @@ def test_an_idle_session_expires_keeps_its_values_and_is_told_once(start):
     runner = start(notes={"idle_timeout": "1s"})
     first = call(runner.session("alice", env={"TOKEN": "alices-token"}), "note", {"text": "a"})
     assert "session_notice" not in first
-    eventually(lambda: not is_running(first["pid"]) and not runner._dispatcher.sessions._members)
+    eventually(lambda: not is_running(first["pid"]) and not runner._dispatcher.sessions._by_session)
     second, third = map(json.loads, runner.session("alice").call_many([("note", {})] * 2))
     assert "memory is lost" in second["session_notice"]
     assert (second["calls"], second["kept"], second["TOKEN"]) == (1, "a", "alices-token")
@@ -192,11 +192,11 @@ def test_max_workers_holds_and_any_result_can_carry_the_notice(start):
     multimodal = json.dumps({"_multimodal": True, "content": ["words"]})
     for text, expected in [("{ } ", {}), ("[1]", {"result": [1]}), ("words", {"result": "words"}), (multimodal, None)]:
         bob = call(runner, "note", session_id="bob")
-        result = runner.call("give", {"text": text}, session_id="alice")
+        outcome = runner.outcome("give", {"text": text}, Caller("alice"))
         eventually(lambda pid=bob["pid"]: not is_running(pid))
-        value = json.loads(result)
+        value = json.loads(outcome.text)
         notice = value.pop("session_notice")
-        assert value == expected or presentation.parts(result) == ["words", notice]
+        assert value == expected or outcome.parts == ["words", notice]
     assert "memory is lost" in call(runner, "crash", session_id="alice")["error"]
     assert "session_notice" not in call(runner, "note", session_id="alice")
 

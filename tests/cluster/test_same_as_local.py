@@ -140,7 +140,7 @@ def test_call_that_waits_on_a_node_is_judged_again_after_a_reload(project, clust
         running = threads.submit(call, runner, "subject", {"name": "running"})
         eventually((project.path / "gate/running").exists)
         waiting = threads.submit(call, runner, "subject", {"name": "waiting"})
-        eventually(lambda: sum(len(node.calls) for node in runner._dispatcher.backend._nodes.ready) == 2)
+        eventually(lambda: sum(len(node.calls) for node in runner._runtime.backend._nodes.ready) == 2)
         project.configure("[sandbox.subject]\nwrite = ['gate']\napprove = true")
         assert waiting.result(30)["error_type"] == "not_approved"
         project.write("gate/open", "")

@@ -46,7 +46,7 @@ def add_client(project, name):
 
 def link_of(runner):
     """To the gateway of a runner that has just one."""
-    [link] = runner._dispatcher.backend.supervisor.gateways()._links.values()
+    [link] = runner._runtime.backend.supervisor.gateways()._links.values()
     return link
 
 

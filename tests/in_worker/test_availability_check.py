@@ -2,6 +2,7 @@
 
 import json
 
+from hermes_runner.protocol.requests import CheckAvailability, encode
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.waiting import run
 from support import call
@@ -25,10 +26,10 @@ def test_worker_checks_every_tool_afresh_and_calls_follow(project):
     project.write("tools/service.py", TOOLS)
     project.list("flaky", "set_trouble")
     runner = project.runner()
-    tool = runner._dispatcher.catalog.tools["set_trouble"]
+    tool = runner._runtime.catalog.tools["set_trouble"]
 
     def reasons():
-        return json.loads(run(tool.sandbox.pool.call(Call("", {}, None, tool.limits))))
+        return json.loads(run(tool.sandbox.pool.call(Call("", encode(CheckAvailability()), tool.limits))).result())
 
     assert reasons() == {"flaky": "its check_fn raised OSError: down", "set_trouble": ""}
     call(runner, "set_trouble", {"TROUBLE": ""})

@@ -140,7 +140,7 @@ class Subject:
     def behaviour(self):
         self.asked.clear()
         results = [call(caller, "probe", {"count": "3"}) for caller in (self.runner, self.session)]
-        catalog, supervisor = self.runner.catalog, self.runner._dispatcher.backend.supervisor
+        catalog, supervisor = self.runner.catalog, self.runner._runtime.backend.supervisor
         return {
             "results": [{key: value for key, value in each.items() if key != "session_notice"} for each in results],
             "asked": list(self.asked),

@@ -45,7 +45,7 @@ def decode_in_pieces(pieces, call_ids=(CALL_ID,)):
         if isinstance(reply, replies.Progress):
             assert len(reply.message) <= replies.MAX_PROGRESS_TEXT
             json.dumps(reply, allow_nan=False)
-        elif not isinstance(reply, replies.Report):
+        elif not isinstance(reply, replies.Manifest):
             unanswered.remove(reply.call_id)
     assert all(len(getattr(reply, "body", b"")) <= MAX_BODY for reply in decoded)
     return decoded
@@ -58,10 +58,10 @@ def check_progress(data):
 def check_requests(data):
     """These come from the runner, so any bytes only choose which are sent, and where they are split."""
     sent = [
-        requests.Request(number, "tool", data[:byte], None, byte) if byte % 2 else requests.Cancel(number << byte // 8)
+        requests.Request(number, data[:byte], byte) if byte % 2 else requests.Cancel(number << byte // 8, byte > 127)
         for number, byte in enumerate(data[:32])
     ]
-    stream, inbox, received = b"".join(map(frames.frame, sent)), bytearray(), []
+    stream, inbox, received = b"".join(map(frames.frame, map(requests.tagged, sent))), bytearray(), []
     step = data[-1] + 1 if data else 1
     for start in range(0, len(stream), step):
         inbox += stream[start : start + step]

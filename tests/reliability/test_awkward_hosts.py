@@ -219,7 +219,7 @@ HOSTS = {
     "out_of_descriptors": """
         runner = make()
         run(runner, "os._exit(0)")
-        until(lambda: len(runner._dispatcher.backend.supervisor.workers()) == 1)
+        until(lambda: len(runner._runtime.backend.supervisor.workers()) == 1)
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 4096))
         held = []
         def exhaust(*_):
@@ -228,8 +228,8 @@ HOSTS = {
                     held.append(os.open(os.devnull, os.O_RDONLY))
             except OSError:
                 pass
-        runner._dispatcher.backend.supervisor.workers()[0].stop()
-        until(lambda: not runner._dispatcher.backend.supervisor.workers())
+        runner._runtime.backend.supervisor.workers()[0].stop()
+        until(lambda: not runner._runtime.backend.supervisor.workers())
         exhaust()
         result = run(runner, "pass")
         assert result["error_type"] == "unavailable" and "Too many open files" in result["error"], result
@@ -252,7 +252,7 @@ HOSTS = {
         exercise(runner)
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         run(runner, "raise ValueError('recovered')")
-        log = runner._dispatcher.state.log(runner.settings.project)
+        log = runner._runtime.state.log(runner.settings.project)
         until(lambda: "recovered" in log.read_text())
         assert len(warnings) == 1
     """,

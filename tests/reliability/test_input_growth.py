@@ -205,7 +205,7 @@ def test_oversized_arguments_are_refused_and_logged_without_a_copy(make):
     whole = value.decode() if isinstance(value, bytes) else value
     if not isinstance(whole, str):
         whole = json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
-    logged = arguments.as_text(value)
+    logged = arguments.for_log(value)
     assert len(logged) < 3_000_000
     assert logged[:4000] == whole[:4000]
 

@@ -372,7 +372,7 @@ def test_backlog_at_the_cap_costs_another_sandbox_neither_its_turn_nor_its_state
     call(runner, "on_thread")
     resident = call(runner, "resident")
     backlog = [shared.threads.submit(call, runner, "on_thread", {"code": "time.sleep(0.25)"}) for _ in range(30)]
-    pool = runner._dispatcher.catalog.tools["on_thread"].sandbox.pool
+    pool = runner._runtime.catalog.tools["on_thread"].sandbox.pool
     eventually(lambda: pool.backlog.calls > 20)
 
     assert call(runner, "resident") == resident
@@ -386,10 +386,10 @@ def test_newcomer_goes_ahead_of_a_backlog_that_has_every_worker(shared, project)
     project.tool("newcomer", "return []")
     runner = shared.start("workers = 2\n[runner]\nmax_workers = 2")
     call(runner, "newcomer")
-    runner._dispatcher.catalog.tools["newcomer"].sandbox.pool.drain()
+    runner._runtime.catalog.tools["newcomer"].sandbox.pool.drain()
     for _ in range(30):
         shared.threads.submit(call, runner, "on_thread", {"code": "time.sleep(0.25)"})
-    pool = runner._dispatcher.catalog.tools["on_thread"].sandbox.pool
+    pool = runner._runtime.catalog.tools["on_thread"].sandbox.pool
     eventually(lambda: pool.backlog.calls > 20 and not pool.backlog.is_capped)
 
     assert call(runner, "newcomer") == []

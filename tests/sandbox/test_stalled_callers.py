@@ -5,6 +5,7 @@ import os
 import signal
 from time import monotonic
 
+from hermes_runner.calls.caller import Caller
 from hermes_sandbox.faults import Cause, Fault
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent import worker as worker_module
@@ -36,14 +37,14 @@ class Stalled:
         project.configure(f"[tool.hasty]\ntimeout = 0.2\n[sandbox.shared]\nconcurrency = 4\n{more}")
         self.runner = project.runner()
         self.pid = call(self.runner, "patient")["pid"]
-        self.supervisor = self.runner._dispatcher.backend.supervisor
+        self.supervisor = self.runner._runtime.backend.supervisor
         [self.worker] = [worker for worker in self.supervisor.workers() if worker.link.worker_pid == self.pid]
 
     def send(self, name, **arguments):
         """Returns the call's steps, which go no further until they are driven, and the call."""
-        steps = self.runner._dispatcher.call(name, arguments, None)
+        steps = self.runner._dispatcher.call(name, arguments, Caller())
         next(steps)
-        return steps, list(self.worker.calls)[-1]
+        return steps, list(self.worker.tickets.values())[-1]
 
     @staticmethod
     def finish(steps):
@@ -110,7 +111,7 @@ def test_idle_timeout_runs_from_a_cancellation_and_not_from_the_calls_start(proj
 def test_large_request_leaves_replies_for_the_caller_that_is_polling_for_them(project, monkeypatch):
     monkeypatch.setattr(worker_module, "_SLICE", 20)
     stalled = Stalled(project)
-    first = stalled.runner._dispatcher.call("patient", {}, None)
+    first = stalled.runner._dispatcher.call("patient", {}, Caller())
     awaited = next(first)
     eventually(lambda: awaited.poller.poll(0))
     second, _ = stalled.send("patient", padding="x" * 2_000_000)

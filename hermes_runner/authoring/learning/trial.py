@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.backends.local import LocalBackend
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver, Caller
+from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Settings
@@ -14,9 +15,8 @@ from hermes_runner.loading import inspection
 from hermes_runner.project.discovery import Source
 from hermes_runner.project.state import State
 from hermes_runner.results.outcome import Outcome
-from hermes_sandbox.faults import Denial, Fault, FaultError
+from hermes_sandbox.faults import Denial, Fault
 from hermes_sandbox.parent import pool, waiting
-from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import Policy, Program
 
@@ -40,36 +40,27 @@ class NoSandboxError(Exception):
 
 
 def run(settings: Settings, name: str, arguments: str | None, approve: Approver | None) -> Trial:
-    seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+    seen: defaultdict[str, dict[Denial, None]] = defaultdict(dict)
     required: list[str] = []
-    with inspection.open_tool(settings, name, lambda context: _WatchingBackend(context, seen)) as (dispatcher, catalog):
+    with inspection.open_tool(settings, name, lambda context: _WatchingBackend(context, seen)) as (runtime, catalog):
         tool, missing = catalog.tools.get(name), catalog.missing.get(name)
         if tool:
             sandbox = tool.sandbox
             if tool.hidden:
                 required = tool.registration.requires_env
-            dispatcher.current.adopt(catalog)
-            outcome = waiting.run(dispatcher.call(name, arguments, None, wants_output=True, approve=approve))
+            runtime.current.adopt(catalog)
+            outcome = waiting.run(Dispatcher(runtime, approve).call(name, arguments, Caller(wants_output=True)))
         elif missing and missing.retry:
             sandbox, outcome = missing.retry, missing.failure.outcome(name)
         else:
             raise NoSandboxError(catalog)
     # Only now that the workers have ended has the listener heard everything.
-    own = seen[sandbox.name]
-    fault = sandbox.fault or own.fault
-    return Trial(catalog, dispatcher.state, sandbox, outcome, fault, tuple(own.denials), tuple(required))
-
-
-@dataclass
-class _Seen:
-    """Of one sandbox."""
-
-    denials: dict[Denial, None] = field(default_factory=dict)
-    fault: Fault | None = None
+    fault = sandbox.fault or (outcome.failure.fault if outcome.failure else None)
+    return Trial(catalog, runtime.state, sandbox, outcome, fault, tuple(seen[sandbox.name]), tuple(required))
 
 
 class _WatchingBackend(LocalBackend):
-    def __init__(self, context: Context, seen: defaultdict[str, _Seen]) -> None:
+    def __init__(self, context: Context, seen: defaultdict[str, dict[Denial, None]]) -> None:
         super().__init__(context)
         self._seen = seen
 
@@ -77,34 +68,19 @@ class _WatchingBackend(LocalBackend):
         return self._new_pool
 
     def _new_pool(self, name: str, policy: Policy, program: Program, listener: Listener) -> Pool:
-        seen = self._seen[name]
-        watched = _WatchedPool(self.supervisor, name, replace(policy, watch=True), program, _Collector(listener, seen))
-        watched.seen = seen
-        return watched
-
-
-class _WatchedPool(pool.Pool):
-    """Keeps a call's fault, of which its outcome has only the wording."""
-
-    seen: _Seen
-
-    def call(self, call: Call) -> waiting.Steps[bytes]:
-        try:
-            return (yield from super().call(call))
-        except FaultError as error:
-            self.seen.fault = error.fault
-            raise
+        collector = _Collector(listener, self._seen[name])
+        return pool.Pool(self.supervisor, name, replace(policy, watch=True), program, collector)
 
 
 class _Collector:
     """Keeps denials out of the log, where every probe would come with a hint to allow it."""
 
-    def __init__(self, log: Listener, seen: _Seen) -> None:
+    def __init__(self, log: Listener, seen: dict[Denial, None]) -> None:
         self._log = log
         self._seen = seen
 
     def denied(self, denial: Denial) -> None:
-        self._seen.denials[denial] = None
+        self._seen[denial] = None
 
     def printed(self, text: str) -> None:
         self._log.printed(text)

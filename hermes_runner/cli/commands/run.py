@@ -86,15 +86,18 @@ def command(
 
 
 def _call(runner: "Runner", out: TextIO, tool: str, arguments: str | None, save: str | None) -> int:
+    from hermes_runner.calls.caller import Caller
+
     folder = None
     if save:
         from hermes_runner.cli import saving
 
         folder = click.get_current_context().with_resource(saving.opened(Path(os.path.expanduser(save))))
     with progress_view.showing(tool, in_place=runner.isolated) as on_progress:  # it would draw over a debugger
-        outcome = runner.outcome(tool, arguments, on_progress, approve=approval_prompt.approver())
+        caller = Caller(on_progress=on_progress, approver=approval_prompt.approver(), wants_output=True)
+        outcome = runner.outcome(tool, arguments, caller)
     output.show_outcome(outcome, out)
-    if folder and not folder.save(outcome.text) and not outcome.failed:
+    if folder and not folder.save(outcome) and not outcome.failed:
         options.warn(f"{tool} returned no file, so nothing was saved.")
     return int(outcome.failed)
 

@@ -11,7 +11,6 @@ import ray
 
 from hermes_runner.backends import session_pools
 from hermes_runner.backends.backend import Context, NewPool
-from hermes_runner.calls import dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.cluster import bundle
 from hermes_runner.cluster.driver import connection
@@ -21,6 +20,7 @@ from hermes_runner.cluster.driver.slot import Slot
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.hints import grant_hints
+from hermes_runner.loading import runtime
 from hermes_runner.project import grants
 from hermes_runner.project.discovery import Origin, Source
 from hermes_sandbox.network import hosts
@@ -30,7 +30,7 @@ from hermes_sandbox.policy import Policy, Program
 
 MOST_CONCURRENCY = 1000  # each call under way takes one of the actor's threads, and Ray starts them all at once
 
-atexit.register(dispatcher.close_all)  # again, after Ray's own, so that it runs first
+atexit.register(runtime.close_all)  # again, after Ray's own, so that it runs first
 
 
 class RayBackend:

@@ -18,7 +18,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hermes_runner.cluster import messages
-from hermes_runner.cluster.driver.pending import PendingReply
+from hermes_runner.cluster.driver.pending import PendingReceipt
 from hermes_runner.cluster.node.actor import CONTROL, Actor
 from hermes_runner.telemetry.status import Status
 from hermes_sandbox.policy import Confinement
@@ -54,7 +54,7 @@ class Node:
         self.failed_joins = failed_joins
         self.confinement: Confinement | None = None
         self.workers: list[Status] = []
-        self.calls: dict[tuple[int, int], PendingReply] = {}  # in flight, by slot and number
+        self.calls: dict[tuple[int, int], PendingReceipt] = {}  # in flight, by slot and number
         self.spare_threads = extra_threads  # for each call beyond the first in a worker with `concurrency`
         self.vacated: list[int] = []  # slots, for the next report to take with it
         self.unanswered: int | None = None  # for how many rounds it has owed an answer

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from hermes_runner.cluster.messages import Reply, Report
+from hermes_runner.cluster.messages import Receipt, Report
 from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.parent.waiting import Event
 
 FOREVER = 20 * 24 * 3600.0
 
 
-class PendingReply(Event):
+class PendingReceipt(Event):
     seconds = FOREVER
-    reply: Reply | None = None
+    receipt: Receipt | None = None
     _reports: Sequence[Report] = ()
     _delivered = 0  # the number of the last report that `on_progress` had
 
@@ -20,9 +20,9 @@ class PendingReply(Event):
         self._reports = latest
         self.set()
 
-    def deliver_progress(self, on_progress: OnProgress, reply: Reply | None) -> None:
+    def deliver_progress(self, on_progress: OnProgress, receipt: Receipt | None) -> None:
         """On the caller's thread, as on one machine."""
-        for number, message, done, total in reply.progress if reply else self._reports:
+        for number, message, done, total in receipt.progress if receipt else self._reports:
             if number > self._delivered:
                 self._delivered = number
                 on_progress(message, done, total)

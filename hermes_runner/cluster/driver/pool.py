@@ -1,4 +1,4 @@
-"""One sandbox's workers across the cluster. As from a local pool, bytes come back or FaultError is raised."""
+"""One sandbox's workers across the cluster."""
 
 import contextvars
 import hashlib
@@ -12,13 +12,13 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, State, explain
 from hermes_runner.cluster.driver.nodes import Nodes
-from hermes_runner.cluster.driver.pending import FOREVER, PendingReply
+from hermes_runner.cluster.driver.pending import FOREVER, PendingReceipt
 from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
-from hermes_runner.cluster.messages import Reply, Request
+from hermes_runner.cluster.messages import Errand, Receipt
 from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.events import Listener
-from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Scheduler
+from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Scheduler, Ticket
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement, Policy
 
@@ -27,7 +27,6 @@ MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the que
 # A batch starts calls early to keep the workers fed. On one machine they wouldn't have begun, so they can't be `busy`.
 in_batch = contextvars.ContextVar("in_batch", default=False)
 
-_UNSENT = Reply()
 _NO_NODE = Fault(Cause.NO_START, "the cluster has no node left that can run tools")
 
 
@@ -72,11 +71,14 @@ class RayPool:
         each = [node.confinement for node in self._nodes.ready if node.confinement]
         return max(each, key=lambda confinement: len(confinement.missing), default=None)
 
-    def call(self, call: Call) -> Steps[bytes]:
-        return self._run(call, call.name)
+    def call(self, call: Call) -> Steps[Reply]:
+        try:
+            return (yield from self._run(Ticket(call)))
+        except FaultError as error:
+            return Reply(fault=error.fault)
 
-    def load(self) -> Steps[bytes]:
-        return self._run(Call("", None, None, self._policy.limits), None)
+    def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
+        return (yield from self.call(Call("", None, self._policy.limits, is_current=is_current))).result()
 
     def drain(self) -> None:
         if not self._nodes.closed:
@@ -85,88 +87,92 @@ class RayPool:
     def nodes_changed(self) -> None:
         for slot in list(self._queue.workers):
             if not slot.usable and slot in self._slots:
-                if not slot.calls:
+                if not slot.tickets:
                     self._nodes.lost_idle_worker(self._listener, slot.node)
                 self._slots.remove(slot)
                 self._past_restarts += slot.restarts + 1
                 self._scheduler.review(slot)
         self._scheduler.set_refusal(self._queue, None if self._nodes.ready or self._nodes.expected else _NO_NODE)
 
-    def _run(self, call: Call, tool: str | None) -> Steps[bytes]:
+    def _run(self, ticket: Ticket) -> Steps[Reply]:
         if self._nodes.closed:
             raise FaultError(Fault(Cause.CANCELLED))
         deadline = monotonic() + (FOREVER if in_batch.get() else self._nodes.queue_timeout)
         while True:
             try:
-                slot = yield from self._scheduler.wait(self._queue, call, deadline)
-                call.sent_at = monotonic()
-                reply = yield from self._send(slot.node, self._request(slot, call, tool, deadline), call)
-                slot.learn_from(reply)
+                slot = yield from self._scheduler.wait(self._queue, ticket, deadline)
+                ticket.sent_at = monotonic()
+                receipt = yield from self._send(slot.node, self._errand(slot, ticket, deadline), ticket.call)
+                slot.learn_from(receipt)
             except BaseException:
-                self._scheduler.note_cancelled(self._queue, call)
-                self._give_up(call)
+                self._scheduler.note_cancelled(self._queue, ticket)
+                self._give_up(ticket)
                 raise
-            self._scheduler.release(self._queue, call)
-            if isinstance(reply.result, bytes):
-                call.output = reply.output
-                return reply.result
-            if reply.result is not None:
-                raise FaultError(messages.to_fault(reply.result))
-            call.check_current()
+            self._scheduler.release(self._queue, ticket)
+            if receipt.reply:
+                return receipt.reply
+            ticket.call.check_current()
             if monotonic() >= deadline:
                 raise FaultError(Fault(Cause.BUSY))
 
-    def _give_up(self, call: Call) -> None:
+    def _give_up(self, ticket: Ticket) -> None:
         """The node is told, or the calls after this one would wait for it."""
-        self._scheduler.leave(self._queue, call)
-        slot: Slot | None = call.worker
-        number = slot.calls.get(call) if slot else None
-        self._scheduler.release(self._queue, call)
+        self._scheduler.leave(self._queue, ticket)
+        slot: Slot | None = ticket.worker
+        number = slot.tickets.get(ticket) if slot else None
+        self._scheduler.release(self._queue, ticket)
         if slot and number is not None:
             slot.node.tell("cancel", slot.id, number)
 
-    def _request(self, slot: Slot, call: Call, tool: str | None, deadline: float) -> Request:
-        # Stuck behind a slow call, it comes back for another slot, if there can be one.
-        patience = max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW
-        opening = None if slot.opened else (self._name, self._variables, self._policy.concurrency)
-        limits = tuple(vars(call.limits).values())
-        wants = (call.on_progress is not None, call.wants_output)
-        return Request(slot.id, slot.calls[call], patience, tool, call.arguments, call.context, limits, opening, *wants)
+    def _errand(self, slot: Slot, ticket: Ticket, deadline: float) -> Errand:
+        call = ticket.call
+        return Errand(
+            slot=slot.id,
+            number=slot.tickets[ticket],
+            # A call that is stuck behind a slow one comes back for another slot, if there can be one.
+            patience=max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW,
+            opening=None if slot.opened else (self._name, self._variables, self._policy.concurrency),
+            name=call.name,
+            request=call.request,
+            limits=tuple(vars(call.limits).values()),
+            wants_progress=call.on_progress is not None,
+            wants_output=call.wants_output,
+        )
 
-    def _send(self, node: Node, request: Request, call: Call) -> Steps[Reply]:
-        nodes, pending = self._nodes, PendingReply()
+    def _send(self, node: Node, errand: Errand, call: Call) -> Steps[Receipt]:
+        nodes, pending = self._nodes, PendingReceipt()
 
         def answered(answer: Any, error: BaseException | None) -> None:
             if error:
                 nodes.give_up_on(node, State.LOST, explain(error))
             else:
-                pending.reply = Reply(*answer)
+                pending.receipt = messages.to_receipt(answer)
                 pending.set()
 
-        if node.state is not State.READY:  # since the slot was given, so this call needn't be lost with it
-            return _UNSENT
-        node.calls[request.slot, request.number] = pending
+        if node.state is not State.READY:  # It was lost since the slot was given, and this call needn't be.
+            return Receipt()
+        node.calls[errand.slot, errand.number] = pending
         try:
             if not nodes.closed:
-                node.ask("run", messages.encode(request), self._bundle if request.opening else None, then=answered)
+                node.ask("run", messages.encode(errand), self._bundle if errand.opening else None, then=answered)
             is_withdrawn = False
             while True:
                 pending.is_set = False
-                reply = pending.reply
+                receipt = pending.receipt
                 if call.on_progress:
-                    pending.deliver_progress(call.on_progress, reply)
-                if reply is not None:
-                    return reply
+                    pending.deliver_progress(call.on_progress, receipt)
+                if receipt is not None:
+                    return receipt
                 if nodes.closed:
                     raise FaultError(Fault(Cause.CANCELLED))
                 if node.state is not State.READY:
-                    raise FaultError(_lost_with(node, loading=request.tool is None))
+                    raise FaultError(_lost_with(node, loading=errand.request is None))
                 if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
                     is_withdrawn = True
-                    node.tell("withdraw", request.slot, request.number)
+                    node.tell("withdraw", errand.slot, errand.number)
                 yield pending
         finally:
-            del node.calls[request.slot, request.number]
+            del node.calls[errand.slot, errand.number]
 
     def _new_slot(self) -> Slot | None:
         """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""

@@ -4,8 +4,8 @@ import itertools
 from time import monotonic
 
 from hermes_runner.cluster.driver.node import Node, State
-from hermes_runner.cluster.messages import Reply
-from hermes_sandbox.parent.call import Call
+from hermes_runner.cluster.messages import Receipt
+from hermes_sandbox.parent.scheduler import Ticket
 
 DEEPEST = 4  # calls in flight for one worker that runs them in turn
 SLOW = 0.1  # a call this long gains too little from hiding the round trip to be worth queueing behind
@@ -21,7 +21,7 @@ class Slot:
         self.id = next(_ids)
         self.node = node
         self.since = monotonic()
-        self.calls: dict[Call, int] = {}  # each with its number: the node runs them in that order
+        self.tickets: dict[Ticket, int] = {}  # each with its number: the node runs them in that order
         self.opened = False  # the node knows which sandbox it is for
         self.restarts = 0
         self.discarded = False
@@ -38,23 +38,23 @@ class Slot:
     def room(self) -> int:
         if not self.usable:
             return 0
-        if self._concurrency > 1 and self.calls and self.node.spare_threads <= 0:
+        if self._concurrency > 1 and self.tickets and self.node.spare_threads <= 0:
             return 0  # in Ray's own queue, a call would hold up other sandboxes, and never be `busy`
-        return self._depth - len(self.calls)
+        return self._depth - len(self.tickets)
 
-    def admit(self, call: Call) -> None:
-        if call not in self.calls:
-            self.calls[call] = next(self._numbers)
+    def admit(self, ticket: Ticket) -> None:
+        if ticket not in self.tickets:
+            self.tickets[ticket] = next(self._numbers)
         self._count_threads()
 
-    def release(self, call: Call) -> None:
-        self.calls.pop(call, None)
+    def release(self, ticket: Ticket) -> None:
+        self.tickets.pop(ticket, None)
         self.since = monotonic()
         self._count_threads()
 
     def _count_threads(self) -> None:
         if self._concurrency > 1:
-            extra = max(len(self.calls) - 1, 0)
+            extra = max(len(self.tickets) - 1, 0)
             self.node.spare_threads -= extra - self._extra_threads
             self._extra_threads = extra
 
@@ -62,12 +62,12 @@ class Slot:
         self.discarded = True
         self.node.vacated.append(self.id)
 
-    def learn_from(self, reply: Reply) -> None:
-        self.opened = self.opened or isinstance(reply.result, bytes)
-        self.restarts = max(self.restarts, reply.restarts)
+    def learn_from(self, receipt: Receipt) -> None:
+        self.opened = self.opened or (receipt.reply is not None and receipt.reply.fault is None)
+        self.restarts = max(self.restarts, receipt.restarts)
         if self._concurrency > 1:
             return
-        if reply.result is None or reply.seconds > SLOW:
+        if receipt.reply is None or receipt.seconds > SLOW:
             self._depth = 1
         else:
-            self._depth = 2 if reply.seconds > _INSTANT else DEEPEST
+            self._depth = 2 if receipt.seconds > _INSTANT else DEEPEST

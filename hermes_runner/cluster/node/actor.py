@@ -18,7 +18,7 @@ from hermes_runner.backends.local import LocalBackend
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
-from hermes_runner.cluster.messages import PlainFault, Reply, Request
+from hermes_runner.cluster.messages import Errand, Receipt
 from hermes_runner.cluster.node.call_order import CallOrder
 from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
@@ -29,7 +29,7 @@ from hermes_runner.project import state
 from hermes_runner.telemetry import status
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import waiting
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, OutdatedError, Reply
 from hermes_sandbox.policy import Limits
 from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
@@ -112,43 +112,45 @@ class Actor:
         return self._copies[bundle.id]
 
     def run(self, data: bytes, bundle: Bundle | None) -> bytes:
-        request = Request(*messages.decode(data))
-        slot = self._slot(request.slot)
-        if not slot.order.take_turn(request.number, request.patience):
-            return messages.encode(Reply())
-        began = monotonic()
-        key = (request.slot, request.number)
-        call = Call(request.tool or "", request.arguments, request.context, Limits(*request.limits))
-        call.wants_output = request.wants_output
-        call.is_current = functools.partial(slot.order.is_current, request.number)
-        if request.wants_progress:
-            call.on_progress = functools.partial(self._progress.add, key)
-        result: bytes | PlainFault
+        errand = Errand(*messages.decode(data))
+        slot = self._slot(errand.slot)
+        if not slot.order.take_turn(errand.number, errand.patience):
+            return messages.encode(Receipt())
+        began, key = monotonic(), (errand.slot, errand.number)
+        call = Call(
+            errand.name,
+            errand.request,
+            Limits(*errand.limits),
+            on_progress=functools.partial(self._progress.add, key) if errand.wants_progress else None,
+            wants_output=errand.wants_output,
+            is_current=functools.partial(slot.order.is_current, errand.number),
+        )
         try:
-            result = waiting.run(slot.order.until_cancelled(request.number, self._steps(slot, request, call, bundle)))
+            reply = waiting.run(slot.order.until_cancelled(errand.number, self._steps(slot, errand, call, bundle)))
         except FaultError as error:
-            if error.fault.cause is Cause.OUTDATED:
-                return messages.encode(Reply())
-            result = self._relay.plain_fault(self._with_node(error.fault, slot))
+            reply = Reply(fault=error.fault)
+        except OutdatedError:
+            return messages.encode(Receipt())
         finally:
-            slot.order.finish(request.number)
-            progress = self._progress.finish(key) if call.progress else []
+            slot.order.finish(errand.number)
+            progress = self._progress.finish(key) if errand.wants_progress else []
+        if reply.fault:
+            reply = reply._replace(fault=self._with_node(reply.fault, slot))
         restarts = slot.pool.restarts if slot.pool else 0
-        output = self._relay.plain_text(call.output) if call.wants_output else ""
-        return messages.encode(Reply(result, monotonic() - began, restarts, progress, output))
+        return messages.encode(Receipt(self._relay.plain_reply(reply), monotonic() - began, restarts, progress))
 
     def _slot(self, number: int) -> _Slot:
         return self._slots.get(number) or self._slots.setdefault(number, _Slot())
 
-    def _steps(self, slot: _Slot, request: Request, call: Call, bundle: Bundle | None) -> waiting.Steps[bytes]:
+    def _steps(self, slot: _Slot, errand: Errand, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
         if slot.pool is None:
-            assert bundle and request.opening, "the driver opens a slot with each request until one has succeeded"
-            slot.pool = self._open(slot, bundle, *request.opening)
-            if slot.sandbox:  # only now, or another call would open it too
+            assert bundle and errand.opening, "the driver opens a slot with each errand until one has succeeded"
+            slot.pool = self._open(slot, bundle, *errand.opening)
+            if slot.sandbox:  # Any sooner, another call would open it too.
                 slot.order.allow(slot.sandbox.policy.concurrency)
-        if request.tool is None:
-            return (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load()
-        return slot.pool.call(call)
+        if errand.request is None:
+            return Reply((yield from (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load(call.is_current)))
+        return (yield from slot.pool.call(call))
 
     def _open(self, slot: _Slot, bundle: Bundle, name: str, variables: dict[str, str], concurrency: int) -> Pool:
         try:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 
 from hermes_sandbox.faults import Cause, Fault, FaultError
+from hermes_sandbox.parent.call import Reply
 from hermes_sandbox.parent.waiting import Event, Steps, Wait
 
 
@@ -64,7 +65,7 @@ class CallOrder:
             if isinstance(awaited, Event):  # a Wait is always short
                 awaited.set()
 
-    def until_cancelled(self, number: int, steps: Steps[bytes]) -> Steps[bytes]:
+    def until_cancelled(self, number: int, steps: Steps[Reply]) -> Steps[Reply]:
         """For a call that has its turn."""
         with contextlib.closing(steps):
             try:
@@ -73,7 +74,7 @@ class CallOrder:
                     if number not in self._cancelled:
                         yield awaited
             except StopIteration as finished:
-                result: bytes = finished.value
+                result: Reply = finished.value
                 return result
         raise FaultError(Fault(Cause.CANCELLED))
 

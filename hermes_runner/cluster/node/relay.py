@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.cluster.messages import PlainFault
 from hermes_runner.hints import grant_hints
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_sandbox.faults import Action, Denial, Fault
+from hermes_sandbox.parent.call import Reply
 from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import is_within
 
@@ -44,11 +44,20 @@ class Relay:
     def plain_text(self, text: str) -> str:
         return self._copy.sub("", text)
 
-    def plain_fault(self, fault: Fault) -> PlainFault:
-        fields = {field.name: getattr(fault, field.name) for field in dataclasses.fields(fault)}
-        texts = {name: self.plain_text(value) for name, value in fields.items() if isinstance(value, str)}
-        denials = list(map(self.plain_denial, fault.denials))
-        return {**fields, **texts, "denials": denials, "culprit": fault.culprit and self.plain_denial(fault.culprit)}
+    def plain_reply(self, reply: Reply) -> Reply:
+        if not (reply.fault or reply.output or reply.denials):
+            return reply
+        denials = tuple(map(self.plain_denial, reply.denials))
+        fault = reply.fault and self.plain_fault(reply.fault)
+        return reply._replace(fault=fault, output=self.plain_text(reply.output), denials=denials)
+
+    def plain_fault(self, fault: Fault) -> Fault:
+        texts: dict[str, Any] = {name: self.plain_text(text) for name, text in vars(fault).items() if type(text) is str}
+        denials, culprit = (
+            tuple(map(self.plain_denial, fault.denials)),
+            fault.culprit and self.plain_denial(fault.culprit),
+        )
+        return dataclasses.replace(fault, **texts, denials=denials, culprit=culprit)
 
     def plain_denial(self, denial: Denial) -> Denial:
         action, target = denial.action, self.plain_text(denial.target)

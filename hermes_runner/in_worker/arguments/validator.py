@@ -27,17 +27,15 @@ class Validator:
     def needs_jsonschema(self) -> bool:
         return self._full is not None
 
-    def validate(self, arguments: dict[str, Any] | bytes) -> dict[str, Any]:
-        """Takes plain JSON values, or their text. Returns them, repaired if need be, or raises RejectedError."""
+    def validate(self, text: bytes) -> dict[str, Any]:
+        """Returns the arguments, repaired if need be, or raises RejectedError."""
         if self.flaw:
             raise RejectedError("load_failed", f"its schema is invalid: {self.flaw}")
         quick = self._quick
-        if isinstance(arguments, bytes):
-            text = arguments
-            try:
-                arguments = _parse(text, strict_json.loads_unrounded)
-            except strict_json.InexactError:  # what becomes of a long number depends on the schema
-                arguments, quick = _parse(text, _with_long_numbers), None
+        try:
+            arguments = _parse(text, strict_json.loads_unrounded)
+        except strict_json.InexactError:  # What becomes of a long number depends on the schema.
+            arguments, quick = _parse(text, _with_long_numbers), None
         if quick and quick(arguments):
             return arguments
         arguments, complaint = self._full_check().judge(arguments, self._coerce)

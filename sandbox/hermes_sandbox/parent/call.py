@@ -1,55 +1,43 @@
-"""One call, from the moment that it is made until it has its answer."""
+"""What a pool is asked, and what it answers. Both are the same on every back end."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
-from hermes_sandbox.parent.waiting import Event
+from hermes_sandbox.faults import Denial, Fault, FaultError
 from hermes_sandbox.policy import Limits
-from hermes_sandbox.protocol.replies import Failure, Progress, Result
 
 OnProgress = Callable[[str, float | None, float | None], None]
+IsCurrent = Callable[[], bool]
 
 
-class Call(Event):
-    """Its caller waits on it, as an event, whenever there is no descriptor to wait on.
+class OutdatedError(Exception):
+    """What allowed a call changed while it waited, so it was never sent."""
 
-    The defaults are the class's, since setting them all would cost a quick call several percent.
-    """
 
-    # Set by the scheduler.
-    worker: Any = None
-    number = 0  # in order of arrival
-    queued_at = 0.0  # 0 if it never had to wait
-
-    report = b""  # what its worker's program has loaded, if the worker was started for it or says that anew
-
-    # Set by its worker.
-    id = 0
-    sent_at = 0.0  # 0 until it is sent
-    deadline = 0.0
-    span = (0, 0)  # where its request starts and ends, in bytes of all that the worker was sent
-    reply: Result | Failure | None = None
-    progress: Progress | None = None  # the latest
-    pending_progress: tuple[Progress, ...] = ()  # what `on_progress` hasn't had yet
-    progress_due = 0.0
-    output = ""  # the end of what its worker printed meanwhile
-    denials: Sequence[Denial] = ()  # what a server was refused meanwhile, if this was its only call
-    stop_by = 0.0  # once its caller has left
-
-    # Set by its caller.
+class Call(NamedTuple):
+    name: str  # Status shows this. It is empty for a call that no caller made.
+    request: Any  # Only the worker's program reads it. It must be something that msgpack can hold.
+    limits: Limits
+    session: str | None = None  # Sessions take turns at a busy sandbox.
     on_progress: OnProgress | None = None
-    wants_output = False  # even if it succeeds
-    party: str | None = None  # whose it is. Parties take turns at a busy sandbox.
-    is_current: Callable[[], bool] | None = None  # whether what allowed it still holds
-
-    def __init__(self, name: str, arguments: Any, context: Any, limits: Limits) -> None:
-        self.name = name
-        self.arguments = arguments
-        self.context = context
-        self.limits = limits
+    wants_output: bool = False  # A reply without a fault has output only if this is set.
+    is_current: IsCurrent | None = None  # It says whether what allowed the call still holds.
 
     def check_current(self) -> None:
-        """A call that has waited asks again before it is sent. Raises FaultError."""
+        """A call that has waited asks again before it is sent. Raises OutdatedError."""
         if self.is_current and not self.is_current():
-            raise FaultError(Fault(Cause.OUTDATED))
+            raise OutdatedError
+
+
+class Reply(NamedTuple):
+    body: bytes = b""
+    fault: Fault | None = None
+    output: str = ""  # the end of what the worker printed meanwhile
+    denials: tuple[Denial, ...] = ()  # what a server was refused meanwhile, if this was its only call
+    manifest: bytes = b""  # what the program has loaded, if its worker is new or has said that anew
+
+    def result(self) -> bytes:
+        """Returns the body, or raises FaultError."""
+        if self.fault:
+            raise FaultError(self.fault)
+        return self.body

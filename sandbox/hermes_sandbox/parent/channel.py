@@ -6,7 +6,7 @@ from select import PIPE_BUF
 
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol import frames
-from hermes_sandbox.protocol.replies import Decoder, Reply
+from hermes_sandbox.protocol.replies import Decoder, Message
 from hermes_sandbox.system import descriptors
 
 _PIPE_SIZE = 64 * KB
@@ -59,7 +59,7 @@ class Channel:
         except BlockingIOError:
             pass
 
-    def receive(self, reads: int = _READS_AT_ONCE) -> list[Reply]:
+    def receive(self, reads: int = _READS_AT_ONCE) -> list[Message]:
         """The replies that have come whole since the last time. Raises ProtocolError."""
         if self.at_end:
             return []

@@ -96,7 +96,7 @@ class Monitor:
                 readers[link.socket] = link.read
             if link.output_open:
                 readers[link.output] = link.read
-            if worker.abandoned and not worker.calls and not worker.channel.at_end:
+            if worker.abandoned and not worker.tickets and not worker.channel.at_end:
                 readers[worker.channel.replies] = worker.check_abandoned
         for fd in readers:
             poller.register(fd, select.POLLIN)

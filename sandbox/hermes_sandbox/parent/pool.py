@@ -6,9 +6,10 @@ from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame
-from hermes_sandbox.parent.call import Call
+from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.events import Listener, Masked
-from hermes_sandbox.parent.scheduler import Backlog, Queue, Scheduler
+from hermes_sandbox.parent.exchange import Exchange
+from hermes_sandbox.parent.scheduler import Backlog, Queue, Scheduler, Ticket
 from hermes_sandbox.parent.starter import Starter
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
@@ -54,46 +55,51 @@ class Pool:
         _, queue = self._own_place()
         return bool(queue.workers)
 
-    def call(self, call: Call) -> Steps[bytes]:
-        """Returns the result's bytes, or raises FaultError."""
-        supervisor = self._supervisor
+    def call(self, call: Call) -> Steps[Reply]:
+        """Raises OutdatedError. Whatever else goes wrong is the reply's fault."""
         scheduler, queue = self._own_place()
+        ticket, exchange, manifest = Ticket(call), None, b""
         try:
             for _ in range(_ATTEMPTS):
-                worker = scheduler.take_idle(queue, call)
-                if worker is None:
-                    worker = yield from self._starter.ready_worker(queue, call, self._await_load)
+                if scheduler.take_idle(queue, ticket) is None:
+                    if (yield from self._starter.ready_worker(queue, ticket, self._await_load)):
+                        manifest = self._starter.manifest
                     call.check_current()
-                worker.send(call)
-                supervisor.wake_monitor_if_idle()
+                worker: Worker = ticket.worker
+                exchange = worker.send(ticket)
+                self._supervisor.wake_monitor_if_idle()
                 try:
-                    reply = yield from worker.await_reply(call)
+                    answer = yield from worker.await_reply(exchange)
                 except UndeliveredError:
-                    scheduler.release(queue, call)
+                    scheduler.release(queue, ticket)
                     continue
                 except FaultError as error:
-                    raise FaultError(self._complete(error.fault, worker, call)) from None
-                body = self._body_of(reply, worker, call)
-                scheduler.release(queue, call)
-                return body
+                    raise FaultError(self._complete(error.fault, worker, exchange)) from None
+                body = self._body_of(answer, worker, exchange)
+                has_own_denials = self.policy.one_program and len(worker.tickets) == 1
+                denials = tuple(_denials_since(worker, exchange.sent_at)) if has_own_denials else ()
+                scheduler.release(queue, ticket)
+                return Reply(body, None, exchange.output, denials, exchange.manifest or manifest)
+            raise FaultError(Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row"))
         except BaseException as error:
             if isinstance(error, GeneratorExit):
-                scheduler.note_cancelled(queue, call)
-            scheduler.release(queue, call)
-            if call.stop_by:
-                supervisor.wake_monitor()
-            raise
-        raise FaultError(Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row"))
+                scheduler.note_cancelled(queue, ticket)
+            scheduler.release(queue, ticket)
+            if exchange and exchange.stop_by:
+                self._supervisor.wake_monitor()
+            if not isinstance(error, FaultError):
+                raise
+            return Reply(fault=error.fault, manifest=(exchange and exchange.manifest) or manifest)
 
-    def load(self) -> Steps[bytes]:
-        """See that a worker is ready, and return its program's report. Raises FaultError."""
+    def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
+        """See that a worker is ready, and return its program's manifest. Raises FaultError or OutdatedError."""
         scheduler, queue = self._own_place()
-        call = Call("", None, None, self.policy.limits)
+        ticket = Ticket(Call("", None, self.policy.limits, is_current=is_current))
         try:
-            yield from self._starter.ready_worker(queue, call, self._await_load)
+            yield from self._starter.ready_worker(queue, ticket, self._await_load)
         finally:
-            scheduler.release(queue, call)
-        return self._starter.report
+            scheduler.release(queue, ticket)
+        return self._starter.manifest
 
     def drain(self) -> None:
         """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
@@ -129,42 +135,39 @@ class Pool:
 
         return scheduler, Queue(name, policy, new_worker)
 
-    def _await_load(self, worker: Worker, call: Call) -> Steps[bytes]:
-        """A new worker reports what it loaded, as the reply to a call that it was never sent."""
+    def _await_load(self, worker: Worker, exchange: Exchange) -> Steps[bytes]:
         try:
-            reply = yield from worker.await_reply(call)
+            answer = yield from worker.await_reply(exchange)
         except FaultError as error:
-            raise FaultError(self._complete(error.fault, worker, call)) from None
-        return self._body_of(reply, worker, call)
+            raise FaultError(self._complete(error.fault, worker, exchange)) from None
+        return self._body_of(answer, worker, exchange)
 
-    def _body_of(self, reply: Result | Failure, worker: Worker, call: Call) -> bytes:
+    def _body_of(self, answer: Result | Failure, worker: Worker, exchange: Exchange) -> bytes:
         """Raises FaultError for a failure."""
-        if isinstance(reply, Failure):
-            self._pass_on(Notes(remarks=reply.notes.remarks))
-            fault = replace(reply.fault, denials=tuple(reply.notes.denials))
+        if isinstance(answer, Failure):
+            self._pass_on(Notes(remarks=answer.notes.remarks))
+            fault = replace(answer.fault, denials=tuple(answer.notes.denials))
             if fault.cause is Cause.RAISED and (death := worker.link.death_with_keeper()):
                 # The kernel fails what the keeper was to answer, a moment before it kills the worker.
                 worker.kill(replace(death, interrupted=True))
                 fault = replace(death, trace=fault.trace)
-            raise FaultError(self._complete(fault, worker, call, answered=True))
-        if reply.notes:
-            self._pass_on(reply.notes)
-        if call.wants_output:
+            raise FaultError(self._complete(fault, worker, exchange, answered=True))
+        if answer.notes:
+            self._pass_on(answer.notes)
+        if exchange.ticket.call.wants_output:
             worker.link.read()
             worker.pass_on_output()
-        if self.policy.one_program and len(worker.calls) == 1:
-            call.denials = _denials_since(worker, call.sent_at)
-        if call.id == LOAD_CALL or monotonic() - call.sent_at > _LONG_ENOUGH_TO_FILL_DISK:
-            self._check_disk(worker, call)
-        return reply.body
+        if exchange.id == LOAD_CALL or monotonic() - exchange.sent_at > _LONG_ENOUGH_TO_FILL_DISK:
+            self._check_disk(worker, exchange)
+        return answer.body
 
-    def _check_disk(self, worker: Worker, call: Call) -> None:
+    def _check_disk(self, worker: Worker, exchange: Exchange) -> None:
         """A quick call can end between the monitor's rounds, and it should be the one that is told."""
-        is_load = call.id == LOAD_CALL
-        if not is_load and (self.policy.fresh or len(worker.calls) > 1):
+        is_load = exchange.id == LOAD_CALL
+        if not is_load and (self.policy.fresh or len(worker.tickets) > 1):
             return
         if self._disk.exceeded(worker.folders, insist=is_load):
-            raise FaultError(self._complete(Fault(Cause.DISK), worker, call, answered=True))
+            raise FaultError(self._complete(Fault(Cause.DISK), worker, exchange, answered=True))
 
     def _pass_on(self, notes: Notes) -> None:
         for remark in notes.remarks:
@@ -172,17 +175,17 @@ class Pool:
         for denial in notes.denials:
             self._listener.denied(denial)
 
-    def _complete(self, fault: Fault, worker: Worker, call: Call, answered: bool = False) -> Fault:
+    def _complete(self, fault: Fault, worker: Worker, exchange: Exchange, answered: bool = False) -> Fault:
         """Add what the keeper saw and the worker printed, and end the worker if it can't go on."""
         link = worker.link
-        began = call.sent_at if call.id else 0.0  # a load is under way before its caller knows
+        began = exchange.sent_at if exchange.id else 0.0  # a load is under way before its caller knows
         seen_by_keeper = _denials_since(worker, began)
-        worker.pass_on_output(call)
+        worker.pass_on_output(exchange)
         is_own = answered or len(worker.unanswered) <= 1
         refused_process = is_own and link.refused_process_since(began)
         ran_alone = self.policy.concurrency == 1
-        fault = blame.assign(replace(fault, output=call.output), seen_by_keeper, refused_process, ran_alone)
-        ended_at_start = self.policy.one_program and call.id == LOAD_CALL and fault.cause is Cause.CRASHED
+        fault = blame.assign(replace(fault, output=exchange.output), seen_by_keeper, refused_process, ran_alone)
+        ended_at_start = self.policy.one_program and exchange.id == LOAD_CALL and fault.cause is Cause.CRASHED
         if ended_at_start and (culprit := blame.behind_words(seen_by_keeper, fault.output[-_LAST_WORDS:])):
             fault = replace(fault, cause=Cause.DENIED, culprit=culprit)
         if answered and fault.cause not in _SURVIVABLE:
@@ -192,7 +195,7 @@ class Pool:
 
     def _report_denials(self, fault: Fault, worker: Worker, seen_by_keeper: list[Denial]) -> None:
         denials: list[Denial] = []
-        if len(worker.calls) <= 1:  # or another call may yet need one of the keeper's to explain its own failure
+        if len(worker.tickets) <= 1:  # or another call may yet need one of the keeper's to explain its own failure
             denials += worker.link.take_denials()
         denials += [denial for denial in fault.denials if denial not in seen_by_keeper]
         if fault.culprit:

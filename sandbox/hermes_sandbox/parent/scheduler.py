@@ -1,11 +1,11 @@
 """Who gets which worker, on this machine or on a cluster: a queue for each sandbox, under one cap on workers.
 
-A call gets an idle worker, or else a new one, or else a share of a busy one. Within a queue the parties take turns, and
-each one's calls are served in order of arrival. Of several queues the one with the fewest workers goes first, and
-those with as many take turns. So no backlog holds up another sandbox, or another party. No step costs more for there
+A call gets an idle worker, or else a new one, or else a share of a busy one. Within a queue the sessions take turns,
+and each one's calls are served in order of arrival. Of several queues the one with the fewest workers goes first, and
+those with as many take turns. So no backlog holds up another sandbox, or another session. No step costs more for there
 being more calls or more queues waiting.
 
-KeyboardInterrupt can strike between any two steps here. So a call points to its worker before anything else changes,
+KeyboardInterrupt can strike between any two steps here. So a ticket points to its worker before anything else changes,
 and `release` puts things right from any point, however often it is called.
 """
 
@@ -14,11 +14,11 @@ import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from time import monotonic
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call
-from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.parent.waiting import Event, Steps
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.system import native
 
@@ -30,13 +30,25 @@ _OVERLOAD_LASTS = 2.0
 _PATIENCE = 0.25  # each time that a queue with no worker waits this long, one more shared worker is left to empty
 
 
+class Ticket(Event):
+    """One call's place in a queue, and then in a worker. Its caller waits on it if there is no descriptor."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.session = call.session
+        self.worker: Any = None
+        self.number = 0  # Tickets are numbered in order of arrival.
+        self.queued_at = 0.0  # It stays 0 if the call never has to wait.
+        self.sent_at = 0.0
+
+
 class Schedulable(Protocol):
     """A worker, as the scheduler sees it. Its methods are called with the scheduler's lock held."""
 
     since: float  # when it was last left with no call
 
     @property
-    def calls(self) -> Collection[Call]: ...
+    def tickets(self) -> Collection[Ticket]: ...
 
     @property
     def usable(self) -> bool:
@@ -46,8 +58,8 @@ class Schedulable(Protocol):
     def room(self) -> int:
         """How many more it can take now."""
 
-    def admit(self, call: Call) -> None: ...
-    def release(self, call: Call) -> None: ...
+    def admit(self, ticket: Ticket) -> None: ...
+    def release(self, ticket: Ticket) -> None: ...
     def discard(self) -> None: ...
 
 
@@ -73,7 +85,7 @@ class Queue(Generic[W]):
         self.new_worker = new_worker
         self.workers: dict[W, None] = {}
         self.idle: dict[W, None] = {}  # The latest is last, as it is the warmest.
-        self.lines: OrderedDict[str | None, OrderedDict[Call, None]] = OrderedDict()  # the waiting calls, by party
+        self.lines: OrderedDict[str | None, OrderedDict[Ticket, None]] = OrderedDict()  # the waiting calls, by session
         self.last_turn = 0  # Turns are numbered as calls are.
         self.last_served = 0.0
         self.draining = False  # It keeps no idle worker.
@@ -85,28 +97,28 @@ class Queue(Generic[W]):
     def has_waiting(self) -> bool:
         return any(self.lines.values())
 
-    def join(self, call: Call, first: bool) -> None:
-        line = self.lines.setdefault(call.party, OrderedDict())
-        line[call] = None
-        line.move_to_end(call, last=not first)
+    def join(self, ticket: Ticket, first: bool) -> None:
+        line = self.lines.setdefault(ticket.session, OrderedDict())
+        line[ticket] = None
+        line.move_to_end(ticket, last=not first)
 
-    def leave(self, call: Call) -> None:
-        line = self.lines.get(call.party)
+    def leave(self, ticket: Ticket) -> None:
+        line = self.lines.get(ticket.session)
         if line is not None:
-            line.pop(call, None)
+            line.pop(ticket, None)
             if not line:
-                del self.lines[call.party]
+                del self.lines[ticket.session]
 
     def wake_all(self) -> None:
-        waiting = [call for line in self.lines.values() for call in line]
-        for call in sorted(waiting, key=lambda call: call.number):
-            call.set()
+        waiting = [ticket for line in self.lines.values() for ticket in line]
+        for ticket in sorted(waiting, key=lambda ticket: ticket.number):
+            ticket.set()
 
     def rank(self) -> tuple[int, int]:
         """Among the queues in which calls wait, the lowest is served first."""
-        return len(self.workers), max(self.last_turn, self.next_call().number)
+        return len(self.workers), max(self.last_turn, self.next_ticket().number)
 
-    def next_call(self) -> Call:
+    def next_ticket(self) -> Ticket:
         """When callers give up before their turn is over, the newest are the only ones that can still be in time."""
         line = next(filter(None, self.lines.values()))
         if self.overloaded_until and monotonic() < self.overloaded_until:
@@ -124,7 +136,7 @@ class Scheduler(Generic[W]):
         # The queues in which calls wait. There can be any number that have no worker, so those are never sorted.
         self._served: set[Queue[W]] = set()
         self._unserved: OrderedDict[Queue[W], None] = OrderedDict()
-        self._waiting: defaultdict[str, OrderedDict[Call, Queue[W]]] = defaultdict(OrderedDict)  # by sandbox
+        self._waiting: defaultdict[str, OrderedDict[Ticket, Queue[W]]] = defaultdict(OrderedDict)  # by sandbox
         self._numbers = itertools.count()
         self._shortage = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
 
@@ -144,66 +156,66 @@ class Scheduler(Generic[W]):
                 self._file(worker, queue)
             self._serve()
 
-    def take_idle(self, queue: Queue[W], call: Call) -> W | None:
+    def take_idle(self, queue: Queue[W], ticket: Ticket) -> W | None:
         """The quick way. A sandbox with an idle worker has no queue to jump. After any outcome, call `release`."""
         with self._lock:
             if not queue.idle:
                 return None
-            worker = call.worker = next(reversed(queue.idle))
+            worker = ticket.worker = next(reversed(queue.idle))
             del queue.idle[worker]
-            worker.admit(call)
+            worker.admit(ticket)
             return worker
 
-    def wait(self, queue: Queue[W], call: Call, deadline: float) -> Steps[W]:
+    def wait(self, queue: Queue[W], ticket: Ticket, deadline: float) -> Steps[W]:
         """The worker may be new, and then the caller starts it. After any outcome, call `release`."""
         with self._lock:
             if queue.is_closed:
                 raise FaultError(Fault(Cause.CANCELLED))
-            again = bool(call.queued_at)  # it has waited its turn already
+            again = bool(ticket.queued_at)  # it has waited its turn already
             if not again:
-                if self._has_no_place(queue, call.party):
+                if self._has_no_place(queue, ticket.session):
                     raise FaultError(Fault(Cause.BUSY, f"{MAX_WAITING} calls are already waiting"))
-                call.number, call.queued_at = next(self._numbers), monotonic()
-            call.is_set = False
-            self._join(queue, call, first=again)
+                ticket.number, ticket.queued_at = next(self._numbers), monotonic()
+            ticket.is_set = False
+            self._join(queue, ticket, first=again)
             self._serve()
         while True:
-            call.is_set = False
-            call.check_current()
-            worker: W | None = call.worker
-            if worker is not None and call in worker.calls:
+            ticket.is_set = False
+            ticket.call.check_current()
+            worker: W | None = ticket.worker
+            if worker is not None and ticket in worker.tickets:
                 return worker
             if self.closed or queue.is_closed:
                 raise FaultError(Fault(Cause.CANCELLED))
             if queue.refusal:
                 raise FaultError(queue.refusal)
-            call.seconds = deadline - monotonic()
-            if call.seconds <= 0:
+            ticket.seconds = deadline - monotonic()
+            if ticket.seconds <= 0:
                 raise FaultError(Fault(Cause.BUSY))
-            yield call
+            yield ticket
 
-    def leave(self, queue: Queue[W], call: Call) -> None:
+    def leave(self, queue: Queue[W], ticket: Ticket) -> None:
         """Give up only its place in the queue, so that `call.worker` changes no more."""
         with self._lock:
-            self._leave(queue, call)
+            self._leave(queue, ticket)
 
-    def release(self, queue: Queue[W], call: Call) -> None:
+    def release(self, queue: Queue[W], ticket: Ticket) -> None:
         """Give up whatever the call has: its place in the queue, or its worker."""
         with self._lock:
-            if call.queued_at:
-                self._leave(queue, call)
-            worker = call.worker
+            if ticket.queued_at:
+                self._leave(queue, ticket)
+            worker = ticket.worker
             if worker is not None:
-                worker.release(call)
+                worker.release(ticket)
                 self._file(worker, queue)
-                call.worker = None
+                ticket.worker = None
             if self._served or self._unserved:
                 self._serve()
 
-    def note_cancelled(self, queue: Queue[W], call: Call) -> None:
+    def note_cancelled(self, queue: Queue[W], ticket: Ticket) -> None:
         """Its caller has given up. If that wasted a turn that it had long waited for, the queue is overloaded."""
         now = monotonic()
-        wasted = call.queued_at and call.sent_at - call.queued_at > now - call.sent_at
+        wasted = ticket.queued_at and ticket.sent_at - ticket.queued_at > now - ticket.sent_at
         if queue.lines and not queue.in_order and (wasted or now < queue.overloaded_until):
             queue.overloaded_until = now + _OVERLOAD_LASTS
 
@@ -225,14 +237,14 @@ class Scheduler(Generic[W]):
                 queue.wake_all()
             self._serve()
 
-    def replace(self, queue: Queue[W], call: Call) -> None:
+    def replace(self, queue: Queue[W], ticket: Ticket) -> None:
         """Swap a worker that failed to start for a new one, without going back to the queue."""
         with self._lock:
             if queue.is_closed:
                 raise FaultError(Fault(Cause.CANCELLED))
-            self._remove(call.worker, queue)
-            call.worker = queue.new_worker()
-            self._admit(queue, call)
+            self._remove(ticket.worker, queue)
+            ticket.worker = queue.new_worker()
+            self._admit(queue, ticket)
 
     def note_shortage(self) -> bool:
         """The machine has no room for a new worker. If there are others, start no more for a while, and return True."""
@@ -268,8 +280,8 @@ class Scheduler(Generic[W]):
             workers = list(queue.workers)
             queue.is_closed = queue.draining = True
             queue.wake_all()
-            for call in [call for line in queue.lines.values() for call in line]:
-                self._leave(queue, call)
+            for ticket in [ticket for line in queue.lines.values() for ticket in line]:
+                self._leave(queue, ticket)
         self.drain(queue)
         return workers
 
@@ -283,14 +295,14 @@ class Scheduler(Generic[W]):
                 queue.wake_all()
             return list(self._queues)
 
-    def _has_no_place(self, queue: Queue[W], party: str | None) -> bool:
-        """One party can't take every place: the others keep a few each."""
+    def _has_no_place(self, queue: Queue[W], session: str | None) -> bool:
+        """One session can't take every place: the others keep a few each."""
         waiting = len(self._waiting[queue.sandbox])
         if waiting < MAX_WAITING:
             return False
-        return waiting >= 2 * MAX_WAITING or len(queue.lines.get(party, ())) >= MAX_WAITING // 100
+        return waiting >= 2 * MAX_WAITING or len(queue.lines.get(session, ())) >= MAX_WAITING // 100
 
-    def _join(self, queue: Queue[W], call: Call, first: bool) -> None:
+    def _join(self, queue: Queue[W], ticket: Ticket, first: bool) -> None:
         if queue.workers:
             self._served.add(queue)
         else:
@@ -298,20 +310,20 @@ class Scheduler(Generic[W]):
             if first or queue.is_uncapped:
                 self._unserved.move_to_end(queue, last=False)
         waiting = self._waiting[queue.sandbox]
-        waiting[call] = queue
-        waiting.move_to_end(call, last=not first)
-        queue.join(call, first)
+        waiting[ticket] = queue
+        waiting.move_to_end(ticket, last=not first)
+        queue.join(ticket, first)
 
-    def _leave(self, queue: Queue[W], call: Call) -> None:
-        queue.leave(call)
-        self._waiting[queue.sandbox].pop(call, None)
+    def _leave(self, queue: Queue[W], ticket: Ticket) -> None:
+        queue.leave(ticket)
+        self._waiting[queue.sandbox].pop(ticket, None)
         if not queue.lines:
             self._served.discard(queue)
             self._unserved.pop(queue, None)
 
     def _file(self, worker: W, queue: Queue[W]) -> None:
         """Put a worker where it now belongs."""
-        if worker.calls:
+        if worker.tickets:
             return
         is_over_cap = len(self._queues) - len(self._uncapped) > self._max_workers
         if self.closed or is_over_cap or (queue.draining and not queue.has_waiting):
@@ -347,34 +359,34 @@ class Scheduler(Generic[W]):
                 return True
             if self._is_full():
                 # A worker that takes several calls at once might never be idle, and so never make room.
-                waited = monotonic() - max(queue.next_call().queued_at, queue.last_served)
+                waited = monotonic() - max(queue.next_ticket().queued_at, queue.last_served)
                 emptying.update(itertools.islice(self._queues, int(waited / _PATIENCE)))
                 break
         in_turn = sorted((queue for queue in self._served if queue.has_waiting), key=Queue.rank)
         return any(self._give_worker(queue, emptying) for queue in in_turn)
 
     def _give_worker(self, queue: Queue[W], emptying: set[W]) -> bool:
-        call = queue.next_call()
-        call.worker = call.worker or self._find_worker(queue, emptying)
-        if not call.worker:
+        ticket = queue.next_ticket()
+        ticket.worker = ticket.worker or self._find_worker(queue, emptying)
+        if not ticket.worker:
             return False
-        self._admit(queue, call)
-        call.set()
+        self._admit(queue, ticket)
+        ticket.set()
         queue.last_turn, queue.last_served = next(self._numbers), monotonic()
-        queue.lines.move_to_end(call.party)
+        queue.lines.move_to_end(ticket.session)
         self._served.add(queue)
         self._unserved.pop(queue, None)
-        self._leave(queue, call)
+        self._leave(queue, ticket)
         return True
 
-    def _admit(self, queue: Queue[W], call: Call) -> None:
-        worker = call.worker
+    def _admit(self, queue: Queue[W], ticket: Ticket) -> None:
+        worker = ticket.worker
         if queue.is_uncapped:
             self._uncapped.add(worker)
         self._queues[worker] = queue
         queue.workers[worker] = None
         queue.idle.pop(worker, None)
-        worker.admit(call)
+        worker.admit(ticket)
 
     def _find_worker(self, queue: Queue[W], emptying: set[W]) -> W | None:
         if queue.idle:
@@ -387,7 +399,7 @@ class Scheduler(Generic[W]):
             if worker:
                 return worker
         with_room = [worker for worker in queue.workers if worker.room > 0 and worker not in emptying]
-        return min(with_room, key=lambda worker: len(worker.calls), default=None)
+        return min(with_room, key=lambda worker: len(worker.tickets), default=None)
 
     def _is_full(self) -> bool:
         room, until = self._shortage

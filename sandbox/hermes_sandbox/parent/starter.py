@@ -5,8 +5,8 @@ from dataclasses import replace
 from time import monotonic
 
 from hermes_sandbox.faults import Cause, Fault, FaultError, start_failure
-from hermes_sandbox.parent.call import Call
-from hermes_sandbox.parent.scheduler import Queue
+from hermes_sandbox.parent.exchange import Exchange
+from hermes_sandbox.parent.scheduler import Queue, Ticket
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps, Wait
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
@@ -15,8 +15,6 @@ from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Confinement, Program
 from hermes_sandbox.protocol.keeper_messages import BecomeTemplate
 from hermes_sandbox.protocol.order import Order
-from hermes_sandbox.protocol.replies import MAX_LOAD_REPORT
-from hermes_sandbox.protocol.requests import LOAD_CALL
 
 _ATTEMPTS = 6  # at starting a worker that lives long enough to load
 _SHORTAGE_PAUSES = 20
@@ -25,12 +23,12 @@ _LAUNCHER_TIMEOUT = 30.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
 _NOT_THE_PROGRAMS = (Cause.CANCELLED, Cause.NO_START, Cause.SHORTAGE, Cause.UNENFORCEABLE)
 
-AwaitResult = Callable[[Worker, Call], Steps[bytes]]
+AwaitResult = Callable[[Worker, Exchange], Steps[bytes]]
 
 
 class Starter:
     def __init__(self, supervisor: Supervisor, program: Program) -> None:
-        self.report = b""  # what the program said when it last loaded
+        self.manifest = b""  # what the program said when it last loaded
         self.confinement: Confinement | None = None
         self.restarts = 0
         self._supervisor = supervisor
@@ -40,45 +38,44 @@ class Starter:
         self._fault: Fault | None = None
         self._retry_at = 0.0
 
-    def ready_worker(self, queue: Queue[Worker], call: Call, await_result: AwaitResult) -> Steps[Worker]:
-        """Wait for a worker, and start it if it is new. Raises FaultError."""
+    def ready_worker(self, queue: Queue[Worker], ticket: Ticket, await_result: AwaitResult) -> Steps[bool]:
+        """Get the ticket a worker, and start that if it is new. Returns whether it was. Raises FaultError."""
         supervisor, scheduler = self._supervisor, self._supervisor.scheduler
         deadline = monotonic() + supervisor.queue_timeout
         attempts_left, pauses_left = _ATTEMPTS, _SHORTAGE_PAUSES
-        worker = yield from scheduler.wait(queue, call, deadline)
+        worker = yield from scheduler.wait(queue, ticket, deadline)
         while worker.state is State.STARTING or not worker.is_open:
             launchers_killed = supervisor.launchers_killed
             try:
-                yield from self._start(worker, await_result, may_retry=attempts_left > 1)
+                yield from self._start(worker, ticket, await_result, may_retry=attempts_left > 1)
                 self._count_start(worker, len(queue.workers))
-                call.report = self.report
                 scheduler.review()
-                break
+                return True
             except UndeliveredError:
                 attempts_left -= 1
                 # A launcher that was killed from outside isn't broken, and the next may live.
                 if supervisor.launchers_killed > launchers_killed:
                     attempts_left = _ATTEMPTS if monotonic() < deadline else 1
-                scheduler.replace(queue, call)
+                scheduler.replace(queue, ticket)
             except FaultError as error:
                 if error.fault.cause is not Cause.SHORTAGE:
                     raise
                 # Workers that are ending will soon leave room, and those that live can take the call.
                 if not (pauses_left and supervisor.has_ending_workers()) and scheduler.note_shortage():
-                    scheduler.release(queue, call)
-                    yield from scheduler.wait(queue, call, deadline)
+                    scheduler.release(queue, ticket)
+                    yield from scheduler.wait(queue, ticket, deadline)
                     pauses_left = _SHORTAGE_PAUSES
                 elif pauses_left:
                     pauses_left -= 1
-                    scheduler.replace(queue, call)
+                    scheduler.replace(queue, ticket)
                     supervisor.nudge_launcher()
                     yield Wait(_PAUSE)
                 else:
                     raise FaultError(Fault(Cause.NO_START, error.fault.detail)) from None
-            worker = call.worker
-        return worker
+            worker = ticket.worker
+        return False
 
-    def _start(self, worker: Worker, await_result: AwaitResult, may_retry: bool) -> Steps[None]:
+    def _start(self, worker: Worker, ticket: Ticket, await_result: AwaitResult, may_retry: bool) -> Steps[None]:
         """Raises UndeliveredError if the worker was lost through no fault of the program's."""
         began = monotonic()
         if self._fault and began < self._retry_at:
@@ -86,10 +83,7 @@ class Starter:
         try:
             self._open(worker)
             yield from self._await_confinement(worker)
-            limits = worker.policy.limits
-            load = Call("", None, None, replace(limits, timeout=limits.load_timeout, output=MAX_LOAD_REPORT))
-            worker.expect(load, LOAD_CALL)
-            self.report = yield from await_result(worker, load)
+            self.manifest = yield from await_result(worker, worker.expect_manifest(ticket))
         except UndeliveredError:
             if may_retry:
                 raise

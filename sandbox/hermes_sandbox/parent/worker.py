@@ -13,17 +13,18 @@ from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.masking import mask
-from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.channel import Channel
 from hermes_sandbox.parent.events import Listener
+from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.keeper_link import KeeperLink
+from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.parent.waiting import Event, Steps, Wait
 from hermes_sandbox.parent.worker_state import TRANSITIONS, Change, State
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
-from hermes_sandbox.protocol.replies import Failure, Progress, Reply, Report, Result
-from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, RequestFields
+from hermes_sandbox.protocol.replies import MAX_MANIFEST, Failure, Manifest, Message, Progress, Result
+from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request, tagged
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
 
@@ -67,9 +68,9 @@ class Worker:
         self.folders = [scratch.root, policy.home] if policy.home else [scratch.root]  # what `disk` counts
         self.state = State.STARTING
         self.since = monotonic()  # when it took that state
-        self.calls: dict[Call, None] = {}  # those that the scheduler gave it, oldest first
-        self.unanswered: dict[int, Call] = {}  # those that it was sent
-        self.abandoned: dict[int, Call] = {}  # those of them whose callers have left
+        self.tickets: dict[Ticket, Exchange | None] = {}  # the calls that the scheduler gave it, oldest first
+        self.unanswered: dict[int, Exchange] = {}  # the calls that it was sent
+        self.abandoned: dict[int, Exchange] = {}  # those of them whose callers have left
         self.last_id = LOAD_CALL
         self.cpu_granted = 0.0  # the budgets of all its calls so far
         self.time_served = 0.0  # how long its answered calls took, each up to its budget
@@ -131,24 +132,25 @@ class Worker:
             return self.policy.concurrency
         if self.state is not _BUSY:
             return 0
-        if self.abandoned and any(call.stop_by > call.deadline for call in list(self.abandoned.values())):
+        if self.abandoned and any(exchange.stop_by > exchange.deadline for exchange in list(self.abandoned.values())):
             return 0  # a call that is past its deadline may be blocking the worker
-        return self.policy.concurrency - len(self.calls) - len(self.abandoned)
+        return self.policy.concurrency - len(self.tickets) - len(self.abandoned)
 
-    def admit(self, call: Call) -> None:
+    def admit(self, ticket: Ticket) -> None:
         with self._lock:
-            self.calls[call] = None
+            self.tickets.setdefault(ticket)
             self._change(_GIVEN_CALL)
 
-    def release(self, call: Call) -> None:
+    def release(self, ticket: Ticket) -> None:
         with self._lock:
-            if self.unanswered and self.unanswered.get(call.id) is call:
-                self._abandon(call)
-            self.calls.pop(call, None)
-            if self.single_use and call.sent_at:
+            exchange = self.tickets.get(ticket)
+            if exchange and exchange.id in self.unanswered:
+                self._abandon(exchange)
+            if exchange and self.single_use:
                 self.change(Change.RETIRED)
-            if self.calls:
-                reader = next(iter(self.calls))  # it reads the replies now
+            self.tickets.pop(ticket, None)
+            if self.tickets:
+                reader = next(iter(self.tickets))  # it reads the replies now
                 if not reader.is_set:
                     reader.set()
             elif not self.abandoned:
@@ -170,72 +172,77 @@ class Worker:
 
     # A call.
 
-    def send(self, call: Call) -> None:
+    def send(self, ticket: Ticket) -> Exchange:
+        call = ticket.call
         with self._lock:
             self.last_id += 1
-            self.expect(call, self.last_id)
-            request: RequestFields = (call.id, call.name, call.arguments, call.context, call.limits.output)
-            call.span = self.channel.send(request)
+            exchange = self.tickets[ticket] = Exchange(self.last_id, call.name, call.limits, ticket)
+            ticket.sent_at = exchange.sent_at
+            self._expect(exchange)
+            exchange.span = self.channel.send(tagged(Request(exchange.id, call.request, call.limits.output)))
+        return exchange
 
-    def expect(self, call: Call, call_id: int) -> None:
-        """Its time runs from now."""
-        limits = call.limits
-        call.id = call_id
-        call.sent_at = monotonic()
-        call.deadline = call.sent_at + limits.timeout
-        self.cpu_granted += limits.cpu
-        self.unanswered[call_id] = call
-        self.channel.decoder.expect(call_id, limits.output)
+    def expect_manifest(self, ticket: Ticket) -> Exchange:
+        """A new worker reports what it loaded, as the reply to a request that it was never sent."""
+        limits = replace(self.policy.limits, timeout=self.policy.limits.load_timeout, output=MAX_MANIFEST)
+        exchange = Exchange(LOAD_CALL, "", limits, ticket)
+        self._expect(exchange)
+        return exchange
 
-    def await_reply(self, call: Call) -> Steps[Result | Failure]:
+    def _expect(self, exchange: Exchange) -> None:
+        self.cpu_granted += exchange.limits.cpu
+        self.unanswered[exchange.id] = exchange
+        self.channel.decoder.expect(exchange.id, exchange.limits.output)
+
+    def await_reply(self, exchange: Exchange) -> Steps[Result | Failure]:
         """Raises FaultError if there will be none, or UndeliveredError if the call can go to another worker."""
         while True:
-            wait = self._next_wait(call)
+            wait = self._next_wait(exchange)
             yield wait
-            if wait is self._reply_wait or self._should_read(call):
+            if wait is self._reply_wait or self._should_read(exchange):
                 stopping = len(self.abandoned)
-                self._exchange()
+                self._transfer()
                 if stopping and len(self.abandoned) < stopping:
                     self.on_change(self)
-            elif wait is not call:
-                self._exchange(read=False)
-            if call.pending_progress:
-                self._deliver_progress(call)
-            if call.reply:
-                if self.needs_gap and len(self.calls) == 1 and not self.policy.fresh:
+            elif wait is not exchange.ticket:
+                self._transfer(read=False)
+            if exchange.undelivered:
+                self._deliver_progress(exchange)
+            if exchange.answer:
+                if self.needs_gap and len(self.tickets) == 1 and not self.policy.fresh:
                     yield Wait(_GAP)
-                return call.reply
+                return exchange.answer
             if self.state is _STOPPING or self.channel.at_end or self.link.ended:
-                raise (yield from self._loss_of(call))
-            if monotonic() >= call.deadline:
+                raise (yield from self._loss_of(exchange))
+            if monotonic() >= exchange.deadline:
                 if self._shared:
                     raise FaultError(Fault(Cause.TIMEOUT))  # releasing the call cancels it
                 self.kill(Fault(Cause.TIMEOUT), with_stack=True)
-                raise (yield from self._loss_of(call))
+                raise (yield from self._loss_of(exchange))
 
-    def _should_read(self, call: Call) -> bool:
+    def _should_read(self, exchange: Exchange) -> bool:
         """A reader that is polling the pipe would sleep on if another call took its reply out."""
         with self._lock:
-            if self._is_reader(call) or self.state is _STOPPING or self.link.ended:
+            if self._is_reader(exchange) or self.state is _STOPPING or self.link.ended:
                 return True
         # A reader whose event loop is blocked mustn't hold up the other calls.
-        return monotonic() - max(self._last_read, call.sent_at) > 1.5 * _SLICE
+        return monotonic() - max(self._last_read, exchange.sent_at) > 1.5 * _SLICE
 
-    def _is_reader(self, call: Call) -> bool:
-        return not self._shared or next(iter(self.calls)) is call
+    def _is_reader(self, exchange: Exchange) -> bool:
+        return not self._shared or next(iter(self.tickets)) is exchange.ticket
 
-    def _next_wait(self, call: Call) -> Wait | Event:
+    def _next_wait(self, exchange: Exchange) -> Wait | Event:
         channel = self.channel
-        left = call.deadline - monotonic()
+        left = exchange.deadline - monotonic()
         seconds = _SLICE if left > _SLICE else max(left, 0)
         if not self._shared and channel.written == channel.queued:
             self._reply_wait.seconds = seconds
             return self._reply_wait
         with self._lock:
-            call.is_set = False
-            start, end = call.span
-            is_reader = self._is_reader(call)
-            if call.reply or call.pending_progress or self.state is _STOPPING:
+            exchange.ticket.is_set = False
+            start, end = exchange.span
+            is_reader = self._is_reader(exchange)
+            if exchange.answer or exchange.undelivered or self.state is _STOPPING:
                 return Wait(0)
             if start <= channel.written < end:
                 if self._shared:  # an event loop has one writer for each descriptor, and the next call may replace it
@@ -246,10 +253,10 @@ class Worker:
             if is_reader:
                 self._reply_wait.seconds = seconds
                 return self._reply_wait
-            call.seconds = seconds
-            return call
+            exchange.ticket.seconds = seconds
+            return exchange.ticket
 
-    def _exchange(self, read: bool = True) -> None:
+    def _transfer(self, read: bool = True) -> None:
         """Write what the pipe has room for, and read what has come."""
         with self._lock:
             try:
@@ -269,48 +276,51 @@ class Worker:
             if self._shared:
                 self._last_read = monotonic()
 
-    def _route(self, reply: Reply) -> None:
-        call = self.unanswered[reply.call_id]
+    def _route(self, reply: Message) -> None:
+        exchange = self.unanswered[reply.call_id]
         if isinstance(reply, Progress):
             message = reply.message.encode(errors="replace").decode()  # a JSON escape can make a lone surrogate
-            reply = call.progress = reply._replace(message=mask(message, self.policy.secrets))
-            allowed, call.progress_due = rate_limit.spend(call.progress_due, slack=2)
-            if allowed and call.on_progress and not call.stop_by:
-                call.pending_progress = (*call.pending_progress[-2 * rate_limit.BURST :], reply)
-                call.set()
+            reply = exchange.progress = reply._replace(message=mask(message, self.policy.secrets))
+            allowed, exchange.progress_due = rate_limit.spend(exchange.progress_due, slack=2)
+            if allowed and exchange.ticket.call.on_progress and not exchange.stop_by:
+                exchange.undelivered = (*exchange.undelivered[-2 * rate_limit.BURST :], reply)
+                exchange.ticket.set()
             return
-        if isinstance(reply, Report):
-            call.report = reply.body
+        if isinstance(reply, Manifest):
+            exchange.manifest = reply.body
             return
-        if call.span[1] > self.channel.written:
+        if exchange.span[1] > self.channel.written:
             raise ProtocolError("it replied before it had the whole request")
-        if not call.stop_by:  # or else it only says that it was cancelled, and a caller that is still here timed out
-            call.reply = reply
-        self.time_served += min(monotonic() - call.sent_at + _TIDYING, call.limits.cpu)
-        del self.unanswered[call.id]
+        if (
+            not exchange.stop_by
+        ):  # or else it only says that it was cancelled, and a caller that is still here timed out
+            exchange.answer = reply
+        self.time_served += min(monotonic() - exchange.sent_at + _TIDYING, exchange.limits.cpu)
+        del self.unanswered[exchange.id]
         if self._shared:
-            call.set()
-            if self.abandoned.pop(call.id, None) and not self.calls and not self.abandoned:
+            exchange.ticket.set()
+            if self.abandoned.pop(exchange.id, None) and not self.tickets and not self.abandoned:
                 self.change(_EMPTIED)
 
-    def _deliver_progress(self, call: Call) -> None:
+    def _deliver_progress(self, exchange: Exchange) -> None:
         with self._lock:
-            reports, call.pending_progress = call.pending_progress, ()
+            reports, exchange.undelivered = exchange.undelivered, ()
+        on_progress = exchange.ticket.call.on_progress
         for report in reports:
-            if call.on_progress:
-                call.on_progress(report.message, report.done, report.total)
+            if on_progress:
+                on_progress(report.message, report.done, report.total)
 
     # Calls whose callers have left.
 
-    def _abandon(self, call: Call) -> None:
-        if not self._shared or not call.span[1]:  # or else its request may be only partly queued
+    def _abandon(self, exchange: Exchange) -> None:
+        if not self._shared or not exchange.span[1]:  # or else its request may be only partly queued
             self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
-        elif not call.stop_by and self.state is not _STOPPING:
+        elif not exchange.stop_by and self.state is not _STOPPING:
             now = monotonic()
-            call.stop_by = max(min(now + _STOP_TIMEOUT, call.deadline), now + _LATE_STOP_TIMEOUT)
+            exchange.stop_by = max(min(now + _STOP_TIMEOUT, exchange.deadline), now + _LATE_STOP_TIMEOUT)
             self.since = now  # its rest may begin here
-            self.abandoned[call.id] = call
-            self.channel.send(Cancel(call.id, timed_out=now >= call.deadline))
+            self.abandoned[exchange.id] = exchange
+            self.channel.send(tagged(Cancel(exchange.id, timed_out=now >= exchange.deadline)))
 
     def check_deadlines(self, allowance: float) -> None:
         """For the monitor. A deadline holds even if the caller's event loop is blocked."""
@@ -318,29 +328,29 @@ class Worker:
             self.check_abandoned()
         late = monotonic() - allowance
         with self._lock:
-            if not any(call.deadline < late and not call.stop_by for call in self.unanswered.values()):
+            if not any(exchange.deadline < late and not exchange.stop_by for exchange in self.unanswered.values()):
                 return
-            self._exchange()  # its reply may be waiting to be read
-            for call in list(self.unanswered.values()):
-                if call.deadline < late and self._shared:
-                    self._abandon(call)
-                elif call.deadline < late:
+            self._transfer()  # its reply may be waiting to be read
+            for exchange in list(self.unanswered.values()):
+                if exchange.deadline < late and self._shared:
+                    self._abandon(exchange)
+                elif exchange.deadline < late:
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
 
     def check_abandoned(self) -> None:
         """For the monitor. A worker with a call that won't stop takes no more."""
         with self._lock:
             # A caller that is there does the reading, unless its event loop is blocked.
-            if not self.calls or self._has_overdue_call():
-                self._exchange()
+            if not self.tickets or self._has_overdue_call():
+                self._transfer()
             if self._has_overdue_call():
                 self.change(Change.RETIRED)
-                if all(call.stop_by for call in self.calls):
+                if all(exchange and exchange.stop_by for exchange in self.tickets.values()):
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
         self.on_change(self)
 
     def _has_overdue_call(self) -> bool:
-        return any(monotonic() > call.stop_by for call in self.abandoned.values())
+        return any(monotonic() > exchange.stop_by for exchange in self.abandoned.values())
 
     # Its end.
 
@@ -356,8 +366,8 @@ class Worker:
             self.change(Change.KILLED)
             if self.is_open:
                 self.link.stop(wait, with_stack)
-            for call in list(self.calls):
-                call.set()
+            for ticket in list(self.tickets):
+                ticket.set()
 
     def await_exit(self) -> Steps[None]:
         """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
@@ -368,17 +378,17 @@ class Worker:
             yield Wait(0.005, readable=None if self._shared else self.link.socket)
             self.link.read()
 
-    def _loss_of(self, call: Call) -> Steps[Exception]:
+    def _loss_of(self, exchange: Exchange) -> Steps[Exception]:
         yield from self.await_exit()
-        if call.stop_by:  # it had timed out already
+        if exchange.stop_by:  # it had timed out already
             return FaultError(Fault(Cause.TIMEOUT))
         reason = self.kill_reason
-        is_late = reason and reason.cause is Cause.TIMEOUT and monotonic() >= call.deadline
+        is_late = reason and reason.cause is Cause.TIMEOUT and monotonic() >= exchange.deadline
         if reason and (is_late or reason.cause is Cause.CANCELLED):
             return FaultError(reason)
         fault = reason or self.link.cause_of_death()
-        if call.id != LOAD_CALL and self.link.ended:
-            start, end = call.span
+        if exchange.id != LOAD_CALL and self.link.ended:
+            start, end = exchange.span
             with self._lock:
                 taken = self.channel.taken()
             # A worker that is being killed may still read once, but no handler runs on a part of a request.
@@ -390,19 +400,23 @@ class Worker:
 
     # What it says outside its replies.
 
-    def pass_on_output(self, *loading: Call) -> None:
+    def pass_on_output(self, *loading: Exchange) -> None:
         text = self.link.take_printed()
         if text:
-            for call in {*list(self.calls), *list(self.unanswered.values()), *loading}:
-                call.output = (call.output + text)[-_LONGEST_OUTPUT:]
+            for exchange in {*self._sent(), *list(self.unanswered.values()), *loading}:
+                exchange.output = (exchange.output + text)[-_LONGEST_OUTPUT:]
             self.listener.printed(text)
 
     def take_unclaimed_denials(self) -> list[Denial]:
         """Those that came before every call that it has now. A call takes its own, to explain its failure with."""
-        began = [call.sent_at for call in list(self.calls) if call.sent_at]
+        began = [exchange.sent_at for exchange in self._sent()]
         if self.state is State.STARTING:
             return []
         return list(self.link.take_denials(until=min(began, default=math.inf)))
+
+    def _sent(self) -> list[Exchange]:
+        """The exchanges whose callers are still here, whether or not they have been answered."""
+        return [exchange for exchange in list(self.tickets.values()) if exchange]
 
     def has_unread_requests(self) -> bool:
         with self._lock:

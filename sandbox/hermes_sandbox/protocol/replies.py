@@ -1,4 +1,4 @@
-"""From a worker to the parent. For each call: any number of `Progress` and `Report`, then one `Result` or `Failure`.
+"""From a worker to the parent. For each call: any number of `Progress` and `Manifest`, then one `Result` or `Failure`.
 
 Each is the flat array `[call id, kind, body, notes]`, where `body` and `notes` are bytes. A worker runs untrusted code,
 so everything is bounded before it is parsed.
@@ -15,9 +15,9 @@ from hermes_sandbox.faults import MAX_DENIALS, MAX_TARGET, Action, Cause, Denial
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol.frames import HEADER_SIZE, ProtocolError, frame_size
 
-RESULT, FAILURE, PROGRESS, REPORT = range(4)
+RESULT, FAILURE, PROGRESS, MANIFEST = range(4)
 
-MAX_LOAD_REPORT = 8 * MB
+MAX_MANIFEST = 8 * MB
 MAX_NOTES = 256 * KB
 MAX_PROGRESS_TEXT = 500
 
@@ -57,14 +57,14 @@ class Progress(NamedTuple):
     total: float | None
 
 
-class Report(NamedTuple):
+class Manifest(NamedTuple):
     """In place of the one that the worker's program gave when it loaded."""
 
     call_id: int
     body: bytes
 
 
-Reply = Result | Failure | Progress | Report
+Message = Result | Failure | Progress | Manifest
 
 
 class Decoder:
@@ -80,7 +80,7 @@ class Decoder:
     def expect(self, call_id: int, max_body: int) -> None:
         self._expected[call_id] = max_body
 
-    def feed(self, data: bytes) -> list[Reply]:
+    def feed(self, data: bytes) -> list[Message]:
         """Only while there is no `space`."""
         if not self._partial and len(data) == frame_size(data):  # as it nearly always is
             return [self._decode(data[HEADER_SIZE:])]
@@ -96,7 +96,7 @@ class Decoder:
             rest = rest[size:]
         return replies
 
-    def fill(self, count: int) -> list[Reply]:
+    def fill(self, count: int) -> list[Message]:
         self._filled += count
         if self._filled < len(self._buffer):
             self.space = self._buffer[self._filled :]
@@ -123,7 +123,7 @@ class Decoder:
                 return
         raise ProtocolError("it sent something other than this call's reply")
 
-    def _decode(self, packed: bytes | memoryview) -> Reply:
+    def _decode(self, packed: bytes | memoryview) -> Message:
         try:
             envelope = msgpack.unpackb(
                 packed,
@@ -143,8 +143,8 @@ class Decoder:
             raise ProtocolError("it sent an oversized reply")
         if kind == PROGRESS:
             return _decode_progress(call_id, notes)
-        if kind == REPORT:
-            return Report(call_id, body)
+        if kind == MANIFEST:
+            return Manifest(call_id, body)
         del self._expected[call_id]
         if kind == RESULT and not notes:
             return Result(call_id, body, None)

@@ -1,27 +1,29 @@
-"""From the parent to a worker. Each goes as the array of its fields."""
+"""From the parent to a worker. Each message goes as an array: the name of its type, and then its fields."""
 
 from typing import Any, NamedTuple
 
-LOAD_CALL = 0  # the id under which a new worker reports what it loaded, unasked
+LOAD_CALL = 0  # A new worker reports what it loaded under this id, unasked.
 
 
 class Request(NamedTuple):
     call_id: int
-    name: str
-    arguments: Any
-    context: Any
+    request: Any  # Only the worker's program reads this.
     max_body: int
 
 
-RequestFields = tuple[int, str, Any, Any, int]  # what the parent makes, as a `Request` would slow a quick call by 3%
-
-
 class Cancel(NamedTuple):
-    """Only for a worker that runs several calls at once. The call still gets its one reply."""
+    """Only a worker that runs several calls at once is sent this. The call still gets its one reply."""
 
     call_id: int
-    timed_out: bool  # or else its caller has left
+    timed_out: bool  # If not, its caller has left.
+
+
+_TYPES: dict[str, type[Request | Cancel]] = {"Request": Request, "Cancel": Cancel}
+
+
+def tagged(message: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (type(message).__name__, *message)
 
 
 def decode(fields: tuple[Any, ...]) -> Request | Cancel:
-    return Cancel(*fields) if len(fields) == len(Cancel._fields) else Request(*fields)
+    return _TYPES[fields[0]](*fields[1:])

@@ -96,11 +96,10 @@ class _Server:
             self._give_up(failure)
 
     async def _handle(self, request: Request) -> bytes:
-        call = (request.name, request.arguments, request.context)
         if self._program.handle_async:
             async with executor.owning_jobs():
-                return await self._program.handle_async(*call, self._in_thread)
-        body: bytes = await self._in_thread(functools.partial(self._program.handle, *call))
+                return await self._program.handle_async(request.request, self._in_thread)
+        body: bytes = await self._in_thread(functools.partial(self._program.handle, request.request))
         return body
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 class Sink(Protocol):
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None: ...
-    def revise_report(self, call_id: int, report: bytes) -> None: ...
+    def revise_manifest(self, call_id: int, manifest: bytes) -> None: ...
 
 
 Current = tuple[Sink, int, int]  # with the call's id, and the size of its largest result
@@ -25,12 +25,12 @@ def report_progress(message: str, done: float | None, total: float | None) -> No
         sink.report_progress(call_id, message, done, total)
 
 
-def revise_report(report: bytes) -> bool:
+def revise_manifest(manifest: bytes) -> bool:
     """For a program that has changed since it loaded. Returns False outside a call, or if a result couldn't hold it."""
     call = of_context.get() or sole
-    if call is None or len(report) > call[2]:
+    if call is None or len(manifest) > call[2]:
         return False
-    call[0].revise_report(call[1], report)
+    call[0].revise_manifest(call[1], manifest)
     return True
 
 

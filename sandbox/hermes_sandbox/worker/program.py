@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     import asyncio
 
-Handler = Callable[[str, Any, Any], bytes]
-"""Takes a call's name, arguments and context, and gives its result. It may raise what `faults.rejected` gives."""
+Handler = Callable[[Any], bytes]
+"""Takes a call's request, and gives its result. It may raise what `faults.rejected` gives."""
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 """Runs a function on one of the worker's threads. If cancelled, it still waits for the function to return."""
 
 
 class Loaded(NamedTuple):
-    report: bytes  # for the parent
+    manifest: bytes  # It tells the parent what was loaded.
     handle: Handler
     # These two are for a worker that runs calls side by side. Without them, each call runs `handle` on a thread.
-    handle_async: Callable[[str, Any, Any, InThread], Awaitable[bytes]] | None = None
+    handle_async: Callable[[Any, InThread], Awaitable[bytes]] | None = None
     event_loop: "Callable[[], asyncio.AbstractEventLoop] | None" = None  # the one that loading may have used already
 
 

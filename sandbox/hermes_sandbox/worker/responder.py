@@ -44,10 +44,10 @@ class Responder:
         finally:
             self._lock.release()
 
-    def revise_report(self, call_id: int, report: bytes) -> None:
+    def revise_manifest(self, call_id: int, manifest: bytes) -> None:
         with self._lock:
             if call_id in self._under_way:
-                self._write((call_id, replies.REPORT, report, b""))
+                self._write((call_id, replies.MANIFEST, manifest, b""))
 
     def finish(self, call_id: int, max_body: int, body: bytes, error: BaseException | None, attempts: Attempts) -> None:
         if len(body) > max_body:

@@ -54,7 +54,7 @@ class _Server:
 
             authorities.point_certifi_at(policy.env[BUNDLE_VARIABLE])
         generators = Generators() if policy.fresh else None
-        self._answer(LOAD_CALL, replies.MAX_LOAD_REPORT, None, None, None)
+        self._answer(LOAD_CALL, replies.MAX_MANIFEST, None)
         if generators:
             generators.stop_watching()
             # The parent says whether this process is fit to be forked. A call may follow at once, so read no further.
@@ -74,19 +74,19 @@ class _Server:
 
     def _serve_call(self) -> int:
         """Returns about how many bytes it moved."""
-        call_id, name, arguments, context, max_body = self._receive()
-        return self._answer(call_id, max_body, name, arguments, context) + self._request_size
+        _, call_id, request, max_body = self._receive()  # Such a worker is sent nothing but requests.
+        return self._answer(call_id, max_body, request) + self._request_size
 
-    def _answer(self, call_id: int, max_body: int, name: str | None, arguments: Any, context: Any) -> int:
+    def _answer(self, call_id: int, max_body: int, request: Any) -> int:
         pid, responder = getpid(), self._responder
         body, error = b"", None
         try:
-            if name is None:
+            if call_id == LOAD_CALL:
                 body = self._load()
             else:
                 current_call.sole = (responder, call_id, max_body)
                 responder.begin(call_id, pid)
-                body = self._program.handle(name, arguments, context)
+                body = self._program.handle(request)
         except BaseException as raised:
             error = raised
         if getpid() != pid:  # a fork of the tool's has come back too, and only one of us may reply
@@ -99,7 +99,7 @@ class _Server:
         module, _, name = program.entry.partition(":")
         start: Entry = getattr(importlib.import_module(module), name)
         self._program = start(program.setup, self._responder.remark)
-        return self._program.report
+        return self._program.manifest
 
     def _receive(self, first_read: int = 65536) -> Any:
         data = read(self._requests, first_read)

@@ -9,7 +9,7 @@ import click
 from hermes_runner.authoring.learning import proposals, refusals, trial
 from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
-from hermes_runner.calls.approval import Approver
+from hermes_runner.calls.caller import Approver
 from hermes_runner.cli import approval_prompt, completion, options, output
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
@@ -48,7 +48,7 @@ def _print_json(name: str, arguments: str | None) -> None:
     selection = _review(tried, lambda _: True)
     # The result is JSON already, and parsing it would round its numbers.
     fields = f'"sandbox": {dumps(tried.sandbox.name)}, "grants": {dumps(selection.grants)}'
-    output.show_outcome(tried.outcome._replace(text=f'{{{fields}, "result": {tried.outcome.text.strip()}}}'), out)
+    output.show_outcome(tried.outcome._replace(result=f'{{{fields}, "result": {tried.outcome.text.strip()}}}'), out)
 
 
 def _converse(name: str, arguments: str | None) -> None:
@@ -57,7 +57,7 @@ def _converse(name: str, arguments: str | None) -> None:
     questions = _Questions()
     while True:
         tried = _run(name, arguments, approval_prompt.approver())
-        output.show_outcome(tried.outcome._replace(text=printable(tried.outcome.text)), sys.stdout)
+        output.show_outcome(tried.outcome._replace(result=printable(tried.outcome.text)), sys.stdout)
         selection = _review(tried, questions.wants)
         if not selection.changes:
             return

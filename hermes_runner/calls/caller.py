@@ -1,0 +1,42 @@
+"""Who makes a call, and what they want of it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from hermes_runner.results.outcome import Failure
+from hermes_sandbox.parent.call import OnProgress
+
+Arguments = dict[str, Any] | str | None
+
+Approver = Callable[[str, dict[str, Any], str | None], bool | Awaitable[bool]]
+"""Takes the tool's name, its arguments and the session's id. Only True is a yes."""
+
+
+class Handle:
+    """One use of a session by the host."""
+
+    def __init__(self, session: str) -> None:
+        self.session = session
+        self.is_open = True
+
+
+class Caller(NamedTuple):
+    session: str | None = None
+    task_id: str | None = None
+    user_task: str | None = None
+    on_progress: OnProgress | None = None
+    on_loop: bool = False  # An event loop drives the call, and goes on running while it waits.
+    handle: Handle | None = None  # Closing this cancels the call.
+    approver: Approver | None = None  # It is asked in place of the runner's.
+    refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
+    wants_output: bool = False  # Someone is there to read what the tool printed.
+
+    @property
+    def context(self) -> dict[str, str | None]:
+        """The keywords that a handler can take."""
+        return {"task_id": self.task_id, "session_id": self.session, "user_task": self.user_task}
+
+
+def optional_text(value: object) -> str | None:
+    """A program may name a task or a session by a number or a UUID."""
+    return None if value is None else str(value)

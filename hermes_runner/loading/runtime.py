@@ -1,0 +1,126 @@
+"""What one runner has running: its back end, its catalog, its log and its status file."""
+
+import atexit
+import os
+import weakref
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+from hermes_runner.backends.backend import Context, NewBackend
+from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.config.settings import Settings
+from hermes_runner.loading.builder import Builder
+from hermes_runner.loading.current_catalog import CurrentCatalog
+from hermes_runner.loading.loader import Loader
+from hermes_runner.project import state
+from hermes_runner.telemetry import status
+from hermes_runner.telemetry.events import OnEvent
+from hermes_runner.telemetry.recorder import Recorder
+from hermes_sandbox.system import native
+
+
+class Dependent(Protocol):
+    """Something that lasts as long as a runtime, such as its sessions or its reloader."""
+
+    def close(self) -> None: ...
+
+    def reset_after_fork(self) -> None: ...
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        chosen: Collection[str],
+        warn: Callable[[str], None],
+        new_backend: NewBackend,
+        on_event: OnEvent | None = None,
+    ) -> None:
+        """It has no tools until it adopts a catalog."""
+        self.warn = warn
+        self.state, trouble = state.writable()
+        if trouble:
+            warn(trouble)
+        status.clear_dead(self.state.runners)
+        self.recorder = Recorder(self.state.log(settings.project), warn, on_event)
+        self.dependents: list[Dependent] = []
+        self.on_upkeep: list[Callable[[], None]] = []
+        self.is_closed = False
+        self._status = status.StatusFile(self.state.runners, self._describe)
+        self._closing = native.Lock()
+        self.backend = new_backend(Context(settings, self.state, warn, self.upkeep))
+        self.current = CurrentCatalog(Catalog(settings, chosen), self.backend, self.upkeep)
+        _runtimes.add(self)
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.current.catalog
+
+    def new_builder(self, settings: Settings) -> Builder:
+        return Builder(settings, self.state, self.backend, self.recorder.listener)
+
+    def new_loader(self, settings: Settings, lazy: bool = False) -> Loader:
+        return Loader(self.new_builder(settings), self.catalog.chosen, self.recorder, lazy)
+
+    def describe(self) -> status.Status:
+        with self.recorder.lock:
+            return self._describe()
+
+    def upkeep(self) -> None:
+        """The back end calls this a few times a second, so that no call has to write the log or the status."""
+        for work in self.on_upkeep:
+            work()
+        queued = [sandbox for sandbox in self.catalog.sandboxes.values() if sandbox.pool.backlog.calls]
+        for sandbox in queued:
+            self.recorder.check_backlog(sandbox)
+        self.recorder.flush()
+        revision = self.backend.revision(), [sandbox.pool.backlog.calls for sandbox in queued]
+        with self.recorder.lock:
+            self._status.update((id(self.catalog), self.recorder.changes, revision))
+
+    def close(self) -> None:
+        with self._closing:
+            self.is_closed = True
+            for dependent in self.dependents:
+                dependent.close()
+            self.current.close()
+            self.backend.close()
+            with self.recorder.lock:
+                self._status.remove()
+            _runtimes.discard(self)
+        self.recorder.close()
+
+    def reset_after_fork(self) -> None:
+        """A fork of the host has none of its threads."""
+        self._closing = native.Lock()
+        self.current.reset_after_fork()
+        self.recorder.reset_after_fork()
+        for dependent in self.dependents:
+            dependent.reset_after_fork()
+
+    def _describe(self) -> status.Status:
+        catalog = self.catalog
+        return {
+            "project": str(catalog.settings.project),
+            "toolsets": list(catalog.chosen),
+            "confinement": catalog.settings.runner.confinement if self.backend.isolates else "none",
+            **self.backend.describe(),
+            "sandboxes": status.describe_sandboxes(catalog, self.recorder.stats),
+        }
+
+
+_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
+
+
+@atexit.register
+def close_all() -> None:
+    for runtime in list(_runtimes):
+        runtime.close()
+
+
+def _reset_in_fork() -> None:
+    for runtime in _runtimes:
+        runtime.reset_after_fork()
+
+
+os.register_at_fork(after_in_child=_reset_in_fork)
