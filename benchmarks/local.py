@@ -10,13 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import calls
-import gateway
 import many_calls
 import serving
 import sessions
 import starting
 
+import calls
+import gateway
 import release
 from hermes_runner.project.discovery import BUILTIN_PROJECT
 

@@ -42,7 +42,7 @@ _SELDOM_IN_PASSING = (Action.NETWORK, Action.SUBPROCESS)  # unlike files, of whi
 
 
 @dataclass
-class Ending:
+class CommandExit:
     """How a command ended, and what its keeper saw."""
 
     program: str
@@ -86,7 +86,7 @@ class Ending:
 
 def run(
     settings: Settings, name: str, command: Sequence[str], lent: tuple[int, ...], warn: Callable[[str], None]
-) -> Ending:
+) -> CommandExit:
     """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
     with contextlib.closing(Runtime(settings, [], warn, LocalBackend)) as runtime:
         sandbox = build(runtime, name, command, lent)
@@ -94,7 +94,7 @@ def run(
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
-        ending = Ending(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
+        ending = CommandExit(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
         record = CallRecord(ending.program, sandbox=sandbox)
         record.arguments = shlex.join(command[1:]) if settings.runner.log_arguments else ""
         assert isinstance(runtime.backend, LocalBackend)
@@ -116,7 +116,7 @@ def _limits(settings: Settings, name: str) -> Limits:
     return replace(settings.limits_for(name), timeout=given.get("timeout", _NEVER), cpu=given.get("cpu", _NEVER))
 
 
-def _call(sandbox: Sandbox, ending: Ending, supervisor: Supervisor) -> waiting.Steps[Reply]:
+def _call(sandbox: Sandbox, ending: CommandExit, supervisor: Supervisor) -> waiting.Steps[Reply]:
     """A call's denials are usually logged when it is over, but this one may run for days."""
     began, workers = monotonic(), supervisor.workers()
     with contextlib.closing(sandbox.pool.call(Call(ending.program, None, ending.limits))) as steps:
@@ -133,7 +133,7 @@ def _call(sandbox: Sandbox, ending: Ending, supervisor: Supervisor) -> waiting.S
             _take_denials(workers, began, ending)
 
 
-def _take_denials(workers: list[Worker], began: float, ending: Ending) -> None:
+def _take_denials(workers: list[Worker], began: float, ending: CommandExit) -> None:
     for worker in workers:
         worker.link.read()
         ending.refused_process = worker.link.refused_process_at > began
@@ -152,7 +152,7 @@ def _exit_code(body: bytes) -> int:
     return int(body)
 
 
-def _outcome(ending: Ending) -> Outcome:
+def _outcome(ending: CommandExit) -> Outcome:
     if ending.fault:
         return ending.explain()[0].outcome(ending.program)
     return Outcome("", None, f"it {processes.ending(ending.exit_code)}" if ending.exit_code else None)

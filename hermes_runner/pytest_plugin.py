@@ -34,7 +34,7 @@ def hermes_runner(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
             pytest.fail('The hermes_runner marker takes only keywords, such as toolsets=["my_tools"].', pytrace=False)
         keywords |= marker.kwargs
     # Tests mustn't touch what the tools keep in real use, but they do need the packages that were synced.
-    own = state.State(tmp_path_factory.mktemp("hermes-runner"))
+    own = state.StateFolder(tmp_path_factory.mktemp("hermes-runner"))
     if synced := next((path for each in state.readable() if (path := each.root / "packages").is_dir()), None):
         (own.root / "packages").symlink_to(synced)
     try:

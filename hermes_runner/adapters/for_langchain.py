@@ -4,13 +4,13 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, ToolException
 
-from hermes_runner.adapters.offer import Offer, Reply
+from hermes_runner.adapters.offer import OfferedTool, ToolReply
 
 
 class ConfinedTool(BaseTool):  # type: ignore[misc]
     """Not a `StructuredTool`, which would take arguments named `config`, `run_manager` or `self` for its own."""
 
-    _offer: Offer
+    _offer: OfferedTool
 
     def _run(self, /, **arguments: Any) -> Any:
         return _content(self._offer.call(arguments))
@@ -19,14 +19,14 @@ class ConfinedTool(BaseTool):  # type: ignore[misc]
         return _content(await self._offer.acall(arguments))
 
 
-def make_tool(offer: Offer) -> ConfinedTool:
+def make_tool(offer: OfferedTool) -> ConfinedTool:
     schema = {"properties": {}, **offer.parameters}  # LangChain looks this key up
     tool = ConfinedTool(name=offer.name, description=offer.description, args_schema=schema, handle_tool_error=True)
     tool._offer = offer
     return tool
 
 
-def _content(reply: Reply) -> str | list[dict[str, str]]:
+def _content(reply: ToolReply) -> str | list[dict[str, str]]:
     if reply.failed:
         raise ToolException(reply.text)
     if not reply.images:

@@ -4,10 +4,10 @@ from typing import Any
 
 from agents import FunctionTool, SpanError, ToolOutputImage, ToolOutputText, get_current_span
 
-from hermes_runner.adapters.offer import Offer
+from hermes_runner.adapters.offer import OfferedTool
 
 
-def make_tool(offer: Offer) -> Any:
+def make_tool(offer: OfferedTool) -> Any:
     async def call(_context: object, arguments: str) -> Any:
         reply = await offer.acall(arguments or {})
         if reply.failed:

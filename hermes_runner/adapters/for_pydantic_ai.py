@@ -5,10 +5,10 @@ from typing import Any
 from pydantic_ai import BinaryContent, Tool
 from pydantic_ai.exceptions import ToolFailed
 
-from hermes_runner.adapters.offer import Offer
+from hermes_runner.adapters.offer import OfferedTool
 
 
-def make_tool(offer: Offer) -> Any:
+def make_tool(offer: OfferedTool) -> Any:
     async def call(**arguments: Any) -> Any:
         reply = await offer.acall(arguments)
         if reply.failed:

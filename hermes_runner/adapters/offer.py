@@ -25,27 +25,27 @@ class ToolCaller(Protocol):
 
 
 @dataclass(frozen=True)
-class Reply:
+class ToolReply:
     text: str  # with a line for each image or other file
     images: list[Attachment]
     failed: bool
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedTool:
     name: str
     description: str
     parameters: dict[str, Any]
     runner: ToolCaller
     shows_images: bool
 
-    def call(self, arguments: Arguments) -> Reply:
+    def call(self, arguments: Arguments) -> ToolReply:
         return self._reply(self.runner.outcome(self.name, arguments, Caller()))
 
-    async def acall(self, arguments: Arguments) -> Reply:
+    async def acall(self, arguments: Arguments) -> ToolReply:
         return self._reply(await self.runner.aoutcome(self.name, arguments, Caller()))
 
-    def _reply(self, outcome: Outcome) -> Reply:
+    def _reply(self, outcome: Outcome) -> ToolReply:
         failed = outcome.failed
         lines, images = [], []
         for part in outcome.parts:
@@ -56,12 +56,12 @@ class Offer:
                 images.append(part)
             else:
                 lines.append(_as_text(part))
-        return Reply("\n".join(lines), images, failed)
+        return ToolReply("\n".join(lines), images, failed)
 
 
-def offers(runner: ToolCaller, shows_images: bool) -> list[Offer]:
+def offers(runner: ToolCaller, shows_images: bool) -> list[OfferedTool]:
     return [
-        Offer(each["name"], each["description"], each["parameters"], runner, shows_images)
+        OfferedTool(each["name"], each["description"], each["parameters"], runner, shows_images)
         for each in in_format(runner.definitions(), "responses")
     ]
 

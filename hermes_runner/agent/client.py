@@ -33,7 +33,7 @@ class ContextFull(ModelError):
     """The conversation is longer than the model can read."""
 
 
-class Client:
+class ModelClient:
     def __init__(self, endpoint: Endpoint, warn: Callable[[str], None], patience: float = PATIENCE) -> None:
         self._endpoint = endpoint
         self._warn = warn

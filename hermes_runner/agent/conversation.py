@@ -6,7 +6,7 @@ import uuid
 from time import monotonic
 from typing import Any, Protocol
 
-from hermes_runner.agent.client import Client, ModelError
+from hermes_runner.agent.client import ModelClient, ModelError
 from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
 from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.results import presentation
@@ -35,7 +35,7 @@ class Conversation:
     """However `ask` ends, the history is one that a server accepts, and it shows every call that was made."""
 
     def __init__(
-        self, runner: Runner, client: Client, observer: Observer, max_turns: int, approve: Approver | None = None
+        self, runner: Runner, client: ModelClient, observer: Observer, max_turns: int, approve: Approver | None = None
     ) -> None:
         self._approve = approve
         self._runner = runner

@@ -41,23 +41,23 @@ _decode = json.JSONDecoder(strict=False, **strict_json.VERBATIM).raw_decode
 WrittenCall = dict[str, Any]  # its `name` and `arguments`
 
 
-class Reading(NamedTuple):
+class ParsedText(NamedTuple):
     text: str  # without the calls that are to run
     calls: list[WrittenCall]
     doubt: str = ""  # why something that may have been meant as a call is taken for text
 
 
-def extract(text: str, results: Iterable[str]) -> Reading:
+def extract(text: str, results: Iterable[str]) -> ParsedText:
     """`results` are those of the tools that the model has called so far."""
     runs = list(_runs(text))
     if not runs:
-        return Reading(text, [])
+        return ParsedText(text, [])
     start, end, calls = runs[0]
     if end < len(text):  # Any later calls may depend on these, so they don't run either.
-        return Reading(text, [], "more words follow it")
+        return ParsedText(text, [], "more words follow it")
     if any(quoted in calls for result in results for quoted in _quoted_in(result)):
-        return Reading(text, [], "it repeats one in a tool's result")
-    return Reading(text[:start], calls)
+        return ParsedText(text, [], "it repeats one in a tool's result")
+    return ParsedText(text[:start], calls)
 
 
 def _runs(text: str) -> Iterator[tuple[int, int, list[WrittenCall]]]:

@@ -30,7 +30,7 @@ from hermes_runner.project.command.installers import CommandError, Installer, Pa
 from hermes_runner.project.command.node_project import NodeProject
 from hermes_runner.project.indexes import Indexes
 from hermes_runner.project.requirements import Header, HeaderError
-from hermes_runner.project.state import State
+from hermes_runner.project.state import StateFolder
 from hermes_sandbox.policy import is_within
 
 # To PEP 508 `x.zip` is a name and `x===../y` has a version, but uv may take either for a path.
@@ -40,7 +40,7 @@ _PLAIN = re.compile(r"""[A-Za-z0-9][\w.\[\],<>=!~*+-]*(; [\w .,<>=!~*+()"'-]+)?"
 Progress = Callable[[str], None]
 
 
-class Result(StrEnum):
+class InstallResult(StrEnum):
     INSTALLED = "installed"
     UNCHANGED = "up to date"
     OWN = "already there"
@@ -51,11 +51,11 @@ class Result(StrEnum):
 @dataclass(frozen=True)
 class Synced:
     sandbox: str
-    result: Result
+    result: InstallResult
     detail: str
 
 
-def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) -> Iterator[Synced]:
+def sync(settings: Settings, state: StateFolder, upgrade: bool, progress: Progress) -> Iterator[Synced]:
     """One item for each sandbox that has packages or had them. One that fails keeps what it had, and stops no other."""
     sources = discovery.find_sources(settings)
     root = state.packages(settings.project, "any").parent.parent
@@ -78,19 +78,21 @@ def sync(settings: Settings, state: State, upgrade: bool, progress: Progress) ->
                         if done := _sync_one(header, folder, settings, shown, upgrade, progress):
                             yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
-                    yield Synced(name, Result.FAILED, f"{requirements.where(source)} of {shown} {error}")
+                    yield Synced(name, InstallResult.FAILED, f"{requirements.where(source)} of {shown} {error}")
                 except (CommandError, ConfigError) as error:
-                    yield Synced(name, Result.FAILED, f"Nothing was installed for {shown}: {error}".removesuffix("."))
+                    yield Synced(
+                        name, InstallResult.FAILED, f"Nothing was installed for {shown}: {error}".removesuffix(".")
+                    )
                 except subprocess.CalledProcessError:
                     reason = "uv says why above. Only wheels are installed, since a source build runs code unconfined"
-                    yield Synced(name, Result.FAILED, f"The packages of {shown} were not installed. {reason}")
+                    yield Synced(name, InstallResult.FAILED, f"The packages of {shown} were not installed. {reason}")
     except OSError as error:
         raise RunnerError(f"Packages can't be installed in {root}: {error}.") from None
 
 
 def _sync_one(
     header: Header, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
-) -> Result | None:
+) -> InstallResult | None:
     _check_python(header.requires_python)
     wanted = [_plain_requirement(text) for text in header.dependencies]
     if not wanted:
@@ -102,21 +104,21 @@ def _sync_one(
         )
     places = indexes.of_project(settings.project)
     if not upgrade and _is_current(folder, header.dependencies, places.fingerprint(folder)):
-        return Result.UNCHANGED
+        return InstallResult.UNCHANGED
     with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(wanted)}")
         _install_wheels(wanted, new, places, settings, upgrade, progress)
         requirements.record(new, header.dependencies, places.fingerprint(new))
-    return Result.INSTALLED
+    return InstallResult.INSTALLED
 
 
 def _sync_uvx(
     server: Packaged, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
-) -> Result:
+) -> InstallResult:
     """uv is never shown the environment's own Python, since starting that would run the packages' .pth files."""
     places = indexes.of_project(settings.project)
     if not upgrade and _is_current(folder, server.record, places.fingerprint(installers.site_packages(folder))):
-        return Result.UNCHANGED
+        return InstallResult.UNCHANGED
     try:
         wanted = [_plain_requirement(text) for text in server.packages]
     except HeaderError as error:
@@ -128,7 +130,7 @@ def _sync_uvx(
         packages = new.with_name("target").replace(installers.site_packages(new))
         launch.installed_program(server, new)
         requirements.record(new, server.record, places.fingerprint(packages))
-    return Result.INSTALLED
+    return InstallResult.INSTALLED
 
 
 def _sync_npx(
@@ -138,16 +140,16 @@ def _sync_npx(
     project = NodeProject(settings.project, cwd)
     if own := project.program(server):
         _remove(folder)
-        return Synced(name, Result.OWN, str(own).removeprefix(f"{settings.project}/"))
+        return Synced(name, InstallResult.OWN, str(own).removeprefix(f"{settings.project}/"))
     if not upgrade and _is_current(folder, server.record, project.fingerprint()):
-        return Synced(name, Result.UNCHANGED, ", ".join(server.packages))
+        return Synced(name, InstallResult.UNCHANGED, ", ".join(server.packages))
     _require_out_of_reach(project.npmrc_files, settings)
     with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(server.packages)}")
         npm.install(server.packages, new, project, progress)
         launch.installed_program(server, new)
         requirements.record(new, server.record, project.fingerprint())
-    return Synced(name, Result.INSTALLED, ", ".join(server.packages))
+    return Synced(name, InstallResult.INSTALLED, ", ".join(server.packages))
 
 
 def _install_wheels(
@@ -177,14 +179,14 @@ def _replacement(folder: Path) -> Iterator[Path]:
         _swap(Path(staging, "new"), folder, Path(staging, "old"))
 
 
-def _remove(folder: Path) -> Result | None:
+def _remove(folder: Path) -> InstallResult | None:
     if not folder.exists():
         return None
     with tempfile.TemporaryDirectory(dir=folder.parent.parent, prefix=".sync-") as staging:
         folder.rename(Path(staging, "old"))
     with contextlib.suppress(OSError):  # it may hold another Python's packages
         folder.parent.rmdir()
-    return Result.REMOVED
+    return InstallResult.REMOVED
 
 
 def _check_python(required: str) -> None:

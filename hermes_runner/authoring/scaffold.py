@@ -26,7 +26,7 @@ DEFAULT_TOOLSET = "my_tools"
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-class Change(StrEnum):
+class FileChange(StrEnum):
     CREATED = "created"
     UPDATED = "updated"
     KEPT = "kept"
@@ -34,11 +34,11 @@ class Change(StrEnum):
 
 @dataclass(frozen=True)
 class NewTool:
-    changes: dict[str, Change]  # by path within the project
+    changes: dict[str, FileChange]  # by path within the project
     replaces_builtin: bool
 
 
-def init(project: Path) -> dict[str, Change]:
+def init(project: Path) -> dict[str, FileChange]:
     """Returns what became of each file, by its path within the project."""
     example = {
         f"tools/{EXAMPLE_TOOL}.py": _template("greet.py"),
@@ -70,7 +70,7 @@ def new_tool(settings: Settings, name: str, toolset: str) -> NewTool:
         if _must_be_listed(settings, name, toolset):
             made = _create(settings.project / "toolsets.py", _template("toolsets.py"), undo)
             listing.add(settings, name, toolset)
-            changes["toolsets.py"] = Change.UPDATED if made is Change.KEPT else made
+            changes["toolsets.py"] = FileChange.UPDATED if made is FileChange.KEPT else made
     return NewTool(changes, replaces_builtin)
 
 
@@ -119,9 +119,9 @@ def _template(file: str, /, **fields: str) -> str:
     return string.Template((_TEMPLATES / f"{file}.template").read_text(encoding="utf-8")).substitute(fields)
 
 
-def _create(path: Path, text: str, undo: contextlib.ExitStack) -> Change:
+def _create(path: Path, text: str, undo: contextlib.ExitStack) -> FileChange:
     if os.path.lexists(path):
-        return Change.KEPT
+        return FileChange.KEPT
     for folder in reversed(path.parents):
         if not os.path.lexists(folder):
             folder.mkdir()
@@ -129,7 +129,7 @@ def _create(path: Path, text: str, undo: contextlib.ExitStack) -> Change:
     with path.open("x", encoding="utf-8") as file:
         undo.callback(path.unlink)
         file.write(text)
-    return Change.CREATED
+    return FileChange.CREATED
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool
 from hermes_runner.config.settings import Settings
 from hermes_runner.project.discovery import Source
-from hermes_runner.project.state import State
+from hermes_runner.project.state import StateFolder
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
 
@@ -20,7 +20,7 @@ class Context(NamedTuple):
     """What a back end is made with."""
 
     settings: Settings
-    state: State
+    state: StateFolder
     warn: Callable[[str], None]
     upkeep: Callable[[], None]  # to be called a few times a second, on a thread of the back end's
 

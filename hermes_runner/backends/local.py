@@ -13,7 +13,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project.discovery import Source
 from hermes_runner.telemetry import status
-from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.storage import scratch
@@ -40,7 +40,7 @@ class LocalBackend:
         check_reload(self.supervisor, settings)
         self.supervisor.queue_timeout = settings.runner.queue_timeout
         self.supervisor.set_max_workers(settings.runner.max_workers)
-        return functools.partial(Pool, self.supervisor)
+        return functools.partial(WorkerPool, self.supervisor)
 
     def adopt(self, catalog: Catalog) -> None:
         if any(tool.sandbox.needs_jsonschema for tool in catalog.tools.values()):

@@ -6,7 +6,7 @@ from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import grant_hints
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
-from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement
@@ -32,10 +32,10 @@ class SessionPools:
         self.max_calls = sessionless.max_calls  # for one session
         self.is_draining = False
         self._new_sandbox = new_sandbox
-        self._pools: dict[Pool, None] = {sessionless: None}
+        self._pools: dict[WorkerPool, None] = {sessionless: None}
         self._past_restarts = 0
 
-    def add(self, session: str, values: Mapping[str, str]) -> tuple[Sandbox, Pool]:
+    def add(self, session: str, values: Mapping[str, str]) -> tuple[Sandbox, WorkerPool]:
         sandbox = self._new_sandbox(session, values)
         pool = _local_pool(sandbox)
         self._pools[pool] = None
@@ -43,7 +43,7 @@ class SessionPools:
             pool.drain()
         return sandbox, pool
 
-    def remove(self, pool: Pool) -> None:
+    def remove(self, pool: WorkerPool) -> None:
         if pool is not self.sessionless:
             self._past_restarts += pool.restarts
             self._pools.pop(pool, None)
@@ -72,6 +72,6 @@ class SessionPools:
             pool.drain()
 
 
-def _local_pool(sandbox: Sandbox) -> Pool:
-    assert isinstance(sandbox.pool, Pool), "the other back ends refuse per_session"
+def _local_pool(sandbox: Sandbox) -> WorkerPool:
+    assert isinstance(sandbox.pool, WorkerPool), "the other back ends refuse per_session"
     return sandbox.pool

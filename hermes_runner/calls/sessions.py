@@ -16,7 +16,7 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
 from hermes_runner.results.outcome import Outcome
 from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
@@ -34,7 +34,7 @@ class SessionSandbox:
     session: str | None
     owner: SessionPools
     sandbox: Sandbox  # with the session's own policy
-    pool: Pool
+    pool: WorkerPool
     values: Mapping[str, str] = field(repr=False)
     restarts_told: int  # the session knows of this many, or they lost it nothing
     follows_a_loss: bool = False  # of which the session has yet to be told

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Self, TextIO
 
-from hermes_runner.agent.client import Client, ContextFull, ModelError
+from hermes_runner.agent.client import ContextFull, ModelClient, ModelError
 from hermes_runner.agent.conversation import Conversation
 from hermes_runner.agent.endpoint import HOW_TO_SET_UP, Endpoint
 from hermes_runner.cli import approval_prompt
@@ -28,7 +28,7 @@ class Chat:
         self._find_again = find_again
         self._out = out
         self._activity = Activity(spin=runner.isolated)  # a spinner would draw over a debugger
-        self._client = Client(endpoint, self._activity.warn)
+        self._client = ModelClient(endpoint, self._activity.warn)
         approve = approval_prompt.approver(self._activity.paused)
         self._conversation = Conversation(runner, self._client, self._activity, max_turns, approve)
         self._loop = asyncio.Runner()  # on Ctrl-C it cancels what it runs, then raises KeyboardInterrupt
@@ -67,7 +67,7 @@ class Chat:
                 raise ConfigError(f"No model is set up. {HOW_TO_SET_UP}")
             if latest == self._endpoint:
                 return
-            client = Client(latest, self._activity.warn)
+            client = ModelClient(latest, self._activity.warn)
         except ConfigError as error:
             raise ModelError(str(error)) from None
         self._loop.run(self._client.close())

@@ -27,7 +27,7 @@ _FORWARDED = (
 )
 
 
-class Relay:
+class StreamRelay:
     def __init__(self) -> None:
         self.last_errors = b""  # the end of what the command wrote to its standard error
         self.write_error: OSError | None = None  # by which some of its output was lost

@@ -11,7 +11,7 @@ from hermes_sandbox.parent.call import Reply
 Report = tuple[int, str, float | None, float | None]  # of progress: its number within the call, message, done, total
 
 
-class Errand(NamedTuple):
+class RemoteCall(NamedTuple):
     """A `Call`, less what can't travel, with its place on the node."""
 
     slot: int

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_runner.config import egress_values, model_options, values
-from hermes_runner.config.settings import Client, ModelSettings, RunnerSettings, Settings
+from hermes_runner.config.settings import ClientSettings, ModelSettings, RunnerSettings, Settings
 from hermes_runner.errors import ConfigError, did_you_mean
 from hermes_runner.text import textfiles
 
@@ -124,7 +124,7 @@ def from_document(
         runner["confinement"] = chosen.pop("confinement")
     if parser.complaints:
         raise ConfigError("\n".join(parser.complaints))
-    callers = {name: Client(**section) for name, section in clients.items()}
+    callers = {name: ClientSettings(**section) for name, section in clients.items()}
     return Settings(
         project, file, RunnerSettings(**runner), ModelSettings(**model), limits, sandboxes, tools, chosen, callers
     )

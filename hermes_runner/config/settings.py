@@ -61,7 +61,7 @@ class RunnerSettings:
 
 
 @dataclass(frozen=True)
-class Client:
+class ClientSettings:
     """A caller of `hermes serve --http`."""
 
     token_env: str
@@ -95,7 +95,7 @@ class Settings:
     sandboxes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tools: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)  # limits from flags or keywords
-    clients: Mapping[str, Client] = field(default_factory=dict)
+    clients: Mapping[str, ClientSettings] = field(default_factory=dict)
     uses_lock: bool = True  # false for the command that writes hermes.lock
     supplied: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # a session's variables
 

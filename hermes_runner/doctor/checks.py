@@ -23,7 +23,7 @@ from hermes_runner.project import grants
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call
-from hermes_sandbox.parent.pool import Pool
+from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import MB, Confinement, Layer, Limits, Policy, Program
@@ -242,8 +242,8 @@ class _Checks:
             listener.listen()
         return int(family), int(kind), listener.getsockname()
 
-    def _pool(self, **changes: Any) -> Pool:
-        pool = Pool(self._supervisor, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM, _Silent())
+    def _pool(self, **changes: Any) -> WorkerPool:
+        pool = WorkerPool(self._supervisor, "doctor", dataclasses.replace(self._policy, **changes), _PROGRAM, _Silent())
         pool.drain()
         return pool
 

@@ -71,15 +71,15 @@ def attempt(denial: Denial) -> str:
     return target
 
 
-class Offer(NamedTuple):
+class SuggestedGrant(NamedTuple):
     """The narrowest grant that would allow something, or why none is offered."""
 
     grants: Mapping[str, object]  # keys of the sandbox's section, each with its whole new value
     note: str = ""
 
 
-_NONE_POSSIBLE = Offer({}, NO_GRANT)
-_UNWRITABLE_NAME = Offer({}, "No grant is suggested, because its name can't be written in hermes.toml.")
+_NONE_POSSIBLE = SuggestedGrant({}, NO_GRANT)
+_UNWRITABLE_NAME = SuggestedGrant({}, "No grant is suggested, because its name can't be written in hermes.toml.")
 
 
 class GrantHints:
@@ -101,7 +101,7 @@ class GrantHints:
         offer = self.offer_module(name)
         return self._as_text(offer) if offer else ""
 
-    def offer_module(self, name: str) -> Offer | None:
+    def offer_module(self, name: str) -> SuggestedGrant | None:
         for written in (".", "src", "lib"):
             path = self._settings.project / written / name
             is_module = os.path.isfile(path / "__init__.py") or os.path.isfile(f"{path}.py")
@@ -109,17 +109,17 @@ class GrantHints:
                 advice = f" Add {name}/__init__.py." if written == "." and not is_module else ""
                 note = f"{name} is the project's own code.{advice}"
                 is_granted = bool(advice) and written in self._granted.python_path
-                return Offer({}, note) if is_granted else self._adding("python_path", written, note)
+                return SuggestedGrant({}, note) if is_granted else self._adding("python_path", written, note)
         return None
 
-    def _as_text(self, offer: Offer) -> str:
+    def _as_text(self, offer: SuggestedGrant) -> str:
         if not offer.grants:
             return offer.note
         lines = (f"{key} = {_toml(value)}" for key, value in offer.grants.items())
         opening = f"{offer.note} To allow it, put this in hermes.toml:".lstrip()
         return "\n".join([opening, table("sandbox", self._sandbox), *lines])
 
-    def offer(self, denial: Denial) -> Offer:
+    def offer(self, denial: Denial) -> SuggestedGrant:
         match denial.action:
             case Action.READ | Action.WRITE:
                 return self._for_path(denial.target, denial.action is Action.WRITE)
@@ -132,17 +132,19 @@ class GrantHints:
             case Action.VARIABLE:
                 return self._for_variable(denial.target)
             case Action.SUBPROCESS:
-                return Offer({"subprocess": True})
+                return SuggestedGrant({"subprocess": True})
             case Action.SHARED_MEMORY if not self._granted.subprocess:
-                return Offer({"subprocess": True})
+                return SuggestedGrant({"subprocess": True})
             case Action.SHARED_MEMORY:
                 warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
                 return self._adding("write", "/dev/shm", warning)
             case Action.OTHER if denial == RAISING_LIMITS:
                 section = table("sandbox", self._sandbox)
-                return Offer({}, f"Its limits are set by open_files, memory and disk under {section} in hermes.toml.")
+                return SuggestedGrant(
+                    {}, f"Its limits are set by open_files, memory and disk under {section} in hermes.toml."
+                )
             case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
-                return Offer({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
+                return SuggestedGrant({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
         return _NONE_POSSIBLE
 
     def is_granted(self, variable: str) -> bool:
@@ -181,15 +183,15 @@ class GrantHints:
     def _is_operators_own(self, variable: str) -> bool:
         return bool(_OPERATORS_OWN_KEYS.match(variable)) or variable == self._settings.model.api_key_env
 
-    def _for_variable(self, name: str) -> Offer:
+    def _for_variable(self, name: str) -> SuggestedGrant:
         note = f"It looked for {name}, which is set for the runner but not granted to it."
         if self._is_operators_own(name):
-            return Offer({}, f"{note} That is one of the operator's own keys, so no grant is suggested.")
+            return SuggestedGrant({}, f"{note} That is one of the operator's own keys, so no grant is suggested.")
         if advice := self._secrets_advice([name]):
             note = f"{note} {advice}The grant below gives it the real value."
         return self._adding("env", name, note)
 
-    def _for_path(self, path: str, writing: bool) -> Offer:
+    def _for_path(self, path: str, writing: bool) -> SuggestedGrant:
         project = str(self._settings.project)
         if not path.isprintable() or path != os.path.abspath(path):
             return _UNWRITABLE_NAME
@@ -198,15 +200,15 @@ class GrantHints:
             return rotated
         is_secret = _may_hold_credentials(path, project) and (writing or not _holds_only_certificates(path))
         if is_secret or (writing and _belongs_to_system(path, project)):
-            return Offer({}, "No grant is suggested, because that may expose credentials or the system.")
+            return SuggestedGrant({}, "No grant is suggested, because that may expose credentials or the system.")
         exposed = self._objection(path, writing)
         if exposed:
-            return Offer({}, f"No grant allows this, because it covers {exposed}.")
+            return SuggestedGrant({}, f"No grant allows this, because it covers {exposed}.")
         if writing:
             return self._for_writing(path)
         return self._adding("read", self._as_written(_VERSIONED.sub("", path)))
 
-    def _for_rotated(self, path: str) -> Offer | None:
+    def _for_rotated(self, path: str) -> SuggestedGrant | None:
         """A grant follows a link only once. Kubernetes rotates a file by swapping one."""
         for written in self._granted.read:
             link = self._settings.path(written)
@@ -214,38 +216,40 @@ class GrantHints:
             was_swapped = os.path.realpath(link) == path and os.path.abspath(link) != path
             if was_swapped and not self._objection(os.path.realpath(folder), False):
                 note = f"The granted {written} is a link that now leads to another file, so grant its folder."
-                return Offer(
+                return SuggestedGrant(
                     {"read": [self._as_written(folder) if old == written else old for old in self._granted.read]}, note
                 )
         return None
 
-    def _for_writing(self, path: str) -> Offer:
+    def _for_writing(self, path: str) -> SuggestedGrant:
         project = str(self._settings.project)
         folder = path if os.path.isdir(path) else os.path.dirname(path)
         if folder == project and not self._granted.cwd:  # most likely a relative path, which a cwd will catch
-            return Offer({"cwd": "out", **self._adding("write", "out").grants})
+            return SuggestedGrant({"cwd": "out", **self._adding("write", "out").grants})
         if not self._objection(folder, True) and not _may_hold_credentials(folder, project):
             return self._adding("write", self._as_written(folder))
         if os.path.isfile(path):
             return self._adding("write", self._as_written(path))
-        return Offer({}, f"No grant is suggested, because making that needs the whole of {folder}.")
+        return SuggestedGrant({}, f"No grant is suggested, because making that needs the whole of {folder}.")
 
-    def _for_host(self, target: str) -> Offer:
+    def _for_host(self, target: str) -> SuggestedGrant:
         try:
             rule = hosts.parse_rule(target)
         except ValueError:
             return _UNWRITABLE_NAME
         address = hosts.parse_address(rule.host)
         if (address and hosts.is_metadata(address)) or rule.host.startswith(("metadata.", "instance-data")):
-            return Offer({}, "No grant is suggested, because clouds hand out credentials at that address.")
+            return SuggestedGrant({}, "No grant is suggested, because clouds hand out credentials at that address.")
         if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._granted.network:
             return _UNWRITABLE_NAME
         if proxy_hints.is_proxy(rule, self._settings):
             advice = "Set proxy under [runner] in hermes.toml, and give the tool no proxy variables."
-            return Offer({}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}")
+            return SuggestedGrant(
+                {}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}"
+            )
         return self._adding("network", str(rule))
 
-    def _for_request(self, target: str) -> Offer:
+    def _for_request(self, target: str) -> SuggestedGrant:
         from hermes_sandbox.network import http_rules
 
         try:
@@ -257,7 +261,7 @@ class GrantHints:
         for_host = self._for_host(str(rule.host_rule))  # which the rule would grant too
         return self._adding("http", target) if for_host.grants or for_host is _UNWRITABLE_NAME else for_host
 
-    def _for_socket(self, path: str) -> Offer:
+    def _for_socket(self, path: str) -> SuggestedGrant:
         if not path.isprintable() or path != os.path.abspath(path):
             return _UNWRITABLE_NAME
         project = str(self._settings.project)
@@ -265,20 +269,22 @@ class GrantHints:
         agents = [os.path.realpath(os.environ[name].removeprefix("unix://")) for name in _AGENTS if name in os.environ]
         is_systems = is_within(path, _SYSTEM_SOCKETS) and not _DATA_SOCKET.search(path)
         if is_systems or _CONTROL_SOCKET.search(own_part) or path in agents or self._objection(path, False):
-            return Offer({}, "No grant is suggested, because that socket may give control of the machine or its keys.")
+            return SuggestedGrant(
+                {}, "No grant is suggested, because that socket may give control of the machine or its keys."
+            )
         return self._adding("sockets", self._as_written(path))
 
     def _as_written(self, path: str) -> str:
         project = str(self._settings.project)
         return os.path.relpath(path, project) if is_within(path, [project]) else path
 
-    def _adding(self, key: str, value: str, note: str = "") -> Offer:
+    def _adding(self, key: str, value: str, note: str = "") -> SuggestedGrant:
         if key in ("read", "write", "sockets"):
             try:
                 values.path(value)
             except ValueError:  # hermes.toml would then be refused
                 return _UNWRITABLE_NAME
-        return Offer({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
+        return SuggestedGrant({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
 
 
 def _toml(value: object) -> str:

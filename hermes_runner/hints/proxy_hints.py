@@ -20,7 +20,7 @@ _NO_CONNECTION = re.compile(
 )
 
 
-def is_proxy(rule: hosts.Rule, settings: Settings) -> bool:
+def is_proxy(rule: hosts.HostRule, settings: Settings) -> bool:
     return any(_covers(rule, proxy) for proxy in _proxies(settings))
 
 
@@ -59,7 +59,7 @@ def _proxies(settings: Settings) -> Iterator["Proxy"]:
             continue
 
 
-def _covers(rule: hosts.Rule, proxy: "Proxy") -> bool:
+def _covers(rule: hosts.HostRule, proxy: "Proxy") -> bool:
     is_this_machine = _is_loopback(rule.host) and _is_loopback(proxy.host)
     return rule.covers_port(proxy.port) and (rule.covers_name(proxy.host) or is_this_machine)
 

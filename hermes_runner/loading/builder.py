@@ -17,7 +17,7 @@ from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.loading import command_setup
 from hermes_runner.project import discovery, grants, lock_file, locked_sources, python_path, session_homes
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
-from hermes_runner.project.state import State
+from hermes_runner.project.state import StateFolder
 from hermes_runner.schemas.digests import digest
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
@@ -33,7 +33,7 @@ class Builder:
     def __init__(
         self,
         settings: Settings,
-        state: State,
+        state: StateFolder,
         backend: Backend,
         new_listener: Callable[[ErrorMessages], Listener],
         code: Path | None = None,

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from hermes_runner.mcp import messages
-from hermes_runner.mcp.messages import Message, RefusedError
+from hermes_runner.mcp.messages import Message, RefusedMessageError
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import KB
 
@@ -30,7 +30,7 @@ class Bodies:
         largest = messages.largest(self._runner)
         declared = None if "transfer-encoding" in request.headers else int(request.headers.get("content-length", 0))
         if declared and declared > largest:
-            raise RefusedError(messages.over_size(largest), 413)
+            raise RefusedMessageError(messages.over_size(largest), 413)
         reader = messages.Reader(largest)
         chunks = request.stream()
         async with contextlib.AsyncExitStack() as held:
@@ -67,5 +67,5 @@ async def _feed(reader: messages.Reader, chunks: AsyncIterator[bytes], most: int
                     return False
                 timeout.reschedule(deadline + reader.size / _SLOWEST)
     except TimeoutError:
-        raise RefusedError("The request's body came too slowly. Send it again.", 408) from None
+        raise RefusedMessageError("The request's body came too slowly. Send it again.", 408) from None
     return True

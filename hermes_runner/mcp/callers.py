@@ -22,7 +22,7 @@ from hermes_runner.runner import Runner
 _log = logging.getLogger(__name__)
 
 
-class Caller:
+class TokenHolder:
     """The holder of one token. It has a server of its own, whose sessions no other caller's knows."""
 
     def __init__(self, name: str | None, calls: Calls, soft_errors: bool, security: TransportSecuritySettings) -> None:
@@ -82,8 +82,8 @@ class Callers:
         self,
         runner: Runner,
         made_up: str | None,
-        new_caller: Callable[[str | None], Caller],
-        on_revoked: Callable[[Caller], None],
+        new_caller: Callable[[str | None], TokenHolder],
+        on_revoked: Callable[[TokenHolder], None],
         group: asyncio.TaskGroup,
     ) -> None:
         self._runner = runner
@@ -93,9 +93,9 @@ class Callers:
         self._group = group
         self._loop = asyncio.get_running_loop()
         self._settings: Settings | None = None
-        self._by_token: dict[str, Caller] = {}
+        self._by_token: dict[str, TokenHolder] = {}
 
-    def identify(self, authorization: bytes) -> Caller | None:
+    def identify(self, authorization: bytes) -> TokenHolder | None:
         self.refresh()
         scheme, _, given = authorization.partition(b" ")
         for token, caller in self._by_token.items():

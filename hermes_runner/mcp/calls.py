@@ -12,7 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
-from hermes_runner.mcp.offer import Offer
+from hermes_runner.mcp.offer import ServedTools
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
 from hermes_sandbox.parent.call import OnProgress
@@ -27,7 +27,7 @@ class Calls:
     ) -> None:
         """`client` names a `[client.NAME]`, and is the session. Nothing in a request can choose another."""
         self.runner = runner
-        self.offer = Offer(runner, client)
+        self.offer = ServedTools(runner, client)
         self._client = client
         self._drain = drain or Drain()
         self._count = count or (lambda *_: None)

@@ -15,20 +15,20 @@ from hermes_runner.project import state
 _NAME = "hermes-runner"
 
 
-class Client(StrEnum):
+class ClientApp(StrEnum):
     HERMES_AGENT = "hermes-agent"
     CLAUDE = "claude"
     CURSOR = "cursor"
 
 
 FILES = {
-    Client.HERMES_AGENT: "config.yaml in $HERMES_HOME, usually ~/.hermes",
-    Client.CLAUDE: ".mcp.json for Claude Code, or claude_desktop_config.json",
-    Client.CURSOR: ".cursor/mcp.json, in a project or in your home folder",
+    ClientApp.HERMES_AGENT: "config.yaml in $HERMES_HOME, usually ~/.hermes",
+    ClientApp.CLAUDE: ".mcp.json for Claude Code, or claude_desktop_config.json",
+    ClientApp.CURSOR: ".cursor/mcp.json, in a project or in your home folder",
 }
 
 
-def for_stdio(client: Client, settings: Settings, options: Mapping[str, Any], soft_errors: bool) -> str:
+def for_stdio(client: ClientApp, settings: Settings, options: Mapping[str, Any], soft_errors: bool) -> str:
     """`options` are `Runner`'s keywords. A client starts the server in any folder, with few variables."""
     command, *arguments = _this_command()
     arguments += ["serve", "--project", str(settings.project)]
@@ -44,7 +44,7 @@ def for_stdio(client: Client, settings: Settings, options: Mapping[str, Any], so
                 arguments.append(f"--{name}" if value else f"--no-{name}")
             case _:
                 arguments += [f"--{name}", value]
-    if soft_errors or client is Client.HERMES_AGENT:  # which blocks a whole server after three errors in a row
+    if soft_errors or client is ClientApp.HERMES_AGENT:  # which blocks a whole server after three errors in a row
         arguments.append("--soft-errors")
     entry: dict[str, Any] = {"command": command, "args": arguments}
     if os.environ.get("HERMES_RUNNER_HOME") or os.environ.get("XDG_STATE_HOME"):  # so that `status` finds it
@@ -52,10 +52,10 @@ def for_stdio(client: Client, settings: Settings, options: Mapping[str, Any], so
     return _render(client, entry)
 
 
-def for_http(client: Client, url: str) -> str:
+def for_http(client: ClientApp, url: str) -> str:
     """The client reads the token from its own environment, so the snippet is safe to commit."""
-    variable = f"env:{tokens.VARIABLE}" if client is Client.CURSOR else tokens.VARIABLE
-    kind = {"type": "http"} if client is Client.CLAUDE else {}
+    variable = f"env:{tokens.VARIABLE}" if client is ClientApp.CURSOR else tokens.VARIABLE
+    kind = {"type": "http"} if client is ClientApp.CLAUDE else {}
     return _render(client, {**kind, "url": url, "headers": {"Authorization": f"Bearer ${{{variable}}}"}})
 
 
@@ -65,8 +65,8 @@ def _this_command() -> list[str]:
     return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "hermes_runner"]
 
 
-def _render(client: Client, entry: dict[str, Any]) -> str:
-    if client is Client.HERMES_AGENT:
+def _render(client: ClientApp, entry: dict[str, Any]) -> str:
+    if client is ClientApp.HERMES_AGENT:
         import yaml
 
         return yaml.safe_dump({"mcp_servers": {_NAME: entry}}, sort_keys=False, allow_unicode=True).rstrip()

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Connection:
+class HttpConnection:
     socket: socket.socket
     accepted: float
     transport: asyncio.Transport | None = None
@@ -33,12 +33,12 @@ class Connection:
 class Acceptor:
     """asyncio's own server accepts without limit, and logs a traceback for each try that finds no descriptor."""
 
-    def __init__(self, listener: socket.socket, new_protocol: Callable[[Connection], asyncio.Protocol]) -> None:
+    def __init__(self, listener: socket.socket, new_protocol: Callable[[HttpConnection], asyncio.Protocol]) -> None:
         self._listener = listener
         self._new_protocol = new_protocol
         self._loop = asyncio.get_running_loop()
-        self._anonymous: dict[Connection, asyncio.TimerHandle] = {}  # oldest first, with their deadlines
-        self._owned: dict[Hashable, dict[Connection, None]] = {}  # each client's, least recently used first
+        self._anonymous: dict[HttpConnection, asyncio.TimerHandle] = {}  # oldest first, with their deadlines
+        self._owned: dict[Hashable, dict[HttpConnection, None]] = {}  # each client's, least recently used first
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._room = min(open_files // 4, _MOST_ANONYMOUS)
         self._clients_room = open_files * 3 // 8  # which leaves as many for workers
@@ -58,12 +58,12 @@ class Acceptor:
             await self._start(accepted)
             await self._make_room()
 
-    def admit(self, connection: Connection, owner: Hashable) -> bool:
+    def admit(self, connection: HttpConnection, owner: Hashable) -> bool:
         """Counts it as that client's, in place of a spare one if need be. False if its whole share is at work."""
         own = self._owned.setdefault(owner, {})
         if connection not in own and not self._has_room(owner):
             _log.warning("A client has all the connections that it may. Raise `ulimit -n` to allow more.")
-            spare = next(filter(Connection.is_spare, own), None)
+            spare = next(filter(HttpConnection.is_spare, own), None)
             if spare is None:
                 return False
             self._drop(spare)
@@ -85,7 +85,7 @@ class Acceptor:
         return len(self._owned[owner]) < max(_FEWEST_OWNED, min(free, _MOST_OWNED))
 
     async def _start(self, accepted: socket.socket) -> None:
-        connection = Connection(accepted, self._loop.time())
+        connection = HttpConnection(accepted, self._loop.time())
         self._anonymous[connection] = self._loop.call_later(_DEADLINE, self._drop, connection)
         protocol = self._new_protocol(connection)
         try:
@@ -110,12 +110,12 @@ class Acceptor:
             else:
                 await asyncio.sleep(_PAUSE)
 
-    def _drop(self, connection: Connection) -> None:
+    def _drop(self, connection: HttpConnection) -> None:
         self._forget(connection)
         if connection.transport:
             connection.transport.abort()  # close() would wait for a peer that doesn't read
 
-    def _forget(self, connection: Connection) -> None:
+    def _forget(self, connection: HttpConnection) -> None:
         self._owned.get(connection.owner, {}).pop(connection, None)
         if deadline := self._anonymous.pop(connection, None):
             deadline.cancel()

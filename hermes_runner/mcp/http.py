@@ -12,9 +12,9 @@ from mcp.server.transport_security import TransportSecuritySettings
 
 from hermes_runner.errors import ConfigError
 from hermes_runner.mcp.address import Address
-from hermes_runner.mcp.callers import Caller, Callers
+from hermes_runner.mcp.callers import Callers, TokenHolder
 from hermes_runner.mcp.calls import Calls
-from hermes_runner.mcp.connections import Acceptor, Connection
+from hermes_runner.mcp.connections import Acceptor, HttpConnection
 from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.metrics import Metrics
 from hermes_runner.mcp.routes import CONNECTION, Routes
@@ -43,10 +43,10 @@ async def serve(
     metrics = Metrics(runner)
     security = _security(address)
 
-    def new_caller(name: str | None) -> Caller:
-        return Caller(name, Calls(runner, name, drain, metrics.count), soft_errors, security)
+    def new_caller(name: str | None) -> TokenHolder:
+        return TokenHolder(name, Calls(runner, name, drain, metrics.count), soft_errors, security)
 
-    def new_protocol(connection: Connection) -> asyncio.Protocol:
+    def new_protocol(connection: HttpConnection) -> asyncio.Protocol:
         protocol: Callable[..., asyncio.Protocol] = config.http_protocol_class
         return protocol(config=config, server_state=http_server.server_state, app_state={CONNECTION: connection})
 

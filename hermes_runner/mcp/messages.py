@@ -50,7 +50,7 @@ class Message(NamedTuple):
     tool: str | None = None
 
 
-class RefusedError(Exception):
+class RefusedMessageError(Exception):
     def __init__(
         self, reason: str, status: int, request_id: types.RequestId | None = None, code: int = types.INVALID_REQUEST
     ) -> None:
@@ -103,7 +103,7 @@ class Reader:
     def finish(self) -> Message:
         """Raises RefusedError."""
         if excess := self._excess():
-            raise RefusedError(excess, 413, self._request_id())
+            raise RefusedMessageError(excess, 413, self._request_id())
         whole = self._text.getvalue()
         try:
             whole.decode()  # msgspec doesn't check the text that it skips
@@ -112,12 +112,12 @@ class Reader:
                 return _split(whole) if params and params.arguments else Message(whole, whole)
         except msgspec.ValidationError:
             reason = "Invalid request: it must be an object, and so must its params."
-            raise RefusedError(reason, 400, self._request_id()) from None
+            raise RefusedMessageError(reason, 400, self._request_id()) from None
         except (msgspec.DecodeError, UnicodeError):
             reason = "Parse error: the request is not JSON in UTF-8."
-            raise RefusedError(reason, 400, self._request_id(), types.PARSE_ERROR) from None
+            raise RefusedMessageError(reason, 400, self._request_id(), types.PARSE_ERROR) from None
         reason = f"The request has over {show_size(MAX_ENVELOPE)} outside params.arguments. Send less there."
-        raise RefusedError(reason, 413, self._request_id())
+        raise RefusedMessageError(reason, 413, self._request_id())
 
     def _excess(self) -> str | None:
         if self.size > self._largest:

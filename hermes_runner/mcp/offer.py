@@ -10,7 +10,7 @@ from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.runner import Runner
 
 
-class Offer:
+class ServedTools:
     def __init__(self, runner: Runner, client: str | None) -> None:
         """`client` names a `[client.NAME]`. None is whoever started the server, or has its own token."""
         self._runner = runner

@@ -8,10 +8,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from hermes_runner.mcp import metrics, tokens
-from hermes_runner.mcp.callers import Caller, Callers
-from hermes_runner.mcp.connections import Acceptor, Connection
+from hermes_runner.mcp.callers import Callers, TokenHolder
+from hermes_runner.mcp.connections import Acceptor, HttpConnection
 from hermes_runner.mcp.drain import Drain
-from hermes_runner.mcp.messages import RefusedError
+from hermes_runner.mcp.messages import RefusedMessageError
 
 CONNECTION = "hermes_runner.connection"  # in the state of each request
 
@@ -34,7 +34,7 @@ class Routes:
         elif (caller := self._callers.identify(headers.get(b"authorization", b""))) is None:
             response = _unauthorized(_NO_TOKEN)
         elif not self._acceptor.admit(scope["state"][CONNECTION], caller):
-            response = _refusal(RefusedError(_TOO_MANY, 429))
+            response = _refusal(RefusedMessageError(_TOO_MANY, 429))
         elif scope["path"] == "/metrics":
             response = await self._scrape(caller)
         else:
@@ -44,9 +44,9 @@ class Routes:
         if response:
             await response(scope, receive, send)
 
-    async def _pass_on(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> Response | None:
+    async def _pass_on(self, caller: TokenHolder, scope: Scope, receive: Receive, send: Send) -> Response | None:
         """Returns the response, if the caller's server has given none."""
-        connection: Connection = scope["state"][CONNECTION]
+        connection: HttpConnection = scope["state"][CONNECTION]
         has_begun = has_ended = False
 
         async def send_noting(message: Message) -> None:
@@ -61,7 +61,7 @@ class Routes:
                     connection.work = scope
                     await caller.answer(body, scope, receive, send_noting)
                 return None
-        except RefusedError as refused:
+        except RefusedMessageError as refused:
             return _refusal(refused)
         except ClientDisconnect:
             return None
@@ -77,7 +77,7 @@ class Routes:
         # A connection that has shown no token is soon dropped, so a probe mustn't count on using it again.
         return PlainTextResponse(text, status, {"Connection": "close"})
 
-    async def _scrape(self, caller: Caller) -> Response:
+    async def _scrape(self, caller: TokenHolder) -> Response:
         if caller.name is not None:
             return _unauthorized(f"/metrics needs the server's own token, {tokens.VARIABLE}.")
         return Response(await asyncio.to_thread(self._metrics.render), media_type=metrics.CONTENT_TYPE)
@@ -87,6 +87,6 @@ def _unauthorized(message: str) -> Response:
     return PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})
 
 
-def _refusal(refused: RefusedError) -> Response:
+def _refusal(refused: RefusedMessageError) -> Response:
     headers = {408: {"Connection": "close"}, 429: {"Connection": "close", "Retry-After": "1"}}.get(refused.status)
     return Response(refused.reply.model_dump_json(exclude_unset=True), refused.status, headers, "application/json")

@@ -25,7 +25,7 @@ async def serve(runner: Runner, server: ToolServer, out: TextIO) -> None:
         async for line in _lines(runner, _reserve_stdin()):
             try:
                 message = line.finish()
-            except messages.RefusedError as refused:
+            except messages.RefusedMessageError as refused:
                 if refused.reply.id is not None or refused.status == 413:  # anything else may be no request at all
                     await responses.send(SessionMessage(refused.reply))
             else:

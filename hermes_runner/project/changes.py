@@ -8,7 +8,7 @@ from pathlib import Path
 from hermes_runner.config.settings import Settings
 from hermes_runner.project import code_files, discovery, lock_file, python_path
 from hermes_runner.project.discovery import Origin, Source
-from hermes_runner.project.state import State
+from hermes_runner.project.state import StateFolder
 
 # `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
 _IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
@@ -16,7 +16,7 @@ _IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\
 Stamps = dict[Path, tuple[int, int, int]]
 
 
-def stamps(settings: Settings, state: State) -> Stamps:
+def stamps(settings: Settings, state: StateFolder) -> Stamps:
     """A file's stamp changes whenever the file does."""
     pattern = state.packages(settings.project, "*")
     synced = pattern.parent.parent.glob(f"*/{pattern.name}")
@@ -30,7 +30,7 @@ def stamps(settings: Settings, state: State) -> Stamps:
     return found
 
 
-def stale_sandboxes(changed: set[Path], settings: Settings, sources: list[Source], state: State) -> set[str]:
+def stale_sandboxes(changed: set[Path], settings: Settings, sources: list[Source], state: StateFolder) -> set[str]:
     """The sandboxes whose code or packages may be among the changed files."""
     synced = {path for path in changed if _is_synced(path, settings, state)}
     scripts = list(_server_scripts(settings))
@@ -41,14 +41,14 @@ def stale_sandboxes(changed: set[Path], settings: Settings, sources: list[Source
     return stale | {path.parent.name for path in synced} | {name for name, path in scripts if path in changed}
 
 
-def describe(changed: set[Path], settings: Settings, state: State) -> str:
+def describe(changed: set[Path], settings: Settings, state: StateFolder) -> str:
     names = {
         f"the packages of {path.parent.name}" if _is_synced(path, settings, state) else path.name for path in changed
     }
     return ", ".join(sorted(names)[:5])
 
 
-def _is_synced(path: Path, settings: Settings, state: State) -> bool:
+def _is_synced(path: Path, settings: Settings, state: StateFolder) -> bool:
     return path == state.packages(settings.project, path.parent.name)
 
 

@@ -21,7 +21,7 @@ _SIDE_BY_SIDE = 64  # the default concurrency of code that was written to expect
 _FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
 
 
-class Route(NamedTuple):
+class ResolvedPath(NamedTuple):
     """Where a path leads, and through which links."""
 
     links: list[str]
@@ -31,7 +31,7 @@ class Route(NamedTuple):
 class Guard:
     """Knows what no grant may cover."""
 
-    def __init__(self, settings: Settings, own_state: state.State, sources: Mapping[str, Source]) -> None:
+    def __init__(self, settings: Settings, own_state: state.StateFolder, sources: Mapping[str, Source]) -> None:
         self._settings = settings
         project = settings.project
         secret = {project / ".env": "the project's .env"}
@@ -59,7 +59,7 @@ class Guard:
         if settings.runner.cgroup:
             code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
         self._imported = [project / "toolsets.py", *elsewhere]
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, ResolvedPath] = {}
         self._writable: dict[str, str] = {}  # each with a sandbox that can write it
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
@@ -81,7 +81,7 @@ class Guard:
         spots = (*route.links, route.end)
         return next((name for root, name in self._writable.items() if any(is_within(s, [root]) for s in spots)), None)
 
-    def _route(self, written: str) -> Route:
+    def _route(self, written: str) -> ResolvedPath:
         if written not in self._routes:
             self._routes[written] = _follow(self._settings.path(written))
         return self._routes[written]
@@ -114,7 +114,7 @@ class Guard:
         if complaints:
             raise ConfigError("\n".join(complaints))
 
-    def _refusal(self, key: str, route: Route, writable: Mapping[str, str]) -> str | None:
+    def _refusal(self, key: str, route: ResolvedPath, writable: Mapping[str, str]) -> str | None:
         if key == "sockets" and os.path.isdir(route.end):
             return "that is a folder. Name the socket in it"
         if key == "python_path" and os.path.isfile(route.end):
@@ -147,7 +147,7 @@ def _with_links(names: Mapping[Path, str]) -> dict[str, str]:
     return {spot: name for route, name in routes for spot in (*route.links, route.end)}
 
 
-def _follow(path: str) -> Route:
+def _follow(path: str) -> ResolvedPath:
     """One walk finds both, so a link that comes and goes can't move the end without being listed."""
     here, parts = "/", path.split("/")[::-1]
     links: list[str] = []
@@ -158,7 +158,7 @@ def _follow(path: str) -> Route:
                 links.append(here)
                 here = "/" if target.startswith("/") else os.path.dirname(here)
                 parts += target.split("/")[::-1]
-    return Route(links, here)
+    return ResolvedPath(links, here)
 
 
 def granted_to(source: Source, settings: Settings, all_async: bool = False) -> Grants:
@@ -185,7 +185,7 @@ def policy_for(
     source: Source,
     granted: Grants,
     settings: Settings,
-    own_state: state.State,
+    own_state: state.StateFolder,
     base: Policy,
     resolve: Callable[[str], str],
     imported: Sequence[str],
@@ -227,7 +227,7 @@ def policy_for(
     return policy
 
 
-def package_folders(source: Source, settings: Settings, own_state: state.State) -> list[str]:
+def package_folders(source: Source, settings: Settings, own_state: state.StateFolder) -> list[str]:
     """What `hermes tools sync` installed for this sandbox, then the project's .venv. Both go before the runner's."""
     if source.origin is Origin.BUILTIN:
         return []

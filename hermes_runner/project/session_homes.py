@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from hermes_runner.config.settings import Grants, Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project.state import State, project_key
+from hermes_runner.project.state import StateFolder, project_key
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.storage import scratch
 
@@ -18,7 +18,7 @@ def key(session: str) -> str:
     return hashlib.sha256(session.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def root(settings: Settings, state: State, chosen_home: str | None = None) -> str:
+def root(settings: Settings, state: StateFolder, chosen_home: str | None = None) -> str:
     """The folder that has KEY/SANDBOX for each session."""
     if chosen_home:
         return f"{chosen_home}/sessions-v1"
@@ -43,7 +43,7 @@ def check(name: str, settings: Settings, grants: Mapping[str, Grants], resolve: 
                 )
 
 
-def forget(session: str, settings: Settings, state: State) -> None:
+def forget(session: str, settings: Settings, state: StateFolder) -> None:
     """Delete its homes, in every sandbox. Their workers must have ended. Raises RunnerError."""
     chosen = [each["home"] for each in settings.sandboxes.values() if each.get("per_session") and "home" in each]
     for home in (None, *(os.path.realpath(settings.path(written)) for written in chosen)):

@@ -15,7 +15,7 @@ from hermes_sandbox import platform
 
 
 @dataclass(frozen=True)
-class State:
+class StateFolder:
     root: Path
 
     @property
@@ -50,25 +50,25 @@ def project_key(project: Path) -> str:
     return f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
 
 
-def usual() -> State:
+def usual() -> StateFolder:
     if chosen := os.environ.get("HERMES_RUNNER_HOME"):
-        return State(Path(os.path.realpath(os.path.expanduser(chosen))))
+        return StateFolder(Path(os.path.realpath(os.path.expanduser(chosen))))
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser(platform.STATE_HOME)
-    return State(Path(os.path.realpath(base), "hermes-runner"))
+    return StateFolder(Path(os.path.realpath(base), "hermes-runner"))
 
 
-def stand_in() -> State:
+def stand_in() -> StateFolder:
     """For when the usual folder can't be written, as in a container with a read-only root."""
     name = f"hermes-runner-{os.geteuid()}-{zlib.crc32(os.fsencode(usual().root)):08x}"
-    return State(Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), name))
+    return StateFolder(Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), name))
 
 
-def readable() -> list[State]:
+def readable() -> list[StateFolder]:
     """Every folder in which this user's runners may have left status and logs."""
     return [usual(), *([stand_in()] if _is_private(stand_in().root) else [])]
 
 
-def writable() -> tuple[State, str | None]:
+def writable() -> tuple[StateFolder, str | None]:
     """The folder to use, and a warning if it isn't the usual one."""
     try:
         return _prepare(usual()), None
@@ -84,7 +84,7 @@ def writable() -> tuple[State, str | None]:
     return state, f"{trouble} Logs and tools' homes go to {state.root} for now. HERMES_RUNNER_HOME chooses another."
 
 
-def _prepare(state: State) -> State:
+def _prepare(state: StateFolder) -> StateFolder:
     state.root.mkdir(0o700, parents=True, exist_ok=True)
     for folder in state.folders:
         folder.mkdir(0o700, exist_ok=True)

@@ -14,7 +14,7 @@ from hermes_runner.telemetry import enforcement
 from hermes_runner.telemetry.stats import Stats
 from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.worker import Worker
-from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.storage import locks
 from hermes_sandbox.system import descriptors
 
@@ -80,7 +80,7 @@ def describe_workers(workers: Iterable[Worker]) -> list[Status]:
     described = []
     for worker in workers:
         link, now = worker.link, worker.state
-        if not link.worker_pid or link.ended or now is State.DEAD:
+        if not link.worker_pid or link.ended or now is WorkerState.DEAD:
             continue
         calls = [call for call in list(worker.unanswered.values()) if call.name]
         described.append(
@@ -89,7 +89,7 @@ def describe_workers(workers: Iterable[Worker]) -> list[Status]:
                 "keeper": link.keeper.pid if link.keeper else None,
                 "cgroup": link.leaf.folder if link.leaf else None,
                 "sandbox": worker.sandbox,
-                "state": now if now in (State.STARTING, State.IDLE) else State.BUSY,
+                "state": now if now in (WorkerState.STARTING, WorkerState.IDLE) else WorkerState.BUSY,
                 "tool": calls[0].name if calls else None,
                 "since": epoch + (calls[0].sent_at if calls else worker.since),
                 "memory_limit": worker.policy.limits.memory,

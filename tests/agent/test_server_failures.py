@@ -9,7 +9,7 @@ import pytest
 
 from agent.mock_model import after, calling, hang_up, http, reply
 from hermes_runner.agent import endpoint
-from hermes_runner.agent.client import Client, ModelError
+from hermes_runner.agent.client import ModelClient, ModelError
 from hermes_runner.config import reader
 
 PASSING = {
@@ -129,7 +129,7 @@ def test_silence_does_not_last_for_ever(project, model):
     model.will(after(model.closing.wait, reply("Too late.")))
 
     async def complete():
-        client = Client(endpoint.find(reader.load(project.path), "mock", model.url), pytest.fail, patience=0.5)
+        client = ModelClient(endpoint.find(reader.load(project.path), "mock", model.url), pytest.fail, patience=0.5)
         try:
             await client.complete([{"role": "user", "content": "Go."}], [])
         finally:

@@ -3,10 +3,10 @@
 import pytest
 
 from hermes_runner.authoring.learning import config_edit
-from hermes_runner.authoring.learning.proposals import Change
+from hermes_runner.authoring.learning.proposals import KeyChange
 from hermes_runner.errors import RunnerError
 
-CHANGES = [Change("read", added=("b",)), Change("subprocess", True)]
+CHANGES = [KeyChange("read", added=("b",)), KeyChange("subprocess", True)]
 GRANTS = {"read": ["a", "b"], "subprocess": True}
 NEW = '[sandbox.t]\nread = ["a", "b"]\nsubprocess = true\n'
 LAYOUTS = {

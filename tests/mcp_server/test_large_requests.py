@@ -8,7 +8,7 @@ import httpx
 import psutil
 import pytest
 
-from hermes_runner.mcp.messages import MAX_DEPTH, MAX_VALUES, Reader, RefusedError
+from hermes_runner.mcp.messages import MAX_DEPTH, MAX_VALUES, Reader, RefusedMessageError
 from mcp_server.clients import BEARER, STATELESS, Wire, connect, parsed, start_http
 from mcp_server.test_http import opening
 
@@ -169,5 +169,5 @@ def test_the_bounds_are_exact_however_a_message_is_cut_into_pieces(monkeypatch, 
         text = b'{"params": {"arguments": %s}}' % arguments
         assert read(count + 3, depth + 3).arguments == arguments
         for bounds in ((count + 2, depth + 3), (count + 3, depth + 2)):
-            with pytest.raises(RefusedError):
+            with pytest.raises(RefusedMessageError):
                 read(*bounds)

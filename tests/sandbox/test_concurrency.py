@@ -402,7 +402,7 @@ def test_extra_workers_are_retired_after_a_rest_and_the_first_stays(shared, monk
     shared.open()
     pids = {future.result()["pid"] for future in futures}
 
-    monkeypatch.setattr(scheduler, "EXTRA_WORKERS_REST", 0.05)
+    monkeypatch.setattr(scheduler, "EXTRA_WORKER_IDLE_TIMEOUT", 0.05)
 
     eventually(lambda: sum(map(is_running, pids)) == 1)
     assert call(runner, "on_thread")["pid"] in pids

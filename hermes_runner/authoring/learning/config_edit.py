@@ -12,7 +12,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
-from hermes_runner.authoring.learning.proposals import Change
+from hermes_runner.authoring.learning.proposals import KeyChange
 from hermes_runner.authoring.listing import replace_file
 from hermes_runner.errors import RunnerError
 from hermes_runner.hints.grant_hints import table
@@ -21,7 +21,7 @@ from hermes_runner.text import textfiles
 _MARK = "\ufeff"
 
 
-def write(file: Path, sandbox: str, changes: Sequence[Change], grants: Mapping[str, Any]) -> None:
+def write(file: Path, sandbox: str, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> None:
     """`grants` has each key's whole value. A key that the file lacks needs it, as it replaces a built-in's default."""
     real = Path(os.path.realpath(file))
     try:
@@ -48,7 +48,7 @@ def _exact_encoding(data: bytes) -> str:
     return encoding
 
 
-def _edit(text: str, sandbox: str, changes: Sequence[Change], grants: Mapping[str, Any]) -> str:
+def _edit(text: str, sandbox: str, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> str:
     expected = tomllib.loads(text)
     is_new = sandbox not in expected.setdefault("sandbox", {})
     _apply(expected["sandbox"].setdefault(sandbox, {}), changes, grants)
@@ -83,7 +83,7 @@ def _tables(container: Any, name: str) -> list[Any]:
     return [item for key, item in container.body if key is not None and key.key == name]
 
 
-def _apply(section: Any, changes: Sequence[Change], grants: Mapping[str, Any]) -> None:
+def _apply(section: Any, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> None:
     for key, value, added, removed, variable in changes:
         if variable:
             if key in section:

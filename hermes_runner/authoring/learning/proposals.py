@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hermes_runner.authoring.learning import tokens
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.errors import ConfigError
-from hermes_runner.hints.grant_hints import Offer, attempt
+from hermes_runner.hints.grant_hints import SuggestedGrant, attempt
 from hermes_runner.project.discovery import Origin
 from hermes_runner.project.grants import Guard
 from hermes_sandbox.faults import Action, Denial
@@ -17,12 +17,14 @@ from hermes_sandbox.masking import MASK
 from hermes_sandbox.policy import is_within
 
 _MANY_FILES = 5
-_MASKED = Offer({}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand.")
-_GRANTED_ALREADY = Offer({}, "The narrowest grant for that is there already, and no wider one is suggested.")
+_MASKED = SuggestedGrant(
+    {}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand."
+)
+_GRANTED_ALREADY = SuggestedGrant({}, "The narrowest grant for that is there already, and no wider one is suggested.")
 _AS_SECRET = "As a secret, {} works in HTTP headers and queries to that host, and the tool never sees its value."
 
 
-class Change(NamedTuple):
+class KeyChange(NamedTuple):
     """To one key of a sandbox's section. A list gains and loses entries, and anything else takes `value`."""
 
     key: str
@@ -34,13 +36,13 @@ class Change(NamedTuple):
 
 class Proposal(NamedTuple):
     attempts: list[str]  # each completes "It tried to"
-    changes: tuple[Change, ...]  # to be made together. Without any, `note` says why.
+    changes: tuple[KeyChange, ...]  # to be made together. Without any, `note` says why.
     note: str
 
 
 def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
     """In the order to ask in: a grant comes before those that it would make needless."""
-    merged: dict[tuple[tuple[Change, ...], str], dict[str, None]] = defaultdict(dict)
+    merged: dict[tuple[tuple[KeyChange, ...], str], dict[str, None]] = defaultdict(dict)
     for words, offer in _offers(trial, needed):
         changes = _changes(trial, offer)
         note = _GRANTED_ALREADY.note if offer.grants and not changes else offer.note
@@ -63,13 +65,13 @@ def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
     for name, hosts in tokens.hosts_of([*granted.env, *wanted["env"]], network, trial.catalog.settings).items():
         attempts = [*wanted["env"].get(name, ()), *(each for host in hosts for each in wanted["network"].get(host, ()))]
         # A tool that stops at a missing token shows its host only on the next run, when env has the token.
-        out_of_env = [Change("env", removed=(name,))] if name in granted.env else []
+        out_of_env = [KeyChange("env", removed=(name,))] if name in granted.env else []
         if attempts:
-            changes = (Change("secrets", added=hosts, variable=name), *out_of_env)
+            changes = (KeyChange("secrets", added=hosts, variable=name), *out_of_env)
             yield Proposal(attempts, changes, _AS_SECRET.format(name))
 
 
-def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, Offer]]:
+def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, SuggestedGrant]]:
     hints = trial.sandbox.messages.grant_hints
     module = trial.fault.missing_module.partition(".")[0] if trial.fault else ""
     own_module = hints.offer_module(module) if module.isidentifier() else None
@@ -83,7 +85,7 @@ def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, Offer
             advice = hints.for_variables([name])
             if not hints.is_granted(name):
                 advice += " It must also be set, in the runner's environment or the project's .env."
-            yield attempt(denial), Offer({}, advice)
+            yield attempt(denial), SuggestedGrant({}, advice)
 
     offers = {denial: _MASKED if MASK in denial.target else hints.offer(denial) for denial in needed}
     offers |= _folded(trial, offers)
@@ -95,14 +97,14 @@ def _widest_first(denial: Denial) -> tuple[bool, int]:
     return denial.action is Action.READ, denial.target.count("/")
 
 
-def _folded(trial: Trial, offers: Mapping[Denial, Offer]) -> dict[Denial, Offer]:
+def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denial, SuggestedGrant]:
     """The offer of their folder, for files that were read from it in numbers."""
     by_folder = defaultdict(list)
     for denial in offers:
         if denial.action is Action.READ:
             by_folder[os.path.dirname(denial.target)].append(denial)
     withheld = [denial.target for denial, offer in offers.items() if not offer.grants]
-    folded: dict[Denial, Offer] = {}
+    folded: dict[Denial, SuggestedGrant] = {}
     for folder, files in by_folder.items():
         if len(files) >= _MANY_FILES and not any(is_within(path, [folder]) for path in withheld):
             offer = trial.sandbox.messages.grant_hints.offer(Denial(Action.READ, folder))
@@ -111,16 +113,16 @@ def _folded(trial: Trial, offers: Mapping[Denial, Offer]) -> dict[Denial, Offer]
     return folded
 
 
-def _changes(trial: Trial, offer: Offer) -> tuple[Change, ...]:
+def _changes(trial: Trial, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
     changes = []
     for key, value in offer.grants.items():
         old = getattr(trial.sandbox.granted, key)
         if not isinstance(value, list):
             if value != old:
-                changes.append(Change(key, value))
+                changes.append(KeyChange(key, value))
         elif set(value) != set(old):
             added = tuple(entry for entry in value if entry not in old)
-            changes.append(Change(key, None, added, tuple(entry for entry in old if entry not in value)))
+            changes.append(KeyChange(key, None, added, tuple(entry for entry in old if entry not in value)))
     return tuple(changes)
 
 
@@ -128,7 +130,7 @@ class Selection:
     """The grants accepted so far, which are always a set that the runner would start with."""
 
     def __init__(self, trial: Trial) -> None:
-        self.changes: list[Change] = []
+        self.changes: list[KeyChange] = []
         self.grants: dict[str, Any] = {}  # each key that changes, with its whole new value
         self._trial = trial
 
@@ -156,7 +158,7 @@ class Selection:
             return str(error).splitlines()[0].removeprefix(f"{settings.file}: ")
         return ""
 
-    def _covers(self, change: Change) -> bool:
+    def _covers(self, change: KeyChange) -> bool:
         if change.key in ("env", "network") and change.added:
             as_secrets = {each for made in self.changes if made.variable for each in (made.variable, *made.added)}
             return change in self.changes or as_secrets.issuperset(change.added)

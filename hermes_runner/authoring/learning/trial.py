@@ -13,7 +13,7 @@ from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Settings
 from hermes_runner.loading import inspection
 from hermes_runner.project.discovery import Source
-from hermes_runner.project.state import State
+from hermes_runner.project.state import StateFolder
 from hermes_runner.results.outcome import Outcome
 from hermes_sandbox.faults import Denial, Fault
 from hermes_sandbox.parent import pool, waiting
@@ -24,7 +24,7 @@ from hermes_sandbox.policy import Policy, Program
 @dataclass(frozen=True)
 class Trial:
     catalog: Catalog
-    state: State
+    state: StateFolder
     sandbox: Sandbox
     outcome: Outcome
     fault: Fault | None  # of the call, or of loading its file
@@ -69,7 +69,7 @@ class _WatchingBackend(LocalBackend):
 
     def _new_pool(self, name: str, policy: Policy, program: Program, listener: Listener) -> Pool:
         collector = _Collector(listener, self._seen[name])
-        return pool.Pool(self.supervisor, name, replace(policy, watch=True), program, collector)
+        return pool.WorkerPool(self.supervisor, name, replace(policy, watch=True), program, collector)
 
 
 class _Collector:

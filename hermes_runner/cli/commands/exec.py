@@ -27,11 +27,11 @@ def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
       hermes exec --sandbox terminal -- ls -l
     """
     from hermes_runner import exec
-    from hermes_runner.cli.relay import Relay
+    from hermes_runner.cli.relay import StreamRelay
 
     given = options.given()
     settings = reader.load(given.get("project"), given.get("config"), confinement=given.get("confinement"), **limits)
-    relay = Relay()
+    relay = StreamRelay()
     with relay.running():
         ending = exec.run(settings, sandbox, words, relay.far_ends, options.warn)
     relay.finish()

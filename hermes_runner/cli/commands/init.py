@@ -27,7 +27,7 @@ def command(folder: str | None) -> None:
     changes = scaffold.init(project)
     next_steps.show_changes(changes)
     commands = [next_steps.hermes("tools", "new", "my_tool")]
-    if changes.get(f"tools/{scaffold.EXAMPLE_TOOL}.py") is scaffold.Change.CREATED:
+    if changes.get(f"tools/{scaffold.EXAMPLE_TOOL}.py") is scaffold.FileChange.CREATED:
         commands.insert(0, next_steps.call(scaffold.DEFAULT_TOOLSET, scaffold.EXAMPLE_TOOL, name="world"))
     next_steps.show_commands(project, *commands, installation.pytest_command())
     click.echo("\nThe tests need hermes-runner in pytest's environment. To add pytest to the runner's:")

@@ -12,7 +12,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.installation import missing_extra
 from hermes_runner.mcp import client_config, tokens
 from hermes_runner.mcp.address import HOST, Address
-from hermes_runner.mcp.client_config import Client
+from hermes_runner.mcp.client_config import ClientApp
 
 
 def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
@@ -38,7 +38,7 @@ def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float
 @click.option(
     "--print-config",
     "client",
-    type=click.Choice([client.value for client in Client]),
+    type=click.Choice([client.value for client in ClientApp]),
     help="Print what adds this server to that client, and exit.",
 )
 def command(
@@ -68,7 +68,7 @@ def command(
     out = output.reserve_stdout()
     runner = options.open_runner()  # for a snippet too, as a client would hide a mistake in it
     if client:
-        _print_config(Client(client), runner.settings, address, soft_errors, out)
+        _print_config(ClientApp(client), runner.settings, address, soft_errors, out)
         return
     from hermes_runner.cli import serving
 
@@ -87,12 +87,14 @@ def _require_sdk() -> None:
         raise missing_extra("mcp", "hermes serve")
 
 
-def _print_config(client: Client, settings: Settings, address: Address | None, soft_errors: bool, out: TextIO) -> None:
+def _print_config(
+    client: ClientApp, settings: Settings, address: Address | None, soft_errors: bool, out: TextIO
+) -> None:
     if address:
         snippet = client_config.for_http(client, address.client_url)
         note = f"Start the server yourself, and give it and the client the same {tokens.VARIABLE}."
         note += " For a [client.NAME], set it to that client's token." if settings.clients else ""
-        note += " Start it with --soft-errors." if client is Client.HERMES_AGENT else ""
+        note += " Start it with --soft-errors." if client is ClientApp.HERMES_AGENT else ""
     else:
         snippet = client_config.for_stdio(client, settings, options.given(), soft_errors)
         note = "A client passes on few variables, so put those that tools are granted in the project's .env."

@@ -35,7 +35,7 @@ _ACTOR_OPTIONS: dict[str, Any] = {
 _RemoteActor: Any = ray.remote(**_ACTOR_OPTIONS)(Actor)
 
 
-class State(StrEnum):
+class NodeState(StrEnum):
     JOINING = "joining"
     READY = "ready"
     LOST = "lost"
@@ -49,7 +49,7 @@ class Node:
         self.address: str = record["NodeManagerAddress"]
         machine = record["NodeManagerHostname"] if record["NodeName"] == self.address else record["NodeName"]
         self.name = f"{machine}/{self.id[:8]}"  # a machine can be several nodes
-        self.state = State.JOINING
+        self.state = NodeState.JOINING
         self.reason = ""  # why it is lost or refused
         self.failed_joins = failed_joins
         self.confinement: Confinement | None = None
@@ -79,7 +79,7 @@ class Node:
             then(None, error)
 
     def tell(self, method: str, *arguments: object) -> None:
-        if self.state is State.READY and ray.is_initialized():
+        if self.state is NodeState.READY and ray.is_initialized():
             with contextlib.suppress(Exception):  # its next report fails too
                 getattr(self.actor, method).remote(*arguments)
 

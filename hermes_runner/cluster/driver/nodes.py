@@ -14,7 +14,7 @@ import ray
 from hermes_runner import __version__
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
-from hermes_runner.cluster.driver.node import Node, State, explain, is_death
+from hermes_runner.cluster.driver.node import Node, NodeState, explain, is_death
 from hermes_runner.errors import RunnerError
 from hermes_sandbox.faults import Cause, Fault
 from hermes_sandbox.parent.events import HttpRequest, Listener
@@ -29,7 +29,7 @@ _STRAGGLERS_TIMEOUT = 20.0
 _CLOSING_TIMEOUT = 5.0
 
 
-class Tenant(Protocol):
+class NodesListener(Protocol):
     def nodes_changed(self) -> None:
         """Called with the lock held."""
 
@@ -39,7 +39,7 @@ class Nodes:
         self.lock = threading.RLock()  # for the tenants' state too. Never held while calling Ray
         self.all: dict[str, Node] = {}
         self.ready: list[Node] = []
-        self.tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
+        self.tenants: weakref.WeakSet[NodesListener] = weakref.WeakSet()
         self.bundle: ray.ObjectRef[Bundle] | None = None  # what a node joins with
         self.changes = 0  # to the nodes or their workers
         self._closed = False
@@ -64,7 +64,7 @@ class Nodes:
     @property
     def expected(self) -> bool:
         """Whether one may soon be ready."""
-        return any(node.state in (State.JOINING, State.LOST) for node in self.all.values())
+        return any(node.state in (NodeState.JOINING, NodeState.LOST) for node in self.all.values())
 
     def start(self) -> None:
         """Returns once the nodes have joined. Raises RunnerError if none can."""
@@ -81,11 +81,11 @@ class Nodes:
                 raise RunnerError("\n".join(["None of the cluster's nodes can run tools.", *refusals]))
         self._pass_on_news()
 
-    def give_up_on(self, node: Node, state: State, reason: str) -> None:
+    def give_up_on(self, node: Node, state: NodeState, reason: str) -> None:
         with self.lock:
-            if node.state not in (State.JOINING, State.READY) or self.closed:
+            if node.state not in (NodeState.JOINING, NodeState.READY) or self.closed:
                 return
-            if node.state is State.READY or state is State.REFUSED:
+            if node.state is NodeState.READY or state is NodeState.REFUSED:
                 self._news.append(
                     functools.partial(self._warn, f"The node {node.name} is {state}: {reason.rstrip('.')}.")
                 )
@@ -99,7 +99,7 @@ class Nodes:
 
     def _changed(self) -> None:
         self.changes += 1
-        self.ready = [node for node in self.all.values() if node.state is State.READY]
+        self.ready = [node for node in self.all.values() if node.state is NodeState.READY]
         self._settled.notify_all()
         for tenant in list(self.tenants):
             tenant.nodes_changed()
@@ -114,7 +114,7 @@ class Nodes:
 
     def _round(self, number: int) -> None:
         self._count_silence()
-        if number % _CENSUS == 0 or any(node.state is State.LOST for node in self.all.values()):
+        if number % _CENSUS == 0 or any(node.state is NodeState.LOST for node in self.all.values()):
             self._take_census()
         self._ask_for_reports()
         if self.ready or number > _CENSUS:  # until then, `start` may make one error of the refusals
@@ -125,10 +125,12 @@ class Nodes:
         for node in self.all.values():
             with self.lock:
                 node.unanswered = rounds = None if node.unanswered is None else node.unanswered + 1
-            if node.state is State.JOINING and (rounds or 0) > _JOINING_SILENCE:
-                self.give_up_on(node, State.REFUSED, f"Ray started no actor there in {_JOINING_SILENCE * _ROUND:g}s")
-            elif node.state is State.READY and (rounds or 0) > _SILENCE:
-                self.give_up_on(node, State.LOST, f"it has not answered for {_SILENCE * _ROUND:g}s")
+            if node.state is NodeState.JOINING and (rounds or 0) > _JOINING_SILENCE:
+                self.give_up_on(
+                    node, NodeState.REFUSED, f"Ray started no actor there in {_JOINING_SILENCE * _ROUND:g}s"
+                )
+            elif node.state is NodeState.READY and (rounds or 0) > _SILENCE:
+                self.give_up_on(node, NodeState.LOST, f"it has not answered for {_SILENCE * _ROUND:g}s")
 
     def _take_census(self) -> None:
         """A node with no CPUs is left alone: that is how a cluster keeps work off its head."""
@@ -139,13 +141,14 @@ class Nodes:
         alive = {record["NodeID"]: record for record in listed if record["Alive"] and record["Resources"].get("CPU")}
         for node in self.all.values():
             if node.id not in alive:
-                self.give_up_on(node, State.LOST, "it has left the cluster")
-            if node.state in (State.LOST, State.REFUSED):
+                self.give_up_on(node, NodeState.LOST, "it has left the cluster")
+            if node.state in (NodeState.LOST, NodeState.REFUSED):
                 node.kill()
         new = {
             key: Node(record, self.max_workers, self.extra_threads, old.failed_joins if old else 0)
             for key, record in alive.items()
-            if not self.closed and ((old := self.all.get(key)) is None or (old.state is State.LOST and not old.actor))
+            if not self.closed
+            and ((old := self.all.get(key)) is None or (old.state is NodeState.LOST and not old.actor))
         }
         if new or self.all.keys() - alive.keys():
             with self.lock:
@@ -161,11 +164,15 @@ class Nodes:
             if error:
                 node.failed_joins += 1
                 again = is_death(error) and node.failed_joins < _MAX_FAILED_JOINS
-                self.give_up_on(node, State.LOST if again else State.REFUSED, explain(error))
+                self.give_up_on(node, NodeState.LOST if again else NodeState.REFUSED, explain(error))
             elif "refusal" in answer:
-                self.give_up_on(node, State.REFUSED, answer["refusal"])
-            elif node.state is State.JOINING:
-                node.state, node.failed_joins, node.confinement = State.READY, 0, Confinement(*answer["confinement"])
+                self.give_up_on(node, NodeState.REFUSED, answer["refusal"])
+            elif node.state is NodeState.JOINING:
+                node.state, node.failed_joins, node.confinement = (
+                    NodeState.READY,
+                    0,
+                    Confinement(*answer["confinement"]),
+                )
                 self._changed()
 
     def _ask_for_reports(self) -> None:
@@ -182,8 +189,8 @@ class Nodes:
             node.unanswered = None
             self._settled.notify_all()
             if error:
-                self.give_up_on(node, State.LOST, explain(error))
-            elif node.state is State.READY:
+                self.give_up_on(node, NodeState.LOST, explain(error))
+            elif node.state is NodeState.READY:
                 self.changes += node.note_workers(report["workers"])
                 self._news += (functools.partial(self._record, node, *event) for event in report["events"])
                 for (slot, number), latest in report.get("progress", ()):
@@ -224,7 +231,7 @@ class Nodes:
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_TIMEOUT)
-        closing = {node for node in self.all.values() if node.state in (State.READY, State.JOINING)}
+        closing = {node for node in self.all.values() if node.state in (NodeState.READY, NodeState.JOINING)}
 
         def closed(node: Node, report: Any, error: BaseException | None) -> None:
             with self.lock:

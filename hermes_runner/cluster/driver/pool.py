@@ -10,11 +10,11 @@ import ray
 
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
-from hermes_runner.cluster.driver.node import Node, State, explain
+from hermes_runner.cluster.driver.node import Node, NodeState, explain
 from hermes_runner.cluster.driver.nodes import Nodes
 from hermes_runner.cluster.driver.pending import FOREVER, PendingReceipt
 from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
-from hermes_runner.cluster.messages import Errand, Receipt
+from hermes_runner.cluster.messages import Receipt, RemoteCall
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.events import Listener
@@ -124,9 +124,9 @@ class RayPool:
         if slot and number is not None:
             slot.node.tell("cancel", slot.id, number)
 
-    def _errand(self, slot: Slot, ticket: Ticket, deadline: float) -> Errand:
+    def _errand(self, slot: Slot, ticket: Ticket, deadline: float) -> RemoteCall:
         call = ticket.call
-        return Errand(
+        return RemoteCall(
             slot=slot.id,
             number=slot.tickets[ticket],
             # A call that is stuck behind a slow one comes back for another slot, if there can be one.
@@ -139,17 +139,17 @@ class RayPool:
             wants_output=call.wants_output,
         )
 
-    def _send(self, node: Node, errand: Errand, call: Call) -> Steps[Receipt]:
+    def _send(self, node: Node, errand: RemoteCall, call: Call) -> Steps[Receipt]:
         nodes, pending = self._nodes, PendingReceipt()
 
         def answered(answer: Any, error: BaseException | None) -> None:
             if error:
-                nodes.give_up_on(node, State.LOST, explain(error))
+                nodes.give_up_on(node, NodeState.LOST, explain(error))
             else:
                 pending.receipt = messages.to_receipt(answer)
                 pending.set()
 
-        if node.state is not State.READY:  # It was lost since the slot was given, and this call needn't be.
+        if node.state is not NodeState.READY:  # It was lost since the slot was given, and this call needn't be.
             return Receipt()
         node.calls[errand.slot, errand.number] = pending
         try:
@@ -165,7 +165,7 @@ class RayPool:
                     return receipt
                 if nodes.closed:
                     raise FaultError(Fault(Cause.CANCELLED))
-                if node.state is not State.READY:
+                if node.state is not NodeState.READY:
                     raise FaultError(_lost_with(node, loading=errand.request is None))
                 if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
                     is_withdrawn = True

@@ -3,7 +3,7 @@
 import itertools
 from time import monotonic
 
-from hermes_runner.cluster.driver.node import Node, State
+from hermes_runner.cluster.driver.node import Node, NodeState
 from hermes_runner.cluster.messages import Receipt
 from hermes_sandbox.parent.scheduler import Ticket
 
@@ -32,7 +32,7 @@ class Slot:
 
     @property
     def usable(self) -> bool:
-        return self.node.state is State.READY
+        return self.node.state is NodeState.READY
 
     @property
     def room(self) -> int:

@@ -18,11 +18,11 @@ from hermes_runner.backends.local import LocalBackend
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
-from hermes_runner.cluster.messages import Errand, Receipt
+from hermes_runner.cluster.messages import Receipt, RemoteCall
 from hermes_runner.cluster.node.call_order import CallOrder
 from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
-from hermes_runner.cluster.node.relay import Relay
+from hermes_runner.cluster.node.relay import EventRelay
 from hermes_runner.errors import RunnerError
 from hermes_runner.loading.builder import TOOLSETS_SANDBOX, Builder
 from hermes_runner.project import state
@@ -96,7 +96,7 @@ class Actor:
         self._project = project_folder(drivers, own_state)
         self._rays_folders = _rays_paths()
         port = f":{context.gcs_address.rpartition(':')[2]}"
-        self._relay = Relay(self._scratch.root, self._project, drivers, self._rays_folders, port)
+        self._relay = EventRelay(self._scratch.root, self._project, drivers, self._rays_folders, port)
         self._state = own_state
         self._backend = LocalBackend(Context(bundle.settings, own_state, self._relay.warned, lambda: None))
 
@@ -112,7 +112,7 @@ class Actor:
         return self._copies[bundle.id]
 
     def run(self, data: bytes, bundle: Bundle | None) -> bytes:
-        errand = Errand(*messages.decode(data))
+        errand = RemoteCall(*messages.decode(data))
         slot = self._slot(errand.slot)
         if not slot.order.take_turn(errand.number, errand.patience):
             return messages.encode(Receipt())
@@ -142,7 +142,7 @@ class Actor:
     def _slot(self, number: int) -> _Slot:
         return self._slots.get(number) or self._slots.setdefault(number, _Slot())
 
-    def _steps(self, slot: _Slot, errand: Errand, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
+    def _steps(self, slot: _Slot, errand: RemoteCall, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
         if slot.pool is None:
             assert bundle and errand.opening, "the driver opens a slot with each errand until one has succeeded"
             slot.pool = self._open(slot, bundle, *errand.opening)

@@ -25,7 +25,7 @@ class _NodeSettings(Settings):
         return self.variables.get(name)
 
 
-def project_folder(drivers: Path, own_state: state.State) -> Path:
+def project_folder(drivers: Path, own_state: state.StateFolder) -> Path:
     """The same path if the node has it, as with a shared disk. Otherwise a folder that lasts between runs."""
     if os.path.isdir(drivers) and os.access(drivers, os.R_OK | os.X_OK):
         return drivers.resolve()

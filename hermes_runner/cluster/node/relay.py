@@ -19,7 +19,7 @@ _MAX_EVENTS = 5000
 Event = tuple[str, str, Any]  # what happened, in which sandbox, and the details
 
 
-class Relay:
+class EventRelay:
     """A node writes no log and no status of its own."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Relay:
         self._events.append(("warned", "", text))
 
     def listener(self, messages: ErrorMessages) -> Listener:
-        return _SandboxEvents(self, lambda kind, details: self._events.append((kind, messages.sandbox, details)))
+        return _RelayedEvents(self, lambda kind, details: self._events.append((kind, messages.sandbox, details)))
 
     def plain_text(self, text: str) -> str:
         return self._copy.sub("", text)
@@ -69,8 +69,8 @@ class Relay:
         return Denial(action, target)
 
 
-class _SandboxEvents:
-    def __init__(self, relay: Relay, add: Callable[[str, Any], None]) -> None:
+class _RelayedEvents:
+    def __init__(self, relay: EventRelay, add: Callable[[str, Any], None]) -> None:
         self._relay = relay
         self._add = add
 

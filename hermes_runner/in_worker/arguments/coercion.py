@@ -24,7 +24,7 @@ _LEFT_OUT = object()  # as a change's value
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")  # their subschemas apply to the same value
 
 
-class Change(NamedTuple):
+class Coercion(NamedTuple):
     path: Path
     value: Any
     wraps: bool = False  # it puts the value in a list, which is the last resort
@@ -33,7 +33,7 @@ class Change(NamedTuple):
 class Option(NamedTuple):
     """One way to mend one error."""
 
-    changes: list[Change]
+    changes: list[Coercion]
     beyond_repair: int = 0  # errors that it leaves, such as another kind's `const`
 
     def rank(self) -> tuple[int, ...]:
@@ -104,7 +104,7 @@ def _upwards(path: Path) -> Iterator[Path]:
 def _options(error: ValidationError, root: Any, unions: Unions) -> list[Option]:
     """Likeliest first."""
     if error.instance is None and _is_of_a_declared_property(error):
-        return [Option([Change(path_of(error), _LEFT_OUT)])]
+        return [Option([Coercion(path_of(error), _LEFT_OUT)])]
     if error.validator == "additionalProperties" and error.parent is not None:
         return _without_other_branches_nulls(error)
     if error.validator in error_tree.UNIONS:
@@ -117,10 +117,10 @@ def _options(error: ValidationError, root: Any, unions: Unions) -> list[Option]:
     if not path or at(root, path) is not error.instance:  # under propertyNames, the instance is a key
         return []
     wanted = _wanted_types(error)
-    options = [Option([Change(path, value)]) for value in _readings(error.instance, wanted)]
+    options = [Option([Coercion(path, value)]) for value in _readings(error.instance, wanted)]
     # Whether [1, 2] means [[1], [2]] or [[1, 2]] would be a guess, so a list's items are never wrapped.
     if "array" in wanted and isinstance(path[-1], str) and _may_wrap(error.instance):
-        options.append(Option([Change(path, [error.instance], wraps=True)]))
+        options.append(Option([Coercion(path, [error.instance], wraps=True)]))
     return options
 
 
@@ -142,7 +142,7 @@ def _without_other_branches_nulls(error: ValidationError) -> list[Option]:
     names = keywords.additional_names(holder, error.schema)
     if any(holder[name] is not None for name in names):
         return []
-    return [Option([Change((*path_of(error), name), _LEFT_OUT) for name in names])]
+    return [Option([Coercion((*path_of(error), name), _LEFT_OUT) for name in names])]
 
 
 def _branch_options(errors: list[ValidationError], root: Any, unions: Unions) -> Iterator[Option]:
@@ -150,7 +150,7 @@ def _branch_options(errors: list[ValidationError], root: Any, unions: Unions) ->
     hopeless = [path_of(error) for error, options in mendings if not options]
     for pick in range(max(len(options) for _, options in mendings)):
         picked = [options[min(pick, len(options) - 1)] for _, options in mendings if options]
-        changes: dict[Path, Change] = {}
+        changes: dict[Path, Coercion] = {}
         for option in picked:
             for change in option.changes:
                 changes.setdefault(change.path, change)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from hermes_runner.in_worker.hermes_agent.stores import Settings, State
+from hermes_runner.in_worker.hermes_agent.stores import PluginSettings, PluginState
 from hermes_runner.in_worker.hermes_agent.tool_hooks import ToolHooks
 from hermes_runner.registry import finish, registry
 
@@ -19,13 +19,13 @@ class PluginContext:
         self,
         plugin_id: str,
         manifest: SimpleNamespace,
-        settings: Settings,
+        settings: PluginSettings,
         hooks: ToolHooks,
         remark: Callable[[str], None],
     ) -> None:
         self.plugin_id = plugin_id
         self.manifest = manifest
-        self.state = State(plugin_id)
+        self.state = PluginState(plugin_id)
         self.get_config = settings.get
         self.set_config = settings.set
         self._hooks = hooks

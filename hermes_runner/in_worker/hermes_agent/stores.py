@@ -20,7 +20,7 @@ _TYPES = {
 }
 
 
-class Settings:
+class PluginSettings:
     """`plugins.entries.ID.settings` in the home's config.yaml. `schema` is the manifest's `config_schema`."""
 
     def __init__(self, plugin_id: str, schema: object) -> None:
@@ -72,7 +72,7 @@ def _steps(key: str) -> list[str]:
     return key.split(".")
 
 
-class State:
+class PluginState:
     """`ctx.state`: JSON values that last from run to run."""
 
     def __init__(self, plugin_id: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.hermes_agent import documents, finders
 from hermes_runner.in_worker.hermes_agent.context import PluginContext
-from hermes_runner.in_worker.hermes_agent.stores import Settings
+from hermes_runner.in_worker.hermes_agent.stores import PluginSettings
 from hermes_runner.in_worker.hermes_agent.tool_hooks import ToolHooks
 from hermes_runner.registry import finish, variable_names
 
@@ -34,7 +34,7 @@ def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> ToolHooks:
 
     manifest = _manifest(name, path)
     plugin_id = name if entry_point else manifest.name
-    settings = Settings(plugin_id, manifest.config_schema)
+    settings = PluginSettings(plugin_id, manifest.config_schema)
     for complaint in settings.complaints():
         remark(complaint)
     # Hermes Agent asks for these at set-up. They hide no tool, since some are often optional.

@@ -25,7 +25,7 @@ class DialError(Exception):
 
 async def dial(destination: Destination, name: str, proxy: Proxy | None, authorities: str | None = None) -> Stream:
     """With `authorities` it speaks TLS, and one of them must vouch for `name`."""
-    where = str(hosts.Rule(name, destination.port))
+    where = str(hosts.HostRule(name, destination.port))
     if not destination.is_proxied:
         proxy = None
     route = f"{where} through the proxy {proxy}" if proxy else where

@@ -72,7 +72,7 @@ class _Peer:
         return True
 
 
-class Conversation:
+class Forwarder:
     def __init__(self, owner: Owner, client: Stream, destination: Destination, tls_name: str | None) -> None:
         self._owner = owner
         self._client = _Peer(client, h11.SERVER)
@@ -270,7 +270,7 @@ class Conversation:
         self._unlogged = None
 
     def _where(self, name: str) -> str:
-        return str(hosts.Rule(name, self._destination.port))
+        return str(hosts.HostRule(name, self._destination.port))
 
     def _drop_server(self) -> None:
         if self._server:

@@ -157,7 +157,7 @@ def _origin(host_header: bytes, destination: Destination, tls_name: str | None) 
     except ValueError:
         raise MalformedError("has no valid Host header") from None
     if origin.port != destination.port or origin.host not in destination.names or tls_name not in (None, origin.host):
-        connected = hosts.Rule(destination.called(tls_name), destination.port)
+        connected = hosts.HostRule(destination.called(tls_name), destination.port)
         raise RefusedError(f"a request for {origin} over a connection to {connected}")
     return origin
 

@@ -27,7 +27,7 @@ def main(runner_pid: str) -> NoReturn:
         _set_up_process()
         asyncio.run(Gateway(control).serve(int(runner_pid)))
     except BaseException as error:
-        control.send(messages.encode(messages.Failed(describe(error))))
+        control.send(messages.encode(messages.GatewayFailed(describe(error))))
     finally:
         os._exit(0)
 

@@ -66,7 +66,7 @@ class Route:
         elif "http" in rules.schemes_at(port):  # in plain HTTP, any request of the connection can name any host
             may_be_ours = True
         if may_be_ours:
-            return await forwarding.Conversation(self, client, destination, tls_name).run()
+            return await forwarding.Forwarder(self, client, destination, tls_name).run()
         return await self._relay(client, destination, destination.called(tls_name))
 
     async def _relay(self, client: Stream, destination: Destination, name: str) -> None:

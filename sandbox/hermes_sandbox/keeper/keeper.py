@@ -16,7 +16,7 @@ from hermes_sandbox import platform
 from hermes_sandbox.faults import MAX_TARGET, Denial, describe, start_failure
 from hermes_sandbox.keeper import lockdown
 from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.interface import Broker, Missing, Ward, attempting
+from hermes_sandbox.platform.interface import Broker, ConfinedWorker, Missing, attempting
 from hermes_sandbox.policy import Confinement, Layer
 from hermes_sandbox.protocol import keeper_messages as messages
 from hermes_sandbox.protocol.order import ExitNote, Order, Pipes
@@ -87,7 +87,7 @@ class Keeper:
             handshake = self._start_worker(order, pipes, abi)
             self._supervise(order, handshake)
         except Exception as error:
-            self._report(messages.Failed(start_failure(error), describe(error)))
+            self._report(messages.KeeperFailed(start_failure(error), describe(error)))
         finally:
             self._end_family()
             self._report(messages.Ended(self._status, self._exit_note.read()))
@@ -199,10 +199,10 @@ class Keeper:
                 [self._held_calls] = fds
                 self._poller.register(self._held_calls, select.POLLIN)
                 reach = lockdown.reach_of(order, message.private_shared_memory)
-                ward = Ward(
+                confined = ConfinedWorker(
                     self._worker, order.policy, reach, message, order.writable, order.scratch.root, self._gateway
                 )
-                self._broker = _confiner.new_broker(self._held_calls, ward, self)
+                self._broker = _confiner.new_broker(self._held_calls, confined, self)
             self._report(message)
 
     def _reap(self) -> None:

@@ -30,7 +30,7 @@ def main(parent_pid: str, imports: str, heavy_imports: str, abi_ceiling: str) ->
     requests = socket.socket(fileno=os.dup(0))
     try:
         _clean_slate(keep=requests.fileno())
-        server = Launcher(requests, int(parent_pid), int(abi_ceiling or sys.maxsize), heavy_imports)
+        server = ForkServer(requests, int(parent_pid), int(abi_ceiling or sys.maxsize), heavy_imports)
         _import_all(imports)
         server.serve()
     except BaseException as error:
@@ -64,7 +64,7 @@ def _import_all(names: str) -> None:
     gc.freeze()  # or each worker's first collection would copy every page
 
 
-class Launcher:
+class ForkServer:
     def __init__(self, requests: socket.socket, parent: int, abi_ceiling: int, heavy_imports: str) -> None:
         # Imported here so that a broken installation is reported to the parent.
         from hermes_sandbox.keeper import keeper
@@ -118,7 +118,7 @@ class Launcher:
 
             with contextlib.suppress(OSError):
                 reason = f"no process could be made: {error.strerror}"
-                os.write(fds[0], keeper_messages.encode(keeper_messages.Failed(start_failure(error), reason)))
+                os.write(fds[0], keeper_messages.encode(keeper_messages.KeeperFailed(start_failure(error), reason)))
         for fd in fds:
             os.close(fd)
         return bool(kind)

@@ -13,7 +13,7 @@ from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
 from hermes_sandbox.policy import Confinement, Layer, Reach
 from hermes_sandbox.protocol import keeper_messages
-from hermes_sandbox.protocol.keeper_messages import Failed
+from hermes_sandbox.protocol.keeper_messages import KeeperFailed
 from hermes_sandbox.protocol.order import Order, Pipes
 from hermes_sandbox.system import cgroup_quotas, system_paths
 
@@ -47,11 +47,13 @@ def enter(
             if missing and policy.routing:  # even as best effort
                 raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
             if missing and policy.strict:
-                handshake.sendall(keeper_messages.encode(Failed(Cause.UNENFORCEABLE, ", ".join(missing.values()))))
+                handshake.sendall(
+                    keeper_messages.encode(KeeperFailed(Cause.UNENFORCEABLE, ", ".join(missing.values())))
+                )
                 return None
             _hand_over(handshake, Confinement(tuple(missing), abi, private_shared_memory), listener)
         except Exception as error:
-            handshake.sendall(keeper_messages.encode(Failed(start_failure(error), describe(error))))
+            handshake.sendall(keeper_messages.encode(KeeperFailed(start_failure(error), describe(error))))
             return None
     # Last, since the kernel passes no descriptor for a user who has more in flight than the sender may have open.
     rlimits.limit_open_files(policy.limits)

@@ -61,7 +61,7 @@ class Gate:
             names = [] if hosts.is_metadata(address) else self._allowed.names_of(address)
         elif router and (destination := router.by_name(names[-1], port)):
             return destination
-        self._deny(Denial(Action.NETWORK, str(hosts.Rule(names[-1] if names else str(address), port))))
+        self._deny(Denial(Action.NETWORK, str(hosts.HostRule(names[-1] if names else str(address), port))))
         raise OSError(errno.EACCES, "not granted")
 
     def _allows(self, address: hosts.Address, port: int) -> bool:

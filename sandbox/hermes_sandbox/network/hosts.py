@@ -19,7 +19,7 @@ _CLOUD_CONTROL = tuple(
 )
 
 
-class Rule(NamedTuple):
+class HostRule(NamedTuple):
     host: str
     port: int | None
 
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
         return self.covers_name(name) and self.covers_port(port)
 
 
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str) -> HostRule:
     """Raises ValueError with the reason."""
     if "/" in text:
         raise ValueError("give a host and port, with no scheme, path or address range")
@@ -52,11 +52,11 @@ def parse_rule(text: str) -> Rule:
     if port is not None and not 0 < port < 65536:
         raise ValueError("a port is from 1 to 65535")
     if address := parse_address(host):
-        return Rule(str(address), port)
+        return HostRule(str(address), port)
     name = normal_name(host)
     if not _NAME.fullmatch(name):
         raise ValueError('it is not a host name, an address or "*.domain"')
-    return Rule(name, port)
+    return HostRule(name, port)
 
 
 def normal_name(name: str) -> str:

@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 
     @property
     def authority(self) -> str:
-        return str(hosts.Rule(self.host, None if self.port == _PORTS[self.scheme] else self.port))
+        return str(hosts.HostRule(self.host, None if self.port == _PORTS[self.scheme] else self.port))
 
 
 class HttpRule(NamedTuple):
@@ -40,8 +40,8 @@ class HttpRule(NamedTuple):
         return f"{self.method} {self.origin}{self.path}"
 
     @property
-    def host_rule(self) -> hosts.Rule:
-        return hosts.Rule(self.origin.host, self.origin.port)
+    def host_rule(self) -> hosts.HostRule:
+        return hosts.HostRule(self.origin.host, self.origin.port)
 
     def allows(self, method: str, origin: Origin, path: str) -> bool:
         return (

@@ -16,7 +16,7 @@ class Proxy(NamedTuple):
     credentials: str  # user:password, or empty
 
     def __str__(self) -> str:
-        return str(hosts.Rule(self.host, self.port))
+        return str(hosts.HostRule(self.host, self.port))
 
 
 def parse(url: str) -> Proxy:

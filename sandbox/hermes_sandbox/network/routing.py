@@ -94,7 +94,7 @@ class Router:
         spelt = {name: list(map(str, addresses)) for name, addresses in choices.items()}
         return Destination(host, port, spelt, is_proxied, is_ruled)
 
-    def _look_up(self, rules: Sequence[hosts.Rule], port: int) -> None:
+    def _look_up(self, rules: Sequence[hosts.HostRule], port: int) -> None:
         """The worker may not have asked for these hosts, and yet be connecting to one."""
         for rule in rules:
             is_stale = time.monotonic() >= self._looked_up.get(rule.host, -_LOOK_UP_LASTS) + _LOOK_UP_LASTS

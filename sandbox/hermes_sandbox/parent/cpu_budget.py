@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hermes_sandbox.parent.worker import Worker
-from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.platform import processes
 
 
@@ -26,7 +26,7 @@ class CpuBudget:
         budgets = {call.id: call.limits.cpu for call in list(worker.unanswered.values())}
         budgets = budgets or {-2 - worker.last_id: worker.policy.limits.cpu}
         most = sum(budgets.values())
-        if self._calls.isdisjoint(budgets) or worker.state is State.STARTING:
+        if self._calls.isdisjoint(budgets) or worker.state is WorkerState.STARTING:
             self._left = most
         else:
             self._left = min(self._left + (granted - self._granted) - (used - self._used), most)
@@ -67,7 +67,7 @@ class Runaways:
         for thread, (cpu, is_working) in times.items():
             old = before.get(thread, _Thread(cpu))
             used = cpu - old.cpu
-            if worker.state is State.STARTING or not (used or is_working):
+            if worker.state is WorkerState.STARTING or not (used or is_working):
                 self._threads[thread] = _Thread(cpu)
             else:
                 self._threads[thread] = _Thread(cpu, old.awake + used, max(old.unexplained + used - explained, 0.0))

@@ -4,7 +4,7 @@ from time import monotonic
 
 from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.policy import Limits
-from hermes_sandbox.protocol.replies import Failure, Progress, Result
+from hermes_sandbox.protocol.replies import FaultReply, Progress, Result
 
 
 class Exchange:
@@ -18,7 +18,7 @@ class Exchange:
         self.sent_at = monotonic()
         self.deadline = self.sent_at + limits.timeout
         self.span = (0, 0)  # where the request starts and ends, in bytes of all that the worker was sent
-        self.answer: Result | Failure | None = None
+        self.answer: Result | FaultReply | None = None
         self.manifest = b""
         self.output = ""
         self.progress: Progress | None = None  # the latest

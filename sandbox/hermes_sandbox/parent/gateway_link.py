@@ -21,7 +21,7 @@ from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
 from hermes_sandbox.system import descriptors, native, system_paths
 
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.main import main; main(sys.argv[1])"
-_REST = 0.005  # between reads, so that a run of requests doesn't wake this process for each
+_READ_PAUSE = 0.005  # between reads, so that a run of requests doesn't wake this process for each
 _CLOSING_TIMEOUT = 1.0
 _BATCH = 64
 # Silence is counted in rounds, so that a runner that was itself suspended blames no gateway.
@@ -102,7 +102,7 @@ class GatewayLink:
         try:
             while packet := self._next_packet(poller):
                 message = messages.decode(packet)
-                if isinstance(message, messages.Failed):
+                if isinstance(message, messages.GatewayFailed):
                     reason = message.reason
                 with contextlib.suppress(Exception):  # a listener may call the host's code
                     self._hear(message)
@@ -110,7 +110,7 @@ class GatewayLink:
                 if is_quiet or self._refusals - self._acknowledged >= _BATCH:
                     self._acknowledge()
                 if is_quiet:
-                    native.sleep(_REST)
+                    native.sleep(_READ_PAUSE)
         except TimeoutError:
             reason = "it did not answer"
         except OSError:

@@ -177,7 +177,7 @@ class KeeperLink:
                 self.worker_pid = pid
             case Confinement():
                 self.confinement = message
-            case messages.Failed(cause, detail):
+            case messages.KeeperFailed(cause, detail):
                 self.failure = Fault(Cause(cause), detail)
             case messages.Denied(action, target, time):
                 self._note_denial(Denial(Action(action), target), time)

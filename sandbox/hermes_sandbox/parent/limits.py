@@ -9,7 +9,7 @@ from hermes_sandbox.parent.cpu_budget import CpuBudget, Runaways
 from hermes_sandbox.parent.cpu_time import CpuTime
 from hermes_sandbox.parent.disk_use import DiskUse
 from hermes_sandbox.parent.worker import Worker
-from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.platform import processes
 
 _MAX_FAILED_CHECKS = 4  # in a row. One can fail as a process ends, or while the host has every descriptor open.
@@ -49,7 +49,7 @@ class LimitChecker:
         # A family that hasn't run since the last look can't have changed, and this costs a microsecond a process.
         clocks = list(map(processes.table.cpu_clock, self._pids))
         has_slept = bool(clocks) and clocks == self._clocks and None not in clocks
-        if has_slept and worker.state is State.IDLE and not self._disk.needs_another_look:
+        if has_slept and worker.state is WorkerState.IDLE and not self._disk.needs_another_look:
             self._cpu_time.skip()
             self._runaways.forget()
             return None
@@ -78,7 +78,7 @@ class LimitChecker:
         """A signal from outside mustn't cost the next call its turn. Children that a tool stopped stay so."""
         worker = self._worker
         worker.link.signal_keeper(signal.SIGCONT)
-        if worker.state is State.STARTING or worker.has_unread_requests():
+        if worker.state is WorkerState.STARTING or worker.has_unread_requests():
             for pid in stopped:
                 if pid == worker.link.worker_pid or worker.policy.fresh:
                     with contextlib.closing(processes.ProcessHandle(pid)) as process:

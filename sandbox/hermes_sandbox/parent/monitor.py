@@ -15,7 +15,7 @@ from hermes_sandbox.parent.limits import LimitChecker
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.parent.waiting import Waker
 from hermes_sandbox.parent.worker import Worker
-from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.system import native
 
 _BUSY_PERIOD = 0.05
@@ -76,7 +76,7 @@ class Monitor:
 
     def _turn(self) -> None:
         self._read(until=self._next_round)
-        if self.is_idle and any(worker.state is not State.IDLE for worker in self.workers()):
+        if self.is_idle and any(worker.state is not WorkerState.IDLE for worker in self.workers()):
             self.is_idle = False
             self._next_round = min(self._next_round, monotonic() + _BUSY_PERIOD)
         if monotonic() >= self._next_round:
@@ -117,7 +117,7 @@ class Monitor:
         active = False
         for worker, watch in list(self._watches.items()):
             now = monotonic()
-            active = active or worker.state is not State.IDLE or now - worker.since < _BUSY_PERIOD
+            active = active or worker.state is not WorkerState.IDLE or now - worker.since < _BUSY_PERIOD
             if worker.link.has_news and now >= watch.news_due:
                 watch.news_due = now + _NEWS_PERIOD
                 self._pass_on_news(worker)
@@ -150,7 +150,7 @@ class Monitor:
         """A keeper that doesn't do as told is killed. Its worker dies with it, and the launcher ends the rest."""
         link = worker.link
         if link.keeper is None:
-            if worker.state is State.DEAD or waited > _KEEPER_TIMEOUT:
+            if worker.state is WorkerState.DEAD or waited > _KEEPER_TIMEOUT:
                 link.abandon()
         elif waited > (_TIDYING_TIMEOUT if link.ended else _KEEPER_TIMEOUT):
             link.signal_keeper(signal.SIGKILL)
@@ -165,13 +165,13 @@ class Monitor:
 
     def _see_out(self, worker: Worker) -> None:
         link = worker.link
-        if worker.state is not State.DEAD:
+        if worker.state is not WorkerState.DEAD:
             was_in_service = worker.usable
             worker.stop()
             if self._scheduler.review(worker) and was_in_service:
                 _tell(worker.listener.lost, link.cause_of_death())
         # While a caller has the worker it may be polling these descriptors. At close, it may never come back.
-        if link.hung_up and (worker.state is State.DEAD or self._closing):
+        if link.hung_up and (worker.state is WorkerState.DEAD or self._closing):
             link.read()
             link.close()
             self._watches[worker].limits.close()

@@ -15,7 +15,7 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
 from hermes_sandbox.policy import Confinement, Policy, Program
-from hermes_sandbox.protocol.replies import Failure, Notes, Result
+from hermes_sandbox.protocol.replies import FaultReply, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
 
@@ -26,7 +26,7 @@ _CLOSING_TIMEOUT = 5.0
 _LAST_WORDS = 2000
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, supervisor: Supervisor, name: str, policy: Policy, program: Program, listener: Listener) -> None:
         self.name = name
         self.policy = policy
@@ -142,9 +142,9 @@ class Pool:
             raise FaultError(self._complete(error.fault, worker, exchange)) from None
         return self._body_of(answer, worker, exchange)
 
-    def _body_of(self, answer: Result | Failure, worker: Worker, exchange: Exchange) -> bytes:
+    def _body_of(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> bytes:
         """Raises FaultError for a failure."""
-        if isinstance(answer, Failure):
+        if isinstance(answer, FaultReply):
             self._pass_on(Notes(remarks=answer.notes.remarks))
             fault = replace(answer.fault, denials=tuple(answer.notes.denials))
             if fault.cause is Cause.RAISED and (death := worker.link.death_with_keeper()):

@@ -23,7 +23,7 @@ from hermes_sandbox.policy import Policy
 from hermes_sandbox.system import native
 
 MAX_WAITING = 10_000  # for each sandbox, however many queues it has
-EXTRA_WORKERS_REST = 60.0  # how long a sandbox's workers beyond the first may be idle
+EXTRA_WORKER_IDLE_TIMEOUT = 60.0  # how long a sandbox's workers beyond the first may be idle
 
 _SHORTAGE_LASTS = 1.0
 _OVERLOAD_LASTS = 2.0
@@ -255,14 +255,14 @@ class Scheduler(Generic[W]):
             return bool(others)
 
     def retire_idle(self) -> None:
-        """End the workers that have rested for too long."""
+        """End the workers that have been idle for too long."""
         now = monotonic()
         with self._lock:
             for queue in {queue for queue in self._queues.values() if queue.idle}:
                 for worker in list(queue.idle):
-                    rest = now - worker.since
-                    is_extra = len(queue.workers) > 1 and rest > EXTRA_WORKERS_REST
-                    if is_extra or (queue.idle_timeout is not None and rest > queue.idle_timeout):
+                    idle_for = now - worker.since
+                    is_extra = len(queue.workers) > 1 and idle_for > EXTRA_WORKER_IDLE_TIMEOUT
+                    if is_extra or (queue.idle_timeout is not None and idle_for > queue.idle_timeout):
                         self._remove(worker, queue)
 
     def drain(self, queue: Queue[W]) -> None:

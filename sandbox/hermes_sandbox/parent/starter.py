@@ -10,7 +10,7 @@ from hermes_sandbox.parent.scheduler import Queue, Ticket
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps, Wait
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
-from hermes_sandbox.parent.worker_state import Change, State
+from hermes_sandbox.parent.worker_state import WorkerChange, WorkerState
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Confinement, Program
 from hermes_sandbox.protocol.keeper_messages import BecomeTemplate
@@ -44,7 +44,7 @@ class Starter:
         deadline = monotonic() + supervisor.queue_timeout
         attempts_left, pauses_left = _ATTEMPTS, _SHORTAGE_PAUSES
         worker = yield from scheduler.wait(queue, ticket, deadline)
-        while worker.state is State.STARTING or not worker.is_open:
+        while worker.state is WorkerState.STARTING or not worker.is_open:
             launchers_killed = supervisor.launchers_killed
             try:
                 yield from self._start(worker, ticket, await_result, may_retry=attempts_left > 1)
@@ -99,7 +99,7 @@ class Starter:
         self.confinement = worker.link.confinement
         if worker.policy.fresh:
             _make_template(worker)
-        worker.change(Change.LOADED)
+        worker.change(WorkerChange.LOADED)
 
     def _open(self, worker: Worker) -> None:
         try:

@@ -12,7 +12,7 @@ from hermes_sandbox.parent.launcher import Launcher
 from hermes_sandbox.parent.monitor import Monitor
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.parent.worker import Worker
-from hermes_sandbox.parent.worker_state import State
+from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.platform import processes
 from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
@@ -72,7 +72,7 @@ class Supervisor:
         return self.monitor.workers() if self.monitor else []
 
     def has_ending_workers(self) -> bool:
-        return any(worker.state is State.DEAD for worker in self.workers())
+        return any(worker.state is WorkerState.DEAD for worker in self.workers())
 
     def new_scratch(self) -> Scratch:
         return Scratch(os.path.join(self._scratch_folder, f"{self._owner}-{os.urandom(6).hex()}"))

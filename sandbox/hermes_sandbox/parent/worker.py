@@ -19,11 +19,11 @@ from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.keeper_link import KeeperLink
 from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.parent.waiting import Event, Steps, Wait
-from hermes_sandbox.parent.worker_state import TRANSITIONS, Change, State
+from hermes_sandbox.parent.worker_state import TRANSITIONS, WorkerChange, WorkerState
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
-from hermes_sandbox.protocol.replies import MAX_MANIFEST, Failure, Manifest, Message, Progress, Result
+from hermes_sandbox.protocol.replies import MAX_MANIFEST, FaultReply, Manifest, Message, Progress, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request, tagged
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
@@ -39,8 +39,8 @@ _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has 
 _LONGEST_OUTPUT = 20_000
 
 # Looked up once: on a call's path an enum's attribute is slow.
-_IDLE, _BUSY, _STOPPING = State.IDLE, State.BUSY, State.STOPPING
-_GIVEN_CALL, _EMPTIED = Change.GIVEN_CALL, Change.EMPTIED
+_IDLE, _BUSY, _STOPPING = WorkerState.IDLE, WorkerState.BUSY, WorkerState.STOPPING
+_GIVEN_CALL, _EMPTIED = WorkerChange.GIVEN_CALL, WorkerChange.EMPTIED
 
 
 class UndeliveredError(Exception):
@@ -66,7 +66,7 @@ class Worker:
         self.listener = listener
         self.on_change = on_change
         self.folders = [scratch.root, policy.home] if policy.home else [scratch.root]  # what `disk` counts
-        self.state = State.STARTING
+        self.state = WorkerState.STARTING
         self.since = monotonic()  # when it took that state
         self.tickets: dict[Ticket, Exchange | None] = {}  # the calls that the scheduler gave it, oldest first
         self.unanswered: dict[int, Exchange] = {}  # the calls that it was sent
@@ -82,13 +82,13 @@ class Worker:
         self._last_read = 0.0
         self._lock = native.RLock()
 
-    def change(self, change: Change) -> None:
+    def change(self, change: WorkerChange) -> None:
         with self._lock:
             self._change(change)
-            if change is Change.LOADED and self.state is _BUSY:
+            if change is WorkerChange.LOADED and self.state is _BUSY:
                 self._shared = self.policy.concurrency > 1
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: WorkerChange) -> None:
         """With the lock held."""
         state = TRANSITIONS[self.state].get(change)
         if state:
@@ -120,11 +120,11 @@ class Worker:
 
     @property
     def usable(self) -> bool:
-        return self.state is _BUSY or self.state is _IDLE or self.state is State.STARTING
+        return self.state is _BUSY or self.state is _IDLE or self.state is WorkerState.STARTING
 
     @property
     def is_ending(self) -> bool:
-        return self.state is _STOPPING or self.state is State.DEAD
+        return self.state is _STOPPING or self.state is WorkerState.DEAD
 
     @property
     def room(self) -> int:
@@ -147,7 +147,7 @@ class Worker:
             if exchange and exchange.id in self.unanswered:
                 self._abandon(exchange)
             if exchange and self.single_use:
-                self.change(Change.RETIRED)
+                self.change(WorkerChange.RETIRED)
             self.tickets.pop(ticket, None)
             if self.tickets:
                 reader = next(iter(self.tickets))  # it reads the replies now
@@ -159,7 +159,7 @@ class Worker:
     def discard(self) -> None:
         """Once it has no caller. The monitor sees its keeper out."""
         with self._lock:
-            self.change(Change.DISCARDED)
+            self.change(WorkerChange.DISCARDED)
             if self.is_open:
                 self.link.stop(wait=False, with_stack=False)
                 self.channel.close()
@@ -194,7 +194,7 @@ class Worker:
         self.unanswered[exchange.id] = exchange
         self.channel.decoder.expect(exchange.id, exchange.limits.output)
 
-    def await_reply(self, exchange: Exchange) -> Steps[Result | Failure]:
+    def await_reply(self, exchange: Exchange) -> Steps[Result | FaultReply]:
         """Raises FaultError if there will be none, or UndeliveredError if the call can go to another worker."""
         while True:
             wait = self._next_wait(exchange)
@@ -344,7 +344,7 @@ class Worker:
             if not self.tickets or self._has_overdue_call():
                 self._transfer()
             if self._has_overdue_call():
-                self.change(Change.RETIRED)
+                self.change(WorkerChange.RETIRED)
                 if all(exchange and exchange.stop_by for exchange in self.tickets.values()):
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
         self.on_change(self)
@@ -363,7 +363,7 @@ class Worker:
     def stop(self, wait: bool = False, with_stack: bool = False) -> None:
         """For a worker that is ending by itself, or has a reason to be killed already."""
         with self._lock:
-            self.change(Change.KILLED)
+            self.change(WorkerChange.KILLED)
             if self.is_open:
                 self.link.stop(wait, with_stack)
             for ticket in list(self.tickets):
@@ -410,7 +410,7 @@ class Worker:
     def take_unclaimed_denials(self) -> list[Denial]:
         """Those that came before every call that it has now. A call takes its own, to explain its failure with."""
         began = [exchange.sent_at for exchange in self._sent()]
-        if self.state is State.STARTING:
+        if self.state is WorkerState.STARTING:
             return []
         return list(self.link.take_denials(until=min(began, default=math.inf)))
 

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class State(StrEnum):
+class WorkerState(StrEnum):
     STARTING = "starting"  # it is being confined, or is loading its program
     IDLE = "idle"
     BUSY = "busy"
@@ -12,7 +12,7 @@ class State(StrEnum):
     DEAD = "dead"  # no caller has it. The monitor waits for its keeper to end.
 
 
-class Change(StrEnum):
+class WorkerChange(StrEnum):
     LOADED = "loaded"
     GIVEN_CALL = "given a call"
     EMPTIED = "left with no call"
@@ -21,14 +21,22 @@ class Change(StrEnum):
     DISCARDED = "discarded"
 
 
-_ENDINGS = {Change.KILLED: State.STOPPING, Change.DISCARDED: State.DEAD}
+_ENDINGS = {WorkerChange.KILLED: WorkerState.STOPPING, WorkerChange.DISCARDED: WorkerState.DEAD}
 
 # Changes come from several threads, so one that isn't listed has come too late, and leaves the state as it is.
-TRANSITIONS: dict[State, dict[Change, State]] = {
-    State.STARTING: {Change.LOADED: State.BUSY, Change.EMPTIED: State.DRAINING, **_ENDINGS},
-    State.IDLE: {Change.GIVEN_CALL: State.BUSY, Change.RETIRED: State.DRAINING, **_ENDINGS},
-    State.BUSY: {Change.EMPTIED: State.IDLE, Change.RETIRED: State.DRAINING, **_ENDINGS},
-    State.DRAINING: _ENDINGS,
-    State.STOPPING: {Change.DISCARDED: State.DEAD},
-    State.DEAD: {},
+TRANSITIONS: dict[WorkerState, dict[WorkerChange, WorkerState]] = {
+    WorkerState.STARTING: {
+        WorkerChange.LOADED: WorkerState.BUSY,
+        WorkerChange.EMPTIED: WorkerState.DRAINING,
+        **_ENDINGS,
+    },
+    WorkerState.IDLE: {
+        WorkerChange.GIVEN_CALL: WorkerState.BUSY,
+        WorkerChange.RETIRED: WorkerState.DRAINING,
+        **_ENDINGS,
+    },
+    WorkerState.BUSY: {WorkerChange.EMPTIED: WorkerState.IDLE, WorkerChange.RETIRED: WorkerState.DRAINING, **_ENDINGS},
+    WorkerState.DRAINING: _ENDINGS,
+    WorkerState.STOPPING: {WorkerChange.DISCARDED: WorkerState.DEAD},
+    WorkerState.DEAD: {},
 }

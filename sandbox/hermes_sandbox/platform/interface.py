@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     reaped_cpu: float = 0.0  # the part of `cpu` that is its children's
 
 
-class Holdings(NamedTuple):
+class HiddenUsage(NamedTuple):
     """What a family of processes holds that shows in no process's size, and in no folder."""
 
     shared_memory: int
@@ -44,7 +44,7 @@ class Usage(NamedTuple):
     tasks: int
     stopped: list[int]
     samples: list[Sample]  # with the keeper's
-    holdings: Holdings
+    holdings: HiddenUsage
 
 
 class ProcessTable(Protocol):
@@ -81,7 +81,7 @@ class ProcessTable(Protocol):
     def held_files(self, pid: int) -> Iterator[os.stat_result]:
         """Those that it keeps on the disk by having them open, or by running them."""
 
-    def holdings(self, family: Sequence[Sample], limit: int) -> Holdings:
+    def holdings(self, family: Sequence[Sample], limit: int) -> HiddenUsage:
         """What is slow to measure is left out where it couldn't amount to `limit`."""
 
     def most_written(self, pid: int) -> int:
@@ -103,7 +103,7 @@ class Broker(Protocol):
     def release_files(self) -> None: ...
 
 
-class Ward(NamedTuple):
+class ConfinedWorker(NamedTuple):
     """The worker whose calls a broker answers."""
 
     worker: int
@@ -139,7 +139,7 @@ class Confiner(Protocol):
     def confine(self, policy: Policy, reach: Reach, granted: Collection[str], abi: int, missing: Missing) -> int | None:
         """Apply every layer that there is to this process. Returns the descriptor on which held calls arrive."""
 
-    def new_broker(self, fd: int, ward: Ward, listener: BrokerListener) -> Broker:
+    def new_broker(self, fd: int, confined: ConfinedWorker, listener: BrokerListener) -> Broker:
         """For the descriptor that `confine` returned."""
 
 

@@ -1,7 +1,7 @@
 """Between the parent and a gateway, which trust each other. Each message is one packet.
 
-The gateway begins with `Ready` or `Failed`. The parent sends a `NewRoute` for each worker, with a socket whose other
-end goes to that worker's keeper. The route lasts until the keeper closes its end.
+The gateway begins with `Ready` or `GatewayFailed`. The parent sends a `NewRoute` for each worker, with a socket whose
+other end goes to that worker's keeper. The route lasts until the keeper closes its end.
 """
 
 from typing import NamedTuple, get_args
@@ -33,7 +33,7 @@ class Ready(NamedTuple):
     certificate: str  # its authority's
 
 
-class Failed(NamedTuple):
+class GatewayFailed(NamedTuple):
     reason: str
 
 
@@ -60,7 +60,7 @@ class RouteEnded(NamedTuple):
     route: int
 
 
-Message = NewRoute | Noted | Ping | Ready | Failed | Requested | Refused | Remarked | RouteEnded
+Message = NewRoute | Noted | Ping | Ready | GatewayFailed | Requested | Refused | Remarked | RouteEnded
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
 

@@ -1,8 +1,8 @@
 """Between the parent and a keeper, which trust each other.
 
 The parent sends an `Order`, and later perhaps `BecomeTemplate`, `ReleaseFiles` or `Stop`. End of file means stop too.
-The keeper sends `KeeperStarted`, `WorkerStarted`, and then `Confinement` or `Failed`. `Denied`, `ProcessRefused` and
-`StartedUnwaited` may follow, and `Ended` comes last.
+The keeper sends `KeeperStarted`, `WorkerStarted`, and then `Confinement` or `KeeperFailed`. `Denied`, `ProcessRefused`
+and `StartedUnwaited` may follow, and `Ended` comes last.
 """
 
 from typing import NamedTuple, get_args
@@ -33,7 +33,7 @@ class WorkerStarted(NamedTuple):
     pid: int
 
 
-class Failed(NamedTuple):
+class KeeperFailed(NamedTuple):
     cause: str
     detail: str
 
@@ -64,7 +64,9 @@ class Ended(NamedTuple):
 
 
 ToKeeper = Order | BecomeTemplate | ReleaseFiles | Stop
-FromKeeper = KeeperStarted | WorkerStarted | Confinement | Failed | Denied | ProcessRefused | StartedUnwaited | Ended
+FromKeeper = (
+    KeeperStarted | WorkerStarted | Confinement | KeeperFailed | Denied | ProcessRefused | StartedUnwaited | Ended
+)
 
 _KINDS = {kind.__name__: kind for kind in get_args(ToKeeper | FromKeeper)}
 

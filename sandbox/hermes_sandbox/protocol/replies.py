@@ -1,4 +1,4 @@
-"""From a worker to the parent. For each call: any number of `Progress` and `Manifest`, then one `Result` or `Failure`.
+"""A worker answers each call with any number of `Progress` and `Manifest`, then one `Result` or `FaultReply`.
 
 Each is the flat array `[call id, kind, body, notes]`, where `body` and `notes` are bytes. A worker runs untrusted code,
 so everything is bounded before it is parsed.
@@ -44,7 +44,7 @@ class Result(NamedTuple):
     notes: Notes | None
 
 
-class Failure(NamedTuple):
+class FaultReply(NamedTuple):
     call_id: int
     fault: Fault
     notes: Notes
@@ -64,7 +64,7 @@ class Manifest(NamedTuple):
     body: bytes
 
 
-Message = Result | Failure | Progress | Manifest
+Message = Result | FaultReply | Progress | Manifest
 
 
 class Decoder:
@@ -152,7 +152,7 @@ class Decoder:
         if kind == RESULT and fault is None:
             return Result(call_id, body, said)
         if kind == FAILURE and fault is not None:
-            return Failure(call_id, fault, said)
+            return FaultReply(call_id, fault, said)
         raise ProtocolError("its reply contradicts itself")
 
 

@@ -12,7 +12,7 @@ from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, requests
 from hermes_sandbox.protocol.requests import Cancel, Request
 from hermes_sandbox.worker import current_call, ending, executor
-from hermes_sandbox.worker.denials import Attempts, Observer
+from hermes_sandbox.worker.denials import Attempts, DenialObserver
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
 from hermes_sandbox.worker.threads import Threads
@@ -22,12 +22,12 @@ _READ_SIZE = MB // 16
 _Outcome = tuple[Any, BaseException | None]
 
 
-def serve(program: Loaded, pipe: int, responder: Responder, observer: Observer) -> NoReturn:
+def serve(program: Loaded, pipe: int, responder: Responder, observer: DenialObserver) -> NoReturn:
     """Raises what ends the worker."""
     loop = program.event_loop() if program.event_loop else asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     loop.set_default_executor(executor.Executor(thread_name_prefix="asyncio"))
-    server = _Server(loop, program, pipe, responder, observer)
+    server = _ConcurrentServer(loop, program, pipe, responder, observer)
     loop.add_reader(pipe, server.read_requests)
     while server.fatal is None:
         # A task that a tool started can raise these through the loop, and the tool can stop it. The others go on.
@@ -36,9 +36,14 @@ def serve(program: Loaded, pipe: int, responder: Responder, observer: Observer) 
     raise server.fatal
 
 
-class _Server:
+class _ConcurrentServer:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, program: Loaded, pipe: int, responder: Responder, observer: Observer
+        self,
+        loop: asyncio.AbstractEventLoop,
+        program: Loaded,
+        pipe: int,
+        responder: Responder,
+        observer: DenialObserver,
     ) -> None:
         self.fatal: BaseException | None = None
         self._loop = loop

@@ -73,7 +73,7 @@ def _keep_latest(items: dict[Any, Any], key: Any, value: Any, most: int) -> None
         items.pop(next(iter(items.copy())), None)
 
 
-class Observer:
+class DenialObserver:
     def __init__(self, reach: Reach) -> None:
         self.attempts = Attempts()  # of the only call, or of threads that belong to none
         self.of_call: contextvars.ContextVar[Attempts | None] = contextvars.ContextVar("attempts", default=None)
@@ -228,7 +228,7 @@ class Observer:
             return
         number = int(port) if str(port).isdigit() and int(port) else None
         if not self._hosts.allows_name(name, number):
-            self._note(Action.NETWORK, str(hosts.Rule(name, number)))
+            self._note(Action.NETWORK, str(hosts.HostRule(name, number)))
         if not self._hosts.allows_name(name):  # or the keeper would give it a placeholder
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 

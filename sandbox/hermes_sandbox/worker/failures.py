@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from hermes_sandbox.faults import RAISING_LIMITS, Action, Cause, Denial, Fault, FaultError
-from hermes_sandbox.worker.denials import Attempts, Line, Observer, resolve
+from hermes_sandbox.worker.denials import Attempts, DenialObserver, Line, resolve
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EXDEV)
@@ -19,7 +19,7 @@ _LONGEST_CHAIN = 32
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
-def explain(error: BaseException, attempts: Attempts, denials: list[Denial], observer: Observer) -> Fault:
+def explain(error: BaseException, attempts: Attempts, denials: list[Denial], observer: DenialObserver) -> Fault:
     """A fault that is RAISED and has a culprit holds only a suspicion, which the keeper's record may confirm."""
     if type(error) is FaultError:
         return error.fault
@@ -123,7 +123,9 @@ def _is_from_ctypes(error: BaseException) -> bool:
     return bool(lines) and "get_errno" in lines[-1][0].f_code.co_names
 
 
-def _culprit(error: BaseException, attempts: Attempts, denials: list[Denial], observer: Observer) -> Denial | None:
+def _culprit(
+    error: BaseException, attempts: Attempts, denials: list[Denial], observer: DenialObserver
+) -> Denial | None:
     """What the sandbox refused, if that is sure to be what this exception is about."""
     lines = _lines(error)
     if type(error).__module__ == "sqlite3" and "unable to open" in summarise(error):
@@ -151,7 +153,7 @@ def _culprit(error: BaseException, attempts: Attempts, denials: list[Denial], ob
     )
 
 
-def _refused_file(error: OSError, paths: list[str], denials: list[Denial], observer: Observer) -> Denial | None:
+def _refused_file(error: OSError, paths: list[str], denials: list[Denial], observer: DenialObserver) -> Denial | None:
     for denial in reversed(denials):
         if denial.action in _FILE_ACTIONS and denial.target in paths:
             return denial
@@ -163,7 +165,7 @@ def _refused_file(error: OSError, paths: list[str], denials: list[Denial], obser
     return None if _was_raised_by_python(error) else Denial(Action.WRITE, outside)
 
 
-def _unnamed_file(lines: list[Line], attempts: Attempts, observer: Observer) -> Denial | None:
+def _unnamed_file(lines: list[Line], attempts: Attempts, observer: DenialObserver) -> Denial | None:
     """C code, such as OpenSSL's, doesn't say which file it couldn't open. Its caller's variables may hold just one."""
     if not lines or attempts.connected_at(lines[-1]):
         return None

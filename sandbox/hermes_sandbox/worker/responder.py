@@ -8,13 +8,13 @@ from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, rate_limit, replies
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.worker import failures
-from hermes_sandbox.worker.denials import Attempts, Observer
+from hermes_sandbox.worker.denials import Attempts, DenialObserver
 
 _VARIABLES_REPORTED = 6
 
 
 class Responder:
-    def __init__(self, pipe: int, observer: Observer) -> None:
+    def __init__(self, pipe: int, observer: DenialObserver) -> None:
         self._pipe = pipe
         self._observer = observer
         self._framer = frames.Framer()

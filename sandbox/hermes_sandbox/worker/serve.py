@@ -12,7 +12,7 @@ from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.worker import current_call, ending, heap, retries, template
-from hermes_sandbox.worker.denials import Observer
+from hermes_sandbox.worker.denials import DenialObserver
 from hermes_sandbox.worker.program import Entry, Loaded
 from hermes_sandbox.worker.randomness import Generators
 from hermes_sandbox.worker.responder import Responder
@@ -41,7 +41,7 @@ class _Server:
     def __init__(self, order: Order, pipes: Pipes, reach: Reach) -> None:
         self._order = order
         self._requests = pipes.requests
-        self._observer = Observer(reach)
+        self._observer = DenialObserver(reach)
         self._observer.install()
         self._responder = Responder(pipes.replies, self._observer)
         self._program = Loaded(b"", lambda *_: b"")

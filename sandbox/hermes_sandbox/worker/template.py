@@ -14,12 +14,12 @@ from typing import NoReturn
 from hermes_sandbox.protocol.order import Order
 from hermes_sandbox.storage import scratch
 from hermes_sandbox.worker import ending
-from hermes_sandbox.worker.denials import Observer
+from hermes_sandbox.worker.denials import DenialObserver
 from hermes_sandbox.worker.randomness import Generators
 
 
 def fork_for_each_call(
-    order: Order, observer: Observer, generators: Generators, serve_call: Callable[[], object]
+    order: Order, observer: DenialObserver, generators: Generators, serve_call: Callable[[], object]
 ) -> NoReturn:
     observer.paused.set(True)  # these forks are not the tool's
     folders = _Folders(order)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from hermes_runner.authoring.learning import proposals, refusals, trial
-from hermes_runner.authoring.learning.proposals import Change, Proposal, Selection
+from hermes_runner.authoring.learning.proposals import KeyChange, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.calls.caller import Approver
 from hermes_runner.cli import approval_prompt, completion, options, output
@@ -109,7 +109,7 @@ class _Questions:
     """Answers are lines of standard input. Anything but yes is no, and so is the input's end."""
 
     def __init__(self) -> None:
-        self._declined: set[tuple[Change, ...]] = set()
+        self._declined: set[tuple[KeyChange, ...]] = set()
         self._is_first = True
 
     def wants(self, proposal: Proposal) -> bool:
@@ -134,7 +134,7 @@ class _Questions:
         return is_yes
 
 
-def _in_words(change: Change) -> str:
+def _in_words(change: KeyChange) -> str:
     if change.variable:
         return f"{change.key} = {{ {change.variable} = {json.dumps(change.added, ensure_ascii=False)} }}"
     if change.removed and not change.added:

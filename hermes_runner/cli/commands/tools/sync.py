@@ -29,7 +29,7 @@ def command(upgrade: bool) -> int:
     results = []
     for synced in packages.sync(settings, own_state, upgrade, _say):
         results.append(synced.result)
-        if synced.result is packages.Result.FAILED:
+        if synced.result is packages.InstallResult.FAILED:
             stop = "" if synced.detail.endswith("?") else "."
             _say(f"error: {synced.detail}{stop} The sandbox keeps the packages that it had.")
         else:
@@ -38,7 +38,7 @@ def command(upgrade: bool) -> int:
         click.echo(
             'No tool file declares packages. A header that does:\n\n# /// script\n# dependencies = ["requests"]\n# ///'
         )
-    return int(packages.Result.FAILED in results)
+    return int(packages.InstallResult.FAILED in results)
 
 
 def _say(line: str) -> None:

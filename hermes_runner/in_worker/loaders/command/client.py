@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hermes_runner import __version__
-from hermes_runner.in_worker.loaders.command.connection import Connection, Message, ServerError
+from hermes_runner.in_worker.loaders.command.connection import Message, ServerError, StdioConnection
 from hermes_sandbox.faults import FaultError, rejected
 from hermes_sandbox.worker import current_call
 
@@ -28,14 +28,14 @@ _MOST_PAGES = 1000
 _RETRY_PAUSE = 0.1
 
 
-class Client:
+class McpClient:
     def __init__(
         self, command: Sequence[str], variables: Mapping[str, str], longest_line: int, on_end: Callable[[], None]
     ) -> None:
         self.announcements = 0  # that its list of tools has changed
         self._envelope: Message = {}
         self._calls: dict[int, contextvars.Context] = {}  # each one's context leads to its caller
-        self.connection = Connection(command, variables, longest_line, self._notified, on_end)
+        self.connection = StdioConnection(command, variables, longest_line, self._notified, on_end)
 
     async def open(self) -> None:
         """The handshake is tried first, since a newer server refuses it, while an older one may die of `discover`."""

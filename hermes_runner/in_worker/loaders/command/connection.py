@@ -47,7 +47,7 @@ class EndedError(Exception):
         self.status = status
 
 
-class Connection:
+class StdioConnection:
     def __init__(
         self,
         command: Sequence[str],

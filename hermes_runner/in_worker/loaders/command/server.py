@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hermes_runner.in_worker.loaders.command import content, definitions
-from hermes_runner.in_worker.loaders.command.client import Client
+from hermes_runner.in_worker.loaders.command.client import McpClient
 from hermes_runner.in_worker.loaders.command.connection import EndedError, Message, ServerError
 from hermes_runner.registry import registry
 from hermes_runner.schemas.digests import DIFFERS
@@ -31,11 +31,11 @@ class Server:
         self._is_busy = True  # the worker owes the runner a reply
         self._client = self._start()
 
-    def _start(self) -> Client:
+    def _start(self) -> McpClient:
         setup = self._setup
         path = os.pathsep.join([*setup["bin_folders"], *os.get_exec_path()])
         try:
-            return Client(
+            return McpClient(
                 setup["command"], {**setup["variables"], "PATH": path}, setup["longest_line"], self._end_if_idle
             )
         except OSError as error:
@@ -49,8 +49,8 @@ class Server:
             self._client.connection.close()
             raise
         if self._setup["isolated"]:
-            ending.when_idle = self._rest
-            self._rest()
+            ending.when_idle = self._become_idle
+            self._become_idle()
 
     async def _open(self) -> None:
         await self._client.open()
@@ -120,7 +120,7 @@ class Server:
                 ending.like(error.status)
             raise
 
-    def _rest(self) -> None:
+    def _become_idle(self) -> None:
         self._is_busy = False
         self._end_if_idle()
 

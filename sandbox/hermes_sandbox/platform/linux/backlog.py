@@ -9,7 +9,7 @@ from hermes_sandbox.platform.linux import buffers
 _SHARE_OF_MEMORY = 4  # a quarter
 
 
-class Backlog:
+class ListenBacklog:
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self._room = 0  # for connections before the next count

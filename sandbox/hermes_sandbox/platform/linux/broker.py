@@ -10,7 +10,7 @@ import resource
 
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Denial
 from hermes_sandbox.platform import processes, rlimits
-from hermes_sandbox.platform.interface import BrokerListener, Ward
+from hermes_sandbox.platform.interface import BrokerListener, ConfinedWorker
 from hermes_sandbox.platform.linux import (
     child_signal,
     file_attributes,
@@ -28,21 +28,21 @@ from hermes_sandbox.platform.linux.opens import Opens
 from hermes_sandbox.platform.linux.syscalls import Profile
 
 
-class Broker:
-    def __init__(self, fd: int, ward: Ward, listener: BrokerListener) -> None:
+class SeccompBroker:
+    def __init__(self, fd: int, confined: ConfinedWorker, listener: BrokerListener) -> None:
         self.worker_is_template = False
         self._fd = fd
-        self._ward = ward
+        self._confined = confined
         self._listener = listener
-        self._may_fork = self._may_exec = ward.policy.one_program and not ward.policy.subprocess
-        self._rules = seccomp.held_calls(Profile.of(ward.policy, ward.confinement.landlock_abi))
-        self._connections = Connections(ward, listener.denied)
-        self._opens = Opens(ward, listener.denied)
-        self._map_requests = MapRequests(ward)
-        self._buffer_sizes = BufferSizes(ward.policy.limits.memory)
+        self._may_fork = self._may_exec = confined.policy.one_program and not confined.policy.subprocess
+        self._rules = seccomp.held_calls(Profile.of(confined.policy, confined.confinement.landlock_abi))
+        self._connections = Connections(confined, listener.denied)
+        self._opens = Opens(confined, listener.denied)
+        self._map_requests = MapRequests(confined)
+        self._buffer_sizes = BufferSizes(confined.policy.limits.memory)
         self._may_discard_children = False
         self._unwaited = 0
-        self._unreadable = yama.CALLS_THAT_NEED_MEMORY if yama.forbids_reading(ward.worker) else set()
+        self._unreadable = yama.CALLS_THAT_NEED_MEMORY if yama.forbids_reading(confined.worker) else set()
 
     def release_files(self) -> None:
         with contextlib.suppress(OSError):  # the monitor meets the same error, and acts on it
@@ -88,14 +88,14 @@ class Broker:
         elif name in syscalls.SIGNAL_CALLS.split():
             self._signal(call, name)
         else:
-            file_attributes.perform(call, name, self._ward, self._listener.denied)
+            file_attributes.perform(call, name, self._confined, self._listener.denied)
 
     def _refuse(self, call: Notification, denial: Denial, error: int = errno.EPERM) -> None:
         self._listener.denied(denial)  # first, so that the parent has it by the time that the call fails
         call.answer(error)
 
     def _clone(self, call: Notification, is_thread: bool) -> None:
-        policy, worker = self._ward.policy, self._ward.worker
+        policy, worker = self._confined.policy, self._confined.worker
         if self.worker_is_template and call.thread == worker and not is_thread:
             processes.end_children(spare=frozenset({worker}))  # what the last call left running
             if not policy.subprocess and not processes.table.children(worker):
@@ -119,7 +119,7 @@ class Broker:
         return self._start_task(call)
 
     def _start_task(self, call: Notification) -> None:
-        has_children = self._ward.policy.subprocess or self.worker_is_template
+        has_children = self._confined.policy.subprocess or self.worker_is_template
         if has_children and not self._may_discard_children:
             self._may_discard_children = child_signal.is_ignored(call.thread)
         if has_children and self._may_discard_children:
@@ -153,7 +153,7 @@ class Broker:
         """Another thread could swap the descriptor after any check here, so only Landlock can allow this."""
         target = int(proc_field(f"/proc/{call.thread}/fdinfo/{call.integer(0)}", "Pid"))
         is_own = target <= 0 or target in processes.descendants(os.getpid())  # -1 once it has ended
-        confinement = self._ward.confinement
+        confinement = self._confined.confinement
         if is_own and confinement.landlock_abi >= landlock.SIGNALS_ABI and not confinement.missing:
             call.proceed()
         else:

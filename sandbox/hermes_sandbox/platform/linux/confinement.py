@@ -17,7 +17,7 @@ die_with = privileges.die_with
 wake_when_orphaned = privileges.wake_when_orphaned
 try_private_shared_memory = namespaces.try_private_shared_memory
 needs_user_namespace = yama.needs_user_namespace
-new_broker = broker.Broker
+new_broker = broker.SeccompBroker
 
 
 def prepare(abi_ceiling: int) -> int:

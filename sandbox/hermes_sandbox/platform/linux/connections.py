@@ -14,7 +14,7 @@ from collections.abc import Callable
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.network import dns, hosts
 from hermes_sandbox.network.gate import Gate
-from hermes_sandbox.platform.interface import Ward
+from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import sockets
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.platform.linux.unix_sockets import LISTEN_ELSEWHERE, UnixSockets
@@ -27,10 +27,10 @@ _MAX_PENDING = 256
 
 
 class Connections:
-    def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
-        self._gate = Gate(ward.policy.network, deny, ward.policy.routing)
-        self._gateway = ward.gateway
-        self._unix = UnixSockets(ward, deny)
+    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+        self._gate = Gate(confined.policy.network, deny, confined.policy.routing)
+        self._gateway = confined.gateway
+        self._unix = UnixSockets(confined, deny)
         self._deny = deny
         self._pending = threading.BoundedSemaphore(_MAX_PENDING)
 

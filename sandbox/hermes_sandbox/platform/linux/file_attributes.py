@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_sandbox.faults import Action, Denial
-from hermes_sandbox.platform.interface import Ward
+from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import libc
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, mount_at, mount_id
 from hermes_sandbox.policy import is_within
@@ -50,14 +50,14 @@ _SHAPES = {
 }
 
 
-def perform(call: Notification, name: str, ward: Ward, deny: Callable[[Denial], None]) -> None:
+def perform(call: Notification, name: str, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
     try:
-        is_shared_memory = ward.confinement.private_shared_memory and _in_callers_shared_memory(call, target)
+        is_shared_memory = confined.confinement.private_shared_memory and _in_callers_shared_memory(call, target)
         location = call.path_of(target)
         call.confirm()
-        if not (is_shared_memory or is_within(location, ward.writable)):
+        if not (is_shared_memory or is_within(location, confined.writable)):
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
         _change(call, shape, f"/proc/self/fd/{target}")

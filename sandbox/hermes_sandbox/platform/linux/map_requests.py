@@ -15,7 +15,7 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.interface import Ward
+from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import mappings, process_table
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.policy import KB, is_within
@@ -27,7 +27,7 @@ _NEARLY_THE_SAME = 64 * KB
 _FEW_FILES = 64
 
 
-class _Request(NamedTuple):
+class _PendingMap(NamedTuple):
     """An mmap that was let through, and that the kernel may not have run yet."""
 
     time: float
@@ -36,7 +36,7 @@ class _Request(NamedTuple):
     is_file: bool
 
     @classmethod
-    def of(cls, call: Notification, value: int, is_file: bool) -> "_Request":
+    def of(cls, call: Notification, value: int, is_file: bool) -> "_PendingMap":
         return cls(monotonic(), process_table.thread_time(call.thread)[0], value, is_file)
 
     def may_be_running(self, thread: int) -> bool:
@@ -53,7 +53,7 @@ class SharedMemory:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._sizes: dict[int, int] = {}  # by inode
-        self._requests: dict[int, _Request] = {}  # by thread
+        self._requests: dict[int, _PendingMap] = {}  # by thread
         self._largest = 0
 
     def admit(self, call: Notification, is_file: bool) -> None:
@@ -68,7 +68,7 @@ class SharedMemory:
             self._review(call.thread)
         if sum(self._sizes.values()) + (0 if is_file else size) > self._limit:
             raise OSError(errno.ENOMEM, "past the memory limit")
-        self._requests[call.thread] = _Request.of(call, size, is_file)
+        self._requests[call.thread] = _PendingMap.of(call, size, is_file)
         self._largest = max(self._largest, size)
 
     def _review(self, caller: int) -> None:
@@ -84,10 +84,12 @@ class SharedMemory:
 class MappedFiles:
     """A file that gets past this can't be measured once it is deleted, which ends the worker."""
 
-    def __init__(self, ward: Ward) -> None:
-        self._folders = [*ward.writable, SHARED_MEMORY] if ward.confinement.private_shared_memory else ward.writable
+    def __init__(self, confined: ConfinedWorker) -> None:
+        self._folders = (
+            [*confined.writable, SHARED_MEMORY] if confined.confinement.private_shared_memory else confined.writable
+        )
         self._held: dict[int, int] = {}  # descriptors, by inode
-        self._requests: dict[int, _Request] = {}
+        self._requests: dict[int, _PendingMap] = {}
         self._release_at = _FEW_FILES
 
     def hold(self, call: Notification, link: str, path: str) -> None:
@@ -101,7 +103,7 @@ class MappedFiles:
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode) or self._held.setdefault(status.st_ino, fd) != fd:
             os.close(fd)
-        self._requests[call.thread] = _Request.of(call, status.st_ino, is_file=True)
+        self._requests[call.thread] = _PendingMap.of(call, status.st_ino, is_file=True)
 
     def release(self) -> None:
         """Let go of the files that are no longer mapped."""
@@ -115,9 +117,9 @@ class MappedFiles:
 
 
 class MapRequests:
-    def __init__(self, ward: Ward) -> None:
-        self.files = MappedFiles(ward)
-        self._shared = SharedMemory(ward.policy.limits.memory)
+    def __init__(self, confined: ConfinedWorker) -> None:
+        self.files = MappedFiles(confined)
+        self._shared = SharedMemory(confined.policy.limits.memory)
 
     def answer(self, call: Notification) -> None:
         flags = call.integer(3)
@@ -141,6 +143,6 @@ def _family_maps() -> list[bytes]:
     return found
 
 
-def _unfinished(requests: dict[int, _Request], caller: int = 0) -> dict[int, _Request]:
+def _unfinished(requests: dict[int, _PendingMap], caller: int = 0) -> dict[int, _PendingMap]:
     """Ask this before reading the mappings, so that a request that it leaves out shows among them."""
     return {thread: each for thread, each in requests.items() if thread != caller and each.may_be_running(thread)}

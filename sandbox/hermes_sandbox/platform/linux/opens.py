@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform import processes
-from hermes_sandbox.platform.interface import Ward
+from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.policy import is_within
@@ -33,10 +33,10 @@ _LINKS_TO_SELF = {
 
 
 class Opens:
-    def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
-        self._ward = ward
+    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+        self._confined = confined
         self._deny = deny
-        _pin_proc_files(ward)
+        _pin_proc_files(confined)
 
     def answer(self, call: Notification, name: str) -> None:
         with contextlib.suppress(OSError):  # the kernel will find the same fault, or the caller has gone
@@ -46,7 +46,7 @@ class Opens:
                 flags = call.integer(position + 1)
                 if not flags & _WRITING and path.startswith("/proc/") and _give_own_proc_file(call, path, flags):
                     return
-            if self._ward.policy.watch:
+            if self._confined.policy.watch:
                 self._watch(call, name)
         call.proceed()
 
@@ -62,7 +62,7 @@ class Opens:
             self._watch_entries(paths, makes_first=name.startswith(("mkdir", "symlink")))
 
     def _watch_open(self, path: str, flags: int) -> None:
-        reach = self._ward.reach
+        reach = self._confined.reach
         target = os.path.realpath(path)
         if _PIPE_OR_SOCKET.match(target) or _fails_anyway(path, flags):
             return
@@ -79,14 +79,14 @@ class Opens:
             return  # it fails before Landlock is asked
         for written, name in entries:
             folder = os.path.realpath(written)
-            if not is_within(folder, self._ward.reach.write):
+            if not is_within(folder, self._confined.reach.write):
                 self._deny(Denial(Action.WRITE, os.path.join(folder, name)))
 
 
-def _pin_proc_files(ward: Ward) -> None:
+def _pin_proc_files(confined: ConfinedWorker) -> None:
     """For the keeper's life. Short of memory, /proc forgets a file's inode, and the next has no Landlock rule."""
-    shared = (path for path in ward.reach.read if path.startswith(("/proc/", "/sys/")))
-    for path in (*shared, *(f"/proc/{ward.worker}/{name}" for name in OWN_PROC_FILES)):
+    shared = (path for path in confined.reach.read if path.startswith(("/proc/", "/sys/")))
+    for path in (*shared, *(f"/proc/{confined.worker}/{name}" for name in OWN_PROC_FILES)):
         with contextlib.suppress(OSError):
             os.open(path, os.O_PATH)
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from hermes_sandbox.platform.interface import Holdings, Sample
+from hermes_sandbox.platform.interface import HiddenUsage, Sample
 from hermes_sandbox.platform.linux import buffers, mappings, pidfd
 from hermes_sandbox.policy import KB
 
@@ -156,7 +156,7 @@ def maps(sample: Sample) -> bytes:
     return b""
 
 
-def holdings(family: Sequence[Sample], limit: int) -> Holdings:
+def holdings(family: Sequence[Sample], limit: int) -> HiddenUsage:
     buffers.collect_garbage()
     count, held = 0, buffers.Buffers()
     nameless: list[mappings.Mapping] = []
@@ -165,7 +165,7 @@ def holdings(family: Sequence[Sample], limit: int) -> Holdings:
         count += text.count(b"\n")
         nameless += mappings.nameless(text)
         add_buffers(process, held, limit)
-    return Holdings(
+    return HiddenUsage(
         shared_memory=sum(mappings.shared_memory(nameless).values()),
         kernel_memory=count * _MAPPING_SIZE + held.total(limit),
         deleted_mappings={each.inode: each.path for each in nameless if not each.is_shared_memory},

@@ -13,9 +13,9 @@ import threading
 from collections.abc import Callable
 
 from hermes_sandbox.faults import Action, Denial
-from hermes_sandbox.platform.interface import Ward
+from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import landlock, sockets
-from hermes_sandbox.platform.linux.backlog import Backlog
+from hermes_sandbox.platform.linux.backlog import ListenBacklog
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.policy import Layer, is_within
 
@@ -29,14 +29,14 @@ LISTEN_ELSEWHERE = Denial(Action.SYSTEM_CALL, "listen for connections, other tha
 
 
 class UnixSockets:
-    def __init__(self, ward: Ward, deny: Callable[[Denial], None]) -> None:
-        self._ward = ward
+    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+        self._confined = confined
         self._deny = deny
         # Each socket file that it made, by device and inode. The descriptor keeps that number from being reused.
         self._files: dict[tuple[int, int], int] = {}
         self._bound: dict[int, socket.socket] = {}  # by the socket's own inode
         self._listening: dict[int, None] = {}
-        self._backlog = Backlog(ward.policy.limits.memory)
+        self._backlog = ListenBacklog(confined.policy.limits.memory)
 
     def connect(self, call: Notification, address: bytes) -> None:
         """Blocks while the listener's queue is full."""
@@ -55,8 +55,8 @@ class UnixSockets:
 
     def _check(self, location: str, status: os.stat_result) -> None:
         # A folder with another's socket in it could have been moved into the scratch folder.
-        is_own = (status.st_dev, status.st_ino) in self._files and is_within(location, [self._ward.scratch])
-        if not is_own and location not in self._ward.policy.sockets:
+        is_own = (status.st_dev, status.st_ino) in self._files and is_within(location, [self._confined.scratch])
+        if not is_own and location not in self._confined.policy.sockets:
             if not location.endswith(_NAME_CACHE):
                 self._deny(Denial(Action.SOCKET, location))
             raise OSError(errno.EACCES, "not granted")
@@ -68,7 +68,7 @@ class UnixSockets:
         with contextlib.ExitStack() as cleanup:
             folder = os.open(call.locate(os.path.dirname(path) or b"."), os.O_PATH | os.O_DIRECTORY)
             cleanup.callback(os.close, folder)
-            if not path or not is_within(call.path_of(folder), [self._ward.scratch]):
+            if not path or not is_within(call.path_of(folder), [self._confined.scratch]):
                 self._deny(LISTEN_ELSEWHERE)
                 raise OSError(errno.EACCES, "outside the scratch folder")
             # Only the keeper can make or move a socket file, so one that is new in this folder is the one it made.
@@ -114,12 +114,12 @@ class UnixSockets:
         A link on that path could be swapped meanwhile. So it is done on a thread that Landlock keeps to the folder.
         """
         errors: list[OSError] = []
-        confinement = self._ward.confinement
+        confinement = self._confined.confinement
 
         def bind() -> None:
             try:
                 if Layer.LANDLOCK not in confinement.missing:
-                    landlock.allow_only_sockets_in(self._ward.scratch, confinement.landlock_abi)
+                    landlock.allow_only_sockets_in(self._confined.scratch, confinement.landlock_abi)
                 listener.bind(path)
             except OSError as error:
                 errors.append(error)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import psutil
 
-from hermes_sandbox.platform.interface import Holdings, Sample
+from hermes_sandbox.platform.interface import HiddenUsage, Sample
 
 
 def open_process(pid: int) -> int:
@@ -73,8 +73,8 @@ def held_files(pid: int) -> Iterator[os.stat_result]:
     return iter(())
 
 
-def holdings(family: Sequence[Sample], limit: int) -> Holdings:
-    return Holdings(0, 0, {}, has_descriptors_in_flight=False)
+def holdings(family: Sequence[Sample], limit: int) -> HiddenUsage:
+    return HiddenUsage(0, 0, {}, has_descriptors_in_flight=False)
 
 
 def most_written(pid: int) -> int:
