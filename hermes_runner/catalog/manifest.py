@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn, get_origin
 
+from hermes_runner import strict_json
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.strict_json import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_deep
 from hermes_sandbox.faults import Cause, Fault, FaultError
@@ -76,18 +77,12 @@ def read_object(report: bytes) -> dict[str, Any]:
     if report.count(b"{") + report.count(b"[") > _MAX_CONTAINERS or too_deep(report, MAX_SCHEMA_DEPTH + 3):
         _refuse("what it registers is too large or nests too deeply")
     try:
-        document = json.loads(report.decode(), parse_constant=_refuse, parse_float=_finite)
+        document = strict_json.loads(report.decode())
     except ValueError:
         _refuse()
     if type(document) is not dict:
         _refuse()
     return document
-
-
-def _finite(text: str) -> float:
-    if abs(number := float(text)) == float("inf"):
-        _refuse()
-    return number
 
 
 def _refuse(reason: str = "it sent a malformed account of what it loaded") -> NoReturn:

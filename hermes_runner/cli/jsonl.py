@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+from hermes_runner import strict_json
 from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.cli import approval_prompt, lines
 from hermes_runner.config.values import show_size
@@ -16,7 +17,7 @@ from hermes_runner.results.outcome import ErrorType, Failure, dumps
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import KB
 
-_RESULTS_HELD = 4  # for each job: how far calls may run ahead of a slow one
+_RESULTS_HELD = 4  # Each job may run this many calls ahead of a slow one.
 _KEYS = ("id", "name", "arguments")
 _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "arguments": {"text": "a b"}}.'
 
@@ -81,49 +82,29 @@ async def _answer(runner: Runner, line: lines.Line, longest: int, approve: Appro
 def _parse(text: str) -> dict[str, Any]:
     if lines.UNDECODABLE in text:
         raise ValueError("it is not UTF-8")
-    rounded = False
-
-    def parse_float(written: str) -> float:
-        nonlocal rounded
-        rounded |= repr(number := float(written)) != written
-        return number
-
     try:
-        request = json.loads(text, object_pairs_hook=_without_repeats, parse_float=parse_float)
+        request = _read(text)
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON ({error.msg} at column {error.colno})") from None
     if not isinstance(request, dict):
         raise ValueError("it is not a JSON object")
-    try:  # NaN in the arguments is the runner's to refuse, so that its result still has the id
+    try:
         json.dumps(request.get("id"), allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError('its "id" is not a value that JSON can carry') from None
-    if rounded and request.keys() <= {*_KEYS} and isinstance(request.get("arguments"), dict):
-        # The worker must see the digits that were written.
-        request["arguments"] = _text_of("arguments", text)
     return request
 
 
-def _text_of(wanted: str, line: str) -> str:
-    """The value of a key that this valid JSON object has, as it is written there."""
-    decode = json.JSONDecoder().raw_decode
-    key, end = None, 0
-    while key != wanted:
-        key, end = decode(line, line.index('"', end))
-        start = len(line) - len(line[line.index(":", end) + 1 :].lstrip())
-        _, end = decode(line, start)
-    return line[start:end]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"it has the key {key[:50]!r} twice")
-        members[key] = value
-    return members
+def _read(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return strict_json.loads_unrounded(text)
+    # NaN or a long number in the arguments is the worker's to judge, so it must see what was written.
+    request = json.loads(text, parse_float=strict_json.with_digits, object_pairs_hook=strict_json.without_repeats)
+    if isinstance(request, dict) and isinstance(request.get("arguments"), dict):
+        request["arguments"] = strict_json.as_written(request["arguments"])
+    return request
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ def test_unknown_or_repeated_key_is_refused_by_name(project):
         '"Arguments": {"a": 1}': "'Arguments'. Did you mean 'arguments'?",
         '"input": {"a": 1}': "unknown key 'input'",
         '"arguments": {}, "dry_run": true': "unknown key 'dry_run'",
-        '"arguments": {"a": 1}, "arguments": {}': "'arguments' twice",
-        '"arguments": {"a": 1, "a": 2}': "'a' twice",
+        '"arguments": {"a": 1}, "arguments": {}': "'arguments' is repeated",
+        '"arguments": {"a": 1, "a": 2}': "'a' is repeated",
     }
 
     answers = results(project, *(f'{{"id": 7, "name": "echo", {rest}}}' for rest in said))

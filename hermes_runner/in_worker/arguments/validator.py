@@ -35,7 +35,7 @@ class Validator:
         try:
             arguments = _parse(text, strict_json.loads_unrounded)
         except strict_json.InexactError:  # What becomes of a long number depends on the schema.
-            arguments, quick = _parse(text, _with_long_numbers), None
+            arguments, quick = _parse(text, strict_json.loads_with_digits), None
         if quick and quick(arguments):
             return arguments
         arguments, complaint = self._full_check().judge(arguments, self._coerce)
@@ -108,9 +108,6 @@ def _as_json(arguments: Any) -> bytes:
     except (TypeError, ValueError) as error:
         raise _invalid(f"they are not JSON ({error})") from None
     return text.encode(errors="surrogatepass")
-
-
-_with_long_numbers = strict_json.decoder(strict_json.LongNumber.read)
 
 
 def _parse(data: bytes, decode: Callable[[str], Any]) -> dict[str, Any]:
