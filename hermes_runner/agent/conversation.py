@@ -9,10 +9,10 @@ from typing import Any, Protocol
 from hermes_runner.agent.client import ModelClient, ModelError
 from hermes_runner.agent.messages import AssistantMessage, ToolCall, read_message
 from hermes_runner.calls.caller import Approver, Caller
-from hermes_runner.results import presentation
 from hermes_runner.results.attachments import Attachment
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
+from hermes_runner.schemas.offered_schema import object_schema
 
 RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
 _TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`
@@ -88,7 +88,7 @@ class Conversation:
     def _tools(self) -> list[dict[str, Any]]:
         schemas = (definition["function"] for definition in self._runner.definitions())
         return [
-            {"type": "function", "function": {**schema, "parameters": presentation.object_schema(schema["parameters"])}}
+            {"type": "function", "function": {**schema, "parameters": object_schema(schema["parameters"])}}
             for schema in schemas
         ]
 

@@ -8,7 +8,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from hermes_runner.results import presentation
 from hermes_runner.schemas.offered_names import with_stand_ins
-from hermes_runner.schemas.offered_schema import offered
+from hermes_runner.schemas.offered_schema import object_schema, offered
 
 Schema = dict[str, Any]
 
@@ -41,8 +41,8 @@ def input_schema(schema: Schema, revision: str) -> Schema:
     parameters = with_stand_ins(schema.get("parameters"))
     names_its_draft = isinstance(parameters, dict) and parameters.get("$schema") == _DRAFT_2020
     if names_its_draft and revision in MODERN_PROTOCOL_VERSIONS:
-        return presentation.object_schema(parameters)
-    return presentation.object_schema(offered(parameters))
+        return object_schema(parameters)
+    return object_schema(offered(parameters))
 
 
 def output_schema(schema: Schema, revision: str) -> Schema | None:
@@ -51,7 +51,7 @@ def output_schema(schema: Schema, revision: str) -> Schema | None:
     if not isinstance(output, dict) or not isinstance(output.get("$schema", ""), str):
         return None
     if output.get("type") == "object":
-        repaired = presentation.object_schema(output)
+        repaired = object_schema(output)
         return repaired if "properties" in output else {key: repaired[key] for key in repaired if key in output}
     if output.get("type") in _OTHER_OUTPUTS and revision in MODERN_PROTOCOL_VERSIONS:
         return output

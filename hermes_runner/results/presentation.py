@@ -1,8 +1,7 @@
-"""Schemas and results, in the shapes that model APIs and MCP clients accept."""
+"""Results, in the shapes that model APIs and MCP clients accept."""
 
 import json
 import re
-from typing import Any
 
 from hermes_runner.results import attachments
 from hermes_runner.results.attachments import Attachment
@@ -13,22 +12,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def well_formed(text: str) -> str:
     """Most JSON parsers refuse a whole message for one lone surrogate, escaped or not."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def object_schema(parameters: object) -> dict[str, Any]:
-    """Clients refuse every tool unless each schema is an object's. The worker still checks against the original."""
-    schema = dict(parameters) if isinstance(parameters, dict) else {}
-    required = schema.get("required", [])  # a boolean in draft 3, and anything at all from a worker that lies
-    if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
-        del schema["required"]
-    if not isinstance(schema.get("$schema", ""), str):
-        del schema["$schema"]
-    properties = schema.get("properties")
-    spelled_out = {
-        name: inner if isinstance(inner, dict) else {} if inner else {"not": {}}
-        for name, inner in (properties.items() if isinstance(properties, dict) else ())
-    }
-    return {**schema, "type": "object", "properties": spelled_out}
 
 
 def multimodal_parts(result: str) -> list[str | Attachment] | None:

@@ -7,7 +7,6 @@ whatever a worker sent, so it trusts no shape and visits each branch once.
 import json
 from typing import Any
 
-from hermes_runner.results.presentation import object_schema
 from hermes_runner.schemas import drafts
 from hermes_runner.schemas.drafts import Schema
 from hermes_runner.schemas.references import References
@@ -29,6 +28,22 @@ def offered(parameters: object) -> Schema:
     if any(keyword in root for keyword in _REFUSED_AT_THE_TOP):
         return object_schema(_merged(root, schemas))
     return root if root.get("type") == "object" else object_schema(root)
+
+
+def object_schema(parameters: object) -> dict[str, Any]:
+    """Clients refuse every tool unless each schema is an object's. The worker still checks against the original."""
+    schema = dict(parameters) if isinstance(parameters, dict) else {}
+    required = schema.get("required", [])  # Draft 3 has a boolean here, and a worker that lies can send anything.
+    if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
+        del schema["required"]
+    if not isinstance(schema.get("$schema", ""), str):
+        del schema["$schema"]
+    properties = schema.get("properties")
+    spelled_out = {
+        name: inner if isinstance(inner, dict) else {} if inner else {"not": {}}
+        for name, inner in (properties.items() if isinstance(properties, dict) else ())
+    }
+    return {**schema, "type": "object", "properties": spelled_out}
 
 
 def _give_items(schema: Schema) -> None:

@@ -19,7 +19,7 @@ from hermes_runner.catalog import manifest
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config import reader
 from hermes_runner.in_worker.arguments import quick_check
-from hermes_runner.results.presentation import object_schema
+from hermes_runner.schemas.offered_schema import object_schema
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.protocol import frames, replies
 from reliability import hostile
