@@ -157,7 +157,7 @@ def live_runners() -> list[Status]:
 
 def measure(worker: Status) -> bool:
     """False if the worker has ended since the file was written."""
-    for timed in (worker, *worker.get("calls", ())):
+    for timed in (worker, *worker["calls"]):
         timed["seconds"] = max(time.time() - timed["since"], 0)
     if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
         return "memory" in worker
@@ -174,7 +174,7 @@ def _figures(worker: Status, keeper: int) -> tuple[list[int], int, float]:
     from hermes_sandbox.cgroups.leaf import Leaf
     from hermes_sandbox.parent import usage
 
-    if worker.get("cgroup"):
+    if worker["cgroup"]:
         leaf = Leaf(worker["cgroup"])
         return leaf.pids(), leaf.memory(), leaf.cpu()
     used = usage.measure(keeper, exact_above=worker["memory_limit"])

@@ -71,9 +71,9 @@ def _runner(runner: Status) -> Iterator[Text | Table | str]:
     for limits, names in by_limits.items():
         yield f"Limits{' for ' + ', '.join(names) if len(by_limits) > 1 else ''}: {limits}"
     if runner["confinement"] != "none":
-        yield enforcement.of(cgroup=bool(runner.get("cgroup"))).describe()
+        yield enforcement.Enforcement(runner["exact_limits"], runner["sampled_limits"]).describe()
     for sandbox in runner["sandboxes"]:
-        wait = sandbox.get("long_wait")
+        wait = sandbox["long_wait"]
         if wait:
             ago = elapsed(max(time.time() - wait["time"], 1))
             yield plain(f"Calls to {sandbox['name']} waited long for a worker {ago} ago. {wait['hint']}", "yellow")
@@ -109,7 +109,7 @@ def _workers(workers: list[Status]) -> Table:
 
 def _calls(workers: list[Status]) -> Iterator[Table | str]:
     """Only where there is more to say than the table of workers does."""
-    calls = [(worker, call) for worker in workers for call in worker.get("calls", ())]
+    calls = [(worker, call) for worker in workers for call in worker["calls"]]
     if not any(len(worker["calls"]) > 1 or call["progress"] for worker, call in calls):
         return
     table = display.table("Call under way", "Pid", "For", "Progress")
