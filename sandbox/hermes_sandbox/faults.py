@@ -36,20 +36,20 @@ class Cause(StrEnum):
     OPEN_FILES = "open_files"
     RAISED = "raised"
     DENIED = "denied"
-    REJECTED = "rejected"  # by the program itself, for the reason in `Fault.rejection`
+    REJECTED = "rejected"  # The program itself refused, for the reason in `Fault.rejection`.
 
 
 class Action(StrEnum):
     READ = "read"
     WRITE = "write"
     NETWORK = "network"
-    REQUEST = "request"  # over HTTP, which the gateway refused
+    REQUEST = "request"  # an HTTP request that the gateway refused
     SUBPROCESS = "subprocess"
     SHARED_MEMORY = "shared_memory"
     SOCKET = "socket"
     VARIABLE = "variable"  # it looked for one that it doesn't have, which the runner may not have either
     OTHER = "other"  # no grant allows it
-    SYSTEM_CALL = "system_call"  # nor this. Runtimes try many and do without, so it is logged only as a culprit.
+    SYSTEM_CALL = "system_call"  # No grant allows this. Runtimes try many and cope, so it is logged only when blamed.
 
 
 class Denial(NamedTuple):

@@ -30,7 +30,7 @@ class Limits:
 class Secret(NamedTuple):
     name: str
     hosts: tuple[str, ...]
-    placeholder: str  # which the worker's variable holds
+    placeholder: str  # what the worker's variable holds instead of the value
     value: str
 
 

@@ -29,7 +29,7 @@ def write(group: str, name: str, value: object) -> None:
 
 
 def counters(group: str, name: str) -> dict[str, int]:
-    """Of a file with a name and a number on each line."""
+    """Read a control file that has a name and a number on each line."""
     return {key: int(value) for key, value in map(str.split, read(group, name).splitlines())}
 
 

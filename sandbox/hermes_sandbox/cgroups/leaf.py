@@ -12,7 +12,7 @@ from hermes_sandbox.platform import processes
 from hermes_sandbox.platform.interface import Usage
 from hermes_sandbox.policy import Policy
 
-_REMOVAL_TIMEOUT = 0.1  # on the monitor's thread. A leaf that takes longer goes with its runner's group.
+_REMOVAL_TIMEOUT = 0.1  # The monitor's thread waits this long. A slower leaf is removed with its runner's group.
 
 
 class Leaf:
@@ -26,7 +26,8 @@ class Leaf:
         control_files.write(self.folder, "memory.max", policy.limits.memory)
         with contextlib.suppress(FileNotFoundError):  # a kernel that doesn't count swap, and then none is in use
             control_files.write(self.folder, "memory.swap.max", 0)
-        control_files.write(self.folder, "memory.oom.group", 1)  # or a child would die, and the call go on without it
+        # Otherwise only a child might be killed, and the call would go on without it.
+        control_files.write(self.folder, "memory.oom.group", 1)
         control_files.write(self.folder, "pids.max", policy.max_tasks)
 
     def remove(self) -> None:
@@ -43,17 +44,17 @@ class Leaf:
         return max(charged - kinds["active_file"] - kinds["inactive_file"], 0)
 
     def cpu(self) -> float:
-        """Of every process that has ever been in it."""
+        """The CPU time of every process that has ever been in this group."""
         return control_files.counters(self.folder, "cpu.stat")["usage_usec"] / 1e6
 
     def correct(self, sampled: Usage, keeper: int) -> Usage:
-        """With the kernel's figures. The keeper's own CPU time counts too, as it works for the worker."""
-        self.refused_process_at()  # or a refusal that one call coped with would be blamed for a later one's failure
+        """Correct a sample with the kernel's figures. The keeper's CPU time counts too, as it works for the worker."""
+        self.refused_process_at()  # Note any refusal now, so that it isn't blamed for a later call's failure.
         keeper_cpu = (processes.table.cpu_clock(keeper) or 0) / 1e9
         return sampled._replace(memory=self.memory(), cpu=self.cpu() + keeper_cpu)
 
     def was_killed_for_memory(self) -> bool:
-        """At its own limit. A kill because the machine or a group above ran out counts under `oom_kill` alone."""
+        """Whether it hit its own limit. When the machine or a parent group runs out, only `oom_kill` counts that."""
         try:
             events = control_files.counters(self.folder, "memory.events")
         except OSError:

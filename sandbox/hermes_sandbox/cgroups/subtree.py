@@ -26,7 +26,7 @@ from hermes_sandbox.system import cgroup_quotas, descriptors, native
 _SHARED, _HOST = "hermes-runner", "host"
 _CONTROLLERS = ("memory", "pids")
 _ENABLE, _DISABLE = "+memory +pids", "-memory -pids"
-_PATIENCE = 5.0  # for processes to leave a group
+_PATIENCE = 5.0  # how long processes may take to leave a group
 _PAUSE = 0.005
 
 
@@ -139,6 +139,6 @@ def _check(folder: str) -> None:
 def _has_swap() -> bool:
     try:
         with open("/proc/swaps", "rb") as areas:
-            return len(areas.readlines()) > 1  # after the heading
+            return len(areas.readlines()) > 1  # The first line is a heading.
     except FileNotFoundError:
         return False

@@ -45,7 +45,7 @@ class _NoReplyError(Exception):
 
 
 class _Peer:
-    """One side of the conversation."""
+    """The client's or the server's side of a forwarded connection."""
 
     def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
@@ -79,7 +79,7 @@ class Forwarder:
         self._destination = destination
         self._tls_name = tls_name
         self._server: _Peer | None = None
-        self._origin: Origin | None = None  # which `_server` leads to
+        self._origin: Origin | None = None  # where `_server` is connected
         self._unlogged: tuple[str, str, str] | None = None  # the request in hand: its method, host and path
 
     async def run(self) -> None:
@@ -105,7 +105,7 @@ class Forwarder:
             conversation.cancel()
 
     async def _exchange(self) -> bool:
-        """One request and its reply. Returns whether another may follow."""
+        """Forward one request and its reply. Returns whether another may follow."""
         request = await self._read_head()
         if request is None:
             return False
@@ -161,7 +161,7 @@ class Forwarder:
         return approved
 
     async def _connect(self, origin: Origin) -> tuple[_Peer, bool]:
-        """With whether it has been used before."""
+        """Returns a connection to `origin`, and whether it has been used before."""
         server = self._server
         if server and origin == self._origin and server.stream.is_quiet() and not server.http.trailing_data[0]:
             return server, True
@@ -297,7 +297,7 @@ def _scrubbed(
     is_inflated: bool = False,
     is_last: bool = False,
 ) -> Any:
-    dropped = judging.HOP_HEADERS | {b"alt-svc"}  # which would send the client to HTTP/2 or 3
+    dropped = judging.HOP_HEADERS | {b"alt-svc"}  # Alt-Svc would send the client to HTTP/2 or 3.
     if is_inflated:
         dropped |= {b"content-encoding", b"content-length"}
     kept = [(name, value) for name, value in reply.headers.raw_items() if name.lower() not in dropped]

@@ -16,7 +16,7 @@ class Inflater:
         self._member: zlib._Decompress | None = None  # a gzip file can have several
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """In pieces of bounded size."""
+        """Decompress `data`, in pieces of bounded size."""
         while data:
             if self._member is None or self._member.eof:
                 self._member = zlib.decompressobj(_EITHER_HEADER)

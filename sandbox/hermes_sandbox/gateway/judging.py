@@ -41,7 +41,7 @@ class Approved(NamedTuple):
     request: h11.Request  # with the secrets in it
     scrubber: Scrubber
     has_body: bool
-    is_streamed: bool  # or else its body is read whole before any of it leaves
+    is_streamed: bool  # If false, the body is read whole before any of it leaves.
     note: str
 
 
@@ -80,7 +80,7 @@ class Rules:
                 raise RefusedError(f"a {method} request with a body to {origin}")
             if _header_values(request, _PATH_HEADERS):
                 raise RefusedError(f"a request to {origin} with a header that overrides its path")
-            if not all(map(_METHOD.fullmatch, overriding)):  # which is never quoted, as it may be from the query
+            if not all(map(_METHOD.fullmatch, overriding)):  # The value is never quoted, as it may come from the query.
                 raise RefusedError(f"a request to {origin} that overrides its method with what is not one")
             self._check([method, *overriding], origin, path)
 

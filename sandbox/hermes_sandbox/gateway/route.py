@@ -37,7 +37,7 @@ class Route:
             client.close()
         except dialing.DialError as error:
             self._remark(str(error))
-        except Exception:  # whatever it was, its message may quote a secret
+        except Exception:  # The message of any exception here may quote a secret.
             pass
         finally:
             client.reset()

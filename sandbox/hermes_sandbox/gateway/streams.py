@@ -27,7 +27,7 @@ async def readable(connection: socket.socket) -> None:
 
 
 class Stream:
-    """For one task that receives and one that sends."""
+    """A connection on which one task may receive while another sends."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -42,11 +42,11 @@ class Stream:
         self._waiter: asyncio.Future[None] | None = None
 
     def put_back(self, data: bytes) -> None:
-        """To be received again."""
+        """Make `data` the next thing to be received."""
         self._unread = data + self._unread
 
     async def start_tls(self, context: ssl.SSLContext, host: str | None = None) -> None:
-        """As the client of `host`, or else as the server."""
+        """Shake hands as a client of `host`, or as the server if there is no `host`."""
         tls = context.wrap_bio(self._incoming, self._outgoing, server_side=host is None, server_hostname=host)
         while self._tls is None:
             with contextlib.suppress(ssl.SSLWantReadError):
@@ -107,7 +107,7 @@ class Stream:
         self._socket.close()
 
     def reset(self) -> None:
-        """So that the peer can't take what it has had for the whole."""
+        """Close with a TCP reset, so that the peer can't mistake a partial message for a whole one."""
         with contextlib.suppress(OSError):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.close()
@@ -170,7 +170,7 @@ async def copy(source: Stream, sink: Stream) -> None:
 
 
 async def together(*directions: Coroutine[Any, Any, None]) -> None:
-    """Until all have finished, or one has failed."""
+    """Run the coroutines until all have finished, or one has failed."""
     async with asyncio.TaskGroup() as group:
         for direction in directions:
             group.create_task(direction)

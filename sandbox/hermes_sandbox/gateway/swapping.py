@@ -19,7 +19,7 @@ _OPENING = 4  # bytes of a secret that decide what is held back
 
 
 class Swapper:
-    """For the secrets of one host."""
+    """Swaps placeholders for the secrets of one host."""
 
     def __init__(self, secrets: Iterable[Secret]) -> None:
         self._values = {secret.placeholder.encode(): os.fsencode(secret.value) for secret in secrets}
@@ -40,7 +40,7 @@ class Swapper:
         return self._swap(text)
 
     def scrubber(self) -> "Scrubber":
-        """For the reply to the request that was swapped last."""
+        """Make a scrubber for the reply to the request that was swapped last."""
         scrubber = Scrubber(self._echoes | self._basic)
         self._basic = dict(list(self._basic.items())[-_MAX_BASIC:])
         return scrubber
@@ -58,13 +58,16 @@ class Swapper:
         if (real := self._swap(given)) == given:
             return None
         sent = base64.b64encode(real)
-        self._basic.pop(sent.rstrip(b"="), None)  # so that it counts as the latest
+        self._basic.pop(sent.rstrip(b"="), None)  # Adding it again makes it the latest.
         self._basic[sent.rstrip(b"=")] = base64.b64encode(given).rstrip(b"=")
         return sent
 
 
 def _replace(text: bytes, placeholder: bytes, value: bytes) -> bytes:
-    """Not after half of a percent escape. It would take in the value's first byte, and hide an echo of the rest."""
+    """Replace the placeholder, except after half of a percent escape.
+
+    That escape would absorb the value's first byte, and hide an echo of the remainder.
+    """
     if placeholder not in text:
         return text
     return re.sub(rb"(?<!%)(?<!%[0-9A-Fa-f])" + re.escape(placeholder), lambda _: value, text)
@@ -75,7 +78,7 @@ def _escaped(value: bytes) -> bytes:
 
 
 def _other_spellings(value: bytes, placeholder: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """As URLs and JSON often have the value, each with the placeholder escaped at the same places."""
+    """Yield the value as URLs and JSON often escape it, each with the placeholder escaped at the same places."""
     special = {byte for byte in value if len(_escaped(b"%c" % byte)) > 1}
     places = list(zip(value, placeholder, strict=True))
     for escaped, form in itertools.product((special, special - set(b"/")), _PERCENT_FORMS):
@@ -88,7 +91,8 @@ def _other_spellings(value: bytes, placeholder: bytes) -> Iterator[tuple[bytes, 
 
 class Scrubber:
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
-        self._replacements = sorted(replacements.items(), key=lambda pair: -len(pair[0]))  # one may hold another
+        # The longest goes first, since one may contain another.
+        self._replacements = sorted(replacements.items(), key=lambda pair: -len(pair[0]))
         self._held = b""
 
     def __bool__(self) -> bool:

@@ -22,7 +22,7 @@ from hermes_sandbox.protocol import keeper_messages as messages
 from hermes_sandbox.protocol.order import ExitNote, Order, Pipes
 from hermes_sandbox.worker import serve
 
-_GRACE = 0.05  # for a worker to finish dying by itself, or to print its stack
+_GRACE = 0.05  # how long a worker has to finish dying by itself, or to print its stack
 # A Unix socket's path can have 107 bytes, and programs such as Chromium add 45 to TMPDIR.
 _LONGEST_TMP, _LONGEST_TMP_FOR_PROGRAMS = 80, 56
 _LINK_PERIOD_MS = 3_600_000
@@ -150,7 +150,7 @@ class Keeper:
         theirs.close()
         for fd in (*pipes, *self._lent):
             os.close(fd)
-        with contextlib.suppress(OSError):  # then the worker can't either, and says so
+        with contextlib.suppress(OSError):  # If this fails, it fails in the worker too, which reports it.
             _confiner.drop_privileges()
         self._report(messages.WorkerStarted(self._worker))
         return ours

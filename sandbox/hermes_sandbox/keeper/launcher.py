@@ -61,7 +61,7 @@ def _clean_slate(keep: int) -> None:
 def _import_all(names: str) -> None:
     for name in filter(None, names.split(",")):
         importlib.import_module(name)
-    gc.freeze()  # or each worker's first collection would copy every page
+    gc.freeze()  # Otherwise each worker's first collection would copy every page.
 
 
 class ForkServer:

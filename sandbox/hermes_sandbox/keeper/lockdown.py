@@ -44,7 +44,7 @@ def enter(
             reach = reach_of(order, private_shared_memory)
             carved = (path for path in reach.read if os.path.dirname(path) in reach.listed)
             listener = _confiner.confine(policy, reach, {*policy.read, *carved, *order.writable}, abi, missing)
-            if missing and policy.routing:  # even as best effort
+            if missing and policy.routing:  # Best effort is not enough for these grants.
                 raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
             if missing and policy.strict:
                 handshake.sendall(
@@ -55,7 +55,7 @@ def enter(
         except Exception as error:
             handshake.sendall(keeper_messages.encode(KeeperFailed(start_failure(error), describe(error))))
             return None
-    # Last, since the kernel passes no descriptor for a user who has more in flight than the sender may have open.
+    # This comes last: the kernel passes no descriptor for a user with more in flight than the sender may have open.
     rlimits.limit_open_files(policy.limits)
     return reach
 
@@ -99,7 +99,8 @@ def _set_environment(order: Order) -> None:
     # The launcher may have come from a checkout, which the worker can't list.
     last_of_library = next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2)
     sys.path[:] = [*sys.path[: last_of_library + 1], *system_paths.package_folders()]
-    if os.path.exists(os.path.join(system_paths.ENVIRONMENT, "pyvenv.cfg")):  # as `site` would, which was skipped
+    # Python started without `site`, which would do this.
+    if os.path.exists(os.path.join(system_paths.ENVIRONMENT, "pyvenv.cfg")):
         sys.prefix = sys.exec_prefix = system_paths.ENVIRONMENT
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None

@@ -135,7 +135,7 @@ def _spellings(value: str) -> Iterator[bytes]:
 
 
 def _as_byte_if_possible(character: str) -> bytes:
-    """As Basic credentials and `ascii` have a Latin-1 letter, and the environment a byte that isn't UTF-8."""
+    """Encode as Basic credentials and `ascii` do a Latin-1 letter, and the environment a byte that isn't UTF-8."""
     try:
         return character.encode("latin-1", "surrogateescape")
     except UnicodeEncodeError:
@@ -147,7 +147,7 @@ def _pieces(text: bytes) -> Iterator[bytes]:
 
 
 def _start_of_overlap(text: bytes, spelling: bytes) -> int:
-    """Of the longest end of `text` that `spelling` goes on from."""
+    """Where the longest suffix of `text` starts that is also a prefix of `spelling`."""
     start = max(len(text) - len(spelling), -1)
     while (start := text.find(spelling[0], start + 1)) >= 0:
         if spelling.startswith(text[start:]):

@@ -4,7 +4,7 @@ import bisect
 import re
 from collections.abc import Iterator
 
-_DEEPEST = 3  # such as a URL, in JSON, in an exception's `repr`
+_DEEPEST = 3  # layers of escapes, such as a URL in JSON in an exception's `repr`
 _ESCAPE = re.compile(
     rb"%(?P<percent>[0-9A-Fa-f]{2})|\\x(?P<byte>[0-9A-Fa-f]{2})"
     rb"|(?P<unicode>\\u[Dd][89ABab][0-9A-Fa-f]{2}\\u[Dd][C-Fc-f][0-9A-Fa-f]{2}"  # a surrogate pair
@@ -22,7 +22,7 @@ class Reading:
     def __init__(self, text: bytes, source: "Reading | None" = None) -> None:
         self.text = text
         self._source = source
-        self._starts: list[int] = []  # of what each escape became
+        self._starts: list[int] = []  # where each escape's replacement starts
         self._places: list[tuple[int, int, int]] = []  # the end of that, and the escape's start and end in the source
 
     def origin(self, start: int, end: int) -> tuple[int, int]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from hermes_sandbox.network import hosts, proxies
 from hermes_sandbox.policy import Routing
 
-_MAX_ADDRESSES = 8  # to try for one name
-_MAX_NAMES = 32  # for one address
+_MAX_ADDRESSES = 8  # how many addresses are tried for one name
+_MAX_NAMES = 32  # how many names are kept for one address
 _LOOK_UP_LASTS = 5.0
 _PRIVATE_DOMAINS = (".internal", ".local", ".localdomain", ".home.arpa")
 
@@ -56,7 +56,7 @@ class Router:
             self._looked_up[name] = time.monotonic()
 
     def by_name(self, name: str, port: int) -> Destination | None:
-        """For a name that the proxy is to resolve. None if it isn't granted."""
+        """The destination for a name that the proxy is to resolve, or None if it isn't granted."""
         allowed = self._allowed
         if not allowed.allows_name(name, port):
             return None
@@ -76,7 +76,7 @@ class Router:
         return Destination(name, port, {name: ()}, True, is_ruled)
 
     def by_address(self, address: hosts.Address, port: int) -> Destination | None:
-        """For a connection that is granted. None if it needs no gateway."""
+        """The destination for a granted connection, or None if it needs no gateway."""
         allowed, host = self._allowed, str(address)
         self._look_up(self._intercepted, port)
         known = [name for name in allowed.names_of(address) if allowed.allows_name(name, port) and not _is_number(name)]

@@ -16,7 +16,7 @@ _CONNECTING = re.compile(
     r"StatusCode\.UNAVAILABLE|NoBrokers|broker transport|brokers are down",
     re.I,
 )
-_ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # whose words are often data
+_ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # These often quote data.
 _COULD_NOT_CONNECT = re.compile(r"(not|n't|failed to|unable to) connect\b|connection failed", re.I)
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
 # A host's own 403 comes with "Forbidden". curl and git give only the number.
@@ -45,7 +45,7 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
 
 
 def behind_words(denials: Sequence[Denial], words: str) -> Denial | None:
-    """For a program other than the worker, whose errors come only as words."""
+    """The denial that explains another program's error, which reaches us only as text."""
     could_not_start = bool(_NOT_PERMITTED.search(words))
     named = [d for d in denials if is_behind(d, words) or (d.action is Action.SUBPROCESS and could_not_start)]
     return _last_of(named) if named else None
@@ -75,7 +75,7 @@ def _confirms(denial: Denial, suspect: Denial, text: str) -> bool:
 
 
 def is_behind(denial: Denial, text: str) -> bool:
-    """For a C library or a child program, whose error comes only as words."""
+    """Whether the denial explains an error from a C library or a child program, which is only text."""
     is_refusal = bool(REFUSAL_WORDS.search(text))
     match denial.action:
         case Action.NETWORK if is_refusal or not _ANSWERED.search(text):
@@ -95,7 +95,7 @@ def is_behind(denial: Denial, text: str) -> bool:
 
 
 def _has_whole_path(text: str, path: str) -> bool:
-    """Not as the start of another, as a project's folder is of all that is in it."""
+    """Whether `text` has this very path, and not just a longer one that starts with it."""
     return bool(re.search(rf"{re.escape(path)}(?![/.]*[\w-])", text))
 
 

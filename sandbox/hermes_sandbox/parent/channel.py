@@ -10,7 +10,7 @@ from hermes_sandbox.protocol.replies import Decoder, Message
 from hermes_sandbox.system import descriptors
 
 _PIPE_SIZE = 64 * KB
-_READS_AT_ONCE = 32  # so that a flood holds up neither a deadline nor the caller's event loop
+_READS_AT_ONCE = 32  # This keeps a flood from delaying a deadline or the caller's event loop.
 
 
 class Channel:
@@ -21,7 +21,7 @@ class Channel:
         self.replies = replies
         self.decoder = Decoder()
         self.queued = 0  # bytes of requests so far
-        self.written = 0  # and how many of them have gone into the pipe
+        self.written = 0  # how many of the queued bytes have gone into the pipe
         self.at_end = False  # no more replies can come
         self._far_requests = far_requests
         self._framer = frames.Framer()
@@ -36,7 +36,7 @@ class Channel:
         if len(pieces) > 1:
             self._widen()
         elif self.written == start and len(pieces[0]) <= PIPE_BUF and not self._closed:
-            try:  # so small a write is all or nothing
+            try:  # A write this small is atomic.
                 self.written = self.queued = start + os.write(self.requests, pieces[0])
                 return start, self.queued
             except BlockingIOError:

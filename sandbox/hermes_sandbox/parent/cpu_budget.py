@@ -8,7 +8,7 @@ from hermes_sandbox.platform import processes
 
 
 class CpuBudget:
-    """Each call brings its own budget, and so does each rest between calls. Calls that overlap pool theirs.
+    """Each call has its own budget, and so does each idle period. Calls that overlap pool theirs.
 
     What a call leaves unused goes with it, so the pool never holds more than the budgets of the calls under way.
     """
@@ -18,7 +18,7 @@ class CpuBudget:
         self._left = 0.0
         self._used = 0.0
         self._granted = 0.0
-        self._calls: set[int] = {-1}  # at the last look. A rest has the negative of the next id.
+        self._calls: set[int] = {-1}  # The ids at the last check. An idle period gets a negative id of its own.
 
     def is_spent(self, used: float) -> bool:
         worker = self._worker
@@ -37,7 +37,7 @@ class CpuBudget:
 class _Thread(NamedTuple):
     cpu: float
     awake: float = 0.0  # the part of that since it last slept from one look to the next
-    unexplained: float = 0.0  # and the part of this that no call accounts for
+    unexplained: float = 0.0  # the part of `awake` that no call accounts for
 
 
 class Runaways:
@@ -53,7 +53,7 @@ class Runaways:
         self._threads: dict[int, _Thread] = {}
 
     def forget(self) -> None:
-        """In place of a look at a family that hasn't run."""
+        """Call this instead of a check when none of the worker's processes has run."""
         self._threads, self._worker.needs_gap = {}, False
 
     def exist(self, pids: list[int]) -> bool:

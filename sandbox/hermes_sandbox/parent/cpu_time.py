@@ -19,7 +19,7 @@ class CpuTime:
         self._last_look = monotonic()
 
     def skip(self) -> None:
-        """In place of a look at a family that hasn't run."""
+        """Call this instead of a check when none of the worker's processes has run."""
         self._last_look = monotonic()
 
     def total(self, used: Usage, unwaited: int) -> float:

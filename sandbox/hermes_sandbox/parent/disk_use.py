@@ -30,8 +30,8 @@ class DiskUse:
         self._limit = worker.policy.limits.disk
         self._meter = DiskMeter(worker.folders, self._limit)
         self._free: int | None = None
-        self._growth = 0  # of the file systems, since the last count that was finished began
-        self._recent_growth = 0  # and since the one that is under way did
+        self._growth = 0  # how much the file systems have grown since the last finished count began
+        self._recent_growth = 0  # how much they have grown since the current count began
         self._is_hurried = False
         self._has_files_to_release = False
         self._in_flight_since: _Mark | None = None
@@ -42,12 +42,12 @@ class DiskUse:
 
     @property
     def needs_another_look(self) -> bool:
-        """Even if the worker doesn't run again."""
+        """Whether disk use must be checked again, even if the worker stays idle."""
         return self.unfinished or self._has_files_to_release or self._growth > self._headroom
 
     @property
     def _headroom(self) -> int:
-        """Not less than a quarter, or other programs' writes would keep a nearly full home under constant count."""
+        """At least a quarter of the limit, so that other programs' writes don't cause constant recounts."""
         return max(self._limit - self._meter.last_total, self._limit // 4)
 
     def exceeded(self, keeper: int, used: Usage) -> bool:

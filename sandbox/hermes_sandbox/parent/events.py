@@ -8,7 +8,7 @@ from hermes_sandbox.policy import Policy
 
 
 class HttpRequest(NamedTuple):
-    """One that the gateway saw. The path has no query."""
+    """A request that the gateway saw. The path has no query."""
 
     method: str
     host: str

@@ -21,7 +21,7 @@ from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
 from hermes_sandbox.system import descriptors, native, system_paths
 
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.main import main; main(sys.argv[1])"
-_READ_PAUSE = 0.005  # between reads, so that a run of requests doesn't wake this process for each
+_READ_PAUSE = 0.005  # Pausing keeps a burst of requests from waking this process for each one.
 _CLOSING_TIMEOUT = 1.0
 _BATCH = 64
 # Silence is counted in rounds, so that a runner that was itself suspended blames no gateway.
@@ -35,12 +35,12 @@ class GatewayLink:
     def __init__(self, is_wanted: Callable[[], bool]) -> None:
         """Once it has no worker, it lasts only while it `is_wanted`. Raises OSError."""
         self._is_wanted = is_wanted
-        self.certificate = ""  # of its authority, once it is ready
+        self.certificate = ""  # the certificate of the gateway's authority, once it is ready
         self.failure = ""  # why it ended, once it has
         self._workers: dict[int, Worker] = {}
         self._numbers = itertools.count()
         self._refusals = self._acknowledged = 0
-        self._lock = native.Lock()  # so that nothing is sent to a descriptor that has been closed and reused
+        self._lock = native.Lock()  # The lock keeps sends off a descriptor that was closed and reused.
         self._socket, far_end = _packet_pair()
         try:
             self.pid = _spawn(far_end)
@@ -171,7 +171,7 @@ class GatewayLink:
 def _packet_pair() -> list[int]:
     ends = descriptors.adopt(*(end.detach() for end in socket.socketpair(type=socket.SOCK_SEQPACKET)))
     for end in ends:
-        os.set_blocking(end, True)  # whatever default timeout the host has set
+        os.set_blocking(end, True)  # The host program may have set a default timeout.
     return ends
 
 

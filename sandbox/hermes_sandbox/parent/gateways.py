@@ -81,7 +81,7 @@ class Gateways:
             self._check_open()
             if link.failure or monotonic() > deadline:
                 reason = link.failure or "it did not answer"
-                link.kill()  # so that the next worker gets a new one
+                link.kill()  # The next worker will get a new gateway.
                 raise FaultError(Fault(Cause.NO_START, f"the gateway for secrets, http and proxy failed: {reason}"))
             yield Wait(_PAUSE)
         return link
@@ -117,7 +117,7 @@ def _routing(egress: Egress) -> Routing:
 
 
 def _usual_authorities() -> str:
-    """Some clients go by the system's, and others by certifi's."""
+    """Both the system's certificates and certifi's, since clients differ in which they trust."""
     paths = (ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES, certifi.where())
     texts = []
     for path in dict.fromkeys(map(os.path.realpath, paths)):

@@ -35,7 +35,7 @@ class KeeperLink:
         self.unwaited_tasks = 0
         self.stop_sent_at: float | None = None
         self.ended = False  # the worker and all its family are dead
-        self.hung_up = False  # and so is the keeper
+        self.hung_up = False  # The keeper has gone too.
         self.denials: dict[Denial, float] = {}  # not yet taken, each with its time
         self._ending: messages.Ended | None = None
         self._transcript = Transcript(policy.secrets)
@@ -123,7 +123,7 @@ class KeeperLink:
         return _crash(-signal.SIGKILL) if was_killed else None
 
     def cause_of_death(self) -> Fault:
-        """Of a worker that the parent had no reason to kill."""
+        """Explain the death of a worker that the parent had no reason to kill."""
         if self.failure:
             return Fault(Cause.CRASHED, f"was ended, as its keeper failed: {self.failure.detail}")
         status, reason = self._ending or (None, ExitReason.NONE)
@@ -138,11 +138,11 @@ class KeeperLink:
         return _crash(status)
 
     def abandon(self) -> None:
-        """For a keeper that was never forked. If it ever is, it will find the socket closed."""
+        """Give up on a keeper that was never forked. If it ever is, it will find the socket closed."""
         self.ended = self.hung_up = True
 
     def disown(self) -> None:
-        """In a fork of the host, the keeper and its cgroup are the parent's."""
+        """Let go in a fork of the host program, since the keeper and its cgroup belong to the original."""
         self._lock = native.Lock()
         self._closed = self.ended = self.hung_up = True
         self.keeper = self.leaf = None

@@ -12,7 +12,7 @@ from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.platform import processes
 
-_MAX_FAILED_CHECKS = 4  # in a row. One can fail as a process ends, or while the host has every descriptor open.
+_MAX_FAILED_CHECKS = 4  # This many may fail in a row. One can as a process ends, or if the host is out of descriptors.
 
 
 class LimitChecker:

@@ -22,8 +22,8 @@ _BUSY_PERIOD = 0.05
 _IDLE_PERIOD = 0.25
 _ENDING_PERIOD = 0.002
 _NEWS_PERIOD = 0.25
-_KEEPER_TIMEOUT = 1.0  # to kill its worker
-_TIDYING_TIMEOUT = 10.0  # and to remove the scratch folder
+_KEEPER_TIMEOUT = 1.0  # how long a keeper has to kill its worker
+_TIDYING_TIMEOUT = 10.0  # how long it has to remove the scratch folder
 
 
 class _Watch:
@@ -176,7 +176,7 @@ class Monitor:
             link.close()
             self._watches[worker].limits.close()
             self._pass_on_news(worker)
-            worker.scratch.remove()  # in case the keeper was killed before it could
+            worker.scratch.remove()  # The keeper may have been killed before it could do this.
             del self._watches[worker]
 
 

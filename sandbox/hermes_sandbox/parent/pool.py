@@ -19,7 +19,7 @@ from hermes_sandbox.protocol.replies import FaultReply, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
 
-_ATTEMPTS = 6  # at finding a worker that lives long enough to take the request
+_ATTEMPTS = 6  # how often to try for a worker that lives long enough to take the request
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _CLOSING_TIMEOUT = 5.0
@@ -195,7 +195,7 @@ class WorkerPool:
 
     def _report_denials(self, fault: Fault, worker: Worker, seen_by_keeper: list[Denial]) -> None:
         denials: list[Denial] = []
-        if len(worker.tickets) <= 1:  # or another call may yet need one of the keeper's to explain its own failure
+        if len(worker.tickets) <= 1:  # Another call might still need the keeper's denials to explain its own failure.
             denials += worker.link.take_denials()
         denials += [denial for denial in fault.denials if denial not in seen_by_keeper]
         if fault.culprit:

@@ -65,7 +65,7 @@ class Schedulable(Protocol):
 
 class Backlog(NamedTuple):
     calls: int = 0
-    seconds: float = 0.0  # for which the first has waited
+    seconds: float = 0.0  # how long the first call has waited
     is_capped: bool = False  # the sandbox could have more workers, but for `max_workers`
 
 
@@ -131,8 +131,8 @@ class Scheduler(Generic[W]):
         self.closed = False
         self._max_workers = max_workers
         self._lock = native.Lock()
-        self._queues: dict[W, Queue[W]] = {}  # of every live worker
-        self._uncapped: set[W] = set()  # those that `max_workers` doesn't count
+        self._queues: dict[W, Queue[W]] = {}  # the queue of every live worker
+        self._uncapped: set[W] = set()  # the workers that `max_workers` doesn't count
         # The queues in which calls wait. There can be any number that have no worker, so those are never sorted.
         self._served: set[Queue[W]] = set()
         self._unserved: OrderedDict[Queue[W], None] = OrderedDict()
@@ -213,7 +213,7 @@ class Scheduler(Generic[W]):
                 self._serve()
 
     def note_cancelled(self, queue: Queue[W], ticket: Ticket) -> None:
-        """Its caller has given up. If that wasted a turn that it had long waited for, the queue is overloaded."""
+        """Note that a caller gave up. If that wasted a turn after a long wait, the queue is overloaded."""
         now = monotonic()
         wasted = ticket.queued_at and ticket.sent_at - ticket.queued_at > now - ticket.sent_at
         if queue.lines and not queue.in_order and (wasted or now < queue.overloaded_until):

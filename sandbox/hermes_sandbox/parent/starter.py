@@ -16,7 +16,7 @@ from hermes_sandbox.policy import Confinement, Program
 from hermes_sandbox.protocol.keeper_messages import BecomeTemplate
 from hermes_sandbox.protocol.order import Order
 
-_ATTEMPTS = 6  # at starting a worker that lives long enough to load
+_ATTEMPTS = 6  # how often to try for a worker that lives long enough to load
 _SHORTAGE_PAUSES = 20
 _PAUSE = 0.02
 _LAUNCHER_TIMEOUT = 30.0
@@ -34,7 +34,7 @@ class Starter:
         self._supervisor = supervisor
         self._program = program
         self._started = 0
-        self._failures = 0  # to load, in a row
+        self._failures = 0  # how many loads have failed in a row
         self._fault: Fault | None = None
         self._retry_at = 0.0
 
@@ -90,7 +90,7 @@ class Starter:
             trouble = f"the launcher keeps ending: {self._supervisor.launcher_trouble}"
             raise FaultError(Fault(Cause.NO_START, trouble)) from None
         except FaultError as error:
-            if may_retry and error.fault.signal == "SIGKILL":  # from outside
+            if may_retry and error.fault.signal == "SIGKILL":  # Something outside killed it.
                 raise UndeliveredError from None
             if error.fault.cause in _NOT_THE_PROGRAMS:
                 raise
@@ -148,7 +148,7 @@ class Starter:
 
 
 def _early_end(worker: Worker) -> Exception:
-    """Of a worker that was never confined."""
+    """The error for a worker that ended before it was confined."""
     reason = worker.link.failure or worker.kill_reason
     if reason:
         return FaultError(reason)

@@ -68,7 +68,7 @@ class Supervisor:
         return self._launcher.pid if self._launcher else None
 
     def workers(self) -> list[Worker]:
-        """Those that are open, until their keepers have ended."""
+        """The open workers. Each is listed until its keeper has ended."""
         return self.monitor.workers() if self.monitor else []
 
     def has_ending_workers(self) -> bool:
@@ -119,7 +119,7 @@ class Supervisor:
             self.monitor.wake()
 
     def nudge_launcher(self) -> None:
-        """In case someone has stopped it."""
+        """Resume the launcher, in case someone has stopped it."""
         with self._lock:
             if self._launcher:
                 self._launcher.resume()

@@ -7,7 +7,10 @@ _KEPT = 8 * KB
 
 
 class Transcript:
-    """Of a flood it keeps the start and the end, which is where a crash prints its stack. Only those are searched."""
+    """A worker's output.
+
+    If there is too much, only the start and the end, where a crash prints its stack, are kept and searched.
+    """
 
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._secrets = secrets

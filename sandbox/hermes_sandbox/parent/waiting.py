@@ -36,7 +36,7 @@ class Wait:
         self.writable = writable
         self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
         self.register(self.poller)
-        self._sleeps_left = 1  # before `block` next spins. So a wait that is used once never does.
+        self._sleeps_left = 1  # sleeps until `block` next spins, so a wait that is used once never does
         self._backoff = 1
 
     def block(self) -> None:
@@ -47,7 +47,10 @@ class Wait:
         self.poller.poll(self.seconds * 1000)
 
     def _spin(self) -> bool:
-        """Not sleeping nearly halves the time of a quick call. Unless that nearly always works, it is seldom tried."""
+        """Poll without sleeping, which nearly halves the time of a quick call.
+
+        It is seldom tried unless it nearly always works.
+        """
         give_up = monotonic() + _SPIN
         while monotonic() < give_up:
             if self.poller.poll(0) and monotonic() < give_up:  # if it is later, others want the core or the GIL
@@ -83,7 +86,7 @@ class Event:
 
 
 Steps = Generator[Wait | Event, None, T]
-_Pending = tuple[Wait | Event, float]  # and when its time is up
+_Pending = tuple[Wait | Event, float]  # what is awaited, and its deadline
 
 
 def run(steps: Steps[T]) -> T:

@@ -31,8 +31,8 @@ from hermes_sandbox.system import descriptors, native
 _SLICE = 0.1  # the longest that a caller sleeps without looking at its worker
 _PIPE_RETRY = 0.005
 _EXIT_TIMEOUT = 0.15
-_STOP_TIMEOUT = 1.0  # for a cancelled call to stop, in a worker that has others
-_LATE_STOP_TIMEOUT = 0.25  # and for one that is near or past its deadline
+_STOP_TIMEOUT = 1.0  # how long a cancelled call has to stop, in a worker that has others
+_LATE_STOP_TIMEOUT = 0.25  # the same, for a call that is near or past its deadline
 _GAP = 0.12  # two of the monitor's looks
 _TIDYING = 0.0005  # what a worker may go on doing for a call once it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
@@ -70,11 +70,11 @@ class Worker:
         self.since = monotonic()  # when it took that state
         self.tickets: dict[Ticket, Exchange | None] = {}  # the calls that the scheduler gave it, oldest first
         self.unanswered: dict[int, Exchange] = {}  # the calls that it was sent
-        self.abandoned: dict[int, Exchange] = {}  # those of them whose callers have left
+        self.abandoned: dict[int, Exchange] = {}  # the unanswered calls whose callers have left
         self.last_id = LOAD_CALL
         self.cpu_granted = 0.0  # the budgets of all its calls so far
         self.time_served = 0.0  # how long its answered calls took, each up to its budget
-        self.needs_gap = False  # between two calls, for the monitor to see whether a busy thread stops
+        self.needs_gap = False  # The monitor wants a pause between calls, to see whether a busy thread stops.
         self.kill_reason: Fault | None = None
         self.single_use = False
         self.is_open = False
@@ -89,7 +89,7 @@ class Worker:
                 self._shared = self.policy.concurrency > 1
 
     def _change(self, change: WorkerChange) -> None:
-        """With the lock held."""
+        """Move to the next state. The caller holds the lock."""
         state = TRANSITIONS[self.state].get(change)
         if state:
             self.state, self.since = state, monotonic()
@@ -105,7 +105,8 @@ class Worker:
             descriptors.require_spare(socket, _SPARE_DESCRIPTORS + promised)
             for fd in (socket, requests, replies, output):
                 os.set_blocking(fd, False)
-            with contextlib.suppress(OSError):  # or the worker could reopen it through /proc, and make it look unread
+            # Otherwise the worker could reopen the pipe through /proc, and make it look unread.
+            with contextlib.suppress(OSError):
                 os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
             self.channel = Channel(requests, far_requests, replies)
@@ -157,7 +158,7 @@ class Worker:
                 self._change(_EMPTIED)
 
     def discard(self) -> None:
-        """Once it has no caller. The monitor sees its keeper out."""
+        """Give up a worker that has no caller left. The monitor waits for its keeper to end."""
         with self._lock:
             self.change(WorkerChange.DISCARDED)
             if self.is_open:
@@ -269,7 +270,7 @@ class Worker:
             except ProtocolError as error:
                 self.channel.at_end = True
                 self.kill(Fault(Cause.PROTOCOL, str(error)))
-            except BaseException:  # such as KeyboardInterrupt, and what was being read is lost
+            except BaseException:  # After a KeyboardInterrupt, for example, what was being read is lost.
                 self.channel.at_end = True
                 self.kill(Fault(Cause.CRASHED, "was ended when another caller was interrupted", interrupted=True))
                 raise
@@ -291,9 +292,8 @@ class Worker:
             return
         if exchange.span[1] > self.channel.written:
             raise ProtocolError("it replied before it had the whole request")
-        if (
-            not exchange.stop_by
-        ):  # or else it only says that it was cancelled, and a caller that is still here timed out
+        # The reply to an abandoned call only confirms the cancelling. A caller that is still here has timed out.
+        if not exchange.stop_by:
             exchange.answer = reply
         self.time_served += min(monotonic() - exchange.sent_at + _TIDYING, exchange.limits.cpu)
         del self.unanswered[exchange.id]
@@ -313,17 +313,17 @@ class Worker:
     # Calls whose callers have left.
 
     def _abandon(self, exchange: Exchange) -> None:
-        if not self._shared or not exchange.span[1]:  # or else its request may be only partly queued
+        if not self._shared or not exchange.span[1]:  # Without a span, its request may be only partly queued.
             self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
         elif not exchange.stop_by and self.state is not _STOPPING:
             now = monotonic()
             exchange.stop_by = max(min(now + _STOP_TIMEOUT, exchange.deadline), now + _LATE_STOP_TIMEOUT)
-            self.since = now  # its rest may begin here
+            self.since = now  # Its idle time may begin here.
             self.abandoned[exchange.id] = exchange
             self.channel.send(tagged(Cancel(exchange.id, timed_out=now >= exchange.deadline)))
 
     def check_deadlines(self, allowance: float) -> None:
-        """For the monitor. A deadline holds even if the caller's event loop is blocked."""
+        """The monitor calls this, so that a deadline holds even if the caller's event loop is blocked."""
         if self.abandoned:
             self.check_abandoned()
         late = monotonic() - allowance
@@ -338,7 +338,7 @@ class Worker:
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
 
     def check_abandoned(self) -> None:
-        """For the monitor. A worker with a call that won't stop takes no more."""
+        """Retire a worker whose abandoned call won't stop. The monitor calls this."""
         with self._lock:
             # A caller that is there does the reading, unless its event loop is blocked.
             if not self.tickets or self._has_overdue_call():
@@ -352,7 +352,7 @@ class Worker:
     def _has_overdue_call(self) -> bool:
         return any(monotonic() > exchange.stop_by for exchange in self.abandoned.values())
 
-    # Its end.
+    # The methods below end the worker.
 
     def kill(self, reason: Fault, with_stack: bool = False) -> None:
         """The first reason stands."""
@@ -361,7 +361,7 @@ class Worker:
             self.stop(wait=with_stack, with_stack=with_stack)
 
     def stop(self, wait: bool = False, with_stack: bool = False) -> None:
-        """For a worker that is ending by itself, or has a reason to be killed already."""
+        """Stop a worker that is ending by itself, or whose reason for being killed is already recorded."""
         with self._lock:
             self.change(WorkerChange.KILLED)
             if self.is_open:
@@ -408,7 +408,7 @@ class Worker:
             self.listener.printed(text)
 
     def take_unclaimed_denials(self) -> list[Denial]:
-        """Those that came before every call that it has now. A call takes its own, to explain its failure with."""
+        """Take the denials that came before all current calls. A call takes its own, to explain its failure."""
         began = [exchange.sent_at for exchange in self._sent()]
         if self.state is WorkerState.STARTING:
             return []

@@ -18,11 +18,11 @@ class Sample(NamedTuple):
     """One process's use."""
 
     pid: int
-    cpu: float  # with that of the children that it has reaped
+    cpu: float  # includes the children that it has reaped
     threads: int
     stopped: bool
     memory: int  # resident: an upper bound, with mapped files and all that it shares with others
-    thread: int  # one under which its memory and its descriptors show
+    thread: int  # a thread under which /proc shows the process's memory and descriptors
     reaped_cpu: float = 0.0  # the part of `cpu` that is its children's
 
 
@@ -43,7 +43,7 @@ class Usage(NamedTuple):
     cpu: float
     tasks: int
     stopped: list[int]
-    samples: list[Sample]  # with the keeper's
+    samples: list[Sample]  # includes the keeper's
     holdings: HiddenUsage
 
 
@@ -79,7 +79,7 @@ class ProcessTable(Protocol):
         """Slow. It has only the process's share of the pages that it has in common with others."""
 
     def held_files(self, pid: int) -> Iterator[os.stat_result]:
-        """Those that it keeps on the disk by having them open, or by running them."""
+        """The files that the process keeps on the disk by having them open, or by running them."""
 
     def holdings(self, family: Sequence[Sample], limit: int) -> HiddenUsage:
         """What is slow to measure is left out where it couldn't amount to `limit`."""
@@ -140,7 +140,7 @@ class Confiner(Protocol):
         """Apply every layer that there is to this process. Returns the descriptor on which held calls arrive."""
 
     def new_broker(self, fd: int, confined: ConfinedWorker, listener: BrokerListener) -> Broker:
-        """For the descriptor that `confine` returned."""
+        """Make a broker for the descriptor that `confine` returned."""
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def frame(message: object) -> bytes:
 
 
 def frame_size(start: bytes | bytearray | memoryview) -> int:
-    """With its header. Until the header has come whole, this is still more than the length of `start`."""
+    """The frame's size, including its header. While the header is incomplete, this still exceeds `len(start)`."""
     if len(start) < HEADER_SIZE:
         return HEADER_SIZE
     length: int = _read_header(start)[0]

@@ -22,7 +22,7 @@ class NewRoute(NamedTuple):
 class Noted(NamedTuple):
     """A worker is told of a refusal only after this, so that the parent knows of it before the call fails."""
 
-    total: int  # of all the `Refused` so far
+    total: int  # how many `Refused` messages there have been so far
 
 
 class Ping(NamedTuple):
@@ -30,7 +30,7 @@ class Ping(NamedTuple):
 
 
 class Ready(NamedTuple):
-    certificate: str  # its authority's
+    certificate: str  # the certificate of the gateway's authority
 
 
 class GatewayFailed(NamedTuple):

@@ -24,7 +24,7 @@ MAX_PROGRESS_TEXT = 500
 _ENVELOPE_SIZE = 32
 _ARRAY_OF_FOUR = b"\x94"
 _MAX_REMARK = 300
-_FAULT_TEXTS = {"detail": 2000, "trace": 8000, "missing_module": 64, "rejection": 64}  # and the longest of each
+_FAULT_TEXTS = {"detail": 2000, "trace": 8000, "missing_module": 64, "rejection": 64}  # each field's greatest length
 _WORKER_CAUSES = frozenset(
     {Cause.MEMORY, Cause.DISK, Cause.PROCESSES, Cause.OUTPUT, Cause.OPEN_FILES}
     | {Cause.RAISED, Cause.DENIED, Cause.REJECTED}
@@ -58,7 +58,7 @@ class Progress(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """In place of the one that the worker's program gave when it loaded."""
+    """Replaces the manifest that the worker's program gave when it loaded."""
 
     call_id: int
     body: bytes
@@ -82,7 +82,7 @@ class Decoder:
 
     def feed(self, data: bytes) -> list[Message]:
         """Only while there is no `space`."""
-        if not self._partial and len(data) == frame_size(data):  # as it nearly always is
+        if not self._partial and len(data) == frame_size(data):  # Nearly every read is exactly one frame.
             return [self._decode(data[HEADER_SIZE:])]
         rest = memoryview(self._partial + data if self._partial else data)
         self._partial = b""

@@ -14,7 +14,7 @@ _BLOCK = 512
 _SMALLEST_ENTRY = 4096  # an empty file takes an inode, and those run out too
 _FEW_ENTRIES = 100  # counted without a pause, since a paused count holds descriptors, and a busy machine pauses all
 _SPOT_SLICE = 0.002
-_SPOT_PAUSE = 1.0  # after a count that took longer than its slice
+_SPOT_PAUSE = 1.0  # the pause after a count that took longer than its slice
 _OPEN_PLACE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW  # needs no permission on the folder
 _LIST_AND_ENTER = stat.S_IRUSR | stat.S_IXUSR
 
@@ -28,7 +28,7 @@ class DiskMeter:
         self._walk: Generator[int, None, None] | None = None
         self._total = 0
         self._entries = 0  # counted so far
-        self.last_total = 0  # of the last count that was finished
+        self.last_total = 0  # the total of the last finished count
 
     @property
     def unfinished(self) -> bool:
@@ -171,7 +171,7 @@ class _Cursor:
         native.close(previous)
 
     def _is_closed_to_tool(self, name: str, status: os.stat_result) -> bool:
-        """As lost+found is, where a home is a mount point."""
+        """Whether the tool can't enter this folder, such as lost+found where a home is a mount point."""
         return status.st_uid != os.geteuid() and not os.access(name, os.X_OK, dir_fd=self._fd)
 
     @contextlib.contextmanager
@@ -186,5 +186,6 @@ class _Cursor:
         try:
             yield
         finally:
-            if stat.S_IMODE(os.fstat(self._fd).st_mode) == mode | _LIST_AND_ENTER:  # or the tool has changed it since
+            # A different mode means that the tool has changed it since.
+            if stat.S_IMODE(os.fstat(self._fd).st_mode) == mode | _LIST_AND_ENTER:
                 os.chmod(handle, mode)

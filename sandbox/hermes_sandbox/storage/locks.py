@@ -29,7 +29,7 @@ def hold(path: str) -> int | None:
         (fd,) = descriptors.adopt(os.open(path, os.O_RDONLY))
     except FileNotFoundError:
         return None
-    with contextlib.suppress(OSError):  # where there are no locks, `abandoned` gets none either
+    with contextlib.suppress(OSError):  # On a file system without locks, `abandoned` can't take one either.
         fcntl.flock(fd, fcntl.LOCK_SH)
     if descriptors.is_at(fd, path):
         return fd

@@ -20,7 +20,7 @@ class Scratch(NamedTuple):
 
     @property
     def home(self) -> str:
-        """For a sandbox with no lasting one."""
+        """The home of a sandbox that has no lasting one."""
         return f"{self.root}/home"
 
     @property
@@ -47,7 +47,7 @@ class Scratch(NamedTuple):
                 os.symlink(self.tmp, self._link)
 
     def touch_link(self) -> None:
-        """Or the system would clear it away after some days."""
+        """Keep the link fresh, since the system clears old files out of /tmp."""
         with contextlib.suppress(OSError):
             os.utime(self._link, follow_symlinks=False)
 
@@ -59,7 +59,7 @@ class Scratch(NamedTuple):
 
     @property
     def _link(self) -> str:
-        return f"/tmp/hermes-{self.root[-12:]}"  # which is random
+        return f"/tmp/hermes-{self.root[-12:]}"  # The end of the root's name is random.
 
     def remove(self) -> None:
         with contextlib.suppress(OSError):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hermes_sandbox.policy import is_within
 
-# By controller, where "" is cgroup v2. Only settings: not cgroup.procs, nor counts of what the group's members use.
+# These are keyed by controller, where "" is cgroup v2. They are only settings, and show no processes or usage.
 _QUOTAS = {
     "": (
         *("cgroup.controllers", "cpu.max", "cpu.weight", "cpuset.cpus.effective", "cpuset.mems.effective"),
@@ -18,7 +18,7 @@ _QUOTAS = {
 
 
 def files(process: str = "/proc/self") -> Iterator[str]:
-    """Of its own group and those above it, whose quotas bind it too. Some may not exist."""
+    """Yield the quota files of the process's group and of those above it, which bind it too. Some may not exist."""
     try:
         memberships = [line.split(":", 2) for line in _lines(f"{process}/cgroup")]
         mounts = list(_mounts(f"{process}/mountinfo"))
@@ -32,7 +32,7 @@ def files(process: str = "/proc/self") -> Iterator[str]:
 
 
 def down_to_leaf(leaf: str) -> Iterator[str]:
-    """Of a worker's own group, and the two that the runner made above it."""
+    """Yield the quota files of a worker's own group, and of the two that the runner made above it."""
     for _ in range(3):
         yield from (os.path.join(leaf, name) for name in _QUOTAS[""])
         leaf = os.path.dirname(leaf)
@@ -79,7 +79,7 @@ def _down_to(group: str, root: str, mount_point: str) -> Iterator[str]:
     folder = mount_point
     yield folder
     steps = os.path.relpath(group, root).split("/")
-    if steps[0] not in (".", "..") and not group.startswith("/.."):  # or else the group is not below this mount
+    if steps[0] not in (".", "..") and not group.startswith("/.."):  # Skip a group that is not below this mount.
         for step in steps:
             folder = os.path.join(folder, step)
             yield folder

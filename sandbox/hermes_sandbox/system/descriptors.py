@@ -12,7 +12,7 @@ from hermes_sandbox.system import native
 # Where a peer has gone, an error and no SIGPIPE, whose default action the host may have restored.
 SEND_FLAGS = getattr(_socket, "MSG_NOSIGNAL", 0) | _socket.MSG_DONTWAIT
 
-_F_SETPIPE_SZ = 1031  # which a Python built against an old glibc has no name for
+_F_SETPIPE_SZ = 1031  # A Python built against an old glibc has no name for this.
 
 _open: set[int] = set()
 

@@ -70,7 +70,7 @@ _JAVA_SETTINGS = (
     *("jvm-*.cfg", "logging.properties"),
     *(f"security/{name}" for name in ("java.security", "*.policy", "policy", "nss.cfg", "blocked.certs", "*_list.dat")),
 )
-# Of a process's folder in /proc. Not environ or mem, nor net, which shows the whole machine's connections.
+# These are in a process's /proc folder. They omit environ, mem, and net, which shows the whole machine's connections.
 OWN_PROC_FILES = (
     *("stat", "statm", "status", "maps", "smaps", "smaps_rollup", "io"),  # its memory and time
     *("fd", "limits", "cmdline", "comm", "auxv"),  # how it was started
@@ -82,7 +82,8 @@ ENVIRONMENT = os.path.dirname(os.path.dirname(sys.executable))  # the launcher s
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SHARED_MEMORY = "/dev/shm"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
-RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")  # for best effort, with no keeper to ask
+# Best effort needs these, as no keeper answers.
+RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf")
 
 
 def package_folders() -> list[str]:

@@ -7,18 +7,18 @@ from types import ModuleType
 
 
 def point_certifi_at(bundle: str) -> None:
-    """It isn't imported now: the tool may not want it, or may have a version of its own."""
+    """Patch certifi when it is imported. The tool may not want it, or may have a version of its own."""
 
-    class Loader(SourceFileLoader):
+    class CertifiLoader(SourceFileLoader):
         def exec_module(self, module: ModuleType) -> None:
             super().exec_module(module)
             vars(module)["where"] = lambda: bundle
 
-    class Finder:
+    class CertifiFinder:
         def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
             spec = PathFinder.find_spec(name, path) if name == "certifi.core" else None
             if spec and isinstance(spec.loader, SourceFileLoader):
-                spec.loader = Loader(name, spec.loader.path)
+                spec.loader = CertifiLoader(name, spec.loader.path)
             return spec
 
-    sys.meta_path.insert(0, Finder())
+    sys.meta_path.insert(0, CertifiFinder())

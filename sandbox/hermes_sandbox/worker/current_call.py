@@ -26,7 +26,10 @@ def report_progress(message: str, done: float | None, total: float | None) -> No
 
 
 def revise_manifest(manifest: bytes) -> bool:
-    """For a program that has changed since it loaded. Returns False outside a call, or if a result couldn't hold it."""
+    """Report that the program has changed since it loaded.
+
+    Returns False outside a call, or if the manifest is larger than a result may be.
+    """
     call = of_context.get() or sole
     if call is None or len(manifest) > call[2]:
         return False
@@ -35,7 +38,7 @@ def revise_manifest(manifest: bytes) -> bool:
 
 
 def largest_result() -> int | None:
-    """None outside a call."""
+    """The size limit of the current call's result, or None outside a call."""
     call = of_context.get() or sole
     return call[2] if call else None
 
@@ -46,7 +49,10 @@ def is_cancelled() -> bool:
 
 
 async def hang_if_timed_out() -> None:
-    """For a cancelled call whose work may go on unseen. With no reply, the runner retires the worker and ends it."""
+    """Withhold the reply of a timed-out call whose work may go on unseen.
+
+    The runner then retires the worker and ends it.
+    """
     import asyncio
 
     call = of_context.get()

@@ -75,12 +75,12 @@ def _keep_latest(items: dict[Any, Any], key: Any, value: Any, most: int) -> None
 
 class DenialObserver:
     def __init__(self, reach: Reach) -> None:
-        self.attempts = Attempts()  # of the only call, or of threads that belong to none
+        self.attempts = Attempts()  # the attempts of the only call, or of threads that belong to none
         self.of_call: contextvars.ContextVar[Attempts | None] = contextvars.ContextVar("attempts", default=None)
         self.paused = contextvars.ContextVar("paused", default=False)
         self._reach = reach
         self._hosts = hosts.AllowList(reach.network)
-        # As prefixes for `startswith`, since the hook runs for every file that an import opens.
+        # These are prefixes for `startswith`, which is quick: the hook runs for every file that an import opens.
         writable = [*reach.write, os.environ["TMPDIR"]]
         self._prefixes = {
             Action.READ: tuple(path + "/" for path in (*reach.read, *writable)),
@@ -131,7 +131,7 @@ class DenialObserver:
             self.paused.reset(token)
 
     def confirm(self, attempts: Attempts) -> list[Denial]:
-        """Those that really were refused, oldest first."""
+        """The attempts that really were refused, oldest first."""
         with self.pause():
             return list(filter(None, map(self._confirm, list(attempts.suspects))))
 
@@ -229,7 +229,7 @@ class DenialObserver:
         number = int(port) if str(port).isdigit() and int(port) else None
         if not self._hosts.allows_name(name, number):
             self._note(Action.NETWORK, str(hosts.HostRule(name, number)))
-        if not self._hosts.allows_name(name):  # or the keeper would give it a placeholder
+        if not self._hosts.allows_name(name):  # The keeper would answer an allowed name with a placeholder.
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     def _signal(self, pid: int, _: int) -> None:

@@ -16,7 +16,8 @@ _jobs: contextvars.ContextVar[set[Future[Any]] | None] = contextvars.ContextVar(
 
 class Executor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        job = super().submit(contextvars.copy_context().run, fn, *args, **kwargs)  # so that it can report progress
+        # The context lets the job report progress.
+        job = super().submit(contextvars.copy_context().run, fn, *args, **kwargs)
         jobs = _jobs.get()
         if jobs is not None:
             jobs.add(job)

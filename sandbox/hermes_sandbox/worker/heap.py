@@ -23,11 +23,11 @@ class Heap:
         self._threshold = 0
 
     def keep_until_idle(self, size: int) -> None:
-        """After a call that moved `size` bytes. Returns as soon as there is another."""
+        """Keep the memory of a call that moved `size` bytes for a while. Returns as soon as another call comes."""
         if (wanted := min(_COPIES * size, _LARGEST_THRESHOLD)) > self._threshold:
             self._threshold = wanted
             with contextlib.suppress(MemoryError):
-                bytes(wanted)  # never touched. Freeing it raises glibc's thresholds to match: see mallopt(3).
+                bytes(wanted)  # This is never touched. Freeing it raises glibc's thresholds to match: see mallopt(3).
         if not self._poller.poll(_IDLE_MS):
-            with contextlib.suppress(AttributeError):  # not glibc
+            with contextlib.suppress(AttributeError):  # Only glibc has this function.
                 libc.call("malloc_trim", 0)

@@ -11,7 +11,7 @@ class Generators:
     """Made before the program loads, to see which of its generators are seeded by chance."""
 
     def __init__(self) -> None:
-        import random  # not in the launcher, where its fork hook would slow every worker's start
+        import random  # In the launcher, this module's fork hook would slow every worker's start.
 
         self._python: weakref.WeakSet[random.Random] = weakref.WeakSet()
         self._numpy: list[Any] = []

@@ -97,7 +97,10 @@ def _reports_error(body: bytes) -> bool:
 
 
 def _likeliest(variables: list[str], error: str) -> list[str]:
-    """To be behind the error. Those that it names come last, then those that look like credentials or addresses."""
+    """Sort variables by how likely each is to explain the error.
+
+    Those that it names come last, after those that look like credentials or addresses.
+    """
 
     def likelihood(name: str) -> tuple[bool, bool]:
         return name in error, name.endswith(("KEY", "TOKEN", "SECRET", "PASSWORD", "URL", "DSN", "_ID"))

@@ -25,7 +25,7 @@ def install() -> None:
 
 
 class _Retrying:
-    """Not a function, which would become a method where a class keeps it as an attribute."""
+    """This is a class because a function would become a method where a class keeps it as an attribute."""
 
     def __init__(self, original: Callable[..., None]) -> None:
         self._original = original

@@ -33,7 +33,7 @@ def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
     except (OSError, EOFError):
         note.write(ExitReason.BROKEN_PIPES)
         _exit(1)
-    except SystemExit as stop:  # from a signal handler, between calls
+    except SystemExit as stop:  # A signal handler can raise this between calls.
         _exit(stop.code if isinstance(stop.code, int) else 1)
 
 
@@ -45,7 +45,7 @@ class _Server:
         self._observer.install()
         self._responder = Responder(pipes.replies, self._observer)
         self._program = Loaded(b"", lambda *_: b"")
-        self._request_size = 0  # of the latest, if it came in pieces
+        self._request_size = 0  # the size of the latest request, if it came in pieces
 
     def serve(self) -> NoReturn:
         policy = self._order.policy

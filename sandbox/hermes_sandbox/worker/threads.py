@@ -38,5 +38,5 @@ class Threads(Generic[T]):
 
     def _run(self, function: Callable[[], T], future: Future[T], inbox: _Inbox[T]) -> None:
         result = function()
-        self._idle.append(inbox)  # first, or the caller's next call would start a thread that isn't needed
+        self._idle.append(inbox)  # This comes first, so that the caller's next call doesn't start a needless thread.
         future.set_result(result)

@@ -12,8 +12,8 @@ _SHARE_OF_MEMORY = 4  # a quarter
 class ListenBacklog:
     def __init__(self, memory: int) -> None:
         self._memory = memory
-        self._room = 0  # for connections before the next count
-        self._names: set[bytes] = set()  # of the listeners that had some waiting
+        self._room = 0  # how many connections may be made before the next count
+        self._names: set[bytes] = set()  # the listeners that had connections waiting
         self._lock = threading.Lock()
 
     def admit(self, listeners: Container[int]) -> None:

@@ -56,7 +56,7 @@ class SeccompBroker:
         with call.answering_errors():
             name, rules = self._rules[call.number]
             rule = next(rule for rule in rules if rule.matches(call.arguments))
-            if name == "execve" and self._may_exec:  # which program it names makes no difference, so nothing can race
+            if name == "execve" and self._may_exec:  # Any program is allowed, so swapping the path gains nothing.
                 self._may_fork = self._may_exec = False
                 call.proceed()
             elif name in self._unreadable:
@@ -91,7 +91,7 @@ class SeccompBroker:
             file_attributes.perform(call, name, self._confined, self._listener.denied)
 
     def _refuse(self, call: Notification, denial: Denial, error: int = errno.EPERM) -> None:
-        self._listener.denied(denial)  # first, so that the parent has it by the time that the call fails
+        self._listener.denied(denial)  # Report first, so that the parent knows by the time the call fails.
         call.answer(error)
 
     def _clone(self, call: Notification, is_thread: bool) -> None:

@@ -20,7 +20,7 @@ from hermes_sandbox.policy import MB
 
 _SHARE_OF_MEMORY = 16  # a sixteenth for pipes, and another for sockets
 _LARGEST_ALLOWANCE = 16 * MB
-_LARGEST_REQUEST = 4 * MB  # for a socket. The kernel cuts a request down too, to wmem_max, and doubles it.
+_LARGEST_REQUEST = 4 * MB  # This is per socket. The kernel also caps a request, at wmem_max, and doubles it.
 _INT = struct.Struct("I")
 
 
@@ -43,7 +43,7 @@ class BufferSizes:
             if not self._has_room(identity, gain):
                 self._forget_closed_pipes()
             if not self._has_room(identity, gain):
-                raise OSError(errno.EPERM, "past the allowance")  # as the kernel says past its own
+                raise OSError(errno.EPERM, "past the allowance")  # The kernel gives this error past its own limit.
             pipe = os.open(f"/proc/self/fd/{target}", os.O_RDONLY | os.O_NONBLOCK)
             cleanup.callback(os.close, pipe)
             size = fcntl.fcntl(pipe, F_SETPIPE_SZ, size)

@@ -16,8 +16,8 @@ from hermes_sandbox.policy import KB
 PIPE_SIZE = 16 * mmap.PAGESIZE
 _EPOLL_ENTRY = 200
 _TCP_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
-_TCP_READS_PER_SECOND = 4  # one takes milliseconds
-_LARGEST_TCP_BUFFERS = 40 * KB * KB  # to send and to receive, as far as Linux lets them grow by default
+_TCP_READS_PER_SECOND = 4  # Each read takes milliseconds.
+_LARGEST_TCP_BUFFERS = 40 * KB * KB  # the most that Linux lets send and receive buffers grow to by default
 
 
 class Buffers:

@@ -21,7 +21,7 @@ from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.policy import KB, is_within
 from hermes_sandbox.system.system_paths import SHARED_MEMORY
 
-_LONGEST_MMAP = 1.0  # from the keeper's answer until the mapping shows
+_LONGEST_MMAP = 1.0  # the longest time from the keeper's answer until the mapping shows
 _MOST_CPU_IN_MMAP = 0.015  # two ticks of a thread's clock, so at least one whole one
 _NEARLY_THE_SAME = 64 * KB
 _FEW_FILES = 64
@@ -31,7 +31,7 @@ class _PendingMap(NamedTuple):
     """An mmap that was let through, and that the kernel may not have run yet."""
 
     time: float
-    cpu: float  # its thread's
+    cpu: float  # the calling thread's CPU time
     value: int  # a size, or an inode
     is_file: bool
 

@@ -38,7 +38,7 @@ def parse(line: bytes) -> Mapping:
 
 
 def nameless(maps: bytes) -> Iterator[Mapping]:
-    """Those of shared memory and of deleted files."""
+    """Yield the mappings of shared memory and of deleted files."""
     for mark in (_DELETED + b"\n", _NAMED_SHARED):
         found = maps.find(mark)
         while found >= 0:

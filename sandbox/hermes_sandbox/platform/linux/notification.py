@@ -93,7 +93,7 @@ class Notification:
 
     @contextlib.contextmanager
     def answering_errors(self) -> Iterator[None]:
-        """Whatever goes wrong, the call fails. Unanswered, it would hang."""
+        """Make the call fail on any exception, since it would hang without an answer."""
         try:
             yield
         except OSError as error:

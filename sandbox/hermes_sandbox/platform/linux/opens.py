@@ -84,7 +84,10 @@ class Opens:
 
 
 def _pin_proc_files(confined: ConfinedWorker) -> None:
-    """For the keeper's life. Short of memory, /proc forgets a file's inode, and the next has no Landlock rule."""
+    """Hold the granted /proc files open for the keeper's life.
+
+    When memory is short, /proc forgets a file's inode, and its replacement has no Landlock rule.
+    """
     shared = (path for path in confined.reach.read if path.startswith(("/proc/", "/sys/")))
     for path in (*shared, *(f"/proc/{confined.worker}/{name}" for name in OWN_PROC_FILES)):
         with contextlib.suppress(OSError):
@@ -112,7 +115,7 @@ def _fails_anyway(path: str, flags: int) -> bool:
         return True
     if flags & os.O_NOFOLLOW and os.path.islink(path):
         return True
-    if flags & os.O_DIRECTORY:  # which is part of O_TMPFILE too
+    if flags & os.O_DIRECTORY:  # O_TMPFILE includes this bit too.
         return not os.path.isdir(path)
     if os.path.exists(path):
         return bool(flags & _WRITING) and os.path.isdir(path)

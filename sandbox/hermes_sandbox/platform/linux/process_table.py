@@ -111,7 +111,7 @@ def sample(pid: int) -> Sample:
 
 
 def _raise_hidden(pid: int) -> NoReturn:
-    """For a process that /proc doesn't show. Raises ProcessLookupError if that is because it has ended."""
+    """Raise for a process that /proc doesn't show: ProcessLookupError if it has ended."""
     os.kill(pid, 0)
     raise PermissionError(errno.EACCES, f"/proc hides process {pid}, as it does when mounted with hidepid")
 
@@ -131,7 +131,7 @@ def exact_memory(sample: Sample) -> int:
         if in_files:
             in_files = min(in_files, _in_deleted_files(folder))
         page_tables = _total(_read(f"{folder}/status"), b"VmPTE")
-    except _ENDED:  # it has ended, or else only the thread that was sampled has
+    except _ENDED:  # The process has ended, or just the thread that was sampled.
         return sample.memory if threads(sample.pid) > 1 else 0
     except PermissionError:
         return sample.memory

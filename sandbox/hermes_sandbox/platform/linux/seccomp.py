@@ -35,7 +35,7 @@ def _library() -> Any:
     if machine not in _ARCHITECTURES or struct.calcsize("P") != 8:
         raise OSError(errno.ENOSYS, f"there is no system call table for this Python on {machine}")
     path = _find_libseccomp()
-    # As it is imported, pyseccomp has ctypes.util run ldconfig or a compiler, which Alpine and NixOS lack.
+    # On import, pyseccomp makes ctypes.util run ldconfig or a compiler, which Alpine and NixOS lack.
     finder = types.ModuleType("ctypes.util")
     vars(finder)["find_library"] = {"seccomp": path}.get
     sys.modules["ctypes.util"] = vars(ctypes)["util"] = finder
@@ -135,7 +135,10 @@ def restrict(profile: Profile) -> int:
 
 
 def restrict_without_broker(profile: Profile, policy: Policy) -> None:
-    """For best effort. What the keeper would have decided is allowed, unless the policy grants none of its kind."""
+    """Filter without a keeper, as best effort.
+
+    What the keeper would have decided is allowed, unless the policy grants none of its kind.
+    """
     profile = profile._replace(subprocess=profile.subprocess or profile.one_program)  # only the keeper can count
     refusals = [rule for rule in syscalls.restrictions(profile) if rule.action != NOTIFY]
     _install(_compile(0, [*refusals, *syscalls.without_broker(policy)]))

@@ -37,7 +37,7 @@ def borrow(call: Notification, family: int) -> socket.socket:
         return own
     with socket.socket(family, socket.SOCK_STREAM) as replacement:
         if family != socket.AF_UNIX:
-            replacement.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as HTTP clients will have asked
+            replacement.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # HTTP clients will have asked for this.
         put_in_place(call, replacement)
         return socket.socket(fileno=replacement.detach())
 
@@ -64,7 +64,7 @@ def tcp_pair() -> tuple[socket.socket, socket.socket]:
 
 
 def put_in_place(call: Notification, replacement: socket.socket) -> None:
-    """Of the descriptor that is the call's first argument."""
+    """Put `replacement` in place of the descriptor that is the call's first argument."""
     fd = call.integer(0)
     flags = int(proc_field(f"/proc/{call.thread}/fdinfo/{fd}", "flags"), 8)
     os.set_blocking(replacement.fileno(), not flags & os.O_NONBLOCK)

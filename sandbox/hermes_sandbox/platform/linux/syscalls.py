@@ -17,7 +17,7 @@ from hermes_sandbox.platform.linux import landlock
 from hermes_sandbox.policy import Policy
 
 CLONE_THREAD = 0x10000
-NOTIFY = -1  # in place of an errno: ask the keeper
+NOTIFY = -1  # This stands in for an errno, and means "ask the keeper".
 F_SETPIPE_SZ = 1031
 
 _INT = 0xFFFFFFFF  # the kernel ignores the top half of an int argument, so a comparison must too
@@ -189,7 +189,7 @@ def _files(profile: Profile) -> Iterator[Rule]:
     # See `opens`. The keeper applies the refusals above before it lets any of these go on
     if profile.watch:
         yield Rule(" ".join(name for name in PATH_CALLS if name not in ("open", "openat")), NOTIFY)
-        # Not O_PATH, which Landlock never refuses. Lock-down uses it before the keeper can answer.
+        # O_PATH is left out: Landlock never refuses it, and lock-down uses it before the keeper can answer.
         yield Rule("open", NOTIFY, (Test(1, os.O_PATH, 0),))
         yield Rule("openat", NOTIFY, (Test(2, os.O_PATH, 0),))
     elif profile.subprocess or profile.one_program:  # but not from a folder's descriptor, as in a walk of a large tree

@@ -104,7 +104,7 @@ class UnixSockets:
             os.close(file)
             raise OSError(errno.ENOENT, "the path changed meanwhile")
         self._files[status.st_dev, status.st_ino] = file
-        if len(self._files) > _MAX_FILES:  # forget a deleted one, or else the oldest
+        if len(self._files) > _MAX_FILES:  # Forget a deleted file if there is one, and otherwise the oldest.
             forgotten = min(self._files, key=lambda key: os.fstat(self._files[key]).st_nlink)
             os.close(self._files.pop(forgotten))
 

@@ -7,7 +7,7 @@ import os
 
 from hermes_sandbox.platform.linux import syscalls
 
-# Those that the keeper can't answer from their registers alone
+# The keeper can't answer these calls from their registers alone.
 CALLS_THAT_NEED_MEMORY = {"connect", "bind", *syscalls.METADATA_CALLS.split()} - {"fchmod", "fchown"}
 _NEEDS_CAPABILITY = 2
 
