@@ -12,21 +12,21 @@ __all__ = ["langchain_tools", "openai_agents_tools", "pydantic_ai_tools"]
 
 
 def langchain_tools(runner: ToolCaller, *, images: bool = True) -> list[Any]:
-    """For LangChain and LangGraph. A failure is a `ToolMessage` whose status is "error"."""
+    """Tools for LangChain and LangGraph. A failure is a `ToolMessage` whose status is "error"."""
     from hermes_runner.adapters.for_langchain import make_tool
 
     return [make_tool(offer) for offer in offers(runner, images)]
 
 
 def pydantic_ai_tools(runner: ToolCaller, *, images: bool = True) -> list[Any]:
-    """For pydantic-ai. A failure is a `ToolReturnPart` whose outcome is "failed", and uses up no retry."""
+    """Tools for pydantic-ai. A failure is a `ToolReturnPart` whose outcome is "failed", and uses up no retry."""
     from hermes_runner.adapters.for_pydantic_ai import make_tool
 
     return [make_tool(offer) for offer in offers(runner, images)]
 
 
 def openai_agents_tools(runner: ToolCaller, *, images: bool = True) -> list[Any]:
-    """For the OpenAI Agents SDK. A failure is the call's output, and an error on its span."""
+    """Tools for the OpenAI Agents SDK. A failure is the call's output, and an error on its span."""
     from hermes_runner.adapters.for_openai_agents import make_tool
 
     return [make_tool(offer) for offer in offers(runner, images)]

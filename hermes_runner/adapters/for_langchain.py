@@ -8,7 +8,7 @@ from hermes_runner.adapters.offer import OfferedTool, ToolReply
 
 
 class ConfinedTool(BaseTool):  # type: ignore[misc]
-    """Not a `StructuredTool`, which would take arguments named `config`, `run_manager` or `self` for its own."""
+    """This is no `StructuredTool`, which would keep arguments named `config`, `run_manager` or `self` for itself."""
 
     _offer: OfferedTool
 

@@ -26,7 +26,7 @@ class ToolCaller(Protocol):
 
 @dataclass(frozen=True)
 class ToolReply:
-    text: str  # with a line for each image or other file
+    text: str  # includes a line for each image or other file
     images: list[Attachment]
     failed: bool
 

@@ -48,7 +48,7 @@ class ModelClient:
             self._http = httpx.AsyncClient(
                 headers=headers,
                 timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
-                transport=httpx.AsyncHTTPTransport() if is_local else None,  # which keeps HTTP_PROXY out of it
+                transport=httpx.AsyncHTTPTransport() if is_local else None,  # An explicit transport ignores HTTP_PROXY.
             )
         except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:
             advice = "Check the base URL, and any proxy or certificate variables."
@@ -80,7 +80,8 @@ class ModelClient:
 
     async def _post(self, body: bytes) -> Choice | Refusal:
         try:
-            async with asyncio.timeout(self._patience):  # in all: gateways send white space to look alive
+            # This bounds the whole request, since gateways send white space to look alive.
+            async with asyncio.timeout(self._patience):
                 response = await self._http.post(self._url, content=body)
         except TimeoutError:
             return Refusal("gave no reply", f"the wait ended after {self._patience:g}s")

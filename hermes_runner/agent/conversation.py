@@ -15,7 +15,7 @@ from hermes_runner.runner import Runner
 from hermes_runner.schemas.offered_schema import object_schema
 
 RESULT_ROOM = 100_000  # characters, for a tool with no max_result_size_chars
-_TASK_ROOM = 10_000  # of the prompt, which goes to every call as `user_task`
+_TASK_ROOM = 10_000  # how much of the prompt goes to every call as `user_task`
 
 
 class Observer(Protocol):
@@ -78,7 +78,7 @@ class Conversation:
                 return reply.text
             if reply.text:
                 self._observer.said(reply.text)
-            if turn < self._max_turns:  # or else the model would never see the results
+            if turn < self._max_turns:  # After the last turn, the model would never see the results.
                 await self._run_calls(reply, prompt)
         raise ModelError(
             f"The model had no answer within --max-turns {self._max_turns}, and its last calls were not run. "
@@ -117,7 +117,7 @@ class Conversation:
                 self._messages.append({"role": "tool", "tool_call_id": call.id, "content": self._fit(call, outcome)})
 
     def _fit(self, call: ToolCall, outcome: Outcome) -> str:
-        if outcome.failure:  # which is short, and of no use in part
+        if outcome.failure:  # An error is short, and useless if cut.
             return outcome.text
         text = "\n".join(map(_for_model, outcome.parts))
         entry = self._runner.registry.get_entry(self._runner.catalog.real_name(call.name))

@@ -30,7 +30,7 @@ class Endpoint:
     options: Mapping[str, Any] = field(repr=False)
 
     def __str__(self) -> str:
-        """Without the parts of a URL that can hold credentials."""
+        """The URL, without the parts that can hold credentials."""
         return f"{self.url.scheme}://{self.url.netloc.rpartition('@')[2]}{self.url.path.removesuffix(_ROUTE)}"
 
 
@@ -52,7 +52,7 @@ def _key(settings: Settings) -> str | None:
     variable = settings.model.api_key_env
     key = (settings.variable(variable) or "").strip()
     if not key and variable != ModelSettings.api_key_env:
-        raise ConfigError(  # which doesn't repeat the name, since a key may have been pasted there
+        raise ConfigError(  # The message omits the name, since a key may have been pasted there.
             f"{settings.file}: the variable that api_key_env names under [model] is not set. "
             "Set it in the environment or in the project's .env."
         )

@@ -32,7 +32,7 @@ _LANDMARK = re.compile(
 )
 # On its line, a call follows nothing, or a whole sentence, or the end of the reasoning.
 _LEAD_IN = re.compile(r" {0,3}|(?!.*(?<!\w)['\u2018]).*[.!?。\uff01\uff1f]\s*|.*(?:</[\w:]+>|\[/THINK\])\s*")
-_DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # which small models and servers leave after a call
+_DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # Small models and servers leave these after a call.
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])""")
 _MOST_ENCODINGS = 3  # A result is JSON, and may hold a page that is JSON too.

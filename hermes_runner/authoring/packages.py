@@ -200,7 +200,7 @@ def _check_python(required: str) -> None:
 
 
 def _plain_requirement(text: str) -> str:
-    """As `packaging` writes it, so that uv reads what was checked."""
+    """Rewrite the requirement as `packaging` does, so that uv reads exactly what was checked."""
     with contextlib.suppress(ValueError, RecursionError):
         requirement = Requirement(text)
         if not requirement.url and not _ARCHIVE.search(requirement.name) and _PLAIN.fullmatch(str(requirement)):
@@ -227,6 +227,6 @@ def _locked(root: Path) -> Iterator[None]:
     root.mkdir(0o700, exist_ok=True)
     with open(root / ".lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for litter in root.glob(".sync-*"):  # from a sync that was killed
+        for litter in root.glob(".sync-*"):  # A sync that was killed leaves these.
             shutil.rmtree(litter, ignore_errors=True)
         yield

@@ -67,7 +67,7 @@ def _operators_uv_settings() -> list[Table]:
 
 
 def _options(project: Path) -> dict[str, str]:
-    """In pip's order, where the later wins."""
+    """Read pip's settings in pip's order, where a later file wins."""
     system, user = _folders()
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     files = [*(f"{folder}/pip/pip.conf" for folder in system[:-1]), "/etc/pip.conf"]

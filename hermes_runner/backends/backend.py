@@ -22,7 +22,7 @@ class Context(NamedTuple):
     settings: Settings
     state: StateFolder
     warn: Callable[[str], None]
-    upkeep: Callable[[], None]  # to be called a few times a second, on a thread of the back end's
+    upkeep: Callable[[], None]  # The back end calls this a few times a second, on its own thread.
 
 
 class Backend(Protocol):
@@ -35,7 +35,7 @@ class Backend(Protocol):
         """Whether its thread is running. If not, each call does the upkeep itself."""
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
-        """For a project as it is now. There is another after each reload.
+        """Return a maker of pools for the project as it is now. Each reload calls this again.
 
         Raises ConfigError for a setting that this back end can't honour, such as `per_session`.
         """

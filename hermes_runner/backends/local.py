@@ -44,7 +44,7 @@ class LocalBackend:
 
     def adopt(self, catalog: Catalog) -> None:
         if any(tool.sandbox.needs_jsonschema for tool in catalog.tools.values()):
-            self.supervisor.wants_heavy_imports = True  # so that the workers which replace these needn't import it
+            self.supervisor.wants_heavy_imports = True  # The workers that replace these then needn't import it.
         self.supervisor.standing_gateways = {name for name, each in catalog.sandboxes.items() if each.needs_gateway}
 
     def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:

@@ -16,7 +16,7 @@ NewSandbox = Callable[[str, Mapping[str, str]], Sandbox]
 
 
 def refusal(sandbox: str, option: str, reason: str) -> ConfigError:
-    """For a back end that can't keep sessions apart."""
+    """The error for a back end that can't keep sessions apart."""
     return ConfigError(
         f"per_session in {grant_hints.table('sandbox', sandbox)} can't be used with {option}, because {reason}. "
         f"Run without {option}, or drop per_session."

@@ -37,7 +37,7 @@ class SessionSandbox:
     pool: WorkerPool
     values: Mapping[str, str] = field(repr=False)
     restarts_told: int  # the session knows of this many, or they lost it nothing
-    follows_a_loss: bool = False  # of which the session has yet to be told
+    follows_a_loss: bool = False  # The session has yet to be told that its state was lost.
     calls: int = 0
     is_closed: bool = False
 
@@ -52,9 +52,10 @@ class Sessions:
     def __init__(self) -> None:
         self._opened: dict[str, _Opened] = {}
         self._current: dict[tuple[str | None, str], SessionSandbox] = {}  # by session and sandbox
-        self._by_session: dict[str | None, set[SessionSandbox]] = {}  # by session, with those that were replaced
-        self._resting: dict[SessionSandbox, None] = {}  # those that have no calls
-        self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # for each session, in which sandboxes
+        self._by_session: dict[str | None, set[SessionSandbox]] = {}  # includes those that were replaced
+        self._idle: dict[SessionSandbox, None] = {}  # the sandboxes that have no calls
+        # for each session, the sandboxes whose state it lost
+        self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()
         self._abandoned: list[str] = []  # sessions of which a handle was garbage collected
         self.reset_after_fork()
 
@@ -64,7 +65,7 @@ class Sessions:
     # The host's side.
 
     def open(self, session: str, values: Mapping[str, str] | None) -> Handle:
-        """With no `values`, it keeps any that it has."""
+        """Open a session. Without `values`, it keeps those that it has."""
         handle = Handle(session)
         with self._lock:
             opened = self._opened.setdefault(session, _Opened())
@@ -75,7 +76,7 @@ class Sessions:
         return handle
 
     def values(self, session: str | None, sandbox: Sandbox) -> dict[str, str]:
-        """Those that this sandbox is to have."""
+        """The session's values that this sandbox may have."""
         opened, granted = None if session is None else self._opened.get(session), sandbox.granted
         if opened is None or not granted.per_session:
             return {}
@@ -122,7 +123,8 @@ class Sessions:
             outcome = yield from proceed(
                 attempt._replace(tool=replace(tool, sandbox=own.sandbox), is_current=is_current)
             )
-            if outcome.failure and outcome.failure.fault and outcome.failure.fault.lost_state:  # Its message says so.
+            # The error already tells the caller of the loss.
+            if outcome.failure and outcome.failure.fault and outcome.failure.fault.lost_state:
                 own.restarts_told = max(own.restarts_told, restarts + 1)
         finally:
             self._leave(own)
@@ -131,7 +133,7 @@ class Sessions:
     def _enter(self, sandbox: Sandbox, session: str | None, handle: Handle | None) -> SessionSandbox:
         """Raises FaultError. Afterwards, call `_leave`."""
         with self._lock:
-            if handle and not handle.is_open:  # or the call would run with the runner's own values
+            if handle and not handle.is_open:  # The call would otherwise run with the runner's own values.
                 raise FaultError(Fault(Cause.CANCELLED))
             values = self.values(session, sandbox)
             own = self._current.get((session, sandbox.name))
@@ -144,14 +146,14 @@ class Sessions:
                 self._by_session.setdefault(session, set()).add(own)
                 self._current[session, sandbox.name] = own
             own.calls += 1
-            self._resting.pop(own, None)
+            self._idle.pop(own, None)
             return own
 
     def _leave(self, own: SessionSandbox) -> None:
         with self._lock:
             own.calls -= 1
             if not own.calls and own in self._by_session.get(own.session, ()):
-                self._resting[own] = None
+                self._idle[own] = None
 
     def _take_loss(self, own: SessionSandbox) -> bool:
         """Whether the session has lost memory here that it wasn't told of. It then counts as told."""
@@ -163,10 +165,10 @@ class Sessions:
 
     def expire(self) -> None:
         """Let go of what has no workers left. The scheduler ends those, when they are idle or their room is needed."""
-        if not (self._resting or self._abandoned):
+        if not (self._idle or self._abandoned):
             return
         with self._lock:
-            for own in [each for each in self._resting if not each.pool.has_workers]:
+            for own in [each for each in self._idle if not each.pool.has_workers]:
                 if self._current.get((own.session, own.sandbox.name)) is own:
                     self._note_loss(own)
                 self._drop(own)
@@ -203,7 +205,7 @@ class Sessions:
         return name in lost
 
     def _drop(self, own: SessionSandbox) -> None:
-        self._resting.pop(own, None)
+        self._idle.pop(own, None)
         self._by_session[own.session].remove(own)
         if not self._by_session[own.session]:
             del self._by_session[own.session]

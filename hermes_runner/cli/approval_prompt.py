@@ -17,7 +17,10 @@ Pause = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 def approver(pause: Pause = contextlib.nullcontext) -> "Approver | None":
-    """None without a terminal. Answers come only from there, so piped text is never a yes. `pause` stills a display."""
+    """An approver that asks on the terminal, or None if there is none.
+
+    Piped text is thus never a yes. `pause` stops a live display while it asks.
+    """
     for fd in (0, 2):
         if os.isatty(fd):
             return _Prompt(fd, pause).ask
@@ -48,7 +51,7 @@ class _Prompt:
                     raise
 
     def _say(self, text: str) -> None:
-        """On the terminal itself, wherever standard error goes."""
+        """Write to the terminal itself, wherever standard error goes."""
         data = text.encode(sys.stderr.encoding, "backslashreplace")
         if os.isatty(2):
             sys.stderr.flush()

@@ -123,7 +123,7 @@ class Console:
 
 
 def _takes_text(schema: Any) -> bool:
-    """Where a string is allowed, `text=42` means the string."""
+    """Whether the schema allows a string, in which case `text=42` means the string "42"."""
     if not isinstance(schema, dict):
         return False
     kind = schema.get("type")

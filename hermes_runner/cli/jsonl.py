@@ -24,7 +24,8 @@ _SHAPE = 'Each line is one object, such as {"id": 1, "name": "word_count", "argu
 
 def stream(runner: Runner, jobs: int | None, out: TextIO) -> None:
     with _progress(out) as (advance, pause), contextlib.nullcontext(jobs) if jobs else runner.batch() as width:
-        approve = None if sys.stdin.isatty() else approval_prompt.approver(pause)  # or calls and answers would mix
+        # Calls and answers can't both come from the terminal.
+        approve = None if sys.stdin.isatty() else approval_prompt.approver(pause)
         asyncio.run(_stream(runner, width, out, advance, approve))
 
 

@@ -20,7 +20,7 @@ codecs.register_error("hermes-undecodable", lambda error: (UNDECODABLE, getattr(
 
 class Line(NamedTuple):
     number: int
-    text: str | None  # None: too long to keep
+    text: str | None  # None if the line was too long to keep
     offset: int  # bytes read so far
 
 
@@ -30,7 +30,7 @@ def size(fd: int) -> int | None:
 
 
 async def read(fd: int, longest: int) -> AsyncIterator[Line]:
-    """Those that aren't blank."""
+    """Yield the lines that aren't blank."""
     data = b""
     while len(data) < textfiles.OPENING_BYTES and b"\n" not in data and (more := await _chunk(fd)):
         data += more

@@ -72,7 +72,8 @@ def _completion_help(name: str) -> str:
 def _restart_in_utf8() -> None:
     """Workers and hermes.toml spell paths in UTF-8, so this process must too. Python settles that as it starts."""
     typed = [os.fsencode(word) for word in sys.orig_argv[1:]]
-    if all(word.decode(errors="ignore").encode() == word for word in typed):  # or the terminal really isn't UTF-8
+    # Otherwise the terminal really isn't UTF-8.
+    if all(word.decode(errors="ignore").encode() == word for word in typed):
         from hermes_sandbox.parent import launcher
 
         while launcher.head_start:
@@ -104,5 +105,5 @@ def main() -> int:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         click.echo(f"error: {error.filename or 'The output'} can't be written: {error.strerror}.", err=True)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would flush it again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would otherwise flush it again as it exits.
         return 1

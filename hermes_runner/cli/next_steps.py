@@ -25,7 +25,7 @@ def show_commands(project: Path, *commands: str) -> None:
 
 
 def hermes(*arguments: str) -> str:
-    """Under the name that was typed, since `hermes` may be Hermes Agent's."""
+    """A command line under the program name that was typed, since `hermes` may be Hermes Agent's."""
     typed = click.get_current_context().find_root().info_name
     return f"{typed} {shlex.join(arguments)}"
 

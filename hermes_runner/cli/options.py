@@ -36,7 +36,7 @@ def project_for_all(command: Decorated) -> Decorated:
 
 
 def project_options(command: Decorated) -> Decorated:
-    """For commands that call `settings`."""
+    """Add the options that `settings` reads."""
     modes = click.Choice(["strict", "best-effort"])
     command = _shared("--confinement", type=modes, help="best-effort runs with whatever the kernel has.")(command)
     command = _shared("--config", type=click.Path(dir_okay=False), help="Use this in place of hermes.toml.")(command)
@@ -44,7 +44,7 @@ def project_options(command: Decorated) -> Decorated:
 
 
 def runner_options(command: Decorated) -> Decorated:
-    """For commands that call `open_runner`."""
+    """Add the options that `open_runner` reads."""
     command = project_options(command)
     for option in (
         _shared("--ray", metavar="ADDRESS", help="Run the workers on this Ray cluster."),

@@ -19,7 +19,7 @@ def reserve_stdout() -> TextIO:
     reserved = open(os.dup(1), "w", encoding="utf-8", newline="")  # noqa: SIM115 - for the life of the process
     atexit.register(_close_quietly, reserved)
     os.dup2(2, 1)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # so that a print comes before the traceback that follows it
+    if isinstance(sys.stdout, io.TextIOWrapper):  # This puts a print before the traceback that follows it.
         sys.stdout.reconfigure(line_buffering=True)
     return reserved
 

@@ -30,7 +30,7 @@ _FORWARDED = (
 class StreamRelay:
     def __init__(self) -> None:
         self.last_errors = b""  # the end of what the command wrote to its standard error
-        self.write_error: OSError | None = None  # by which some of its output was lost
+        self.write_error: OSError | None = None  # the error that lost some of the command's output
         self._outputs: list[threading.Thread] = []
         stdout, stderr = _descriptor(sys.stdout), _descriptor(sys.stderr)
         far_stderr = self._open_output(stderr, is_errors=True)
@@ -45,7 +45,8 @@ class StreamRelay:
     def running(self) -> Iterator[None]:
         """Passes on input and signals meanwhile. Python writes each signal's number to the pipe, as one byte."""
         handlers = {number: _stop_too if number == signal.SIGTSTP else _do_nothing for number in _FORWARDED}
-        wanted = [number for number in handlers if signal.getsignal(number) is not signal.SIG_IGN]  # as under nohup
+        # An ignored signal stays ignored, as nohup expects.
+        wanted = [number for number in handlers if signal.getsignal(number) is not signal.SIG_IGN]
         signal.set_wakeup_fd(self._signals, warn_on_full_buffer=False)
         previous = {number: signal.signal(number, handlers[number]) for number in wanted}
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a terminal is then an empty input
@@ -58,7 +59,7 @@ class StreamRelay:
                 signal.signal(number, handler)
 
     def finish(self) -> None:
-        """Once the command and all that it started have ended. Returns when their output has been passed on."""
+        """Wait until all output has been passed on. Call this once the command and all that it started have ended."""
         for fd in self.far_ends:
             os.close(fd)
         for thread in self._outputs:

@@ -85,13 +85,13 @@ def _draining(runner: Runner, drain: Drain, seconds: float) -> Callable[[], None
         unfinished = drain.calls
         runner.close()
         asyncio.get_running_loop().call_later(_CANCEL_GRACE, os._exit, 0)
-        if unfinished:  # last, as nobody may be reading standard error any more
+        if unfinished:  # This comes last, as nobody may be reading standard error any more.
             options.warn(f"Calls that were still running, and have been cancelled: {unfinished}.")
 
     def on_signal() -> None:
         nonlocal waiting
         if waiting:
-            asyncio.get_running_loop().call_soon(waiting.cancel)  # once it has started
+            asyncio.get_running_loop().call_soon(waiting.cancel)  # The task must start before it is cancelled.
             return
         drain.has_begun = True
         waiting = asyncio.create_task(wait())
@@ -110,7 +110,7 @@ def _run(runner: Runner, serving: Coroutine[Any, Any, None], on_sigterm: Callabl
 
     async def serve() -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            if signal.getsignal(number) is not signal.SIG_IGN:  # An ignored signal stays ignored, as nohup expects.
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
         await serving
 
@@ -119,7 +119,7 @@ def _run(runner: Runner, serving: Coroutine[Any, Any, None], on_sigterm: Callabl
 
 
 def _exit(number: signal.Signals) -> None:
-    """Without unwinding: the SDK reads standard input on a thread that nothing can interrupt."""
+    """Exit without unwinding, since the SDK reads standard input on a thread that nothing can interrupt."""
     if number is not signal.SIGINT:  # a supervisor takes death by its own signal for a clean stop
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)

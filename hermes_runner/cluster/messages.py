@@ -8,7 +8,8 @@ import msgpack
 from hermes_sandbox.faults import Action, Cause, Denial, Fault
 from hermes_sandbox.parent.call import Reply
 
-Report = tuple[int, str, float | None, float | None]  # of progress: its number within the call, message, done, total
+# A progress report has its number within the call, a message, done and total.
+Report = tuple[int, str, float | None, float | None]
 
 
 class RemoteCall(NamedTuple):
@@ -17,7 +18,8 @@ class RemoteCall(NamedTuple):
     slot: int
     number: int  # A slot's calls run in this order, whatever order they arrive in.
     patience: float  # how long it may wait for those before it
-    opening: tuple[str, dict[str, str], int] | None  # until the slot has answered: its sandbox, variables, concurrency
+    # The slot's sandbox, variables and concurrency are sent until it has answered.
+    opening: tuple[str, dict[str, str], int] | None
     name: str
     request: Any  # None asks what the sandbox registers.
     limits: tuple[Any, ...]

@@ -11,7 +11,8 @@ _LONGEST_BARE_NAME = 24  # with no dot and no port, a longer one is more likely 
 def secrets(value: Any) -> dict[str, tuple[str, ...]]:
     if not isinstance(value, dict):
         raise ValueError('expected each variable with its hosts, as in { TOKEN = ["api.example.com:443"] }')
-    values.variable_values(dict.fromkeys(map(values.variable, value), ""))  # not those that the runner sets
+    # This refuses the variables that the runner sets.
+    values.variable_values(dict.fromkeys(map(values.variable, value), ""))
     return {name: _hosts_of(name, listed) for name, listed in value.items()}
 
 

@@ -39,7 +39,7 @@ def read(path: Path) -> EnvFile:
     from dotenv.parser import parse_stream
 
     text = textfiles.read(path)
-    if "\0" in text:  # which no variable can hold
+    if "\0" in text:  # No variable can hold a NUL.
         number = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError(
             f"{path}, line {number}: this has a NUL character, as where PowerShell's >> adds UTF-16 to a UTF-8 file. "

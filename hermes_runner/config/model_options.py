@@ -14,7 +14,7 @@ _RESERVED = {
     "stream": "replies are read whole",
     "stream_options": "replies are read whole",
 }
-_SETTINGS = ("base_url", "api_key_env")  # which land here when they are written below the [model.options] line
+_SETTINGS = ("base_url", "api_key_env")  # These land here when they are written below the [model.options] line.
 
 
 def parse(table: Any) -> dict[str, Any]:

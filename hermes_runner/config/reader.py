@@ -72,11 +72,12 @@ SECTIONS: Mapping[str, Keys] = {
     "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},
 }
 _NAMED = ("sandbox", "tool", "client")  # the sections written [kind.NAME]
-_MAY_HOLD_SECRETS = ("env", "set_env", "secrets", "options", "proxy", "token_env", "command")  # so never repeated
+# Errors never quote these keys' values.
+_MAY_HOLD_SECRETS = ("env", "set_env", "secrets", "options", "proxy", "token_env", "command")
 
 
 def locate_project(chosen: AnyPath | None) -> Path:
-    """Where it is, or would be."""
+    """The project's real path, which need not exist."""
     return Path(os.path.realpath(os.path.expanduser(chosen or os.environ.get("HERMES_PROJECT") or ".")))
 
 
@@ -156,7 +157,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _toml_advice(complaint: str, text: str) -> str:
-    """For mistakes that can't be seen by looking at the place."""
+    """Advice for mistakes that the error's position doesn't make plain."""
     if complaint.startswith(("Unescaped '\\'", "Invalid hex value")):
         return "In double quotes, \\ starts an escape. Put / between folders, or use single quotes."
     if place := re.search(r"at line (\d+), column (\d+)", complaint):
@@ -204,7 +205,7 @@ def _advice(key: str, known: Mapping[str, Any]) -> str:
     titles = {kind: f"[{kind}.NAME]" for kind in _NAMED}
     if homes := [titles.get(kind, f"[{kind}]") for kind, keys in SECTIONS.items() if key in keys]:
         return f"It belongs under {' or '.join(homes)}."
-    if key == "args" and "command" in known:  # as MCP clients' own configurations have it
+    if key == "args" and "command" in known:  # MCP clients' own configurations have this key.
         return "Put the arguments in command, after the program."
     choices = f"The choices are {', '.join(known)}."
     if known is SECTIONS["model"]:

@@ -65,7 +65,7 @@ class ClientSettings:
     """A caller of `hermes serve --http`."""
 
     token_env: str
-    toolsets: tuple[str, ...] | None = None  # None: all that are served
+    toolsets: tuple[str, ...] | None = None  # None means all that are served.
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def builtin_grants(workspace: str) -> dict[str, dict[str, Any]]:
 @dataclass(frozen=True)
 class Settings:
     project: Path
-    file: Path  # which need not exist
+    file: Path  # It need not exist.
     runner: RunnerSettings = RunnerSettings()
     model: ModelSettings = ModelSettings()
     limits: Mapping[str, Any] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class Settings:
     def grants_for(self, sandbox: str, builtin: bool) -> Grants:
         defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
-        if section.get("fresh"):  # which a default mustn't contradict
+        if section.get("fresh"):  # A default mustn't contradict `fresh`.
             section["concurrency"] = 1
         if section.get("per_session"):
             section.setdefault("idle_timeout", SESSION_IDLE_TIMEOUT)
@@ -129,7 +129,7 @@ class Settings:
         return path
 
     def variable(self, name: str) -> str | None:
-        """From the runner's environment, or else the project's .env."""
+        """Look up a variable. The runner's environment wins over the project's .env."""
         if name in self.supplied:
             return self.supplied[name]
         return os.environ.get(name) or self._dotenv.get(name) or os.environ.get(name)

@@ -104,7 +104,7 @@ class _Silent:
 
 
 def diagnose(settings: Settings | None) -> Diagnosis:
-    """Of the project's settings, only `cgroup` matters."""
+    """Check what this machine enforces. Of the project's settings, only `cgroup` matters."""
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hermes-doctor-"))).resolve()
         os.environ[_CANARY_VARIABLE] = "1"

@@ -46,7 +46,7 @@ _RUNNER_FRAME = re.compile(
 
 @dataclass(frozen=True)
 class ErrorMessages:
-    """For one sandbox."""
+    """Words the errors of one sandbox."""
 
     sandbox: str
     shown: str  # its file, as the user knows it
@@ -55,7 +55,7 @@ class ErrorMessages:
     settings: Settings
     grant_hints: grant_hints.GrantHints
     isolated: bool = True
-    session: str | None = None  # whose workers these are, in a `per_session` sandbox
+    session: str | None = None  # the session that owns these workers, in a `per_session` sandbox
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:
@@ -73,7 +73,7 @@ class ErrorMessages:
         return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
 
     def queue_advice(self, is_capped: bool) -> str:
-        """For a sandbox whose calls wait long for a worker."""
+        """Say what to change when a sandbox's calls wait long for a worker."""
         section = grant_hints.table("sandbox", self.sandbox)
         if is_capped:
             return "Raise max_workers under [runner] in hermes.toml."
@@ -170,7 +170,7 @@ class ErrorMessages:
 
 
 def _own_words(fault: Fault) -> str:
-    """Whatever is blamed, the tool's own message is kept."""
+    """The tool's own message, which is kept whatever is blamed."""
     if not fault.detail:
         return ""
     return f". It raised {fault.detail}" if fault.trace else f". Its worker {fault.detail}"

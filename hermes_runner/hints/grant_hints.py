@@ -32,7 +32,7 @@ _AMBIENT = re.compile(
     r"(XDG|PYTHON|PYTEST|CONDA|PYENV|HERMES_RUNNER)\w*|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE"
 )
 _TOKEN = re.compile(r"(?i)(\w+_)?(TOKEN|API_?KEY|KEY|SECRET|PAT)(_\w+)?", re.ASCII)
-_VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # as in a Kubernetes volume, where ..data links to the current version
+_VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # In a Kubernetes volume, ..data links to the current version.
 _LARGEST_BUNDLE = 2**20
 
 # Under /run and the like, only the sockets of known data stores are suggested. Elsewhere, all but the known dangers.
@@ -258,7 +258,7 @@ class GrantHints:
             return _NONE_POSSIBLE
         if "*" in target or str(rule) != target or len(target) >= MAX_TARGET:  # the rule would allow something else
             return _UNWRITABLE_NAME
-        for_host = self._for_host(str(rule.host_rule))  # which the rule would grant too
+        for_host = self._for_host(str(rule.host_rule))  # The rule would grant the host too.
         return self._adding("http", target) if for_host.grants or for_host is _UNWRITABLE_NAME else for_host
 
     def _for_socket(self, path: str) -> SuggestedGrant:

@@ -28,7 +28,7 @@ _READ_OR_WRITTEN = ("/dev/tty", "/dev/console", "/dev/ptmx", "/dev/pts", SHARED_
 _SOCKETS = ("/run/nscd", "/var/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/var/lib/sss", "/dev/log")
 _TRIED_ANYWAY = re.compile(r"/__pycache__(/|$)|^/dev/pty..$")  # bytecode, and old names of pseudo-terminals
 _ASKED_FOR_FACTS = {"ldconfig", "uname", "lsb_release", "lscpu", "getconf"}
-_TRIED_AFTER_LDCONFIG = {"gcc", "cc", "ld", "objdump"}  # by ctypes.util.find_library
+_TRIED_AFTER_LDCONFIG = {"gcc", "cc", "ld", "objdump"}  # ctypes.util.find_library tries these.
 
 
 def is_probe(denial: Denial, programs: Collection[str], project: str) -> bool:

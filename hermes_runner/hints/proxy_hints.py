@@ -54,7 +54,7 @@ def _proxies(settings: Settings) -> Iterator["Proxy"]:
         from hermes_sandbox.network import proxies
 
         try:
-            yield proxies.parse(url.rpartition("://")[2])  # of any kind
+            yield proxies.parse(url.rpartition("://")[2])  # The scheme doesn't matter here.
         except ValueError:
             continue
 

@@ -104,7 +104,7 @@ class Callers:
         return None
 
     def refresh_soon(self) -> None:
-        """For any thread."""
+        """Schedule a refresh. Any thread may call this."""
         self._loop.call_soon_threadsafe(self.refresh)
 
     def refresh(self) -> None:

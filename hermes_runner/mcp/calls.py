@@ -32,7 +32,7 @@ class Calls:
         self._drain = drain or Drain()
         self._count = count or (lambda *_: None)
         self._questions = elicitation.OpenQuestions()
-        self._bytes_held = 0  # by the arguments of calls that haven't ended
+        self._bytes_held = 0  # the size of the arguments of calls that haven't ended
 
     def close(self) -> None:
         """Cancels the calls that wait for an answer, which no request holds."""

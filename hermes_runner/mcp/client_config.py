@@ -44,10 +44,12 @@ def for_stdio(client: ClientApp, settings: Settings, options: Mapping[str, Any],
                 arguments.append(f"--{name}" if value else f"--no-{name}")
             case _:
                 arguments += [f"--{name}", value]
-    if soft_errors or client is ClientApp.HERMES_AGENT:  # which blocks a whole server after three errors in a row
+    # Hermes Agent blocks a whole server after three errors in a row.
+    if soft_errors or client is ClientApp.HERMES_AGENT:
         arguments.append("--soft-errors")
     entry: dict[str, Any] = {"command": command, "args": arguments}
-    if os.environ.get("HERMES_RUNNER_HOME") or os.environ.get("XDG_STATE_HOME"):  # so that `status` finds it
+    # `status` must look in the same state folder.
+    if os.environ.get("HERMES_RUNNER_HOME") or os.environ.get("XDG_STATE_HOME"):
         entry["env"] = {"HERMES_RUNNER_HOME": str(state.usual().root)}
     return _render(client, entry)
 

@@ -41,7 +41,7 @@ class Acceptor:
         self._owned: dict[Hashable, dict[HttpConnection, None]] = {}  # each client's, least recently used first
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._room = min(open_files // 4, _MOST_ANONYMOUS)
-        self._clients_room = open_files * 3 // 8  # which leaves as many for workers
+        self._clients_room = open_files * 3 // 8  # This leaves as many for workers.
 
     async def run(self) -> None:
         self._listener.setblocking(False)

@@ -26,7 +26,7 @@ def structured(outcome: Outcome, output_schema: dict[str, Any]) -> Any:
     try:
         value = outcome.structured
         value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
-    except ValueError:  # such as a number that the SDK would round, which the text still has
+    except ValueError:  # The SDK would round a long number, for example. The text still has it.
         return None
     return value if isinstance(value, dict) == (output_schema["type"] == "object") else None
 

@@ -75,7 +75,10 @@ class _HeldCall:
 
 
 class OpenQuestions:
-    """One caller's. An answer releases the very call that was shown, so it can't serve for another, or serve twice."""
+    """One caller's unanswered questions.
+
+    An answer releases the very call that was shown, so it can't serve for another, or serve twice.
+    """
 
     def __init__(self) -> None:
         self._held: dict[str, _HeldCall] = {}  # by the `requestState` that was sent with the question
@@ -100,7 +103,7 @@ class OpenQuestions:
             self._held.pop(next(iter(self._held))).task.cancel()
         state = secrets.token_urlsafe(32)
         self._held[state] = call
-        call.task.add_done_callback(lambda _: self._held.pop(state, None))  # as when no answer comes in time
+        call.task.add_done_callback(lambda _: self._held.pop(state, None))  # The call may end before any answer comes.
         return _asking(call, state)
 
     async def resume(

@@ -84,5 +84,5 @@ class _Uvicorn(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the command's. uvicorn would wait for running tools, and for streams that never end."""
+        """Leave signals to the command. uvicorn would wait for running tools, and for streams that never end."""
         yield

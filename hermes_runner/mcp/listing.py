@@ -46,7 +46,7 @@ def input_schema(schema: Schema, revision: str) -> Schema:
 
 
 def output_schema(schema: Schema, revision: str) -> Schema | None:
-    """None if it has none that this revision allows. Those with a handshake allow only an object's."""
+    """The output schema, if this revision allows it. Revisions with a handshake allow only an object's schema."""
     output = schema.get("outputSchema")
     if not isinstance(output, dict) or not isinstance(output.get("$schema", ""), str):
         return None

@@ -20,7 +20,7 @@ from hermes_sandbox.policy import KB, MB
 MAX_VALUES = 250_000
 MAX_DEPTH = 256
 MAX_ENVELOPE = 128 * KB  # all of a message but its arguments
-ARGUMENTS = "hermes_runner.arguments"  # in the state of an HTTP request
+ARGUMENTS = "hermes_runner.arguments"  # a key in the state of an HTTP request
 
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - _STEP.keys())
@@ -55,7 +55,7 @@ class RefusedMessageError(Exception):
         self, reason: str, status: int, request_id: types.RequestId | None = None, code: int = types.INVALID_REQUEST
     ) -> None:
         super().__init__(reason)
-        self.status = status  # over HTTP
+        self.status = status  # the HTTP status
         self.reply = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=reason))
 
 

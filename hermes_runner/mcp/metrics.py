@@ -18,7 +18,7 @@ from hermes_runner.runner import Runner
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_UNKNOWN, _OTHER = "(unknown)", "(other)"  # which no tool can be named
+_UNKNOWN, _OTHER = "(unknown)", "(other)"  # No tool can have these names.
 _MOST_TOOLS = 2000  # an MCP server can keep changing its list, perhaps because a caller asks it to
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
 _STATES = ("starting", "idle", "busy")

@@ -33,13 +33,13 @@ class ServedTools:
         if missing is None:
             return catalog.unknown(name)
         if missing.retry is None and missing.failure.type is ErrorType.LOAD_FAILED:
-            return replace(missing.failure, hint="")  # which may suggest any tool of the project
+            return replace(missing.failure, hint="")  # The hint may suggest any tool of the project.
         return None
 
 
 def check_clients(catalog: Catalog, warn: Callable[[str], None]) -> None:
     """Raises ConfigError for a toolset that doesn't exist."""
-    if catalog.unavailable_reason:  # which has been reported, and leaves no toolsets to check against
+    if catalog.unavailable_reason:  # This has been reported, and leaves no toolsets to check against.
         return
     served = catalog.graph.resolve(catalog.chosen).toolsets
     for name, client in catalog.settings.clients.items():
@@ -62,7 +62,7 @@ def _narrowed(catalog: Catalog, client_name: str | None) -> Catalog:
     if client is None:  # a reload has removed it
         return Catalog(catalog.settings, ())
     if client.toolsets is None:
-        return replace(catalog, graph=ToolsetGraph({}))  # which knows of tools that aren't served
+        return replace(catalog, graph=ToolsetGraph({}))  # The real graph names tools that aren't served.
     names = _names(catalog, client.toolsets)
     own = set(catalog.graph.resolve(client.toolsets).toolsets).intersection(catalog.graph.own)
     return Catalog(

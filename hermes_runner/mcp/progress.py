@@ -11,7 +11,7 @@ from mcp.server.session import ServerSession
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent.call import OnProgress
 
-_HELD = 32  # for a client that is slow to read. The oldest are dropped.
+_HELD = 32  # how many reports wait for a slow client before the oldest are dropped
 _STEP = 0.001  # too small to show, or to overtake the tool's own count
 
 

@@ -13,7 +13,7 @@ from hermes_runner.mcp.connections import Acceptor, HttpConnection
 from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.messages import RefusedMessageError
 
-CONNECTION = "hermes_runner.connection"  # in the state of each request
+CONNECTION = "hermes_runner.connection"  # a key in the state of each request
 
 _NO_TOKEN = "Send your token, as Authorization: Bearer TOKEN."
 _TOO_MANY = "You have too many requests under way. Send this one again when one of them has ended."

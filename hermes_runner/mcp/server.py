@@ -28,12 +28,14 @@ class ToolServer(Server[None]):
         self._calls = calls
         self._soft_errors = soft_errors
         self._changes = InMemorySubscriptionBus()
-        self.header_schemas: dict[str, dict[str, Any]] = {}  # of tools whose arguments are repeated in HTTP headers
+        # the schemas of tools whose arguments are repeated in HTTP headers
+        self.header_schemas: dict[str, dict[str, Any]] = {}
         super().__init__(
             "hermes-runner",
             version=__version__,
             lifespan=lambda _: self._watching_tools(),
-            get_tool_input_schema=lambda name: self.header_schemas.get(name),  # or each call would list every tool
+            # Without this, each call would list every tool.
+            get_tool_input_schema=lambda name: self.header_schemas.get(name),
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._changes),

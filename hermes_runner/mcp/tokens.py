@@ -10,7 +10,7 @@ Tokens = dict[str | None, str]
 
 
 def read(settings: Settings) -> tuple[Tokens, list[str]]:
-    """The tokens that can be used, and what is wrong with the others. One that two would share is neither's."""
+    """The usable tokens, and what is wrong with the others. A token that two clients share is valid for neither."""
     tokens: Tokens = {}
     mistakes = []
     variables = {None: VARIABLE} | {name: client.token_env for name, client in settings.clients.items()}

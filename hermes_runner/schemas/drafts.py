@@ -69,7 +69,7 @@ def _upgrade_bounds(schema: Schema) -> None:
 
 
 def _upgrade_required(schema: Schema) -> None:
-    """In draft 3 a property says so itself."""
+    """In draft 3, `required` is a boolean on the property itself."""
     if isinstance(schema.get("required"), bool):
         del schema["required"]
     properties, required = schema.get("properties"), schema.get("required", [])

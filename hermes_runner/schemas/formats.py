@@ -18,7 +18,7 @@ def for_models(definitions: list[Definition], format: Format, stand_ins: Mapping
         function["name"] = stand_ins.get(function["name"], function["name"])
         function["parameters"] = offered(with_stand_ins(function["parameters"]))
         function["parameters"].setdefault("properties", {})  # OpenAI insists, even for a tool with no arguments.
-        for key in ("title", "annotations", "outputSchema"):  # for MCP clients. Model APIs refuse them.
+        for key in ("title", "annotations", "outputSchema"):  # These are for MCP clients. Model APIs refuse them.
             function.pop(key, None)
     return in_format(definitions, format)
 

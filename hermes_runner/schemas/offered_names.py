@@ -20,7 +20,7 @@ from hermes_runner.strict_json import MAX_VALUE_DEPTH
 from hermes_sandbox.faults import rejected
 
 _LONGEST = 64
-_REFUSED_IN_PROPERTY = re.compile(r"[^a-zA-Z0-9_.-]")  # by Anthropic
+_REFUSED_IN_PROPERTY = re.compile(r"[^a-zA-Z0-9_.-]")  # Anthropic's API refuses these.
 _BY_PROPERTY = ("properties", "dependentSchemas", "dependentRequired", "dependencies")
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _TOKEN = re.compile(r'(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"?)(?P<colon>\s*:)?|[{}\[\],]', re.DOTALL)
@@ -52,7 +52,7 @@ def with_stand_ins(parameters: object) -> object:
 
 
 class PropertyNames:
-    """Those of one tool's `parameters`, at any depth."""
+    """The names of the properties in one tool's `parameters`, at any depth."""
 
     def __init__(self, parameters: object) -> None:
         self._root = parameters if isinstance(parameters, dict) else {}
@@ -183,7 +183,7 @@ class _Container:
     """An object or an array that is being read."""
 
     place: _Place
-    index: int | None = None  # in an array
+    index: int | None = None  # its position, if it is in an array
     keys: dict[str, str] = field(default_factory=dict)  # each real name so far, with how it was written
 
 

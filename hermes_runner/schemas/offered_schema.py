@@ -73,7 +73,7 @@ class _Branches:
         self._required: dict[int, list[str]] = {}
 
     def reached(self, keywords: tuple[str, ...]) -> list[Schema]:
-        """From the root, through `$ref` and these keywords."""
+        """The schemas that the root reaches through `$ref` and these keywords."""
         found, seen = [self._root], {id(self._root)}
         for schema in found:
             for inner in (self.target(schema), *(each for name in keywords for each in _listed(schema, name))):
@@ -87,7 +87,7 @@ class _Branches:
         if not isinstance(schema, dict):
             return []
         if id(schema) not in self._required and len(self._required) < _MOST_BRANCHES:
-            self._required[id(schema)] = []  # for a branch that leads back here
+            self._required[id(schema)] = []  # This ends the recursion if a branch leads back here.
             names = dict.fromkeys(name for name in _listed(schema, "required") if isinstance(name, str))
             for inner in (self.target(schema), *_listed(schema, "allOf")):
                 names |= dict.fromkeys(self.required(inner))

@@ -15,7 +15,7 @@ from hermes_sandbox.system import native
 
 OnEvent = Callable[[dict[str, Any]], object]
 
-MAX_WAITING = 16 * MB  # of lines: about 80,000 calls
+MAX_WAITING = 16 * MB  # bytes of lines, or about 80,000 calls
 _CLOSING_TIMEOUT = 5.0
 
 
@@ -29,7 +29,7 @@ class EventFeed:
         self._lines: deque[str] = deque()
         self._size = 0
         self._dropped = 0
-        self._thread: native.Thread | None = None  # only while there are lines
+        self._thread: native.Thread | None = None  # It runs only while there are lines to write.
         self._has_failed = False
 
     def put(self, lines: list[str]) -> None:

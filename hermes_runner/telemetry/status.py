@@ -159,11 +159,11 @@ def measure(worker: Status) -> bool:
     """False if the worker has ended since the file was written."""
     for timed in (worker, *worker["calls"]):
         timed["seconds"] = max(time.time() - timed["since"], 0)
-    if (keeper := worker.pop("keeper", None)) is None:  # on another machine, which has measured it
+    if (keeper := worker.pop("keeper", None)) is None:  # The worker is on another machine, which has measured it.
         return "memory" in worker
     try:
         pids, memory, cpu = _figures(worker, keeper)
-    except OSError:  # then its runner is about to end it
+    except OSError:  # Its runner is about to end it.
         return False
     worker.update(memory=memory, cpu_seconds=round(cpu, 3))
     return worker["pid"] in pids

@@ -98,7 +98,7 @@ async def _read(response: httpx.Response) -> Response:
 
 
 def _decompress(data: bytes, coding: str) -> tuple[bytes, bool]:
-    """With whether that is all of it."""
+    """Returns the decompressed body, and whether that is all of it."""
     if coding in ("br", "zstd", "compress"):
         raise WebError(f"The server compressed it with {coding}, which was not asked for.")
     if coding not in ("gzip", "x-gzip", "deflate") or not data:  # some servers put a character set here

@@ -14,7 +14,7 @@ from tools._builtin.workspace import FileError
 _SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
 _SHOWN = 300  # characters of a matching line
 _ROOM = 120_000  # characters of paths and lines in one result
-_MOST_NAMED = 50  # of the files that couldn't be searched
+_MOST_NAMED = 50  # how many unsearchable files are named
 _PATIENCE = 45  # seconds, which leaves time to answer within the sandbox's 60
 
 Match = dict[str, Any]
@@ -83,7 +83,7 @@ def _files(path: str, unread: _Unread, as_text: bool) -> Iterator[tuple[str, str
         (workspace.open_text if as_text else workspace.open_bytes)(path).close()
         yield shown, os.path.basename(root)
         return
-    os.scandir(root).close()  # nor is a folder, as `walk` would
+    os.scandir(root).close()  # Raise for an unreadable folder, which `walk` would pass over.
 
     def as_shown(real: str) -> str:
         return os.path.normpath(os.path.join(shown, os.path.relpath(real, root)))

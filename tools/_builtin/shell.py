@@ -60,7 +60,7 @@ def run(command: str, timeout: float) -> Ending:
             finished = _follow(shell, pipe, output, monotonic() + timeout)
         finally:
             if not finished:
-                os.killpg(shell.pid, signal.SIGKILL)  # not yet reaped, so the group is still the shell's
+                os.killpg(shell.pid, signal.SIGKILL)  # The shell isn't reaped yet, so the group is still its own.
         status = shell.wait()
         with contextlib.suppress(BlockingIOError):  # once only, as a background child may never stop writing
             output.feed(os.read(pipe, _WHOLE_PIPE))

@@ -46,7 +46,10 @@ class Piece(NamedTuple):
 
 
 def resolve(path: str) -> str:
-    """Without links. Every sandbox can read the code that it runs on, and that is no part of the workspace."""
+    """Resolve links in a workspace path.
+
+    Every sandbox can read the code that it runs on, but that is no part of the workspace.
+    """
     if path.partition("/")[0] == "~" and not os.path.lexists("~"):  # a folder of that name invites `rm -r ~`
         raise FileError(f"{path[:200]} starts with ~, which is not expanded. Give a path from the workspace.")
     try:
@@ -70,7 +73,7 @@ def open_bytes(path: str) -> io.BufferedReader:
 
 
 def open_text(path: str) -> BinaryIO:
-    """Still as bytes, having checked that it looks like text."""
+    """Open a file as bytes, after checking that it looks like text."""
     file = open_bytes(path)
     if b"\0" in file.peek(_SNIFFED)[:_SNIFFED]:
         file.close()
@@ -151,7 +154,7 @@ def _make_alike(draft: int, old: int) -> bool:
     if (made.st_uid, made.st_gid) != (wanted.st_uid, wanted.st_gid):
         try:
             os.fchown(draft, wanted.st_uid, wanted.st_gid)
-        except OSError:  # which is EINVAL for an owner from outside the user namespace
+        except OSError:  # An owner from outside the user namespace gives EINVAL.
             return False
     os.fchmod(draft, stat.S_IMODE(wanted.st_mode))
     return os.fstat(draft).st_mode == wanted.st_mode

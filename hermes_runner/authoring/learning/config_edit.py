@@ -127,7 +127,7 @@ def _inline(value: Any) -> Any:
 
 
 def _with_line_endings_of(original: str, edited: str) -> str:
-    """A line that stays keeps its own ending, and the others take the first line's."""
+    """Restore line endings. An unchanged line keeps its own, and the others take the first line's."""
     old = io.StringIO(original, newline="").readlines()
     ending = (old[0].removeprefix(old[0].rstrip("\r\n")) if old else "") or "\n"
     plain = io.StringIO(edited).readlines()

@@ -25,23 +25,23 @@ _AS_SECRET = "As a secret, {} works in HTTP headers and queries to that host, an
 
 
 class KeyChange(NamedTuple):
-    """To one key of a sandbox's section. A list gains and loses entries, and anything else takes `value`."""
+    """A change to one key of a sandbox's section. A list gains and loses entries, and anything else takes `value`."""
 
     key: str
     value: object = None
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
-    variable: str = ""  # under `secrets`, the one whose hosts are `added`
+    variable: str = ""  # for `secrets`, the variable whose hosts are `added`
 
 
 class Proposal(NamedTuple):
     attempts: list[str]  # each completes "It tried to"
-    changes: tuple[KeyChange, ...]  # to be made together. Without any, `note` says why.
+    changes: tuple[KeyChange, ...]  # These are made together. If there are none, `note` says why.
     note: str
 
 
 def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
-    """In the order to ask in: a grant comes before those that it would make needless."""
+    """Propose grants in the order to ask in: each comes before those that it would make needless."""
     merged: dict[tuple[tuple[KeyChange, ...], str], dict[str, None]] = defaultdict(dict)
     for words, offer in _offers(trial, needed):
         changes = _changes(trial, offer)

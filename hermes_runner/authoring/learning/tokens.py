@@ -17,7 +17,7 @@ _COMMON_WORDS = {"api", "key", "token", "app", "auth"}
 
 
 def hosts_of(variables: Iterable[str], network: Collection[str], settings: Settings) -> dict[str, tuple[str, ...]]:
-    """By token, the rules in `network` that bear its name. A sandbox's only token is for its only host."""
+    """Map each token to the `network` rules that bear its name. A sandbox's only token is for its only host."""
     tokens = [name for name in dict.fromkeys(variables) if _is_token(name, settings)]
     found = {}
     for name in tokens:

@@ -27,7 +27,7 @@ class Trial:
     state: StateFolder
     sandbox: Sandbox
     outcome: Outcome
-    fault: Fault | None  # of the call, or of loading its file
+    fault: Fault | None  # why the call failed, or why its file didn't load
     denials: tuple[Denial, ...]
     required: tuple[str, ...]  # the `requires_env` of a tool that is hidden
 

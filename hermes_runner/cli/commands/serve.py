@@ -66,7 +66,7 @@ def command(
     if address and not importlib.util.find_spec("prometheus_client"):
         raise missing_extra("mcp", "hermes serve --http")
     out = output.reserve_stdout()
-    runner = options.open_runner()  # for a snippet too, as a client would hide a mistake in it
+    runner = options.open_runner()  # Open it even for a snippet, since a client would hide a mistake in the project.
     if client:
         _print_config(ClientApp(client), runner.settings, address, soft_errors, out)
         return

@@ -50,7 +50,7 @@ def leave(user: object) -> None:
 
 
 def _print_to_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
-    """Ray tells of a lost node on standard output, whatever `log_to_driver` says, and that is the host's."""
+    """Keep Ray off the host's standard output, where it reports a lost node whatever `log_to_driver` says."""
     _rays_print({**data, "is_err": True}, ignore_prefix)
 
 
@@ -72,7 +72,8 @@ def _connect(address: str) -> None:
         connected.result(_TIMEOUT)
     except Exception as error:
         reason = " ".join(str(error.__cause__ or error).split()).rstrip(".") or f"it took over {_TIMEOUT:g}s"
-        advice = "" if "token" in reason else f" {ADVICE}"  # then the address is right, and Ray says what to do
+        # If Ray wants a token, the address is right and Ray says what to do.
+        advice = "" if "token" in reason else f" {ADVICE}"
         raise RunnerError(f"The Ray cluster at {address} can't be joined: {reason}.{advice}") from None
 
 

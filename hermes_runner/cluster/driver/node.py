@@ -29,7 +29,7 @@ _ACTOR_OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
     "max_restarts": 0,  # the driver makes a new one, and so knows that the old one's workers are gone
     "max_task_retries": 0,
-    "enable_task_events": False,  # or the head node keeps a record of each call
+    "enable_task_events": False,  # The head node would keep a record of each call.
     "concurrency_groups": {CONTROL: 2},
 }
 _RemoteActor: Any = ray.remote(**_ACTOR_OPTIONS)(Actor)
@@ -55,9 +55,9 @@ class Node:
         self.confinement: Confinement | None = None
         self.workers: list[Status] = []
         self.calls: dict[tuple[int, int], PendingReceipt] = {}  # in flight, by slot and number
-        self.spare_threads = extra_threads  # for each call beyond the first in a worker with `concurrency`
+        self.spare_threads = extra_threads  # Each call beyond a worker's first needs one.
         self.vacated: list[int] = []  # slots, for the next report to take with it
-        self.unanswered: int | None = None  # for how many rounds it has owed an answer
+        self.unanswered: int | None = None  # how many rounds have passed without an answer
         self.actor = _RemoteActor.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
             # Each worker has a call that runs and one that is next.
@@ -72,7 +72,7 @@ class Node:
             then(None if error else messages.decode(future.result()), error)
 
         try:
-            if not ray.is_initialized():  # or Ray would start a cluster of its own
+            if not ray.is_initialized():  # Ray would otherwise start a cluster of its own.
                 raise ConnectionError("this process has left the cluster")
             getattr(self.actor, method).remote(*arguments).future().add_done_callback(answered)
         except Exception as error:
@@ -80,7 +80,7 @@ class Node:
 
     def tell(self, method: str, *arguments: object) -> None:
         if self.state is NodeState.READY and ray.is_initialized():
-            with contextlib.suppress(Exception):  # its next report fails too
+            with contextlib.suppress(Exception):  # If this fails, the node's next report fails too.
                 getattr(self.actor, method).remote(*arguments)
 
     def wake_calls(self) -> None:
@@ -88,7 +88,7 @@ class Node:
             call.set()
 
     def kill(self) -> None:
-        """Its workers end with it."""
+        """Kill the node's actor. Its workers end with it."""
         actor, self.actor = self.actor, None
         if actor is not None and ray.is_initialized():
             with contextlib.suppress(Exception):
@@ -130,6 +130,6 @@ def explain(error: BaseException) -> str:
 
 
 def is_death(error: BaseException) -> bool:
-    """As opposed to an exception there, which another try would only raise again."""
+    """Whether the actor is gone. An exception that it raised would only be raised again on another try."""
     gone = (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError)
     return isinstance(error, gone) and not getattr(error, "actor_init_failed", False)

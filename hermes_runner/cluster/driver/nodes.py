@@ -36,16 +36,16 @@ class NodesListener(Protocol):
 
 class Nodes:
     def __init__(self, max_workers: int, upkeep: Callable[[], None], warn: Callable[[str], None]) -> None:
-        self.lock = threading.RLock()  # for the tenants' state too. Never held while calling Ray
+        self.lock = threading.RLock()  # This guards the pools' state too, and is never held while calling Ray.
         self.all: dict[str, Node] = {}
         self.ready: list[Node] = []
-        self.tenants: weakref.WeakSet[NodesListener] = weakref.WeakSet()
+        self.pools: weakref.WeakSet[NodesListener] = weakref.WeakSet()
         self.bundle: ray.ObjectRef[Bundle] | None = None  # what a node joins with
-        self.changes = 0  # to the nodes or their workers
+        self.changes = 0  # counts changes to the nodes or their workers
         self._closed = False
-        self.max_workers = max_workers  # on each
+        self.max_workers = max_workers  # per node
         self.queue_timeout = 0.0
-        self.extra_threads = 0  # on each, for `concurrency`
+        self.extra_threads = 0  # per node, for `concurrency`
         self.listeners: dict[str, Listener] = {}  # by sandbox
         self.pid = os.getpid()
         self._upkeep = upkeep
@@ -101,8 +101,8 @@ class Nodes:
         self.changes += 1
         self.ready = [node for node in self.all.values() if node.state is NodeState.READY]
         self._settled.notify_all()
-        for tenant in list(self.tenants):
-            tenant.nodes_changed()
+        for pool in list(self.pools):
+            pool.nodes_changed()
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the host's own threads

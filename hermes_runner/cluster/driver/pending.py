@@ -16,12 +16,12 @@ class PendingReceipt(Event):
     _delivered = 0  # the number of the last report that `on_progress` had
 
     def note_progress(self, latest: Sequence[Report]) -> None:
-        """From any thread."""
+        """Store the latest reports. Any thread may call this."""
         self._reports = latest
         self.set()
 
     def deliver_progress(self, on_progress: OnProgress, receipt: Receipt | None) -> None:
-        """On the caller's thread, as on one machine."""
+        """Pass on new reports. This runs on the caller's thread, as it does with the local back end."""
         for number, message, done, total in receipt.progress if receipt else self._reports:
             if number > self._delivered:
                 self._delivered = number

@@ -22,7 +22,7 @@ from hermes_sandbox.parent.scheduler import MAX_WAITING, Backlog, Queue, Schedul
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement, Policy
 
-MOST_UNDER_WAY = MAX_WAITING // 2  # for one batch, which leaves room in the queue for other callers
+MOST_UNDER_WAY = MAX_WAITING // 2  # This caps one batch, and leaves room in the queue for other callers.
 
 # A batch starts calls early to keep the workers fed. On one machine they wouldn't have begun, so they can't be `busy`.
 in_batch = contextvars.ContextVar("in_batch", default=False)
@@ -50,10 +50,10 @@ class RayPool:
         self._variables = {**policy.env, **{secret.name: secret.value for secret in secrets}}
         self._listener = listener
         self._queue = Queue(name, policy, self._new_slot)
-        self._slots: list[Slot] = []  # and those discarded since the nodes last changed
+        self._slots: list[Slot] = []  # includes those discarded since the nodes last changed
         self._past_restarts = 0
         with nodes.lock:
-            nodes.tenants.add(self)
+            nodes.pools.add(self)
             nodes.listeners[name] = listener
             self.nodes_changed()
 
@@ -67,7 +67,7 @@ class RayPool:
 
     @property
     def confinement(self) -> Confinement | None:
-        """That of the weakest node."""
+        """The confinement of the weakest node."""
         each = [node.confinement for node in self._nodes.ready if node.confinement]
         return max(each, key=lambda confinement: len(confinement.missing), default=None)
 
@@ -102,7 +102,7 @@ class RayPool:
             try:
                 slot = yield from self._scheduler.wait(self._queue, ticket, deadline)
                 ticket.sent_at = monotonic()
-                receipt = yield from self._send(slot.node, self._errand(slot, ticket, deadline), ticket.call)
+                receipt = yield from self._send(slot.node, self._remote_call(slot, ticket, deadline), ticket.call)
                 slot.learn_from(receipt)
             except BaseException:
                 self._scheduler.note_cancelled(self._queue, ticket)
@@ -124,7 +124,7 @@ class RayPool:
         if slot and number is not None:
             slot.node.tell("cancel", slot.id, number)
 
-    def _errand(self, slot: Slot, ticket: Ticket, deadline: float) -> RemoteCall:
+    def _remote_call(self, slot: Slot, ticket: Ticket, deadline: float) -> RemoteCall:
         call = ticket.call
         return RemoteCall(
             slot=slot.id,
@@ -139,7 +139,7 @@ class RayPool:
             wants_output=call.wants_output,
         )
 
-    def _send(self, node: Node, errand: RemoteCall, call: Call) -> Steps[Receipt]:
+    def _send(self, node: Node, remote: RemoteCall, call: Call) -> Steps[Receipt]:
         nodes, pending = self._nodes, PendingReceipt()
 
         def answered(answer: Any, error: BaseException | None) -> None:
@@ -151,10 +151,10 @@ class RayPool:
 
         if node.state is not NodeState.READY:  # It was lost since the slot was given, and this call needn't be.
             return Receipt()
-        node.calls[errand.slot, errand.number] = pending
+        node.calls[remote.slot, remote.number] = pending
         try:
             if not nodes.closed:
-                node.ask("run", messages.encode(errand), self._bundle if errand.opening else None, then=answered)
+                node.ask("run", messages.encode(remote), self._bundle if remote.opening else None, then=answered)
             is_withdrawn = False
             while True:
                 pending.is_set = False
@@ -166,13 +166,13 @@ class RayPool:
                 if nodes.closed:
                     raise FaultError(Fault(Cause.CANCELLED))
                 if node.state is not NodeState.READY:
-                    raise FaultError(_lost_with(node, loading=errand.request is None))
+                    raise FaultError(_lost_with(node, loading=remote.request is None))
                 if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
                     is_withdrawn = True
-                    node.tell("withdraw", errand.slot, errand.number)
+                    node.tell("withdraw", remote.slot, remote.number)
                 yield pending
         finally:
-            del node.calls[errand.slot, errand.number]
+            del node.calls[remote.slot, remote.number]
 
     def _new_slot(self) -> Slot | None:
         """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""
@@ -181,7 +181,8 @@ class RayPool:
         fewest = min((on_node[node] for node in ready), default=self._nodes.max_workers)
         if fewest >= self._nodes.max_workers:
             return None
-        affinity = min(self._policy.write, default=self._name)  # as `terminal` must see what `file` wrote
+        # `terminal` must see what `file` wrote, so they share a node.
+        affinity = min(self._policy.write, default=self._name)
 
         def rank(node: Node) -> list[bytes]:
             keys = (f"{affinity} {part}" for part in (node.address, node.id))

@@ -42,7 +42,7 @@ _WATCHING_PERIOD = 1.0
 @dataclasses.dataclass
 class _Slot:
     order: CallOrder = dataclasses.field(default_factory=CallOrder)
-    pool: Pool | None = None  # which has one worker
+    pool: Pool | None = None  # a pool of one worker
     sandbox: Sandbox | None = None  # None for the one that reads toolsets.py
 
 
@@ -104,7 +104,7 @@ class Actor:
         """There is another after each reload."""
         if bundle.id not in self._copies:
             root = Scratch(f"{self._scratch.root}/{bundle.id}")
-            root.remove()  # of an attempt that failed
+            root.remove()  # A failed attempt may have left it.
             new_builder = functools.partial(
                 Builder, state=self._state, backend=self._backend, new_listener=self._relay.listener
             )
@@ -112,28 +112,28 @@ class Actor:
         return self._copies[bundle.id]
 
     def run(self, data: bytes, bundle: Bundle | None) -> bytes:
-        errand = RemoteCall(*messages.decode(data))
-        slot = self._slot(errand.slot)
-        if not slot.order.take_turn(errand.number, errand.patience):
+        remote = RemoteCall(*messages.decode(data))
+        slot = self._slot(remote.slot)
+        if not slot.order.take_turn(remote.number, remote.patience):
             return messages.encode(Receipt())
-        began, key = monotonic(), (errand.slot, errand.number)
+        began, key = monotonic(), (remote.slot, remote.number)
         call = Call(
-            errand.name,
-            errand.request,
-            Limits(*errand.limits),
-            on_progress=functools.partial(self._progress.add, key) if errand.wants_progress else None,
-            wants_output=errand.wants_output,
-            is_current=functools.partial(slot.order.is_current, errand.number),
+            remote.name,
+            remote.request,
+            Limits(*remote.limits),
+            on_progress=functools.partial(self._progress.add, key) if remote.wants_progress else None,
+            wants_output=remote.wants_output,
+            is_current=functools.partial(slot.order.is_current, remote.number),
         )
         try:
-            reply = waiting.run(slot.order.until_cancelled(errand.number, self._steps(slot, errand, call, bundle)))
+            reply = waiting.run(slot.order.until_cancelled(remote.number, self._steps(slot, remote, call, bundle)))
         except FaultError as error:
             reply = Reply(fault=error.fault)
         except OutdatedError:
             return messages.encode(Receipt())
         finally:
-            slot.order.finish(errand.number)
-            progress = self._progress.finish(key) if errand.wants_progress else []
+            slot.order.finish(remote.number)
+            progress = self._progress.finish(key) if remote.wants_progress else []
         if reply.fault:
             reply = reply._replace(fault=self._with_node(reply.fault, slot))
         restarts = slot.pool.restarts if slot.pool else 0
@@ -142,13 +142,13 @@ class Actor:
     def _slot(self, number: int) -> _Slot:
         return self._slots.get(number) or self._slots.setdefault(number, _Slot())
 
-    def _steps(self, slot: _Slot, errand: RemoteCall, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
+    def _steps(self, slot: _Slot, remote: RemoteCall, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
         if slot.pool is None:
-            assert bundle and errand.opening, "the driver opens a slot with each errand until one has succeeded"
-            slot.pool = self._open(slot, bundle, *errand.opening)
+            assert bundle and remote.opening, "the driver opens a slot with each call until one has succeeded"
+            slot.pool = self._open(slot, bundle, *remote.opening)
             if slot.sandbox:  # Any sooner, another call would open it too.
                 slot.order.allow(slot.sandbox.policy.concurrency)
-        if errand.request is None:
+        if remote.request is None:
             return Reply((yield from (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load(call.is_current)))
         return (yield from slot.pool.call(call))
 

@@ -13,7 +13,7 @@ class CallOrder:
         self._at_once = 1
         self._changed = threading.Condition()
         self._next = 0
-        self._over: set[int] = set()  # those after `_next` that have given up their turns
+        self._over: set[int] = set()  # the calls after `_next` that have given up their turns
         self._running: dict[int, Wait | Event | None] = {}  # each with what it waits for
         self._cancelled: set[int] = set()  # Both of these are among the running.
         self._withdrawn: set[int] = set()
@@ -49,7 +49,7 @@ class CallOrder:
         self._stop(number, self._cancelled)
 
     def withdraw(self, number: int) -> None:
-        """As `cancel`, except that a call which has reached its worker goes on."""
+        """Cancel a call, unless it has reached its worker."""
         self._stop(number, self._withdrawn)
 
     def is_current(self, number: int) -> bool:
@@ -66,7 +66,7 @@ class CallOrder:
                 awaited.set()
 
     def until_cancelled(self, number: int, steps: Steps[Reply]) -> Steps[Reply]:
-        """For a call that has its turn."""
+        """Run a call whose turn has come, until it ends or is cancelled."""
         with contextlib.closing(steps):
             try:
                 while number not in self._cancelled:

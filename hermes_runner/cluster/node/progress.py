@@ -6,7 +6,7 @@ from collections import deque
 from hermes_runner.cluster.messages import Report
 from hermes_sandbox.protocol import rate_limit
 
-_KEPT = 2 * rate_limit.BURST  # for each call
+_KEPT = 2 * rate_limit.BURST  # reports per call
 
 CallKey = tuple[int, int]  # its slot, and its number there
 
@@ -25,7 +25,7 @@ class ProgressBuffer:
             self._changed.add(call)
 
     def take(self) -> list[tuple[CallKey, list[Report]]]:
-        """For each call that has news, its latest reports. The driver knows by their numbers which it has had."""
+        """Take the latest reports of each call that has new ones. The driver skips repeats by their numbers."""
         with self._lock:
             changed, self._changed = self._changed, set()
             return [(call, list(self._latest[call])) for call in changed]

@@ -47,7 +47,8 @@ class ProjectCopy:
         sent, code = bundle.settings, Path(root + str(bundle.settings.project))
         runner = dataclasses.replace(sent.runner, tool_dirs=tuple(root + folder for folder in sent.runner.tool_dirs))
         runner = dataclasses.replace(runner, ca_bundle=runner.ca_bundle and root + runner.ca_bundle)
-        sandboxes = {name: {**section, "workers": 1} for name, section in sent.sandboxes.items()}  # for each slot
+        # Each slot has one worker.
+        sandboxes = {name: {**section, "workers": 1} for name, section in sent.sandboxes.items()}
         self._settings = _NodeSettings(**{**vars(sent), "project": project, "runner": runner, "sandboxes": sandboxes})
         bundles.unpack(bundle, root)
         self.builder = new_builder(self._settings, code=code)
@@ -56,7 +57,7 @@ class ProjectCopy:
             self._keep_out_of(folder)
 
     def build(self, name: str, variables: Mapping[str, str], concurrency: int) -> Sandbox:
-        """Not for two threads at once."""
+        """Build a sandbox. Only one thread may call this at a time."""
         self._settings.variables.update(variables)
         try:
             return self.builder.build(self.builder.sources[name], all_async=concurrency > 1)

@@ -61,11 +61,11 @@ class EventRelay:
 
     def plain_denial(self, denial: Denial) -> Denial:
         action, target = denial.action, self.plain_text(denial.target)
-        if is_within(target, [self._project]):  # so that the hint's path is relative, as it would be on the driver
+        if is_within(target, [self._project]):  # The hint's path is then relative, as it would be on the driver.
             return Denial(action, self._drivers_project + target.removeprefix(self._project))
         if is_within(target, self._rays_folders) or (action is Action.NETWORK and target.endswith(self._rays_port)):
             attempt = grant_hints.attempt(Denial(action, target))
-            return Denial(Action.OTHER, f"{attempt} (Ray's own)")  # so that no grant is offered
+            return Denial(Action.OTHER, f"{attempt} (Ray's own)")  # No grant is offered for OTHER.
         return Denial(action, target)
 
 

@@ -43,7 +43,7 @@ def command(name: str, arguments: str | None, as_json: bool) -> None:
 
 
 def _print_json(name: str, arguments: str | None) -> None:
-    out = output.reserve_stdout()  # so the account in words goes to standard error
+    out = output.reserve_stdout()  # The readable report then goes to standard error.
     tried = _run(name, arguments, None)
     selection = _review(tried, lambda _: True)
     # The result is JSON already, and parsing it would round its numbers.
@@ -124,7 +124,7 @@ class _Questions:
 
     def ask(self, question: str) -> bool:
         click.echo(f"{_one_line(question)} [y/N] ", nl=False)
-        if self._is_first:  # not sooner, since it waits for input
+        if self._is_first:  # This waits for input, so it isn't done sooner.
             textfiles.prepare_standard_input(errors="replace")
             self._is_first = False
         line = sys.stdin.readline()
