@@ -17,7 +17,7 @@ _TIMEOUT = 15.0
 
 _lock = threading.Lock()
 _users: set[object] = set()
-_ours = False  # otherwise the host made it, and it is the host's to end
+_ours = False  # A connection that the host made is the host's to end.
 _rays_print = worker.print_to_stdstream
 
 
@@ -55,11 +55,11 @@ def _print_to_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
 
 
 def _connect(address: str) -> None:
-    """On a thread of its own, which can be given up on, and from which Ray can't take over SIGTERM."""
+    """Connects on a thread of its own, which can be given up on, and from which Ray can't take over SIGTERM."""
     connected: concurrent.futures.Future[object] = concurrent.futures.Future()
     # Any other kind of job puts the current folder first on its actors' import path, and a tool may write there.
     job = JobConfig(_client_job=True)
-    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # the host's signals are its own
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # The host's signals are its own.
 
     def connect() -> None:
         try:
