@@ -15,7 +15,7 @@ def missing_extra(extra: str, needed_for: str) -> ConfigError:
             f"{needed_for} needs the mcp extra, whose version of the MCP SDK would replace the one that Hermes Agent "
             "needs. Install the runner with that extra in an environment of its own, and use its hermes-runner."
         )
-    # From the source folder, since a package of this name in an index may be someone else's.
+    # Install from the source folder, since a package of this name in an index may be someone else's.
     command = install_command(f".[{extra}]")
     return ConfigError(f"{needed_for} needs the {extra} extra. To add it, run in the runner's source folder: {command}")
 

@@ -50,6 +50,6 @@ def hermes_runner(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
 
 
 def _project_around(test: Path) -> Path | None:
-    """None leaves it to the usual rule: $HERMES_PROJECT, or else the current folder."""
+    """The project that holds the test. With None, the usual rule applies: $HERMES_PROJECT or the current folder."""
     marks = ("hermes.toml", "toolsets.py")
     return next((folder for folder in test.parents if any((folder / mark).exists() for mark in marks)), None)

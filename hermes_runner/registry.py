@@ -27,7 +27,7 @@ _OPENINGS = {
     "bad_result": "ran, but",
 }
 _encode = json_forms.encoder(allow_nan=False)
-_encode_with_nan = json_forms.encoder(allow_nan=True)  # as Hermes Agent's helpers do
+_encode_with_nan = json_forms.encoder(allow_nan=True)  # Hermes Agent's helpers allow NaN too.
 
 
 class RejectedError(Exception):
@@ -191,7 +191,7 @@ class ToolRegistry:
 
 
 def result_text(result: Any) -> str:
-    """Of every handler, whoever called it. Raises RejectedError, or FaultError for files over the output limit."""
+    """Encode any handler's result. Raises RejectedError, or FaultError for files over the output limit."""
     if isinstance(result, str):
         return result
     if result is None:

@@ -19,7 +19,7 @@ from hermes_sandbox.parent.call import OnProgress
 
 
 class Session:
-    """From `Runner.session`. Safe to share between threads and tasks."""
+    """`Runner.session` makes one. It is safe to share between threads and tasks."""
 
     def __init__(self, dispatcher: Dispatcher, registry: ToolRegistry, id: str, env: Mapping[str, str] | None) -> None:
         if not isinstance(id, str):
@@ -107,7 +107,7 @@ class Session:
 
     def _may_have(self, tool: Tool) -> bool:
         """Only a worker of its own could be sure, and that checks at each call."""
-        if tool.registration.unavailable == DIFFERS:  # from hermes.lock, which no value changes
+        if tool.registration.unavailable == DIFFERS:  # No value can make a tool match hermes.lock.
             return False
         values = self._dispatcher.sessions.values(self.id, tool.sandbox)
         variables = {**tool.sandbox.policy.env, **values}
@@ -115,7 +115,7 @@ class Session:
 
 
 def _checked(env: Mapping[str, str]) -> dict[str, str]:
-    """No message quotes a value."""
+    """Validate a session's variables. No error quotes a value."""
     if not isinstance(env, Mapping):
         raise ConfigError('A session\'s env must map names to values, as in {"TOKEN": "…"}.')
     for name, value in env.items():

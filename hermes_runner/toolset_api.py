@@ -15,7 +15,7 @@ def validate_toolset(name: str, *, project: AnyPath | None = None) -> bool:
 
 
 def get_toolset_info(name: str, *, project: AnyPath | None = None) -> dict[str, Any] | None:
-    """None for an unknown name. Raises ConfigError for an unknown include or a cycle."""
+    """Describe a toolset, or return None for an unknown name. Raises ConfigError for an unknown include or a cycle."""
     return inspection.read_graph(reader.load(project), name).info(name)
 
 

@@ -12,7 +12,7 @@ class Kind(StrEnum):
     CONFIGURATION = "configuration"  # hermes.toml is wrong, or toolsets.py doesn't load
     CLASH = "clash"  # two chosen toolsets have different tools of one name
     UNPROTECTED = "unprotected"  # `approve` or `per_session` is under a name that matches nothing
-    # These cost a tool.
+    # Each of these problems makes a tool unavailable.
     MISSING_TOOL = "missing_tool"
     UNLISTED_TOOL = "unlisted_tool"
     LOAD_FAILED = "load_failed"

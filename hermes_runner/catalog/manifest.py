@@ -29,7 +29,7 @@ class Registration:
     conditional: bool  # only a running worker can say whether it is offered, or how
     line: int
     registered_twice: bool
-    flaw: str  # in the schema
+    flaw: str  # what is wrong with the schema
     unavailable: str
 
     def problem(self, place: str) -> Problem | None:

@@ -30,7 +30,7 @@ def pinned(tool: Registration) -> PinnedTool:
 
 
 def registrations(pin: Pin) -> tuple[Registration, ...]:
-    """As an unchanged sandbox would report them."""
+    """The pin's tools, as the unchanged sandbox would report them."""
     return tuple(_registration(name, tool) for name, tool in pin.tools.items())
 
 

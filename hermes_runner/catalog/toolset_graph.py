@@ -135,7 +135,7 @@ class ToolsetGraph:
         return tools
 
     def info(self, name: str) -> dict[str, Any] | None:
-        """In Hermes Agent's shape."""
+        """Describe a toolset, in the form that Hermes Agent uses."""
         if name not in self.toolsets:
             return None
         toolset = self.toolsets[name]

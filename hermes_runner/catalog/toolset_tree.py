@@ -13,7 +13,7 @@ _DEEPEST = 20  # a toolset that would be indented further gets a tree of its own
 
 
 def print_tree(graph: ToolsetGraph, name: str | None) -> None:
-    """One toolset, or every one. An include that has been drawn already is only named."""
+    """Draw one toolset, or all of them. An include that has been drawn already is only named."""
     if name is None or name in EVERYTHING:
         roots = deque(sorted(graph.toolsets))
     elif name in graph.toolsets:

@@ -62,7 +62,7 @@ class File:
 
     @staticmethod
     def _multimodal(result: Any, encode: Encode) -> dict[str, Any]:
-        """For `json_forms`, which has met a File in the result, and doesn't import this module."""
+        """`json_forms` calls this when it meets a File in a result, so that it needn't import this module."""
         return _multimodal(result, encode)
 
 

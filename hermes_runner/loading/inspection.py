@@ -38,7 +38,7 @@ def examine_tool(settings: Settings, name: str) -> Catalog:
 def open_tool(
     settings: Settings, name: str, new_backend: NewBackend = LocalBackend
 ) -> Iterator[tuple[Runtime, Catalog]]:
-    """As `examine_tool`, while its workers last. To call the tool, have the runtime adopt the catalog."""
+    """Like `examine_tool`, but keeps the workers. To call the tool, have the runtime adopt the catalog."""
     with _runtime(settings, name, new_backend) as runtime:
         yield runtime, runtime.new_loader(settings).catalog(entries={name: {"tools": [name]}})
 

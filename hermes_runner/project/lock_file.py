@@ -23,7 +23,7 @@ class Traits:
     declared: bool = False
     conditional: bool = False
     override: bool = False
-    description: str | None = None  # None: the schema's
+    description: str | None = None  # None means the schema's description.
     emoji: str = ""
     max_result_size_chars: int = 0
 
@@ -37,14 +37,14 @@ class PinnedTool:
 
 @dataclass(frozen=True)
 class Pin:
-    """Of one sandbox."""
+    """What the lock records of one sandbox."""
 
     code: str  # a digest. While it matches, the sandbox needn't start to say what its tools are.
     tools: dict[str, PinnedTool]
 
 
 def read(project: Path) -> dict[str, Pin]:
-    """By sandbox, and empty where there is no lock. Raises ConfigError."""
+    """Each sandbox's pin, or nothing if there is no lock. Raises ConfigError."""
     file = project / NAME
     if not os.path.lexists(file):
         return {}

@@ -13,7 +13,7 @@ _INSTALLED = re.compile(r"node_modules|(site|dist)-packages|python3\.\d+t?|__pyc
 
 
 def credentials(folders: Iterable[str]) -> list[str]:
-    """At any depth, and known by their names."""
+    """Find credential files by their names, at any depth."""
     return [path for folder in folders for path in _below(folder, has_tools=False)]
 
 
@@ -35,7 +35,7 @@ def _below(folder: str, has_tools: bool) -> Iterator[str]:
 
 
 def _all_but_modules(folder: str) -> list[str]:
-    """Just the folder, if it has no module."""
+    """Everything in the folder but its modules, or the folder itself if it has none."""
     entries, private = _entries(folder), []
     for entry in entries:
         if _CREDENTIALS.fullmatch(entry.name):
@@ -48,7 +48,7 @@ def _all_but_modules(folder: str) -> list[str]:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    """In a fixed order, since a reload compares policies."""
+    """List a folder in a fixed order, since a reload compares policies."""
     try:
         with os.scandir(folder) as entries:
             return sorted(entries, key=lambda entry: entry.name)

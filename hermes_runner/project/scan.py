@@ -21,7 +21,7 @@ class Claims:
     toolsets: frozenset[str] = frozenset()
     computed: bool = False  # it may register other names too
     overrides: bool = False
-    words: frozenset[str] = field(default=frozenset(), repr=False)  # if computed: guesses at which
+    words: frozenset[str] = field(default=frozenset(), repr=False)  # guesses at the names, if they are computed
     looks_complete: bool = False  # it can't be parsed, but each registration in it seems to have a literal name
     typed: tuple[TypedTool, ...] = ()  # those of `tools` that come from `@tool`, and so create their toolsets
     typed_computed: bool = False  # `@tool` may make others, in any toolset
@@ -37,7 +37,7 @@ def scan(path: Path, package: str = "") -> Claims | None:
         source = path.read_bytes()
     except OSError:
         return Claims(computed=True, words=frozenset({path.stem}))  # loading it will give the reason
-    source_without_nulls = source.replace(b"\0", b"")  # so that a file saved as UTF-16 is told why it can't load
+    source_without_nulls = source.replace(b"\0", b"")  # A file saved as UTF-16 is then told why it can't load.
     if b"register" not in source_without_nulls and b"hermes_runner" not in source_without_nulls:
         return None
     words = frozenset(word.decode() for word in _QUOTED_WORD.findall(source_without_nulls)) | {path.stem}
@@ -68,7 +68,7 @@ def scan(path: Path, package: str = "") -> Claims | None:
 
 
 def _guess(source: bytes, sandbox: str, words: frozenset[str]) -> Claims | None:
-    """For a file that can't be parsed."""
+    """Guess the claims of a file that can't be parsed."""
     is_typed = scan_typed.is_imported(source)
     if b"register" not in source and not is_typed:
         return None

@@ -23,7 +23,7 @@ def is_imported(source: bytes) -> bool:
 
 
 def find(reached: Sequence[ast.AST], default_toolset: str, literal: Literal) -> tuple[list[TypedTool], bool]:
-    """Those with literal names, and whether there may be others. `reached` is the code that runs at import."""
+    """The tools with literal names, and whether there may be others. `reached` is the code that runs at import."""
     spellings = _spellings(reached)
     uses = [node for node in reached if isinstance(node, ast.Name | ast.Attribute) and _dotted(node) in spellings]
     found = []
@@ -46,7 +46,7 @@ def count_marks(source: bytes) -> int:
 
 
 def guess(source: bytes, default_toolset: str) -> list[TypedTool]:
-    """For a file with a syntax error, so that a call to one of its tools is told of that error."""
+    """Guess the tools of a file with a syntax error, so that a call to one of them is told of that error."""
 
     def keyword(name: bytes, arguments: bytes) -> str | None:
         match = re.search(rb"""\b%s\s*=\s*["']([\w.-]+)["']""" % name, arguments)

@@ -58,7 +58,7 @@ def usual() -> StateFolder:
 
 
 def stand_in() -> StateFolder:
-    """For when the usual folder can't be written, as in a container with a read-only root."""
+    """The folder to use when the usual one can't be written, as in a container with a read-only root."""
     name = f"hermes-runner-{os.geteuid()}-{zlib.crc32(os.fsencode(usual().root)):08x}"
     return StateFolder(Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), name))
 

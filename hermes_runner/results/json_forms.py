@@ -36,7 +36,7 @@ def encoder(allow_nan: bool) -> Callable[[Any], str]:
 
 
 def simpler(value: Any) -> Any:
-    """One step nearer to JSON. What it holds may need more."""
+    """Convert a value one step towards JSON. What it holds may need more steps."""
     for kind in type(value).__mro__:
         form = _FORMS.get((kind.__module__.partition(".")[0], kind.__name__))
         if form:
@@ -109,7 +109,7 @@ def _timedelta(value: Any) -> str:
 
 
 def _duration(nanoseconds: int) -> str:
-    """In ISO 8601, such as P1DT2H30M."""
+    """Write a duration in ISO 8601, such as P1DT2H30M."""
     seconds, fraction = divmod(abs(nanoseconds), _NANOSECONDS)
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
@@ -160,7 +160,7 @@ def _pydantic_model(model: Any) -> Any:
         return model.model_dump()
 
 
-# By a class's top-level package and its name. The nearest base class that is here decides.
+# The keys are a class's top-level package and its name. The nearest base class that is here decides.
 _FORMS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("array", "array"): list,
     ("builtins", "range"): list,

@@ -3,7 +3,7 @@
 import os
 
 UNKNOWN = "application/octet-stream"
-PATTERN = r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}"  # with re.ASCII and re.IGNORECASE
+PATTERN = r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}"  # Use it with re.ASCII and re.IGNORECASE.
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _SUFFIXES = {  # the usual one first

@@ -16,7 +16,10 @@ def encoding_of(start: bytes) -> str:
 
 
 def prepare_standard_input(errors: str) -> None:
-    """For `input`. What is piped in may be UTF-16, as PowerShell saves it. Otherwise the locale decides."""
+    """Set up standard input for `input`.
+
+    Piped text may be UTF-16, as PowerShell saves it. Otherwise the locale decides.
+    """
     if not isinstance(sys.stdin, io.TextIOWrapper):
         return
     encoding = "utf-8"

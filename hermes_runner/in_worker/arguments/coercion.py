@@ -20,7 +20,7 @@ _ROUNDS = 8  # a repair can uncover more to repair, as when "[\"1\"]" becomes a 
 _ATTEMPTS = 8
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?([eE][+-]?[0-9]{1,3})?")
 _READABLE_TYPES = ("null", "boolean", "number", "array", "object")
-_LEFT_OUT = object()  # as a change's value
+_LEFT_OUT = object()  # A coercion to this value drops the argument.
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")  # their subschemas apply to the same value
 
 
@@ -44,7 +44,7 @@ Unions = dict[Hashable, list[Option]]  # the options of the unions' errors that 
 
 
 def repair(arguments: dict[str, Any], find_errors: FindErrors) -> dict[str, Any]:
-    """A copy that passes, or else one that shows what can't be mended. The caller validates the outcome."""
+    """Return a copy that passes, or one that shows what can't be mended. The caller validates it."""
     picks: Counter[Path] = Counter()  # where there are several options, which to take
     likeliest = None
     for _ in range(_ATTEMPTS):
@@ -90,7 +90,7 @@ def _mend(root: Any, find_errors: FindErrors, picks: Counter[Path]) -> tuple[lis
 
 
 def _restore_required(errors: list[ValidationError], left_out: set[Path]) -> None:
-    """So that the complaint is of the null that was sent, and not of a missing argument."""
+    """Make the error complain of the null that was sent, and not of a missing argument."""
     for error in errors:
         names, holder = error.validator_value, error.instance
         if error.validator == "required" and isinstance(names, list) and isinstance(holder, dict):
@@ -125,7 +125,7 @@ def _options(error: ValidationError, root: Any, unions: Unions) -> list[Option]:
 
 
 def _is_of_a_declared_property(error: ValidationError) -> bool:
-    """And not of a list's item or a free-form map's value, where leaving a null out would lose something."""
+    """Whether the error is about a declared property. Dropping a null from a list or a map would lose something."""
     path, steps = path_of(error), list(error.absolute_schema_path)[:-1]  # a $ref adds no step
     while path and steps:
         if steps[-2:] == ["properties", path[-1]]:

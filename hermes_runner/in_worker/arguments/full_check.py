@@ -64,7 +64,7 @@ class FullCheck:
             schema = resource.contents
             if not isinstance(schema, dict) or jsonschema.validators.validator_for(schema, self._draft) != self._draft:
                 continue
-            schema.pop("$schema", None)  # or jsonschema goes back to its own class on reaching it
+            schema.pop("$schema", None)  # With this key, jsonschema would switch back to its own class.
             if isinstance(schema.get("enum"), list):
                 schema["enum"] = keywords.Choices(schema["enum"])
             pending += resource.subresources()
@@ -149,7 +149,7 @@ def _format_checker(draft: Any) -> jsonschema.FormatChecker:
 
 def _describe(error: ValidationError) -> str:
     path = error.json_path
-    if len(path) > _LONGEST_PATH:  # or the cut of the whole message would take the cause
+    if len(path) > _LONGEST_PATH:  # Otherwise cutting the whole message to length would lose the cause.
         path = "$…" + path[-_LONGEST_PATH:]
     return f"at {path}, {_short_message(error)} (rule: {error.validator or 'false'})"
 

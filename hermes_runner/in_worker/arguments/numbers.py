@@ -37,7 +37,7 @@ def as_integer(number: float) -> int:
 
 
 def unsettled(value: Any, path: Path = ()) -> Iterator[Path]:
-    """Where there are numbers that may need converting."""
+    """Yield the paths of the numbers that may need converting."""
     for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(member, dict | list):
             yield from unsettled(member, (*path, step))

@@ -73,7 +73,7 @@ def _compile_ecmascript(pattern: str) -> Callable[[str], object]:
     # The `u` flag gives \p{L} its meaning, but refuses habits such as \_ and [\w-.].
     readings = [(re.sub(_ESCAPE, _spell_out_punctuation, pattern), "u")]
     letters = {escaped for escaped in re.findall(_ESCAPE, pattern) if escaped[0].isalpha()}
-    if letters <= _SAME_WITHOUT_UNICODE:  # or else a mistake such as \p{Nope} would be taken for literal text
+    if letters <= _SAME_WITHOUT_UNICODE:  # Otherwise a mistake such as \p{Nope} would be taken for literal text.
         readings.append((pattern, ""))
     for source, flags in readings:
         try:

@@ -49,7 +49,7 @@ def _compile(schema: Any) -> Check:
     checks = []
     if any(keyword in schema for keyword in _OBJECT_KEYWORDS):
         checks.append(_object(schema))
-        if schema.get("type") == "object":  # which that check covers
+        if schema.get("type") == "object":  # That check already covers the type.
             schema = {keyword: value for keyword, value in schema.items() if keyword != "type"}
     for keyword, value in schema.items():
         if keyword in _ANNOTATIONS:

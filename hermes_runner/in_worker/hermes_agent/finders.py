@@ -16,13 +16,13 @@ _STAND_INS = {
 
 
 def offer_stand_ins() -> None:
-    """Last, so that the real module wins where the project has it."""
+    """Add the stand-ins last, so that the real module wins where the project has it."""
     if _StandIns not in sys.meta_path:
         sys.meta_path.append(_StandIns)
 
 
 def offer_plugins_own_modules() -> None:
-    """First, or else Hermes Agent's copy of a bundled plugin would be mixed with the project's."""
+    """Add this finder first, so that Hermes Agent's copy of a bundled plugin isn't mixed with the project's."""
     if _OwnModules not in sys.meta_path:
         sys.meta_path.insert(0, _OwnModules)
 

@@ -4,5 +4,5 @@ from hermes_sandbox.worker import current_call
 
 
 def is_interrupted() -> bool:
-    """Only ever true with `concurrency`. Without it, a cancelled call's worker is ended."""
+    """Whether the call was cancelled. That shows only with `concurrency`, since otherwise the worker is ended."""
     return current_call.is_cancelled()

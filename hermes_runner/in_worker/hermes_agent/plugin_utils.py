@@ -11,7 +11,7 @@ T = TypeVar("T")
 class SingletonSlot(Generic[T]):
     def __init__(self) -> None:
         self._making = threading.Lock()
-        self._made: tuple[T, ...] = ()  # as None is a value too
+        self._made: tuple[T, ...] = ()  # This is a tuple because None is a value too.
 
     def get(self, factory: Callable[[], T]) -> T:
         """A factory that raises leaves the slot empty."""

@@ -44,7 +44,7 @@ class PluginSettings:
             table[last] = value
 
     def complaints(self) -> Iterator[str]:
-        """Where the settings differ from the schema."""
+        """Say how the settings differ from the schema."""
         for key, rules in self._schema.items():
             value = self._stored(key.split("."))
             place = f"{'.'.join(self._entry)}.settings.{key} in {get_config_path()}"

@@ -8,7 +8,7 @@ from typing import Any
 
 REFUSAL = "needs the agent's own context, which can't enter a sandbox. Take what it needs from there as an argument"
 
-# By a class's top-level package and its name. Subclasses count.
+# Each is a class's top-level package and its name. Subclasses count.
 _CONTEXTS = {
     ("agents", "RunContextWrapper"),
     ("fastmcp", "Context"),
@@ -27,7 +27,10 @@ def lineage(kind: type) -> set[tuple[str, str]]:
 
 
 def is_asked_for_by(annotation: Any) -> bool:
-    """Also inside a union, or as the metadata of `Annotated`, where it may be a class or an instance."""
+    """Whether the annotation asks for an agent's context.
+
+    That may be inside a union, or a class or an instance in `Annotated`.
+    """
     outer = typing.get_origin(annotation) or annotation
     if lineage(outer if isinstance(outer, type) else type(outer)) & _CONTEXTS:
         return True

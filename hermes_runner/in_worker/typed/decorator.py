@@ -88,7 +88,7 @@ def options_of(function: Callable[..., Any]) -> Options:
 
 
 def _file_name(caller: FrameType) -> str:
-    """Of the tool file or package that is being imported, which a library may be declaring tools for."""
+    """The name of the tool file or package being imported, for which a library may be declaring tools."""
     frame: FrameType | None = caller
     while frame:
         package, _, rest = str(frame.f_globals.get("__name__")).partition(".")

@@ -21,14 +21,15 @@ Node = dict[str, Any]
 
 _ERRORS_SHOWN = 5
 _LONGEST_PATH = 200
-_OF_WRONG_BRANCHES = ("missing", "literal_error", "extra_forbidden")  # as a rule, so they are shown last
+# These usually come from a union's wrong branch, so they are shown last.
+_OF_WRONG_BRANCHES = ("missing", "literal_error", "extra_forbidden")
 _RULE = "exact"
 _TAG = "\0"  # opens our tags, which pydantic puts in an error's path
 _RECORDS = ("model-fields", "typed-dict", "dataclass-args")
 _NOT_SCHEMAS = ("metadata", "serialization", "default", "expected", "members", "config", "custom_error_context")
 # These run none of the tool's code, and accept from Python whatever they accept from JSON.
 _PLAIN = {"any", "none", "bool", "int", "float", "str", "literal", "enum", "list", "nullable", "union"}
-_TRIES = 32  # of each object, for each class that it might be
+_TRIES = 32  # how often each object may be tried for each class that it might be
 
 _tries_left: ContextVar[Iterator[bool]] = ContextVar("tries_left")
 
@@ -54,7 +55,7 @@ class ExactValidator:
             raise invalid_arguments(error) from None
 
     def check(self, arguments: dict[str, Any]) -> None:
-        """For a framework that converts the arguments itself, and has its own words for other mistakes."""
+        """Check the arguments for a framework that converts them itself, and words other mistakes its own way."""
         try:
             self._validate(arguments)
         except ValidationError as error:
@@ -113,7 +114,7 @@ def checker_of(model: Any) -> Callable[[dict[str, Any]], None]:
 
 
 def invalid_arguments(error: ValidationError) -> RejectedError:
-    """In the form of the schema's own complaints."""
+    """Word pydantic's errors like the schema's own."""
     complaints = []
     ranked = sorted(error.errors(), key=lambda each: (each["type"] in _OF_WRONG_BRANCHES, -len(_steps(each["loc"]))))
     for each in ranked[:_ERRORS_SHOWN]:
@@ -197,7 +198,7 @@ def _check_outline(outline: SchemaValidator, value: Any) -> None:
 
 @contextlib.contextmanager
 def _as_incomplete(classes: set[Any]) -> Iterator[None]:
-    """For a complete class, pydantic uses the class's own validator, whatever the schema says."""
+    """Mark classes incomplete for a while, since pydantic ignores the schema and reuses a complete one's validator."""
     complete = [kind for kind in classes if vars(kind).get("__pydantic_complete__")]
     for kind in complete:
         kind.__pydantic_complete__ = False

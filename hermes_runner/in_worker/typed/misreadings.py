@@ -42,7 +42,7 @@ def of_timedelta(value: Any) -> str:
 
 
 def of_float(value: Any) -> str:
-    """Or of a complex number, whose text has two."""
+    """Check a float, or a complex number, whose text has two floats."""
     if type(value) is not int and not isinstance(value, str):
         return ""
     try:
@@ -53,7 +53,7 @@ def of_float(value: Any) -> str:
     return ""
 
 
-# By the type of a node in pydantic's core schema.
+# The keys are types of nodes in pydantic's core schema.
 BY_TYPE: dict[str, Callable[[Any], str]] = {
     "complex": of_float,
     "date": of_date,

@@ -19,7 +19,7 @@ class UnfitToolError(RunnerError):
 
 
 def read(function: Callable[..., Any], local_names: Mapping[str, Any] | None = None) -> list[Parameter]:
-    """With their annotations evaluated. The return annotation isn't, as no schema needs it."""
+    """The parameters, with their annotations evaluated. The return annotation isn't, as no schema needs it."""
     parameters = []
     for parameter in as_written(function):
         if parameter.kind is Parameter.VAR_POSITIONAL:

@@ -28,7 +28,7 @@ class _SchemaForModels(GenerateJsonSchema):
         described = super().default_schema(schema)
         try:
             json.dumps(described.get("default"), allow_nan=False)
-        except ValueError:  # such as math.inf. The function still gets it.
+        except ValueError:  # JSON has no math.inf, for example. The function still gets it.
             del described["default"]
         return described
 

@@ -107,13 +107,13 @@ class NodeProject:
 
 
 def default_program(folder: Path, package: str) -> str:
-    """As npx chooses: the package's only program, or else the one with its name."""
+    """Choose as npx does: the package's only program, or the one with its name."""
     programs = _programs(folder)
     return next(iter(programs)) if len(set(programs.values())) == 1 else package.rpartition("/")[2]
 
 
 def _programs(folder: Path) -> dict[str, str]:
-    """As npm does, this keeps each file inside its package."""
+    """The package's programs by name. Like npm, this keeps each file inside its package."""
     manifest = _manifest(folder)
     named = {str(manifest.get("name")): manifest["bin"]} if isinstance(manifest.get("bin"), str) else None
     programs = named or _table(manifest, "bin")

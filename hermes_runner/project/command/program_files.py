@@ -111,7 +111,7 @@ def installation(program: str) -> Iterator[str]:
 
 
 def python_environment(venv: Path) -> Iterator[str]:
-    """Not its activation scripts, where people put keys."""
+    """Yield a virtual environment's paths, less its activation scripts, where people put keys."""
     if not (venv / "pyvenv.cfg").is_file():
         return
     programs = (path for path in (venv / "bin").glob("*") if os.access(path, os.X_OK))
@@ -134,7 +134,10 @@ def node_package(script: str, project: Path) -> Iterator[str]:
 
 
 def _without_registry_settings(package: Path) -> list[str]:
-    """Those hold tokens, and Landlock can't deny a file inside an allowed folder."""
+    """The package's paths without registry settings, which hold tokens.
+
+    Landlock can't deny a file inside an allowed folder.
+    """
     if not any(os.path.lexists(package / name) for name in _REGISTRY_SETTINGS):
         return [str(package)]
     return [str(path) for path in package.iterdir() if path.name not in _REGISTRY_SETTINGS and not path.is_symlink()]

@@ -57,7 +57,7 @@ class StdioConnection:
         on_end: Callable[[], None],
     ) -> None:
         """The two functions are called on another thread. The server's standard error is the worker's."""
-        self.status: int | None = None  # once it has ended
+        self.status: int | None = None  # the exit status, once the server has ended
         self._longest_line = longest_line
         self._on_notification = on_notification
         self._on_end = on_end
@@ -168,7 +168,7 @@ class StdioConnection:
     def _settle(self, request_id: int, outcome: Message | Exception) -> bool:
         answer = self._pending.get(request_id)
         if answer is not None:
-            with contextlib.suppress(RuntimeError):  # its loop is closed
+            with contextlib.suppress(RuntimeError):  # Its loop may have closed.
                 answer.get_loop().call_soon_threadsafe(_resolve, answer, outcome)
         return answer is not None
 

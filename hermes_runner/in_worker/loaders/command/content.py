@@ -24,7 +24,7 @@ def as_result(answer: Message, has_output_schema: bool) -> str | Message:
         files = [part for part in parts if part["type"] != "text"]
         return {**failure, "_multimodal": True, "content": files} if files else failure
     if structured is not None and not has_files and (has_output_schema or not parts):
-        if isinstance(structured, dict) and structured.get("error"):  # by itself it would read as a failure
+        if isinstance(structured, dict) and structured.get("error"):  # By itself, this would read as a failure.
             text = {"type": "text", "text": strict_json.as_written(structured)}
             return {"_multimodal": True, "content": [text], "structuredContent": structured}
         return strict_json.as_written(structured)

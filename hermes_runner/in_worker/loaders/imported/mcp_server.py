@@ -21,7 +21,7 @@ from hermes_runner.in_worker.typed.function import Arguments, declared_entry
 from hermes_runner.registry import ToolEntry, finish
 from hermes_sandbox.worker import current_call
 
-_ERRORS_KEPT = 64  # until their results arrive
+_ERRORS_KEPT = 64  # how many errors are kept until their results arrive
 
 
 def entries(server: Any, toolset: str) -> list[ToolEntry]:
@@ -90,7 +90,7 @@ class _Client:
         if error is None:
             return
         self._errors.remove(error)
-        raise error  # not its cause, whose text the server may have hidden on purpose. The log has that.
+        raise error  # The server may have hidden the cause's text on purpose, so only the log has it.
 
     async def _session(self) -> Any:
         loop = asyncio.get_running_loop()

@@ -28,7 +28,7 @@ class _AbsentContext:
 
 def entries(original: Any, toolset: str) -> list[ToolEntry]:
     agents = importlib.import_module("agents")
-    function = getattr(original, "__wrapped__", None)  # which `function_tool` was given
+    function = getattr(original, "__wrapped__", None)  # the function that `function_tool` was given
     _check(original, function)
     if not original.is_enabled:
         return []
@@ -86,6 +86,6 @@ def _result(value: Any, agents: Any) -> Any:
 
 
 def _file(data: str, name: str | None) -> File:
-    """From a `data:` URL, or from base64 alone."""
+    """Make a file from a `data:` URL, or from bare base64."""
     header, _, content = data.rpartition(",")
     return File(base64.b64decode(content), name, header.removeprefix("data:").removesuffix(";base64"))

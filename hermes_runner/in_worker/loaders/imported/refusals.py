@@ -29,7 +29,7 @@ def check_parameters(tool: str, function: Callable[..., Any]) -> None:
     for parameter in parameters.as_written(function):
         try:
             annotation = parameters.evaluated(function, parameter)
-        except NameError:  # so its framework can't have taken it for a context either
+        except NameError:  # Its framework can't have taken it for a context either.
             continue
         if agent_context.is_asked_for_by(annotation):
             raise needs_context(tool, f"parameter {parameter.name}")
