@@ -3,10 +3,10 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from hermes_runner.authoring import installer
 from hermes_runner.project.command.installers import CommandError
 from hermes_runner.project.command.node_project import NodeProject
 
@@ -37,19 +37,9 @@ def install(packages: Sequence[str], folder: Path, project: NodeProject, progres
     (folder / ".npmrc").write_text("\n".join(project.npmrc()), encoding="utf-8")
     ours = {f"npm_config_{name}": value for name, value in _SETTINGS.items()}
     theirs = {name: value for name, value in os.environ.items() if name.lower().replace("-", "_") not in ours}
-    with subprocess.Popen(
-        [os.path.abspath(npm), "install", f"--prefix={folder}", "--", *packages],
-        cwd=project.npmrc_files[0].parent if project.npmrc_files else folder,  # where its `cafile` starts from
-        env={**theirs, **ours},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
-        for line in process.stdout or ():
-            progress(f"  {line}".rstrip())
-    if process.returncode:
+    command = [os.path.abspath(npm), "install", f"--prefix={folder}", "--", *packages]
+    cwd = project.npmrc_files[0].parent if project.npmrc_files else folder  # Its `cafile` starts from there.
+    if installer.run(command, cwd, {**theirs, **ours}, progress):
         raise CommandError("npm says why above. It is allowed no scripts and no git, since those run code unconfined")
     if skipped := _with_install_scripts(folder):
         progress(f"  The install scripts of {', '.join(skipped)} were not run. Most packages work without theirs.")

@@ -6,8 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+from hermes_runner.config.reader import read_toml
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import indexes
 from hermes_runner.project.indexes import Table
 from hermes_runner.text import textfiles
 
@@ -63,7 +63,7 @@ def _folders() -> tuple[list[str], str]:
 def _operators_uv_settings() -> list[Table]:
     system, user = _folders()
     files = (Path(folder, "uv/uv.toml") for folder in (*system, user))
-    return [indexes.read_toml(file) for file in files if os.path.isfile(file)]
+    return [read_toml(file) for file in files if os.path.isfile(file)]
 
 
 def _options(project: Path) -> dict[str, str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 import tomlkit
 from packaging.requirements import Requirement
 
+from hermes_runner.authoring import installer
 from hermes_runner.project import indexes
 from hermes_runner.project.command.installers import CommandError
 from hermes_runner.project.indexes import Indexes, Table
@@ -66,20 +67,8 @@ def _run_uv(target: Path, upgrade: bool, progress: Callable[[str], None]) -> Non
     ]
     if upgrade:
         command.append("--upgrade")  # which asks the index again, as --refresh does, but is allowed offline too
-    with subprocess.Popen(
-        command,
-        cwd=target.parent,
-        env=_environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
-        for line in process.stdout or ():
-            progress(f"  {line}".rstrip())
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
+    if code := installer.run(command, target.parent, _environment(), progress):
+        raise subprocess.CalledProcessError(code, command)
 
 
 def _environment() -> dict[str, str]:

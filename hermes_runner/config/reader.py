@@ -93,7 +93,7 @@ def load(project: AnyPath | None = None, config: AnyPath | dict[str, Any] | None
     if isinstance(config, dict):
         return from_document(config, folder, folder / "hermes.toml", overrides, origin="config")
     file = Path(os.path.abspath(os.path.expanduser(config))) if config else folder / "hermes.toml"
-    document = _read_toml(file) if config or os.path.lexists(file) else {}
+    document = read_toml(file) if config or os.path.lexists(file) else {}
     return from_document(document, folder, file, overrides)
 
 
@@ -146,7 +146,8 @@ def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
         yield "has both command and import. Give each a sandbox of its own."
 
 
-def _read_toml(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
+    """Raises ConfigError."""
     import tomllib
 
     text = textfiles.read(file)

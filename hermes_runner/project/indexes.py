@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hermes_runner.config.reader import read_toml
 from hermes_runner.errors import ConfigError
-from hermes_runner.text import textfiles
 
 _PLACES = ("index-url", "extra-index-url", "find-links")
 # Which packages uv takes, and from where. Other settings can name programs to run, files to write and code to build.
@@ -84,16 +84,6 @@ def of_project(project: Path) -> Indexes:
         if any("workspace" in table for table in tables.values()):
             break
     return found
-
-
-def read_toml(file: Path) -> Table:
-    """Raises ConfigError."""
-    import tomllib
-
-    try:
-        return tomllib.loads(textfiles.read(file))
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
 
 
 def _tables_in(folder: Path) -> Iterator[tuple[Path, Table]]:

@@ -6,18 +6,17 @@ import os
 import select
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from time import monotonic
 
 from hermes_sandbox.faults import Action
+from hermes_sandbox.parent import interpreter
 from hermes_sandbox.parent.events import HttpRequest
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform.processes import ProcessHandle
 from hermes_sandbox.policy import KB, MB, Egress
 from hermes_sandbox.protocol import gateway_messages as messages
 from hermes_sandbox.protocol.keeper_messages import Denied
-from hermes_sandbox.protocol.spawning import TERMINAL_SIGNALS
 from hermes_sandbox.system import descriptors, native, system_paths
 
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from hermes_sandbox.gateway.main import main; main(sys.argv[1])"
@@ -178,15 +177,4 @@ def _packet_pair() -> list[int]:
 def _spawn(control: int) -> int:
     """It starts with none of this program's variables, and no secret is in its arguments."""
     import_path = [os.path.dirname(system_paths.PACKAGE), *system_paths.package_folders()]
-    return native.posix_spawn(
-        sys.executable,
-        [sys.executable, "-IS", "-Xutf8", "-c", _BOOTSTRAP, str(os.getpid()), *import_path],
-        _KEEP_HEAP | {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
-        file_actions=[
-            (os.POSIX_SPAWN_DUP2, control, 0),
-            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ],
-        setsigmask=TERMINAL_SIGNALS,
-        setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
-    )
+    return interpreter.spawn(["-c", _BOOTSTRAP, str(os.getpid()), *import_path], _KEEP_HEAP, control)

@@ -8,8 +8,9 @@ import sys
 import time
 
 from hermes_sandbox import platform
+from hermes_sandbox.parent import interpreter
 from hermes_sandbox.platform.processes import ProcessHandle
-from hermes_sandbox.protocol.spawning import SPAWN, SPAWN_AFTER_IMPORTS, TERMINAL_SIGNALS
+from hermes_sandbox.protocol.spawning import SPAWN, SPAWN_AFTER_IMPORTS
 from hermes_sandbox.system import descriptors, native, system_paths
 
 _BOOTSTRAP = (
@@ -29,18 +30,7 @@ class Launcher:
         settings = [str(os.getpid()), ",".join(imports), ",".join(heavy_imports), os.environ.get(_ABI_CEILING, "")]
         import_path = dict.fromkeys([*map(_folder_above, (__name__, *imports)), *system_paths.package_folders()])
         try:
-            self.pid = native.posix_spawn(
-                sys.executable,
-                [sys.executable, "-ISu", "-Xutf8", "-c", _BOOTSTRAP, *settings, *import_path],
-                _environment(),
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, far_end, 0),
-                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, 1, 2),
-                ],
-                setsigmask=TERMINAL_SIGNALS,
-                setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
-            )
+            self.pid = interpreter.spawn(["-u", "-c", _BOOTSTRAP, *settings, *import_path], _environment(), far_end)
         except BaseException:
             descriptors.close(self._socket)
             raise
@@ -88,9 +78,8 @@ def _folder_above(module: str) -> str:
 
 def _environment() -> dict[str, str]:
     variables = {"LANG": "C.UTF-8"}
-    for name in ("LD_LIBRARY_PATH", platform.PORTABLE_VARIABLE):
-        if name in os.environ:
-            variables[name] = os.environ[name]
+    if platform.PORTABLE_VARIABLE in os.environ:
+        variables[platform.PORTABLE_VARIABLE] = os.environ[platform.PORTABLE_VARIABLE]
     if "t" in sys.abiflags:  # its allocator would reserve 1 GB, within which RLIMIT_DATA stops nothing
         variables["MIMALLOC_ARENA_RESERVE"] = "0"
     return variables
