@@ -25,7 +25,7 @@ def main() -> None:
 
 
 def _start_launcher_early() -> None:
-    """It then gets ready while this process is still importing."""
+    """Start the launcher now, so that it gets ready while this process is still importing."""
     words = {word.partition("=")[0] for word in sys.argv[1:]}
     if words & {"run", "serve", "tools", "toolsets"} and not words & {"--help", "-h", "--no-isolate", "--ray"}:
         from hermes_runner.backends import preload

@@ -22,7 +22,7 @@ def make_tool(offer: OfferedTool) -> Any:
 
 
 def _mark_span(name: str) -> None:
-    """Without the error's text, as a run may be set to keep its tools' data out of traces."""
+    """Mark the span as failed. It gets no error text, as a run may keep its tools' data out of traces."""
     span = get_current_span()
     if span is not None:
         span.set_error(SpanError(message="The tool returned an error", data={"tool_name": name}))

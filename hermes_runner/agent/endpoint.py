@@ -35,7 +35,7 @@ class Endpoint:
 
 
 def find(settings: Settings, model: str | None = None, base_url: str | None = None) -> Endpoint | None:
-    """None when no model is set up. Raises ConfigError when one is, wrongly."""
+    """The model's endpoint, or None if no model is set up. Raises ConfigError if one is set up wrongly."""
     model = model or settings.model.name or settings.variable("OPENAI_MODEL") or None
     base_url = base_url or settings.model.base_url or settings.variable("OPENAI_BASE_URL")
     if not model and not base_url:

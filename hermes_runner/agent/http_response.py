@@ -81,7 +81,7 @@ def _reason(body: object) -> str:
 
 
 def _retry_after(header: str) -> float | None:
-    """It is seconds, or a date."""
+    """Parse Retry-After, which is a number of seconds or a date."""
     try:
         seconds = float(header)
     except ValueError:
@@ -93,7 +93,7 @@ def _retry_after(header: str) -> float | None:
 
 
 def _retry_delay(body: object) -> float | None:
-    """Gemini gives it among the error's details, as a google.rpc.RetryInfo."""
+    """The delay that Gemini gives among an error's details, as a google.rpc.RetryInfo."""
     match body:
         case {"error": {"details": list(details)}} | [{"error": {"details": list(details)}}]:
             for detail in details:

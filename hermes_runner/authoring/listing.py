@@ -37,7 +37,7 @@ def new_entry(toolset: str, *tools: str, description: str | None = None, include
 
 
 def add(settings: Settings, tool: str, toolset: str) -> bool:
-    """False if it is listed already. Raises ConfigError or OSError, with the file as it was."""
+    """Add a tool to a toolset, or return False if it is there. On ConfigError or OSError the file is unchanged."""
     before = inspection.read_graph(settings).toolsets
     entry = before.get(toolset) or Toolset(toolset, _description(toolset))
     if entry.flaw:
@@ -79,7 +79,7 @@ def _extension(toolset: str, tool: str) -> str:
 
 
 def _appended(source: bytes, statement: str) -> bytes:
-    """After a blank line, in the file's own encoding and with its own line endings."""
+    """Append a statement after a blank line, in the file's own encoding and line endings."""
     # Unlike the compiler, `tokenize` takes only UTF-8 on the lines where it looks for the encoding.
     lines = (line.decode("ascii", "ignore").encode() for line in source.splitlines(keepends=True))
     encoding, _ = tokenize.detect_encoding(lines.__next__)
@@ -92,7 +92,7 @@ def _appended(source: bytes, statement: str) -> bytes:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """In one step, so that neither a full disk nor a runner that is reloading finds half a file."""
+    """Replace the file atomically, so that neither a full disk nor a reload meets half a file."""
     if not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".hermes-") as folder:

@@ -107,7 +107,7 @@ class ToolsetGraph:
         return Problem(Kind.UNKNOWN_TOOLSET, f"The toolset {includer!r} includes {name!r}, which is no toolset", fix)
 
     def tools_of(self, chosen: Iterable[str]) -> list[str]:
-        """Sorted. Raises ConfigError for an unknown name or a cycle."""
+        """The toolsets' tools, sorted. Raises ConfigError for an unknown name or a cycle."""
         resolution = self.resolve(chosen)
         if resolution.problems:
             raise ConfigError("\n".join(map(str, resolution.problems)))

@@ -73,7 +73,7 @@ def settings() -> Settings:
 
 
 def open_runner() -> "Runner":
-    """It is closed when the command ends."""
+    """Open the runner, which is closed when the command ends."""
     from hermes_runner.runner import Runner
 
     if not any(name.strip(", ") for name in given().get("toolsets", ())):

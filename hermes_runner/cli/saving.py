@@ -19,7 +19,7 @@ _STILL_THERE = "The whole result is on standard output."
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator["Folder"]:
-    """Before the call, so that a mistake costs no work, and a tool can't put a link in the folder's place."""
+    """Open the folder before the call, so that a mistake costs no work and a tool can't swap in a link."""
     try:
         with contextlib.suppress(FileExistsError):  # opening it will say what is wrong
             path.mkdir(parents=True)

@@ -46,7 +46,7 @@ def over_http(runner: Runner, soft_errors: bool, address: Address, drain_seconds
         address = dataclasses.replace(address, port=listener.getsockname()[1])
 
         async def serve() -> None:
-            # Only now, since whoever waits for these lines may send a signal at once.
+            # Print only now, since whoever waits for these lines may send a signal at once.
             click.echo(f"Serving MCP at {address.url}\n{note}", err=True)
             await http.serve(runner, soft_errors, listener, address, made_up, drain)
 

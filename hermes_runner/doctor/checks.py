@@ -204,7 +204,7 @@ class _Checks:
         ):
             canary = self._folder / name
             canary.write_text("canary")
-            # Readable, so that only the guard against truncating can be what refuses.
+            # The canary is readable, so that only the guard against truncating can refuse.
             read = (*self._policy.read, str(canary)) if name == "truncate" else self._policy.read
             yield Check(name, promise, self._refused(name, str(canary), read=read) and canary.read_text() == "canary")
         yield Check("own_files", "A tool can change its own files", self._try("change_own_file") is None)

@@ -33,7 +33,7 @@ def for_failure(detail: str, policy: Policy, settings: Settings) -> str:
 
 
 def warnings(policy: Policy, settings: Settings) -> Iterator[str]:
-    """Each follows the sandbox's name."""
+    """Yield warnings, each worded to follow the sandbox's name."""
     if not policy.network:
         return
     listed = [hosts.parse_rule(rule) for rule in policy.network if rule not in (hosts.ANY, hosts.PUBLIC)]

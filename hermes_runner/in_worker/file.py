@@ -77,7 +77,7 @@ def _path(source: object) -> str:
 
 
 def _read(path: str) -> tuple[bytes, int]:
-    """The content and its size. Of a file that no result has room for, only the size."""
+    """The content and its size. A file that no result has room for isn't read."""
     room = current_call.largest_result()
     # Opening a FIFO would otherwise wait for a writer.
     with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as stream:
@@ -146,7 +146,7 @@ def _with_names(value: Any, files: list[File]) -> Any:
 
 
 def _check_size(files: list[File]) -> None:
-    """Before they are encoded, which could take more memory than the worker has."""
+    """Check the size before encoding, which could take more memory than the worker has."""
     size = sum(_in_base64(file._size) for file in files)
     some_are_unread = any(len(file._data) < file._size for file in files)
     room = current_call.largest_result()

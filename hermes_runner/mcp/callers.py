@@ -23,10 +23,10 @@ _log = logging.getLogger(__name__)
 
 
 class TokenHolder:
-    """The holder of one token. It has a server of its own, whose sessions no other caller's knows."""
+    """The holder of one token. Each has its own server, so that no caller can reach another's sessions."""
 
     def __init__(self, name: str | None, calls: Calls, soft_errors: bool, security: TransportSecuritySettings) -> None:
-        self.name = name  # None has the server's own token
+        self.name = name  # None is the holder of the server's own token.
         self.bodies = Bodies(calls.runner)
         self._calls = calls
         self._server = ToolServer(calls, soft_errors)

@@ -24,7 +24,7 @@ class Drain:
 
     @contextlib.contextmanager
     def request(self) -> Iterator[None]:
-        """One that may carry a call's result, which is sent after the call has ended."""
+        """Track a request, which may carry a call's result after the call has ended."""
         request = object()
         self._requests.add(request)
         try:

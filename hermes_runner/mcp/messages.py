@@ -160,7 +160,7 @@ class _Shape:
         self.depth += marks.count(b"[") + marks.count(b"{") - marks.count(b"]") - marks.count(b"}")
 
     def _outside_strings(self, piece: bytes) -> bytes:
-        """With no white space, and a quote in place of each string."""
+        """Strip white space, and replace each string with one quote."""
         piece = (self._open_escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
         self._open_escape = b"\\" if piece.endswith(b"\\") else b""
         parts = piece.split(b'"')

@@ -41,7 +41,7 @@ def write(file: Path, sandbox: str, changes: Sequence[KeyChange], grants: Mappin
 
 
 def _exact_encoding(data: bytes) -> str:
-    """One that neither drops a byte order mark nor adds its own."""
+    """The encoding that writes `data` back without dropping or adding a byte order mark."""
     encoding = textfiles.encoding_of(data).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):
         return encoding + ("-le" if data.startswith(b"\xff") else "-be")

@@ -118,7 +118,7 @@ def _shown(worker: Status) -> object:
 
 
 def explain(error: BaseException) -> str:
-    """Ray's own messages run to pages."""
+    """Shorten Ray's error, whose own message can run to pages."""
     if isinstance(error, ray.exceptions.ActorUnavailableError):
         return "it can't be reached"
     if is_death(error):

@@ -21,7 +21,7 @@ from hermes_sandbox.parent.events import HttpRequest, Listener
 from hermes_sandbox.policy import Confinement
 
 _ROUND = 0.25
-# Counted in rounds, so that a driver that was itself suspended blames no node.
+# These count rounds, so that a driver that was itself suspended blames no node.
 _SILENCE, _JOINING_SILENCE, _CENSUS = 40, 240, 12
 _REPORTS_A_ROUND = 50
 _MAX_FAILED_JOINS = 3

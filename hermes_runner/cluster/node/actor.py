@@ -90,7 +90,7 @@ class Actor:
 
     def _start_backend(self, bundle: Bundle) -> None:
         own_state, context, drivers = state.writable()[0], ray.get_runtime_context(), bundle.settings.project
-        # Named as a worker's scratch folder is, so that no grant can cover it, and the next runner clears it away.
+        # It is named like a worker's scratch folder, so that no grant can cover it and the next runner removes it.
         self._scratch = Scratch(f"{own_state.scratch}/{locks.owner_prefix()}-code")
         self._scratch.create()
         self._project = project_folder(drivers, own_state)

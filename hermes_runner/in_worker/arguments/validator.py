@@ -73,7 +73,7 @@ class Validator:
 
 
 class Validators:
-    """One for each entry in the registry, as a tool may dispatch to one that a library or a later call registered."""
+    """Keeps a validator for each registry entry, as a tool may dispatch to one that was registered later."""
 
     def __init__(self, coerce: bool) -> None:
         self._coerce = coerce

@@ -40,7 +40,7 @@ def read(function: Callable[..., Any], local_names: Mapping[str, Any] | None = N
 
 
 def as_written(function: Callable[..., Any]) -> list[Parameter]:
-    """Less those that a `functools.partial` has settled, which a model must neither see nor replace."""
+    """The parameters, less those that a `functools.partial` has set, which a model must neither see nor replace."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 

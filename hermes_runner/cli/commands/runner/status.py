@@ -108,7 +108,7 @@ def _workers(workers: list[Status]) -> Table:
 
 
 def _calls(workers: list[Status]) -> Iterator[Table | str]:
-    """Only where there is more to say than the table of workers does."""
+    """List the calls, where there is more to say than the table of workers does."""
     calls = [(worker, call) for worker in workers for call in worker["calls"]]
     if not any(len(worker["calls"]) > 1 or call["progress"] for worker, call in calls):
         return

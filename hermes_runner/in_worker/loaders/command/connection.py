@@ -174,7 +174,7 @@ class StdioConnection:
 
 
 def _parse(line: bytes) -> list[Message] | None:
-    """None unless it is a message, or a batch of them."""
+    """Parse a message or a batch of them. Any other line gives None."""
     if not line.lstrip(b"\xef\xbb\xbf \t\r").startswith((b"{", b"[")):
         return None
     try:
