@@ -66,7 +66,7 @@ def _run_uv(target: Path, upgrade: bool, progress: Callable[[str], None]) -> Non
         "--compile-bytecode",  # a worker can't write it. Compiling runs none of the code.
     ]
     if upgrade:
-        command.append("--upgrade")  # which asks the index again, as --refresh does, but is allowed offline too
+        command.append("--upgrade")  # This asks the index again, as --refresh does, but also works offline.
     if code := installer.run(command, target.parent, _environment(), progress):
         raise subprocess.CalledProcessError(code, command)
 

@@ -32,7 +32,7 @@ class Indexes:
     sources: dict[str, list[Table]] = field(default_factory=dict)  # by normalized name
 
     def fingerprint(self, folder: Path) -> str:
-        """Of what decides where the packages in `folder` would come from."""
+        """A digest of the settings that decide where the packages in `folder` would come from."""
         listed = self.settings.get("index", [])
         sources = {name: self.sources[name] for name in installed(folder) if name in self.sources}
         named = [source.get("index") for each in sources.values() for source in each]
@@ -67,7 +67,7 @@ class Indexes:
 
 
 def of_project(project: Path) -> Indexes:
-    """From the nearest folder that has uv's settings, and the root of its workspace. Raises ConfigError."""
+    """Read uv's settings from the nearest folder that has them, and its workspace's root. Raises ConfigError."""
     found = Indexes()
     for folder in (project, *project.parents):
         tables = dict(_tables_in(folder))

@@ -32,7 +32,7 @@ class Claims:
 
 
 def scan(path: Path, package: str = "") -> Claims | None:
-    """None for a library: a file whose import registers nothing."""
+    """Find what a file registers. Returns None for a library, whose import registers nothing."""
     try:
         source = path.read_bytes()
     except OSError:

@@ -31,7 +31,7 @@ class Attachment:
 
     @property
     def text(self) -> str | None:
-        """None unless it is of a text type, and in UTF-8."""
+        """The content as text, or None unless it is of a text type and in UTF-8."""
         if not media_types.is_text(self.media_type) or b"\0" in self.data:
             return None
         try:
@@ -41,7 +41,7 @@ class Attachment:
 
 
 def from_url(url: str, name: str = "") -> Attachment | None:
-    """None unless it is a well-formed `data:` URL in base64."""
+    """Decode a `data:` URL. Returns None unless it is well formed and in base64."""
     found = _DATA_URL.fullmatch(url)
     if not found:
         return None

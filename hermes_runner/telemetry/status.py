@@ -170,7 +170,7 @@ def measure(worker: Status) -> bool:
 
 
 def _figures(worker: Status, keeper: int) -> tuple[list[int], int, float]:
-    """Its processes, their memory and their CPU time."""
+    """A worker's processes, their memory and their CPU time."""
     from hermes_sandbox.cgroups.leaf import Leaf
     from hermes_sandbox.parent import usage
 

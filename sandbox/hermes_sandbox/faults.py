@@ -119,5 +119,5 @@ def start_failure(error: BaseException) -> Cause:
 
 
 def describe(error: BaseException) -> str:
-    """An error of the trusted side's, for the operator."""
+    """Word an error in trusted code for the operator."""
     return str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"

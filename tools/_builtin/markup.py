@@ -41,7 +41,7 @@ def read(html: str, url: str, hurried: bool) -> Readable:
 
 
 def _parse(source: bytes, deep: bool) -> tuple[HtmlElement, bool]:
-    """With whether it got to the end. libxml2 stops 256 elements deep, which unclosed tags soon reach."""
+    """Returns the tree, and whether it is whole. libxml2 stops 256 elements deep, which unclosed tags soon reach."""
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=deep)
     tree = lxml.html.document_fromstring(source, parser)
     lxml.etree.strip_elements(tree, *_NEVER_SHOWN, with_tail=False)

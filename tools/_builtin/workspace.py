@@ -161,7 +161,7 @@ def _make_alike(draft: int, old: int) -> bool:
 
 
 def _may_have_attributes(file: int) -> bool:
-    """Extended ones, access control lists among them, which a sandbox can't copy. SELinux labels every file."""
+    """Whether it may have extended attributes, such as ACLs, which a sandbox can't copy. SELinux labels every file."""
     if not hasattr(os, "listxattr"):
         return True
     try:

@@ -54,7 +54,7 @@ class Authority:
         return context
 
     def _draft(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-        """With both key identifiers, which Python requires from 3.13 on."""
+        """Begin a certificate with both key identifiers, which Python requires from 3.13 on."""
         now = datetime.datetime.now(datetime.UTC)
         return (
             x509.CertificateBuilder()

@@ -121,7 +121,7 @@ class Keeper:
         return messages.take(self._inbox)
 
     def _await_order(self) -> Order | None:
-        """None if it is told to stop before it has begun."""
+        """Wait for the order. Returns None if the keeper is told to stop first."""
         while self._parent not in dict(self._poller.poll()):
             match self._receive():
                 case [Order() as order]:

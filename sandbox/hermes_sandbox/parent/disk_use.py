@@ -87,7 +87,7 @@ class DiskUse:
         return False
 
     def _mapped_files(self, keeper: int, used: Usage) -> list[os.stat_result]:
-        """Its own files that it mapped by a name now deleted. Only a descriptor shows a size, so the keeper has one.
+        """The files that the worker mapped and then deleted. Only a descriptor shows a size, so the keeper holds one.
 
         Such a file may have another name, as each named semaphore does.
         """

@@ -32,7 +32,7 @@ _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2 * MB), "MALLOC_TRIM_THRESHOLD_": s
 
 class GatewayLink:
     def __init__(self, is_wanted: Callable[[], bool]) -> None:
-        """Once it has no worker, it lasts only while it `is_wanted`. Raises OSError."""
+        """Start a gateway. With no worker, it lasts only while it `is_wanted`. Raises OSError."""
         self._is_wanted = is_wanted
         self.certificate = ""  # the certificate of the gateway's authority, once it is ready
         self.failure = ""  # why it ended, once it has
@@ -136,7 +136,10 @@ class GatewayLink:
         return os.read(self._socket, messages.LONGEST)
 
     def _acknowledge(self) -> None:
-        """One packet for many, or a burst of refusals would fill the socket. The next makes up for a lost one."""
+        """Acknowledge many refusals in one packet, so that a burst can't fill the socket.
+
+        The next packet makes up for a lost one.
+        """
         if self._refusals > self._acknowledged:
             self._acknowledged = self._refusals
             with contextlib.suppress(BlockingIOError):

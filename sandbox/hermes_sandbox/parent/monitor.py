@@ -59,7 +59,7 @@ class Monitor:
         return list(self._watches)
 
     def close(self) -> None:
-        """Returns once every worker has been seen out."""
+        """Kill every worker, and return once all have ended."""
         for worker in self.workers():
             worker.kill(Fault(Cause.CANCELLED))
         self._closing = True

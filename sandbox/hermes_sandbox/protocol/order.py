@@ -49,7 +49,7 @@ class Order(NamedTuple):
         return cls(Policy.from_wire(policy), Program(entry, setup), Scratch(scratch), cgroup)
 
     def lending(self, fds: list[int]) -> "Order":
-        """Only in the worker are the numbers of its copies known."""
+        """Tell the program the numbers of its lent descriptors, which only the worker knows."""
         return self._replace(program=Program(self.program.entry, {**self.program.setup, "lent": fds}))
 
     @property

@@ -81,7 +81,7 @@ class Decoder:
         self._expected[call_id] = max_body
 
     def feed(self, data: bytes) -> list[Message]:
-        """Only while there is no `space`."""
+        """Decode more data. Call this only while there is no `space`."""
         if not self._partial and len(data) == frame_size(data):  # Nearly every read is exactly one frame.
             return [self._decode(data[HEADER_SIZE:])]
         rest = memoryview(self._partial + data if self._partial else data)
@@ -228,7 +228,7 @@ def _number(text: str) -> float | None:
 
 
 def _encode_texts(texts: list[str]) -> bytes:
-    """One JSON string a line: flat, so that decoding needs no recursion."""
+    """Write one JSON string a line, so that decoding needs no recursion."""
     return "\n".join(json.dumps(text, ensure_ascii=False) for text in texts).encode(errors="replace")
 
 

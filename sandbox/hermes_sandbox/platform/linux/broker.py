@@ -128,7 +128,10 @@ class SeccompBroker:
         call.proceed()
 
     def _tune(self, call: Notification, name: str) -> None:
-        """Only the calling thread or its process. While it waits, neither id can pass to another process."""
+        """Allow tuning only the calling thread or its process.
+
+        While it waits, neither id can pass to another process.
+        """
         target = call.integer(syscalls.TUNING_CALLS[name])
         if target == call.thread or target == int(proc_field(f"/proc/{call.thread}/status", "Tgid")):
             call.proceed()

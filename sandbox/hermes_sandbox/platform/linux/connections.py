@@ -46,7 +46,7 @@ class Connections:
             self._bind(call)
 
     def _socket(self, call: Notification) -> None:
-        """Only kinds that can reach nothing without `connect`. Datagrams can, and so can MPTCP."""
+        """Allow only sockets that reach nothing without `connect`. That rules out datagrams and MPTCP."""
         family, kind, protocol = call.integer(0), call.integer(1) & _SOCKET_TYPE, call.integer(2)
         is_internet = family in (socket.AF_INET, socket.AF_INET6)
         is_tcp = is_internet and kind == socket.SOCK_STREAM and protocol in (0, socket.IPPROTO_TCP)

@@ -28,7 +28,7 @@ send_signal = pidfd.send_signal
 
 
 def start_time(pid: int) -> float | None:
-    """In clock ticks since boot, which setting the clock leaves alone."""
+    """The start time in clock ticks since boot, which setting the clock leaves alone."""
     try:
         fields = _stat(pid)
     except OSError:

@@ -86,7 +86,7 @@ class UnixSockets:
             self._bound.pop(next(iter(self._bound))).close()
 
     def listen(self, call: Notification) -> None:
-        """Only on a socket that was bound here. On any other, listen(2) would choose an address by itself."""
+        """Allow listening only on a socket that was bound here. On any other, listen(2) would choose an address."""
         inode = os.stat(f"/proc/{call.thread}/fd/{call.integer(0)}").st_ino
         if inode in self._bound:
             with self._bound.pop(inode) as listener:
