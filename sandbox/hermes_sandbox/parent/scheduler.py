@@ -264,6 +264,7 @@ class Scheduler(Generic[W]):
                     is_extra = len(queue.workers) > 1 and idle_for > EXTRA_WORKER_IDLE_TIMEOUT
                     if is_extra or (queue.idle_timeout is not None and idle_for > queue.idle_timeout):
                         self._remove(worker, queue)
+            self._serve()
 
     def drain(self, queue: Queue[W]) -> None:
         """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
@@ -350,6 +351,7 @@ class Scheduler(Generic[W]):
         """Give a worker to the first call that can have one. Returns whether there was any."""
         for queue in [queue for queue in self._served if not queue.workers]:
             self._unserved[queue] = None
+            self._unserved.move_to_end(queue, last=not queue.is_uncapped)
             self._served.remove(queue)
         emptying: set[W] = set()
         for queue in self._unserved:
@@ -414,7 +416,9 @@ class Scheduler(Generic[W]):
         spare = [
             (worker, other)
             for worker, other in self._queues.items()
-            if worker in other.idle and (not own or len(other.workers) > (own + 1 if other.lines else 1))
+            if worker in other.idle
+            and not other.is_uncapped  # Ending it would free no place.
+            and (not own or len(other.workers) > (own + 1 if other.lines else 1))
         ]
         if spare:
             self._remove(*min(spare, key=lambda pair: (len(pair[1].workers) == 1, pair[0].since)))
