@@ -34,6 +34,7 @@ bench: $(VENV)/.bench
 soak: $(VENV)/.runner
 	$(BIN)/python tests/reliability/storm.py 1000000
 
+fuzz: export PYTHONPATH := tests
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python tests/reliability/fuzz.py frames -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python tests/reliability/fuzz.py replies -max_total_time=$(FUZZ_SECONDS)

@@ -55,3 +55,21 @@ def check_frames(pieces):
         at_once = FrameScrubber(Scrubber({VALUE: PLACEHOLDER})).feed(b"".join(pieces))
         assert b"".join(map(FrameScrubber(Scrubber({VALUE: PLACEHOLDER})).feed, pieces)) == at_once
         assert len(at_once) <= sum(map(len, pieces))
+
+
+SEEDS = [
+    b"\x00GET /api/a%2Fb?k=" + PLACEHOLDER + b" HTTP/1.1\r\nHost: api.test\r\nA: Basic YTpi\r\n\r\n",
+    b"\x00POST /api/1/comments HTTP/1.1\r\nHost: api.test:443\r\nTransfer-Encoding: chunked\r\n\r\n",
+    b"\x04data: " + VALUE + b"\n\n",
+    b"\x05\x81\x11" + VALUE + b"\x81\x7e\x00\x01a",
+]
+
+
+def fuzz(data):
+    """The first byte chooses the check, and the size of the pieces."""
+    step, kind = divmod(data[0] if data else 0, 3)
+    pieces = [data[start : start + step + 1] for start in range(1, len(data), step + 1)]
+    if kind == 0:
+        check_request(data[1:] or b" ")
+    else:
+        (check_reply if kind == 1 else check_frames)(pieces)

@@ -1,13 +1,15 @@
 """`http` rules, and what the gateway does with requests and hosts that are not as they should be."""
 
 import json
+import time
 import tomllib
 
 import pytest
 
 from gateway.test_secrets import CLIENTS, need
-from gateway.world import TOKEN, add_client, link_of
+from gateway.world import TOKEN, add_client
 from hermes_sandbox.gateway.forwarding import HEAD_TIMEOUT
+from hermes_sandbox.gateway.main import _NOTING_TIMEOUT
 from support import call, eventually
 
 CLOSE = "Host: $HOST\r\nConnection: close\r\n\r\n"
@@ -207,7 +209,7 @@ def test_rules_hold_for_their_hosts_name_at_another_address_that_is_listed(world
         assert statuses(call(runner, "reader", {"code": code, **names})["value"]) == [status]
 
 
-def test_burst_of_refusals_leaves_none_unacknowledged(world, project):
+def test_after_a_burst_of_refusals_the_next_is_prompt_and_is_blamed_on_its_own_request(world, project):
     add_client(project, "reader")
     project.configure(f"[sandbox.reader]\nopen_files = 700\nhttp = ['GET {world.plain.url}/a']")
     code = """
@@ -219,7 +221,15 @@ value = sorted({link.recv(12).decode() for link in links})"""
     runner = project.runner()
 
     assert call(runner, "reader", {"code": code, **names}) == {"value": ["HTTP/1.1 403"]}
-    assert link_of(runner)._acknowledged == link_of(runner)._refusals == 600
+
+    # The gateway holds a refusal back until the runner has heard of it, or until it tires of waiting for that.
+    waits = []
+    for number in range(5):
+        url, started = f"{world.plain.url}/later/{number}", time.monotonic()
+        result = call(runner, "reader", {"code": "get(url)", "url": url})
+        waits.append(time.monotonic() - started)
+        assert result["error_type"] == "denied" and f"GET {url}" in offered(result)["http"]
+    assert min(waits) < _NOTING_TIMEOUT
 
 
 def test_wider_grant_still_holds_at_other_ports(world):

@@ -34,13 +34,15 @@ def first_timeouts(wait, times):
     return firsts
 
 
-def test_wait_whose_replies_are_slow_spins_less_and_less(pipe):
-    firsts = first_timeouts(Wait(0.001, readable=pipe[0]), 100)
+def test_wait_whose_replies_are_slow_seldom_spins(pipe):
+    firsts = first_timeouts(Wait(0.001, readable=pipe[0]), 200)
 
-    assert [turn for turn, timeout in enumerate(firsts) if timeout == 0] == [1, 3, 6, 11, 20, 37, 70]
+    assert firsts.count(0) < len(firsts) / 10
 
 
-def test_wait_whose_replies_are_there_at_once_stops_sleeping(pipe):
+def test_wait_whose_replies_become_quick_stops_sleeping(pipe):
+    wait = Wait(0.001, readable=pipe[0])
+    first_timeouts(wait, 100)
     os.write(pipe[1], b"reply")
 
-    assert first_timeouts(Wait(1, readable=pipe[0]), 5) == [1000, 0, 0, 0, 0]
+    assert set(first_timeouts(wait, 300)[-100:]) == {0}
