@@ -53,10 +53,15 @@ def follow_the_readme():
     readme = README.read_text()
     tool, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", readme, re.MULTILINE)
+    [configuration] = re.findall(r"```toml\n(.*?)```", readme, re.DOTALL)
     Path("tools/word_count.py").write_text(tool)
 
     assert run(HERMES, *shlex.split(command)) == shown
     assert run(sys.executable, "-c", program).endswith('{"words": 2}\n')
+
+    Path("hermes.toml").write_text(configuration)
+    Path("tools/tickets.py").write_text(tool.replace("word_count", "ticket_words"))
+    subprocess.run([HERMES, "toolsets", "validate"], check=True, timeout=60)
 
 
 def add_tools(grant):

@@ -1,4 +1,4 @@
-"""docs/writing-tools.md, followed to the letter: its files are written, its commands run, and their output compared."""
+"""Pages that say what to type are followed to the letter: files are written, commands run, and output compared."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 from importlib import metadata
+
+import pytest
 
 from support import REPOSITORY, eventually
 
@@ -27,13 +29,15 @@ def offer_installed_requests(wheelhouse):
     wheelhouse.wheel("requests", installed.version, files=files)
 
 
-def test_tutorial_does_what_it_says(project, wheelhouse):
+@pytest.mark.parametrize("page", ["tutorial.md", "writing-tools.md", "mcp-servers.md", "reference.md"])
+def test_tutorial_does_what_it_says(page, project, wheelhouse):
     offer_installed_requests(wheelhouse)
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    text = (REPOSITORY / "docs/writing-tools.md").read_text("utf-8").replace(PORT_IN_THE_TEXT, str(port))
+    text = (REPOSITORY / "docs" / page).read_text("utf-8").replace(PORT_IN_THE_TEXT, str(port))
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "TICKET_"))}
     env["PATH"] = f"{os.path.dirname(sys.executable)}:{env['PATH']}"
+    (project.path / "tools").mkdir()
     ran = 0
 
     for verb, file, language, body in BLOCK.findall(text):
@@ -50,6 +54,6 @@ def test_tutorial_does_what_it_says(project, wheelhouse):
             printed, _ = process.communicate(timeout=100)
             pattern = ".*".join(map(re.escape, shown.strip().split("…")))
             assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"$ {command}\n{printed}"
-            assert process.returncode == ('"error_type"' in shown), f"$ {command}\n{printed}"
+            assert process.returncode == ('"error_type"' in shown or "\nerror: " in shown), f"$ {command}\n{printed}"
 
     assert ran == text.count("\n$ ") > 0

@@ -74,7 +74,7 @@ TOOLS = [tool for tool, *_ in SANDBOXES.values()]
 
 @pytest.fixture(scope="module")
 def locked(release, release_docs, tmp_path_factory):
-    if "pinning.md" not in release_docs:
+    if not any("hermes.lock" in page for page in release_docs.values()):
         pytest.skip("this release has no hermes.lock")
     folder = tmp_path_factory.mktemp("locked") / "project"
     files = {path: MARK.format(name) + text for name, (_, path, text, _) in SANDBOXES.items()}
