@@ -55,7 +55,7 @@ def from_url(url: str, name: str = "") -> Attachment | None:
 
 
 def _safe_name(name: str) -> str:
-    """With no folder, and nothing that hides a file or that a command would take for an option. It may be empty."""
+    """Strip any folder, and whatever would hide the file or pass for an option. The result may be empty."""
     last = name.replace("\\", "/").rpartition("/")[2]
     stem, suffix = os.path.splitext(_UNSAFE_IN_NAME.sub("_", last).lstrip(". -").rstrip(". "))
     return _cut(stem, _STEM_ROOM) + _cut(suffix, _SUFFIX_ROOM)

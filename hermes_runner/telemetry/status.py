@@ -143,7 +143,7 @@ def clear_dead(folder: Path) -> list[Path]:
 
 
 def live_runners() -> list[Status]:
-    """With memory and CPU measured now, so that a runner pays nothing for them, and they are true of one that hangs."""
+    """The live runners. Memory and CPU are measured here, which costs them nothing and works if one hangs."""
     runners = []
     for path in (path for folder in state.readable() for path in clear_dead(folder.runners)):
         with contextlib.suppress(OSError, ValueError):

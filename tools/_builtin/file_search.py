@@ -75,7 +75,10 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def _files(path: str, unread: _Unread, as_text: bool) -> Iterator[tuple[str, str]]:
-    """Each as `read_file` takes it, and as it is below `path`. In a steady order, so that pages follow on."""
+    """Yield each file's path as `read_file` takes it, and as it is below `path`.
+
+    The order is steady, so that pages follow on.
+    """
     root = workspace.resolve(path)
     shown = os.path.relpath(root) if workspace.holds(root) else root
     if not os.path.isdir(root):

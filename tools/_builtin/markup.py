@@ -49,7 +49,7 @@ def _parse(source: bytes, deep: bool) -> tuple[HtmlElement, bool]:
 
 
 def _cells(tree: HtmlElement) -> int:
-    """At most how many the tables have in Markdown, where spans and short rows are filled out with empty ones."""
+    """An upper bound on the tables' cells in Markdown, where spans and short rows are padded with empty ones."""
 
     def span(cell: HtmlElement, name: str) -> int:
         digits = re.match("[0-9]{1,3}", cell.get(name, "").strip())

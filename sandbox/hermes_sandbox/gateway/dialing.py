@@ -24,7 +24,7 @@ class DialError(Exception):
 
 
 async def dial(destination: Destination, name: str, proxy: Proxy | None, authorities: str | None = None) -> Stream:
-    """With `authorities` it speaks TLS, and one of them must vouch for `name`."""
+    """Connect to a destination. With `authorities` it speaks TLS, and one of them must vouch for `name`."""
     where = str(hosts.HostRule(name, destination.port))
     if not destination.is_proxied:
         proxy = None

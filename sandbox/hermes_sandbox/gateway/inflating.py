@@ -1,4 +1,4 @@
-"""For a host that compresses although it was asked not to. Its reply couldn't be searched for secrets."""
+"""Decompresses a reply that a host compressed although asked not to, so that it can be searched for secrets."""
 
 import zlib
 from collections.abc import Iterator

@@ -96,7 +96,7 @@ class ForkServer:
                 self._reap()
             if self._requests.fileno() in ready and not self._spawn():
                 break
-        self._see_keepers_out()
+        self._wait_for_keepers()
 
     def _spawn(self) -> bool:
         try:
@@ -138,8 +138,8 @@ class ForkServer:
         if orphans:  # a keeper was killed before it could end its worker's family
             processes.end_children(frozenset(self._keepers))
 
-    def _see_keepers_out(self) -> None:
-        """Each has seen the parent go too, and is ending its worker and removing its scratch folder."""
+    def _wait_for_keepers(self) -> None:
+        """Wait for the keepers, which have seen the parent go too, to end their workers and remove their folders."""
         give_up = time.monotonic() + _LAST_KEEPERS_TIMEOUT
         poller = select.poll()
         poller.register(self._child_ended, select.POLLIN)

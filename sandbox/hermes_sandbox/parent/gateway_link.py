@@ -178,6 +178,6 @@ def _packet_pair() -> list[int]:
 
 
 def _spawn(control: int) -> int:
-    """It starts with none of this program's variables, and no secret is in its arguments."""
+    """Start a gateway with none of this program's variables, and no secret in its arguments."""
     import_path = [os.path.dirname(system_paths.PACKAGE), *system_paths.package_folders()]
     return interpreter.spawn(["-c", _BOOTSTRAP, str(os.getpid()), *import_path], _KEEP_HEAP, control)

@@ -220,7 +220,10 @@ class Scheduler(Generic[W]):
             queue.overloaded_until = now + _OVERLOAD_LASTS
 
     def review(self, worker: W | None = None) -> bool:
-        """After a change in a worker's room, or in what a queue can offer. True if that worker was discarded."""
+        """Reschedule after a worker's room, or a queue's offer, has changed.
+
+        Returns whether the worker was discarded.
+        """
         with self._lock:
             queue = self._queues.get(worker) if worker else None
             if worker and queue:
@@ -276,7 +279,7 @@ class Scheduler(Generic[W]):
             self._serve()
 
     def close_queue(self, queue: Queue[W]) -> list[W]:
-        """Its waiting calls, and any made later, fail as cancelled. Returns the workers that it had."""
+        """Cancel the queue's waiting calls, and any made later. Returns the workers that it had."""
         with self._lock:
             workers = list(queue.workers)
             queue.is_closed = queue.draining = True

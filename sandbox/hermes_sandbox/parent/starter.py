@@ -131,7 +131,7 @@ class Starter:
                 self._supervisor.nudge_launcher()
 
     def _count_start(self, worker: Worker, live: int) -> None:
-        """It is a restart if the sandbox has had this many workers at once before."""
+        """Count a start, as a restart if the sandbox has had this many workers at once before."""
         if self._started >= live and not worker.single_use:
             self.restarts += 1
         self._started = min(self._started + 1, live)

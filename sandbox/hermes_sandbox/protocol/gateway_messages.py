@@ -1,4 +1,4 @@
-"""Between the parent and a gateway, which trust each other. Each message is one packet.
+"""The messages between the parent and a gateway, which trust each other. Each message is one packet.
 
 The gateway begins with `Ready` or `GatewayFailed`. The parent sends a `NewRoute` for each worker, with a socket whose
 other end goes to that worker's keeper. The route lasts until the keeper closes its end.

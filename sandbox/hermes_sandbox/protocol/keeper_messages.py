@@ -1,4 +1,4 @@
-"""Between the parent and a keeper, which trust each other.
+"""The messages between the parent and a keeper, which trust each other.
 
 The parent sends an `Order`, and later perhaps `BecomeTemplate`, `ReleaseFiles` or `Stop`. End of file means stop too.
 The keeper sends `KeeperStarted`, `WorkerStarted`, and then `Confinement` or `KeeperFailed`. `Denied`, `ProcessRefused`

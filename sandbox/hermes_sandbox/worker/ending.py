@@ -1,4 +1,4 @@
-"""For a worker that stands for another process, and so must end when that does, or at a moment of its own choosing."""
+"""Lets a worker that stands for another process end when that process does, or at a moment of its own choosing."""
 
 import contextlib
 import faulthandler

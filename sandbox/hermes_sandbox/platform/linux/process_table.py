@@ -80,7 +80,7 @@ def visible_threads(pid: int) -> int:
 
 
 def thread_time(thread: int) -> tuple[float, bool]:
-    """Its own CPU time, and whether it is working: it hasn't ended, and doesn't sleep until something happens."""
+    """A thread's CPU time, and whether it is working: it hasn't ended, and isn't asleep waiting for an event."""
     try:
         fields = _stat(f"{thread}/task/{thread}")
     except _ENDED:

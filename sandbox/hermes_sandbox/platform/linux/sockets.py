@@ -43,7 +43,7 @@ def borrow(call: Notification, family: int) -> socket.socket:
 
 
 def connect(connection: socket.socket, address: bytes) -> None:
-    """With the kernel's own answer, which for a socket that doesn't block may be EINPROGRESS."""
+    """Connect, and give the kernel's own answer. For a socket that doesn't block, that may be EINPROGRESS."""
     libc.call("connect", connection.fileno(), address, len(address))
 
 
