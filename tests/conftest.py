@@ -38,6 +38,7 @@ CORE = {
     "test_sdk_client.py::test_it_lists_and_calls_the_chosen_tools[stdio-2025-11-25]",
     "test_sdk_client.py::test_large_arguments_meet_the_runners_limit_and_no_other[http]",
     "test_sync.py::test_versions_stay_until_upgrade",
+    "test_trusted_modules.py",
     "test_web_extract.py::test_page_becomes_markdown_without_its_furniture",
 }
 
