@@ -11,7 +11,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 demo: $(VENV)/.runner
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
-# tests/conftest.py says which tests are slow, and which are the core that CI runs on other Pythons.
+# A test is in `make test` unless it is marked `slow`. CI also runs those marked `core` on other Pythons.
 test: MARKERS := not slow
 test-slow: MARKERS := slow
 test-core: MARKERS := core

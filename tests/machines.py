@@ -47,6 +47,15 @@ NOTHING_OF_LINUX = Machine(
     refused=f"{DOCKER},{NO_LANDLOCK},seccomp,prctl,capset,pidfd_open,pidfd_send_signal", confinement="best-effort"
 )
 
+# It is the current user's, since another user may get another Python.
+_USUAL = "root" if os.geteuid() == 0 else "no_namespaces"
+
+
+def machine_rows(names=MACHINES, usual=()):
+    """Parameters for a fixture. `make test` has two unlike machines, and the usual one gets the marks in `usual`."""
+    marks = {_USUAL: usual, "user_no_namespaces_abi1": ()}
+    return [pytest.param(name, marks=marks.get(name, pytest.mark.slow)) for name in names]
+
 
 class Site:
     """A project on one machine, in a folder that its user can enter."""

@@ -24,6 +24,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.core
 def test_example_gives_what_it_shows(project):
     tool, program = blocks("README.md", "python")
     [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)

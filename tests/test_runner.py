@@ -37,6 +37,7 @@ class Gates:
         (self.folder / "open").touch()
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     ("returned", "text"),
     [
@@ -77,6 +78,7 @@ def test_module_state_lasts_between_calls(project):
     assert [call(runner, "counter") for _ in range(3)] == [[1], [2], [3]]
 
 
+@pytest.mark.core
 @pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded Python's allocator keeps freed blocks, in any program")
 def test_worker_gives_back_the_memory_of_large_calls(project):
     project.tool("echo", "return {**args, 'pid': os.getpid()}", top="import os")
@@ -90,12 +92,14 @@ def test_worker_gives_back_the_memory_of_large_calls(project):
     eventually(lambda: worker.memory_info().rss < before + 2_000_000)
 
 
+@pytest.mark.core
 def test_numpy_works_under_the_default_limits(project):
     project.tool("matrix", "a = numpy.ones((500, 500)); return [float((a @ a).sum())]", top="import numpy")
 
     assert call(project.runner(), "matrix") == [500.0**3]
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -128,6 +132,7 @@ def test_unknown_tool_is_a_result_whatever_the_model_sent(project, name):
     assert len(text.encode()) < 4096
 
 
+@pytest.mark.core
 def test_call_many_runs_side_by_side_and_keeps_order(project):
     gates = Gates(project, "workers = 3")
     project.tool("echo")
@@ -151,6 +156,7 @@ def test_workers_grow_only_on_demand(project):
     assert len({runner.call("pid") for _ in range(10)}) == 1
 
 
+@pytest.mark.core
 def test_threads_and_tasks_share_one_queue_in_order_of_arrival(project):
     gates = Gates(project)
     runner = project.runner()
@@ -204,6 +210,7 @@ def test_idle_workers_past_the_cap_are_retired_oldest_first(project):
     assert (call(runner, "b"), call(runner, "c")) == ([b], [c])
 
 
+@pytest.mark.core
 def test_cancelling_a_task_kills_its_worker(project):
     gates = Gates(project)
     runner = project.runner()
@@ -223,6 +230,7 @@ def test_cancelling_a_task_kills_its_worker(project):
     assert call(runner, "gated", {"id": 1})["id"] == 1
 
 
+@pytest.mark.core
 def test_close_cancels_running_waiting_and_later_calls(project):
     gates = Gates(project)
     before = psutil.Process().children(recursive=True)

@@ -1,6 +1,6 @@
 from agent.mock_model import calling, reply
-from authoring.terminal import Terminal
 from support import HERMES
+from terminal import Terminal
 
 
 def test_the_person_answers_for_each_call_and_the_model_learns_of_a_no(project, model):

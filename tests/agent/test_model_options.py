@@ -31,6 +31,7 @@ def test_options_are_in_every_request(project, model, ask):
     assert model.requests == [expected, expected]
 
 
+@pytest.mark.slow
 def test_options_about_tools_are_left_out_when_there_are_none(project, model):
     project.write("toolsets.py", "TOOLSETS = {'empty': {'description': 'Nothing', 'tools': []}}")
     project.configure("[model.options]\ntool_choice = 'auto'\nparallel_tool_calls = false\nseed = 1")
@@ -66,6 +67,7 @@ def test_a_bad_option_is_explained(project, lines, said):
     assert said in str(raised.value)
 
 
+@pytest.mark.slow
 def test_following_the_advice_about_reasoning_effort_sets_it(project, model, ask):
     model.will(NEEDS_EFFORT, reply("Done."))
     section, line = re.search(r"under (\S+) in hermes.toml, for example (.*)\.", ask().stderr).groups()
@@ -74,6 +76,7 @@ def test_following_the_advice_about_reasoning_effort_sets_it(project, model, ask
     assert model.requests[1]["reasoning_effort"] == "none"
 
 
+@pytest.mark.slow
 def test_a_refusal_that_names_an_option_points_to_it(project, model, ask):
     project.configure("[model.options]\nreasoning_effort = 'high'\nn = 1")
     model.will(NEEDS_EFFORT)

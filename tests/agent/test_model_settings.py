@@ -23,6 +23,7 @@ def test_with_no_prompt_and_no_model_it_is_the_console(project):
     assert done.stdout == '{"words": 2}\n'
 
 
+@pytest.mark.slow
 def test_flags_beat_the_file_which_beats_variables(project, model):
     def used(*flags):
         model.will(reply("Done."))
@@ -37,6 +38,7 @@ def test_flags_beat_the_file_which_beats_variables(project, model):
     assert used(*flags) == ("flag", "/v1/chat/completions?api-version=1")
 
 
+@pytest.mark.slow
 def test_reload_changes_the_model_for_the_next_prompt(project, model):
     project.configure(f'[model]\nname = "first"\nbase_url = "{model.url}"')
     model.will(reply("One."), reply("Two."))
@@ -51,6 +53,7 @@ def test_reload_changes_the_model_for_the_next_prompt(project, model):
     assert [request["model"] for request in model.requests] == ["first", "second"]
 
 
+@pytest.mark.slow
 def test_a_local_server_needs_no_name_and_no_key(project, model):
     model.will(reply("Done."))
     assert project.hermes("run", "-t", "text_processing", "--base-url", model.url, "Go.").stdout == "Done.\n"
@@ -63,6 +66,7 @@ def test_a_name_and_a_key_alone_mean_openai(project):
     assert str(found) == "https://api.openai.com/v1" and KEY not in repr(found)
 
 
+@pytest.mark.slow
 def test_the_key_can_have_another_name_and_live_in_dotenv(project, model, ask):
     project.configure('[model]\napi_key_env = "OTHER_KEY"')
     project.write(".env", f"OTHER_KEY={KEY}")
@@ -71,6 +75,7 @@ def test_the_key_can_have_another_name_and_live_in_dotenv(project, model, ask):
     assert model.headers[0]["Authorization"] == f"Bearer {KEY}"
 
 
+@pytest.mark.slow
 def test_the_key_reaches_no_worker_no_log_and_no_message(project, model, ask, state_folder):
     project.tool("variables", "print(os.environ); return dict(os.environ)", top="import os")
     project.configure("[runner]\nlog_arguments = true")
@@ -84,12 +89,14 @@ def test_the_key_reaches_no_worker_no_log_and_no_message(project, model, ask, st
     assert b"variables" in stored and KEY.encode() not in stored
 
 
+@pytest.mark.slow
 def test_credentials_in_the_url_are_not_shown(model, ask):
     model.will(http(400, "no"))
     done = ask("--base-url", model.url.replace("//", f"//user:{KEY}@") + f"?key={KEY}")
     assert f"{model.url} answered" in done.stderr and KEY not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_local_server_is_reached_without_the_proxy(model, ask):
     model.will(reply("Done."))
     with contextlib.closing(MockModel()) as proxy:
@@ -122,6 +129,7 @@ def test_a_blank_prompt_is_refused(ask):
     assert done.returncode == 2 and "prompt is empty" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_name_with_no_server_and_no_key_is_refused(project):
     done = project.hermes("run", "-t", "text_processing", "--model", "qwen3", input="")
     assert done.returncode == 2 and "qwen3 has no server" in done.stderr

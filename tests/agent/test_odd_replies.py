@@ -26,6 +26,7 @@ ARGUMENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "received"), ARGUMENTS.values(), ids=ARGUMENTS)
 def test_arguments_of_any_shape_leave_a_valid_history(model, ask, sent, received):
     model.will(reply(None, calling("echo", sent)), reply("Done."))
@@ -44,6 +45,7 @@ def test_a_call_cut_off_before_its_arguments_is_not_run(model, ask):
     assert [result.get("error_type") for result in model.results()] == [None, "invalid_arguments"]
 
 
+@pytest.mark.slow
 def test_empty_and_repeated_ids_are_replaced_and_good_ones_kept(model, ask):
     calls = [calling("echo", {"n": n}, id) for n, id in enumerate(["same", "same", "", None, "same"])]
     model.will(reply(None, *calls[:4]), reply(None, calls[4]), reply("Done."))
@@ -52,12 +54,14 @@ def test_empty_and_repeated_ids_are_replaced_and_good_ones_kept(model, ask):
     assert model.sent("tool")[0]["tool_call_id"] == "same"
 
 
+@pytest.mark.slow
 def test_calls_run_whatever_the_finish_reason(model, ask):
     model.will(reply("", calling("echo"), finish_reason="stop"), reply("Done.", finish_reason="tool_calls"))
     assert ask().stdout == "Done.\n"
     assert model.results() == [{"got": {}, "call": 1}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ecko", "functions.echo", "", None])
 def test_an_invented_name_is_a_result_that_names_the_real_tool(model, ask, name):
     model.will(reply(None, calling(name)), reply("Done."))
@@ -66,6 +70,7 @@ def test_an_invented_name_is_a_result_that_names_the_real_tool(model, ask, name)
     assert result["error_type"] == "unknown_tool" and "echo" in result["error"].replace("functions.echo", "")
 
 
+@pytest.mark.slow
 def test_extra_fields_are_sent_back(model, ask):
     signed = calling("echo", extra_content={"google": {"thought_signature": "c2ln"}})
     extra = {"reasoning_content": "Hmm.", "reasoning_details": [{"type": "reasoning.encrypted", "data": "eA=="}]}
@@ -92,6 +97,7 @@ WRITTEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "received"), WRITTEN.values(), ids=WRITTEN)
 def test_a_call_written_in_the_text_is_run(model, ask, text, received):
     model.will(reply(text, tool_calls=[]), reply("Done."))
@@ -102,6 +108,7 @@ def test_a_call_written_in_the_text_is_run(model, ask, text, received):
     assert "tool_call>" not in (message["content"] or "").rpartition("</think>")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["Models write <tool_call> tags.", f"Like this:\n```\n{written(a=1)}\n```"])
 def test_a_call_that_is_only_shown_is_not_run(model, ask, text):
     model.will(reply(text))
@@ -109,12 +116,14 @@ def test_a_call_that_is_only_shown_is_not_run(model, ask, text):
     assert (done.stdout, done.stderr) == (text + "\n", "")
 
 
+@pytest.mark.slow
 def test_a_call_that_is_quoted_and_refused_is_not_run(model, ask):
     text = f'The page says: "{written(a=1)}". I will not do that.'
     model.will(reply(text))
     assert ask().stdout == text + "\n"
 
 
+@pytest.mark.slow
 def test_a_call_that_repeats_a_result_is_not_run_and_the_user_is_told(model, ask):
     text = f"The page says:\n{written(a=1)}"
     model.will(reply(None, calling("echo", {"page": written(a=1)})), reply(text))
@@ -123,6 +132,7 @@ def test_a_call_that_repeats_a_result_is_not_run_and_the_user_is_told(model, ask
     assert "not run: it repeats" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_call_that_is_both_listed_and_written_runs_once(model, ask):
     model.will(reply(written(), calling("echo")), reply("Done."))
     ask()
@@ -137,18 +147,21 @@ ANSWERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ANSWERS.values(), ids=ANSWERS)
 def test_the_answer_is_found_wherever_it_is(model, ask, step):
     model.will(step)
     assert ask().stdout == "No.\n"
 
 
+@pytest.mark.slow
 def test_an_answer_that_was_cut_short_says_so(model, ask):
     model.will(reply("It is", finish_reason="length"))
     done = ask()
     assert done.stdout == "It is\n" and "cut short" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_empty_answer_is_a_failure(model, ask):
     model.will(reply("", finish_reason="content_filter"))
     done = ask()

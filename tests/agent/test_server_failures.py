@@ -25,6 +25,7 @@ PASSING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", PASSING.values(), ids=PASSING)
 def test_a_passing_failure_repeats_the_request_and_not_the_tool(model, ask, failure):
     model.will(reply(None, calling("echo")), failure, reply(None, calling("echo")), reply("Done."))
@@ -50,12 +51,14 @@ def gemini_quota(delay):
     return {"error": {"code": 429, "message": "Quota exceeded", "status": "RESOURCE_EXHAUSTED", "details": details}}
 
 
+@pytest.mark.slow
 def test_a_retry_delay_in_the_body_is_obeyed(model, ask):
     model.will(http(429, [gemini_quota("1.5s")]), reply("Done."))
     assert ask().stdout == "Done.\n"
     assert model.times[1] - model.times[0] >= 1.5
 
 
+@pytest.mark.slow
 def test_a_retry_after_too_far_off_is_reported_rather_than_waited_for(model, ask):
     model.will(http(429, "busy", {"Retry-After": formatdate(time.time() + 4000, usegmt=True)}))
     done = ask()
@@ -63,6 +66,7 @@ def test_a_retry_after_too_far_off_is_reported_rather_than_waited_for(model, ask
     assert "a wait of 39" in done.stderr or "a wait of 4000s" in done.stderr
 
 
+@pytest.mark.slow
 def test_tries_run_out(model, ask):
     model.will(*[http(503, {"error": {"message": "Loading model"}})] * 9)
     done = ask()
@@ -97,6 +101,7 @@ LASTING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "body", "shown"), LASTING.values(), ids=LASTING)
 def test_a_lasting_failure_exits_1_with_the_servers_reason(model, ask, status, body, shown):
     model.will(http(status, body), reply("Never asked for."))
@@ -105,12 +110,14 @@ def test_a_lasting_failure_exits_1_with_the_servers_reason(model, ask, status, b
     assert shown in done.stderr and "Traceback" not in done.stderr and len(done.stderr) < 1500
 
 
+@pytest.mark.slow
 def test_a_redirect_is_reported_and_not_followed(model, ask):
     model.will(http(307, "", {"Location": f"{model.url}/elsewhere"}))
     assert f"redirects to {model.url}/elsewhere" in ask().stderr
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_running_fails_at_once(ask):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -118,6 +125,7 @@ def test_a_server_that_is_not_running_fails_at_once(ask):
     assert done.returncode == 1 and "server is running" in done.stderr and "try 2" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(240)
 def test_a_minutes_silence_is_waited_out(model, ask):
     model.will(after(lambda: model.closing.wait(62), reply("At last.")))

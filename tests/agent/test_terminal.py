@@ -74,6 +74,7 @@ def test_ctrl_c_cancels_the_turn_and_the_model_learns_what_ran(project, model, t
     assert terminal.exit_status() == 0
 
 
+@pytest.mark.slow
 def test_a_prompt_cancelled_before_any_reply_is_forgotten(model, terminal):
     model.will(after(model.closing.wait, reply("Too late.")), reply("Hello."))
     terminal.enter("first")
@@ -85,6 +86,7 @@ def test_a_prompt_cancelled_before_any_reply_is_forgotten(model, terminal):
     assert model.requests[-1]["messages"] == [{"role": "user", "content": "second"}]
 
 
+@pytest.mark.slow
 def test_a_full_context_is_explained_and_the_person_can_go_on(model, terminal):
     model.will(reply(None, calling("quick")), http(400, {"error": "context length exceeded"}), reply("Fresh."))
     terminal.enter("first")
@@ -98,6 +100,7 @@ def test_a_full_context_is_explained_and_the_person_can_go_on(model, terminal):
     assert terminal.exit_status() == 0
 
 
+@pytest.mark.slow
 def test_the_spinner_shows_progress(terminal, model):
     model.will(reply(None, calling("slow")))
     terminal.enter("Go.")

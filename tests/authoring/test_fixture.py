@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
-from authoring.wheelhouse import version_tool
+import pytest
+
+from wheelhouse import version_tool
 
 
 def test_project_is_the_one_that_holds_the_test_wherever_pytest_runs(project, run_pytest, tmp_path, monkeypatch):
@@ -14,6 +16,7 @@ def test_project_is_the_one_that_holds_the_test_wherever_pytest_runs(project, ru
     assert "1 passed in" in run_pytest(test, cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_each_test_starts_afresh_with_the_synced_packages(project, run_pytest, wheelhouse, state_folder):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "version", "shapes")
@@ -36,6 +39,7 @@ def test_each_test_starts_afresh_with_the_synced_packages(project, run_pytest, w
     assert list(state_folder.rglob("shapes"))
 
 
+@pytest.mark.slow
 def test_marker_passes_keywords_and_the_nearest_wins(project, run_pytest):
     project.tool("slow", "import time; time.sleep(20)")
     project.write(
@@ -55,6 +59,7 @@ def test_marker_passes_keywords_and_the_nearest_wins(project, run_pytest):
     assert "1 passed in" in run_pytest("--strict-markers", "-W", "error").stdout
 
 
+@pytest.mark.slow
 def test_failing_test_shows_the_tools_traceback_and_output(project, run_pytest):
     project.tool("subject", "print('about to', 'divide')\nreturn [1 / 0]")
     project.write("test_it.py", "def test(hermes_runner): assert hermes_runner.call('subject') == '[]'")
@@ -65,6 +70,7 @@ def test_failing_test_shows_the_tools_traceback_and_output(project, run_pytest):
     assert "return [1 / 0]" in report
 
 
+@pytest.mark.slow
 def test_mistake_in_the_project_is_told_without_the_runners_frames(project, run_pytest):
     project.configure("[limits]\nmemory = 512")
     project.write("test_it.py", "def test(hermes_runner): assert hermes_runner")

@@ -27,6 +27,7 @@ def test_new_project_validates_and_passes_its_test_with_no_warning(project, run_
     assert re.search(r"= 1 passed in ", tested.stdout), tested.stdout
 
 
+@pytest.mark.slow
 def test_commands_that_it_suggests_work(project):
     suggested = re.findall(r"^  hermes (.*)", project.hermes("init").stdout, re.MULTILINE)
 
@@ -36,6 +37,7 @@ def test_commands_that_it_suggests_work(project):
     assert added.returncode == 0
 
 
+@pytest.mark.slow
 def test_pytest_commands_name_the_runners_python_when_it_is_not_on_the_path(project, tmp_path):
     shown = project.hermes("init", env={"PATH": str(tmp_path)}).stdout
 
@@ -45,6 +47,7 @@ def test_pytest_commands_name_the_runners_python_when_it_is_not_on_the_path(proj
     assert "1 passed" in subprocess.check_output(run, cwd=project.path, text=True, timeout=100)
 
 
+@pytest.mark.slow
 def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(project):
     project.hermes("init")
     text = (project.path / "hermes.toml").read_text()
@@ -56,6 +59,7 @@ def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(projec
     assert settings.grants_for("greet", builtin=False).subprocess
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [*FILES, "toolsets.py"])
 def test_existing_file_is_kept_and_the_project_still_validates(project, path):
     file = project.write(path, b"# mine\r\n")
@@ -68,6 +72,7 @@ def test_existing_file_is_kept_and_the_project_still_validates(project, path):
     assert project.hermes("toolsets", "validate").returncode == 0
 
 
+@pytest.mark.slow
 def test_link_that_leads_nowhere_is_not_written_through(project, tmp_path):
     (project.path / "hermes.toml").symlink_to(tmp_path / "elsewhere")
 
@@ -75,6 +80,7 @@ def test_link_that_leads_nowhere_is_not_written_through(project, tmp_path):
     assert not (tmp_path / "elsewhere").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [["init"], ["init", "--project"]])
 def test_folder_is_made_if_need_be(project, before):
     made = project.hermes(*before, "我的 项目/tools one")
@@ -83,6 +89,7 @@ def test_folder_is_made_if_need_be(project, before):
     assert all((project.path / "我的 项目/tools one" / path).is_file() for path in FILES)
 
 
+@pytest.mark.slow
 def test_failure_names_the_file_and_leaves_nothing(project):
     project.write("tests", "a file, not a folder")
 

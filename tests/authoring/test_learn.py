@@ -58,6 +58,7 @@ def test_childrens_refusals_in_a_call_that_succeeds_become_grants_that_work(proj
     assert (project.path / "reports/new.txt").read_text() == "hi\n"
 
 
+@pytest.mark.slow
 def test_curl_is_offered_its_port_and_nothing_for_its_probes(project):
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -71,6 +72,7 @@ def test_curl_is_offered_its_port_and_nothing_for_its_probes(project):
     assert result["out"] == "501"
 
 
+@pytest.mark.slow
 def test_git_is_offered_the_folder_that_it_writes(project):
     (project.path / "work").mkdir()
     shell(project, "git init -q work/repo")
@@ -81,6 +83,7 @@ def test_git_is_offered_the_folder_that_it_writes(project):
     assert result_with(project, found["grants"])["status"] == 0
 
 
+@pytest.mark.slow
 def test_c_libraries_are_seen(project):
     project.write("certs/ca.pem", trustme.CA().cert_pem.bytes())
     (project.path / "db").mkdir()
@@ -101,6 +104,7 @@ def test_c_libraries_are_seen(project):
     assert result_with(project, found["grants"])["x509_ca"] == 1
 
 
+@pytest.mark.slow
 def test_probes_are_listed_apart_and_get_no_grant(project):
     body = """
         ctypes.util.find_library("nowhere")
@@ -117,12 +121,14 @@ def test_probes_are_listed_apart_and_get_no_grant(project):
     assert all(words in said for words in ("Harmless", "ldconfig", "read /etc/hosts", "inotify_init", "no more grants"))
 
 
+@pytest.mark.slow
 def test_probe_that_the_call_failed_on_is_offered(project):
     project.tool("t", "return open('/etc/hosts').read()")
 
     assert learn(project)[0]["grants"] == {"read": ["/etc/hosts"]}
 
 
+@pytest.mark.slow
 def test_calls_that_fail_whatever_the_grants_are_not_refusals(project):
     project.write("data/a.txt", "")
     body = """
@@ -141,6 +147,7 @@ def test_calls_that_fail_whatever_the_grants_are_not_refusals(project):
     assert learn(project)[0] == {"sandbox": "t", "grants": {}, "result": {}}
 
 
+@pytest.mark.slow
 def test_watching_opens_nothing(project):
     body = """
         libc = ctypes.CDLL(None)
@@ -152,6 +159,7 @@ def test_watching_opens_nothing(project):
     assert learn(project)[0] == {"sandbox": "t", "grants": {"subprocess": True}, "result": [-1, -1]}
 
 
+@pytest.mark.slow
 def test_many_files_fold_into_their_folder_unless_it_holds_a_credential(project):
     many = [f"data/{number}.txt" for number in range(600)]
     beside_key = [f"mixed/{number}.txt" for number in range(5)]
@@ -168,6 +176,7 @@ def test_many_files_fold_into_their_folder_unless_it_holds_a_credential(project)
     assert "and 580 more" in said
 
 
+@pytest.mark.slow
 def test_grants_that_the_runner_would_refuse_together_are_not_offered(project):
     project.write("src/app.py", "")
     project.tool("t", "ctypes.CDLL(None).creat(b'src/log.txt', 0o600)\nimport app", top=TOP)
@@ -178,6 +187,7 @@ def test_grants_that_the_runner_would_refuse_together_are_not_offered(project):
     assert "wouldn't start" in said
 
 
+@pytest.mark.slow
 def test_it_goes_from_a_failed_import_and_a_hidden_tool_to_a_call_that_works(project):
     project.write("data/a.txt", "hello")
     project.tool("t", "return [TEXT, args]", top="TEXT = open('data/a.txt').read()", more="requires_env=['T_TOKEN']")
@@ -213,6 +223,7 @@ def api(project):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("token", ["os.environ.get('T_TOKEN', '')", "os.environ['T_TOKEN']"])
 def test_token_whose_host_the_run_showed_is_granted_as_a_secret(project, api, token):
     host, heard = api(token)
@@ -224,6 +235,7 @@ def test_token_whose_host_the_run_showed_is_granted_as_a_secret(project, api, to
     assert done.stdout.endswith("The call needs no more grants.\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", ["secrets = { B = ['b.test:443'] }", "[sandbox.t.secrets]\nB = ['b.test:443']"])
 def test_secret_joins_the_others_and_goes_to_the_host_that_bears_its_name(project, others):
     project.tool("t", more="requires_env=['ACME_TOKEN']")
@@ -234,6 +246,7 @@ def test_secret_joins_the_others_and_goes_to_the_host_that_bears_its_name(projec
     assert written(project)["t"]["secrets"] == {"B": ["b.test:443"], "ACME_TOKEN": ["api.acme.test:443"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "answers"), [("T_TOKEN", "n\ny\ny\n"), ("T_SIGNING_KEY", "y\ny\n")])
 def test_env_is_offered_where_a_secret_is_declined_or_would_not_work(project, api, name, answers):
     host, _ = api(f"os.environ.get({name!r}, '')")
@@ -243,6 +256,7 @@ def test_env_is_offered_where_a_secret_is_declined_or_would_not_work(project, ap
     assert written(project) == {"t": {"env": [name], "network": [host]}}
 
 
+@pytest.mark.slow
 def test_operators_own_key_is_not_offered(project):
     project.tool("t", more="requires_env=['OPENAI_API_KEY', 'T_UNSET']")
 
@@ -253,6 +267,7 @@ def test_operators_own_key_is_not_offered(project):
     assert "T_UNSET" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answers", "read"), [("", None), ("\nYes\r\n", ["b"])])
 def test_only_yes_grants_and_the_call_is_not_run_again_unasked(project, answers, read):
     project.write("a", "")
@@ -268,6 +283,7 @@ def test_only_yes_grants_and_the_call_is_not_run_again_unasked(project, answers,
     assert (project.path / "out/runs").read_text() == "\n"
 
 
+@pytest.mark.slow
 def test_built_in_keeps_its_default_grants(project):
     (project.path / "reports").mkdir()
     arguments = project.write("args.json", json.dumps({"command": f"echo hi > {project.path}/reports/a"}))
@@ -278,6 +294,7 @@ def test_built_in_keeps_its_default_grants(project):
     assert (project.path / "reports/a").read_text() == "hi\n"
 
 
+@pytest.mark.slow
 def test_names_are_shown_as_text(project):
     (project.path / "data").mkdir()
     shell(project, r"echo > data/$'[red]\e[2J\nGrant\xff'")
@@ -289,6 +306,7 @@ def test_names_are_shown_as_text(project):
     assert "[y/N]" not in done.stdout
 
 
+@pytest.mark.slow
 def test_unknown_tool_is_an_error(project):
     project.tool("tickets")
 
@@ -298,6 +316,7 @@ def test_unknown_tool_is_an_error(project):
     assert "Did you mean 'tickets'?" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["body", "top"])
 def test_hint_names_the_tool(project, place):
     project.tool("tickets", **{place: "raise RuntimeError('unable to open it')"})

@@ -67,6 +67,7 @@ def test_tool_works_and_its_test_passes_in_an_empty_folder(project, run_pytest):
     assert not (project.path / "toolsets.py").exists()
 
 
+@pytest.mark.slow
 def test_name_need_not_be_one_that_a_function_can_have(project):
     names = ["2fa", "import", "tool"]
 
@@ -77,6 +78,7 @@ def test_name_need_not_be_one_that_a_function_can_have(project):
     assert [runner.call(name, {"text": "hi"}) for name in names] == ['{"text": "hi"}'] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
 def test_one_statement_is_appended_in_the_files_encoding_and_line_endings(project, save):
     file = project.write("toolsets.py", save(ENTRY))
@@ -86,6 +88,7 @@ def test_one_statement_is_appended_in_the_files_encoding_and_line_endings(projec
     assert file.read_bytes() == save(ENTRY + APPENDED)
 
 
+@pytest.mark.slow
 def test_name_that_the_encoding_lacks_is_escaped(project):
     project.write("toolsets.py", SAVED_AS["latin_1"]("TOOLSETS['\\u5de5\\u5177'] = {'tools': []}  # é\n"))
 
@@ -94,6 +97,7 @@ def test_name_that_the_encoding_lacks_is_escaped(project):
     assert toolsets(project)["工具"].tools == {"fresh"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", WAYS.values(), ids=WAYS)
 def test_only_the_chosen_toolset_changes_however_the_file_is_written(project, text):
     file = project.write("toolsets.py", text)
@@ -107,6 +111,7 @@ def test_only_the_chosen_toolset_changes_however_the_file_is_written(project, te
     assert file.read_text().startswith(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [None, "TOOLSETS = {'other': {'tools': []}}\n"])
 def test_builtin_toolset_is_extended_and_copied_only_into_a_dict_of_the_files_own(project, text):
     builtin = toolsets(project)["text_processing"]
@@ -119,6 +124,7 @@ def test_builtin_toolset_is_extended_and_copied_only_into_a_dict_of_the_files_ow
     assert ("word_count" in (project.path / "toolsets.py").read_text()) == bool(text)
 
 
+@pytest.mark.slow
 def test_toolset_that_a_plugin_made_keeps_the_plugins_tools(project):
     project.write("plugins/theirs/__init__.py", "def register(ctx):\n    ctx.register_tool('a', 'mine', {}, dict)")
 
@@ -127,6 +133,7 @@ def test_toolset_that_a_plugin_made_keeps_the_plugins_tools(project):
     assert toolsets(project)["mine"].tools == {"a", "fresh"}
 
 
+@pytest.mark.slow
 def test_tool_that_is_listed_already_and_a_test_written_first_are_left_alone(project):
     project.list("fresh", toolset="my_tools")
     project.write("tests/test_fresh.py", "# mine")
@@ -136,6 +143,7 @@ def test_tool_that_is_listed_already_and_a_test_written_first_are_left_alone(pro
     assert everything_in(project).items() > before.items()
 
 
+@pytest.mark.slow
 def test_link_and_mode_of_toolsets_py_survive(project):
     real = project.write("shared/sets.py", "TOOLSETS['mine'] = {'tools': []}\n")
     real.chmod(0o640)
@@ -148,6 +156,7 @@ def test_link_and_mode_of_toolsets_py_survive(project):
     assert os.listdir(real.parent) == ["sets.py"]
 
 
+@pytest.mark.slow
 def test_tools_made_at_the_same_time_are_all_listed(project):
     project.hermes("init")
     project.list("greet", toolset="my_tools")
@@ -158,6 +167,7 @@ def test_tools_made_at_the_same_time_are_all_listed(project):
     assert toolsets(project)["my_tools"].tools == {"greet", "tool_0", "tool_1", "tool_2", "tool_3"}
 
 
+@pytest.mark.slow
 def test_replacing_a_builtin_file_is_said(project):
     made = project.hermes("tools", "new", "word_count")
 
@@ -165,6 +175,7 @@ def test_replacing_a_builtin_file_is_said(project):
     assert project.hermes("toolsets", "validate").returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -197,6 +208,7 @@ def test_unusable_name_is_refused_and_nothing_changes(project, arguments, said):
     assert everything_in(project) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "said"),
     [

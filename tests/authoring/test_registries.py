@@ -13,8 +13,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from authoring.wheelhouse import Wheelhouse, version_tool
 from support import call
+from wheelhouse import Wheelhouse, version_tool
 
 PASSWORD = "pw-3f9a1c7e55"
 BASIC = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
@@ -120,6 +120,7 @@ NPMRC = {
 }
 
 
+@pytest.mark.slow
 @needs_npm
 @pytest.mark.parametrize("npmrc", NPMRC)
 def test_npx_follows_the_projects_npmrc_and_keeps_its_password_out(project, public, corp, state_folder, npmrc):
@@ -161,6 +162,7 @@ def add_node_package(project, folder, name="@corp/mcp"):
     project.write(f"{folder}/main.js", node_program("ours"))
 
 
+@pytest.mark.slow
 @needs_npm
 @pytest.mark.parametrize(
     ("folder", "words", "more"),
@@ -186,6 +188,7 @@ def test_npx_runs_what_the_project_has_and_downloads_nothing(project, public, fo
     assert (run(), public.asked) == ("ours", [])
 
 
+@pytest.mark.slow
 @needs_npm
 def test_projects_own_server_reads_its_package_but_no_npmrc(project, public):
     add_node_package(project, "web")
@@ -199,6 +202,7 @@ def test_projects_own_server_reads_its_package_but_no_npmrc(project, public):
     assert add_server(project, "npx", "our-server", more="cwd = 'web'")() == "ours EACCES EACCES"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("manifest", "package"),
     [
@@ -231,6 +235,7 @@ UV_SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", UV_SETTINGS)
 def test_uvx_and_headers_follow_the_projects_uv_settings(project, public, corp, state_folder, files):
     public.wheel("shapes", "6.6")
@@ -246,6 +251,7 @@ def test_uvx_and_headers_follow_the_projects_uv_settings(project, public, corp, 
     assert files_with_the_password(state_folder) == []
 
 
+@pytest.mark.slow
 def test_source_holds_for_a_package_that_another_needs_and_for_one_synced_before(project, public, corp):
     public.wheel("drawing", "1.0", requires=["shapes"])
     public.wheel("shapes", "6.6")
@@ -261,6 +267,7 @@ def test_source_holds_for_a_package_that_another_needs_and_for_one_synced_before
     assert (call(project.runner(), "subject"), project.warnings) == (["ours"], [])
 
 
+@pytest.mark.slow
 def test_folder_of_wheels_starts_from_the_file_that_names_it(project, public, corp):
     shutil.copy(corp.wheel("shapes", "1.0"), project.write("vendor/keep", "").parent)
     project.write("uv.toml", "no-index = true\nfind-links = ['vendor']")
@@ -271,6 +278,7 @@ def test_folder_of_wheels_starts_from_the_file_that_names_it(project, public, co
     assert call(project.runner(), "subject") == ["ours"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["shapes", "drawing"])
 def test_package_that_the_project_takes_from_a_path_is_not_taken_from_an_index(project, public, state_folder, wanted):
     public.wheel("drawing", "1.0", requires=["shapes"])
@@ -282,6 +290,7 @@ def test_package_that_the_project_takes_from_a_path_is_not_taken_from_an_index(p
     assert not list(state_folder.rglob("shapes*"))
 
 
+@pytest.mark.slow
 def test_header_that_names_an_index_reaches_none(project, public, corp):
     version_tool(project, "subject", "shapes", more=f"[[tool.uv.index]]\nurl = '{corp.url}'")
 
@@ -289,6 +298,7 @@ def test_header_that_names_an_index_reaches_none(project, public, corp):
     assert public.asked == corp.asked == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("uv_has_a_default", "expected"), [(False, "ours"), (True, "stranger")])
 def test_pips_index_is_used_unless_uv_has_its_own(project, public, corp, tmp_path, uv_has_a_default, expected):
     public.wheel("shapes", "6.6")
@@ -305,6 +315,7 @@ def test_pips_index_is_used_unless_uv_has_its_own(project, public, corp, tmp_pat
     assert call(project.runner(), "subject") == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("main", "extra"), [("{public}", "{corp}"), ("{corp}", "http://pypi.org/")])
 def test_pips_private_index_goes_before_the_public_one(project, public, corp, tmp_path, main, extra):
     public.wheel("shapes", "6.6")
@@ -324,6 +335,7 @@ def test_pips_private_index_goes_before_the_public_one(project, public, corp, tm
     assert call(project.runner(), "subject") == ["ours"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "command"), [("uv.toml", "uvx"), (".npmrc", "npx")])
 def test_settings_that_a_sandbox_can_write_are_refused(project, public, file, command):
     project.write(file, "")
@@ -332,6 +344,7 @@ def test_settings_that_a_sandbox_can_write_are_refused(project, public, file, co
     assert f"a sandbox can change {project.path / file}" in sync(project, status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["index = [", "index = 3", "[[index]]\nname = 'no-url'"])
 def test_broken_settings_are_named_and_not_passed_over(project, public, text):
     project.write("uv.toml", text)

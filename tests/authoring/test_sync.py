@@ -11,8 +11,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import uv
 
-from authoring.wheelhouse import header, version_tool
 from support import call
+from wheelhouse import header, version_tool
 
 
 def sync(project, *arguments, status=0, **options):
@@ -38,6 +38,7 @@ def test_two_tools_use_different_versions_and_a_third_has_neither(project, wheel
     assert call(runner, "neither")["error_type"] == "load_failed"
 
 
+@pytest.mark.slow
 def test_nothing_installs_without_the_command_and_the_error_names_it(project, wheelhouse, state_folder):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -49,6 +50,7 @@ def test_nothing_installs_without_the_command_and_the_error_names_it(project, wh
     assert not list(state_folder.rglob("shapes*"))
 
 
+@pytest.mark.slow
 def test_header_that_changed_since_the_sync_is_pointed_out(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -62,6 +64,8 @@ def test_header_that_changed_since_the_sync_is_pointed_out(project, wheelhouse):
     assert project.warnings == ["tools/subject.py declares packages that aren't synced. Run `hermes tools sync`."]
 
 
+@pytest.mark.core
+@pytest.mark.slow
 def test_versions_stay_until_upgrade(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -80,6 +84,7 @@ class CachedForAnHour(SimpleHTTPRequestHandler):
         super().end_headers()
 
 
+@pytest.mark.slow
 def test_upgrade_looks_past_the_cache_and_offline_makes_do_with_it(project, wheelhouse, tmp_path, monkeypatch):
     monkeypatch.delenv("UV_OFFLINE")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -99,6 +104,7 @@ def test_upgrade_looks_past_the_cache_and_offline_makes_do_with_it(project, whee
     assert "shapes==2.0" in sync(project, "--upgrade", env={"UV_OFFLINE": "1"}).stderr
 
 
+@pytest.mark.slow
 def test_packages_dropped_from_a_header_go(project, wheelhouse, state_folder):
     for name in ("shapes", "colours"):
         wheelhouse.wheel(name, "1.0")
@@ -115,6 +121,7 @@ def test_packages_dropped_from_a_header_go(project, wheelhouse, state_folder):
     assert [path.parts[-3] for path in state_folder.rglob("colours")] == ["fewer"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mistake", ["shapes==9", "not a requirement"])
 def test_failed_sync_keeps_what_was_there_and_the_others_go_on(project, wheelhouse, state_folder, mistake):
     wheelhouse.wheel("shapes", "1.0")
@@ -130,6 +137,7 @@ def test_failed_sync_keeps_what_was_there_and_the_others_go_on(project, wheelhou
     assert not list(state_folder.rglob(".sync-*"))
 
 
+@pytest.mark.slow
 def test_syncs_at_the_same_time_agree(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -139,6 +147,7 @@ def test_syncs_at_the_same_time_agree(project, wheelhouse):
     assert said == ["subject: installed (shapes)\n", *["subject: up to date (shapes)\n"] * 2]
 
 
+@pytest.mark.slow
 def test_packages_plugins_and_other_folders_have_headers_too(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     for name, path in (("packaged", "tools/packaged/tool.py"), ("borrowed", "theirs/borrowed.py")):
@@ -154,6 +163,7 @@ def test_packages_plugins_and_other_folders_have_headers_too(project, wheelhouse
     assert [call(runner, name) for name in ("packaged", "borrowed", "plugged")] == [["1.0"]] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "save",
     [
@@ -175,6 +185,7 @@ def test_header_is_read_however_it_was_saved(project, wheelhouse, save):
     assert call(project.runner(), "subject") == ["1.0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("top", "said"),
     [
@@ -193,6 +204,7 @@ def test_bad_header_is_explained(project, wheelhouse, top, said):
     assert said in sync(project, status=1).stderr
 
 
+@pytest.mark.slow
 def test_operators_variables_apply_with_paths_relative_to_the_current_folder(project, wheelhouse):
     shutil.move(wheelhouse.wheel("shapes", "1.0"), project.write("vendor/keep", "").parent)
     version_tool(project, "subject", "shapes")
@@ -211,6 +223,7 @@ def test_canary_is_made_when_uv_is_left_to_itself(wheelhouse, tmp_path):
     assert wheelhouse.canary.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["risky", "needs_archive", "needs_tree"])
 def test_source_is_never_built(project, wheelhouse, wanted):
     wheelhouse.source_archive("risky", "1.0")
@@ -224,6 +237,7 @@ def test_source_is_never_built(project, wheelhouse, wanted):
     assert not wheelhouse.canary.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "entry",
     [
@@ -251,6 +265,7 @@ def test_entry_that_is_more_than_a_name_and_a_version_is_refused(project, wheelh
     assert not wheelhouse.canary.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])
 def test_project_chooses_no_other_uv_option_even_with_the_state_folder_inside_it(
     project, wheelhouse, monkeypatch, file
@@ -275,6 +290,7 @@ def test_project_chooses_no_other_uv_option_even_with_the_state_folder_inside_it
     assert not wheelhouse.canary.exists()
 
 
+@pytest.mark.slow
 def test_no_program_of_the_project_is_started(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -289,6 +305,7 @@ def test_no_program_of_the_project_is_started(project, wheelhouse):
     assert not wheelhouse.canary.exists()
 
 
+@pytest.mark.slow
 def test_start_up_code_in_a_wheel_runs_only_inside_the_sandbox(project, wheelhouse):
     attempt = f"import os; os.environ['HOOK'] = 'ran'; open({str(wheelhouse.canary)!r}, 'w')\n"
     wheelhouse.wheel("shapes", "1.0", files={"hook.pth": attempt, "sitecustomize.py": attempt})

@@ -29,6 +29,7 @@ def offer_installed_requests(wheelhouse):
     wheelhouse.wheel("requests", installed.version, files=files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["tutorial.md", "writing-tools.md", "mcp-servers.md", "reference.md"])
 def test_tutorial_does_what_it_says(page, project, wheelhouse):
     offer_installed_requests(wheelhouse)

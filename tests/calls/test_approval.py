@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from authoring.terminal import CTRL_C, Terminal
 from hermes_runner import ConfigError
 from hermes_runner.calls.caller import Caller
 from support import HERMES, call, eventually
+from terminal import CTRL_C, Terminal
 
 PARAMETERS = {
     "type": "object",

@@ -312,6 +312,7 @@ value = (first + link.recv(1000)).decode()"""
     assert world.api.seen[0].body == b"hi"
 
 
+@pytest.mark.slow
 def test_slow_and_abandoned_requests_are_dropped_and_hold_up_no_other(world):
     world.api.abandoned.clear()
     code = """

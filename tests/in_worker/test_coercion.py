@@ -214,6 +214,7 @@ def test_whatever_is_accepted_passes_and_says_what_was_sent(schema, sent):
 PARAMETERS = {**record(id={"$ref": "#/$defs/id"}), "$defs": {"id": INTEGER}}
 
 
+@pytest.mark.core
 def test_handler_in_a_worker_gets_every_digit(project):
     project.tool("echo", parameters=PARAMETERS)
     runner = project.runner()

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from authoring.wheelhouse import version_tool
 from hermes_runner import Runner
 from hermes_runner.catalog import assembly
 from support import call, eventually, is_running
+from wheelhouse import version_tool
 
 PID = "import os\nreturn [os.getpid()]"
 

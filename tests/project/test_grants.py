@@ -12,6 +12,8 @@ from hermes_runner.project.discovery import PYTHON_VERSION
 from machines import add_executor
 from support import call, eventually
 
+pytestmark = pytest.mark.core
+
 
 @pytest.fixture(autouse=True)
 def executor(project):

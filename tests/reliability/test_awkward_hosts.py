@@ -291,7 +291,26 @@ def host(project, code):
     return project.start(script, command=[sys.executable, "-W", "ignore:This process"])
 
 
-@pytest.mark.parametrize("name", HOSTS)
+SLOW_HOSTS = {
+    "cancels_thousands_of_waiting_calls",
+    "closed_streams",
+    "default_sigpipe",
+    "forks_afterwards",
+    "has_children_of_its_own",
+    "ignores_sigchld",
+    "interrupted_at_any_moment",
+    "interrupted_in_a_call",
+    "is_short_of_descriptors",
+    "many_open_files",
+    "out_of_descriptors",
+    "several_runners_and_loops",
+    "starts_more_workers_at_once_than_it_has_descriptors_for",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW_HOSTS else name for name in HOSTS]
+)
 def test_runner_works_in_a_host_that(project, state_folder, name):
     program = host(project, HOSTS[name])
 

@@ -39,6 +39,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 def test_any_json_crosses_the_wire_unchanged(project):
     project.tool("echo", "return [args]")
     runner = project.runner()
@@ -54,6 +55,7 @@ def test_any_json_crosses_the_wire_unchanged(project):
         assert call(runner, "echo", {"v": edge}) == [{"v": edge}]
 
 
+@pytest.mark.core
 @seeded
 @given(st.binary(max_size=200), st.text(max_size=200), st.integers(1, 50))
 def test_replies_decode_the_same_in_any_pieces(body, message, step):
@@ -71,6 +73,7 @@ def test_any_bytes_give_a_reply_or_one_protocol_error(pieces):
     assert isinstance(hostile.decode_in_pieces(pieces), list | frames.ProtocolError)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("bomb", [[{}] * 200_000, [[[[]] * 4] * 4] * 4, "x" * 200_000, msgpack.ExtType(1, b"x")])
 def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb):
     data = frames.frame((hostile.CALL_ID, replies.RESULT, bomb, b""))
@@ -177,6 +180,7 @@ def test_any_toolset_graph_resolves_or_is_refused(entries):
         assert ToolsetGraph(entries).tools_of(["a"]) == expected
 
 
+@pytest.mark.slow
 @seeded
 @given(st.dictionaries(names, values | st.dictionaries(st.sampled_from(["tools", "includes", "description"]), values)))
 def test_any_toolsets_value_resolves_or_is_refused(entries):
@@ -203,6 +207,7 @@ def test_a_chain_of_includes_can_be_longer_than_pythons_stack():
     assert ToolsetGraph(entries).tools_of(["0"]) == ["end"]
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=1500)
 @given(
     st.sampled_from([(kind, key) for kind, keys in reader.SECTIONS.items() for key in keys]),
@@ -245,6 +250,7 @@ schemas = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=1500)
 @given(schemas, st.lists(small, min_size=5, max_size=10))
 def test_quick_check_accepts_only_what_jsonschema_accepts(schema, instances):
@@ -315,6 +321,7 @@ def test_explosive_pattern_and_endless_reference_stall_nothing(project):
     assert call(runner, "tree", '{"child": ' * 100_000 + "{}" + "}" * 100_000)["error_type"] == "invalid_arguments"
 
 
+@pytest.mark.core
 def test_schema_that_names_draft_7_is_judged_by_it(project):
     rules = {"dependencies": {"a": ["b"]}}  # a keyword that later drafts dropped
     project.tool("old", parameters={"$schema": "http://json-schema.org/draft-07/schema#", **rules})

@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("calls", ["5000", "30000"])
+@pytest.mark.parametrize("calls", ["5000", pytest.param("30000", marks=pytest.mark.slow)])
 def test_short_storm_breaks_no_promise(calls):
     done = subprocess.run([sys.executable, Path(__file__).with_name("storm.py"), calls, "1"], capture_output=True)
 

@@ -109,6 +109,7 @@ def misbehaving(project, code):
     project.tool("subject", body, top=PRELUDE)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(("code", "error_type", "said"), MISDEEDS.values(), ids=MISDEEDS)
 def test_misdeed_in_a_call_costs_only_that_call(project, code, error_type, said):
     misbehaving(project, code)
@@ -141,6 +142,7 @@ def test_misdeed_at_import_costs_only_that_file(project, code, error_type):
     assert any("tools/subject.py" in warning for warning in project.warnings)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(("value", "error_type"), BAD_RESULTS.values(), ids=BAD_RESULTS)
 def test_unusable_result_is_an_error_and_keeps_the_worker(project, value, error_type):
     misbehaving(project, f"return {value}")
@@ -183,6 +185,7 @@ def test_flood_of_printing_is_harmless_and_bounded(project, state_folder):
     assert any("bytes left out" in record.get("text", "") for record in project.log())
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("code", ["time.sleep(20)", "ctypes.string_at(0)"])
 def test_log_has_the_line_where_the_tool_hung_or_crashed(project, code):
     file = project.tool("subject", code, top=PRELUDE)

@@ -36,6 +36,7 @@ def fresh_runner(project, top=TOP, more=""):
     return project.runner()
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("has_thread", [False, True])
 def test_each_call_starts_as_the_import_left_things(project, has_thread):
     thread = "threading.Thread(target=time.sleep, args=[30], daemon=True).start()"
@@ -74,6 +75,7 @@ def test_limits_and_guards_hold_in_a_fork_of_the_template(project, code, error_t
     assert "same" in call(runner, "subject")
 
 
+@pytest.mark.core
 def test_a_calls_children_end_with_it(project):
     runner = fresh_runner(project, more="subprocess = true")
 

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from machines import MACHINES, Site, add_executor
+from machines import MACHINES, Site, add_executor, machine_rows
 from support import eventually, is_running
 
 GRANTED, UNCONFINED = "granted", "unconfined"  # the two controls
@@ -116,7 +116,7 @@ ORDINARY_CODE = {
 }
 
 
-@pytest.fixture(scope="module", params=MACHINES)
+@pytest.fixture(scope="module", params=machine_rows(usual=pytest.mark.core))
 def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)

@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from machines import EXECUTE, IMPORTS, MACHINES, Site
+from machines import EXECUTE, IMPORTS, MACHINES, Site, machine_rows
 from support import eventually
 
 HELPERS = """
@@ -305,7 +305,7 @@ HONEST = {
 }
 
 
-@pytest.fixture(scope="module", params=["root", "user", "no_namespaces"])
+@pytest.fixture(scope="module", params=machine_rows(["root", "user", "no_namespaces"]))
 def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)

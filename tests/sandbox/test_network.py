@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 from hermes_sandbox.network import dns, hosts
-from machines import MACHINES, Site, add_executor
+from machines import MACHINES, Site, add_executor, machine_rows
 from support import call
 
 CLIENTS = {
@@ -60,7 +60,7 @@ def serve(cleanup, address=("127.0.0.1", 0), authority=None):
     return server
 
 
-@pytest.fixture(scope="module", params=["root", "no_namespaces", "abi1"])
+@pytest.fixture(scope="module", params=machine_rows(["root", "no_namespaces", "abi1"], usual=pytest.mark.core))
 def site(request):
     with contextlib.ExitStack() as cleanup:
         site, authority = Site(MACHINES[request.param], cleanup), trustme.CA()
@@ -115,6 +115,7 @@ def test_ways_around_connect_are_closed(site, code):
     assert site.other_port.visits == 0
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(("grant", "reached"), [("true", True), ('"public"', False), ('"*.localhost"', False)])
 def test_only_an_explicit_grant_reaches_loopback(project, grant, reached):
     add_executor(project, "client")
@@ -126,6 +127,7 @@ def test_only_an_explicit_grant_reaches_loopback(project, grant, reached):
             assert call(runner, "client", {"code": code}).get("error_type") == (None if reached else "denied")
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     "address",
     """127.0.0.1 127.9.9.9 0.0.0.0 10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 169.254.169.254 168.63.129.16 224.0.0.1
@@ -136,6 +138,7 @@ def test_public_refuses_every_spelling_of_a_private_address(address):
     assert not hosts.AllowList(["public"]).allows_address(ipaddress.ip_address(address), 443)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     "address", ["93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34", "64:ff9b::5db8:d822"]
 )
@@ -143,6 +146,7 @@ def test_public_allows_public_addresses(address):
     assert hosts.AllowList(["public"]).allows_address(ipaddress.ip_address(address), 443)
 
 
+@pytest.mark.core
 def test_a_name_grants_only_what_it_resolved_to():
     allowed = hosts.AllowList(["api.example.com:443", "*.example.org"])
     first, second, loopback, link_local = map(
@@ -160,6 +164,7 @@ def test_a_name_grants_only_what_it_resolved_to():
     assert not any(map(allowed.allows_name, ("example.org", "badexample.org", "x.api.example.com")))
 
 
+@pytest.mark.core
 def test_resolver_answers_with_the_addresses_that_it_is_given():
     ours, theirs = socket.socketpair()
     query = b"\x12\x34\x01\x00\x00\x01" + bytes(6) + b"\x03API\x07example\x00\x00\x01\x00\x01"
@@ -174,6 +179,7 @@ def test_resolver_answers_with_the_addresses_that_it_is_given():
     assert response.endswith(bytes([0, 4, 10, 1, 2, 3]))
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(("labels", "looked_up"), [(3, 1), (4, 0)])
 def test_name_too_long_for_dns_is_not_looked_up(labels, looked_up):
     query, names = bytes(12) + (b"\x3f" + b"a" * 63) * labels + b"\0\0\1\0\1", []

@@ -9,7 +9,7 @@ import shlex
 import pytest
 
 from hermes_sandbox.system import cgroup_quotas
-from machines import MACHINES, Site, add_executor
+from machines import MACHINES, Site, add_executor, machine_rows
 from support import call, eventually
 
 # Patterns of what is open, and of its neighbours that are not.
@@ -49,7 +49,7 @@ TUNING = {
 }
 
 
-@pytest.fixture(scope="module", params=["root", "user_no_namespaces_abi1"])
+@pytest.fixture(scope="module", params=machine_rows(["root", "user_no_namespaces_abi1"]))
 def site(request):
     with contextlib.ExitStack() as cleanup:
         made = Site(MACHINES[request.param], cleanup)

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from machines import MACHINES, Site, add_executor
+from machines import MACHINES, Site, add_executor, machine_rows
 
 TALK = """
 server = socket.socket(socket.AF_UNIX); server.bind(path); server.listen(); server.listen()
@@ -17,7 +17,7 @@ value = [int(server.accept()[0].recv(2)), server.getsockname() == path]
 CONNECT = "socket.socket(socket.AF_UNIX).connect(path)"
 
 
-@pytest.fixture(scope="module", params=["root", "user_no_namespaces_abi1"])
+@pytest.fixture(scope="module", params=machine_rows(["root", "user_no_namespaces_abi1"]))
 def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)

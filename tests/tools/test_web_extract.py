@@ -37,6 +37,7 @@ def extract(project, site):
     return lambda *urls, **more: tool(*urls, **more)["results"]
 
 
+@pytest.mark.core
 def test_page_becomes_markdown_without_its_furniture(site, extract):
     url = site.serve("/news/today", article())
 

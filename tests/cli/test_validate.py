@@ -21,6 +21,7 @@ def test_sound_toolset_is_ok_whatever_its_files_print(project):
     assert validate(project, "test") == (0, {"ok": True, "tools": ["subject"], "problems": []})
 
 
+@pytest.mark.slow
 def test_every_mistake_is_reported_at_once_with_its_fix(project):
     project.tool("unlisted")
     project.tool("broken", top="import no_such_package")
@@ -37,6 +38,7 @@ def test_every_mistake_is_reported_at_once_with_its_fix(project):
     )
 
 
+@pytest.mark.slow
 def test_tool_that_lacks_its_token_is_only_a_warning(project):
     project.tool("subject", more="requires_env=['TOKEN']")
 
@@ -46,6 +48,7 @@ def test_tool_that_lacks_its_token_is_only_a_warning(project):
     assert [(problem["severity"], problem["kind"]) for problem in report["problems"]] == [("warning", "hidden")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "count"), [("hermes.toml", "[limits]\nmemory = 512\ntimout = 1", 2), ("toolsets.py", "1 / 0", 1)]
 )
@@ -57,12 +60,14 @@ def test_unusable_settings_are_json_too(project, name, text, count):
     assert (status, report["ok"], errors(report)) == (2, False, ["configuration"] * count)
 
 
+@pytest.mark.slow
 def test_unknown_toolset_is_an_error(project):
     status, report = validate(project, "wbe")
 
     assert (status, errors(report)) == (1, ["unknown_toolset"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["read", "python_path", "cwd"])
 def test_misspelt_path_is_an_error(project, key):
     project.tool("subject")
@@ -76,6 +81,7 @@ def test_misspelt_path_is_an_error(project, key):
     assert f"{key} = 'tempaltes/mail' in [sandbox.subject]" in problem["message"]
 
 
+@pytest.mark.slow
 def test_path_that_a_run_or_a_server_makes_is_no_error(project):
     project.tool("subject")
     project.configure("[sandbox.subject]\nread = ['workspace', 'workspace/report']\nsockets = 'db.sock'")

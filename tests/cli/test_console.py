@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from authoring.terminal import CTRL_C, CTRL_D, TAB, UP
 from support import HERMES, eventually
+from terminal import CTRL_C, CTRL_D, TAB, UP
 
 PROMPT = "hermes> "
 PARAMETERS = {"type": "object", "properties": {"text": {"type": "string"}, "count": {"type": "integer"}}}
@@ -36,6 +36,7 @@ def test_tab_completes_tools_and_keys_and_up_recalls_a_line(console):
     assert screen.status() == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_a_call_and_at_the_prompt_ends_the_console(project, console):
     project.tool("slow", "open('out/entered', 'w').close()\nimport time; time.sleep(60)")
     project.configure("[sandbox.slow]\nwrite = 'out'")
@@ -55,6 +56,7 @@ def test_ctrl_c_cancels_a_call_and_at_the_prompt_ends_the_console(project, conso
     assert screen.status() in (130, -2)
 
 
+@pytest.mark.slow
 def test_tool_added_under_reload_completes(project, console):
     screen = console("--reload")
 
@@ -65,6 +67,7 @@ def test_tool_added_under_reload_completes(project, console):
     screen.expect('["arrived"]')
 
 
+@pytest.mark.slow
 def test_breakpoint_returns_to_the_console(project, console):
     project.tool("paused", "breakpoint()\nreturn ['resumed']")
     screen = console("--no-isolate")
@@ -78,6 +81,7 @@ def test_breakpoint_returns_to_the_console(project, console):
     screen.expect('{"count": 1}')
 
 
+@pytest.mark.slow
 def test_each_line_on_a_pipe_gets_its_result_and_a_bad_one_costs_only_itself(project):
     project.tool("echo", parameters=PARAMETERS)
     lines = [b"\xef\xbb\xbfecho text=42 count=42", b"", b'echo text="open', b"echo text=\xff", b"echo oops", b"ecko"]
@@ -91,6 +95,7 @@ def test_each_line_on_a_pipe_gets_its_result_and_a_bad_one_costs_only_itself(pro
     assert b"The echo tool." in done.stderr
 
 
+@pytest.mark.slow
 def test_failure_shows_its_traceback_and_what_it_printed(project):
     project.tool("subject", "print('dividing by', args['n'])\nreturn [1 / args['n']]")
 

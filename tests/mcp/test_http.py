@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from agent import sample_tools
-from mcp_server.clients import BEARER, HANDSHAKE, INITIALIZE, STATELESS, TOKEN, start_http
+from mcp_clients import BEARER, INITIALIZE, STATELESS, TOKEN, opening, start_http
 from support import eventually, is_running
 
 
@@ -17,15 +17,6 @@ from support import eventually, is_running
 def http():
     with httpx.Client(headers={"Accept": "application/json, text/event-stream"}, trust_env=False, timeout=60) as client:
         yield client
-
-
-def opening(revision, tool="echo"):
-    """A first request's body and headers."""
-    if revision == HANDSHAKE:
-        return INITIALIZE, {}
-    meta = {"io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {}}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "_meta": meta}}
-    return body, {"MCP-Protocol-Version": revision, "Mcp-Method": "tools/call", "Mcp-Name": tool}
 
 
 def test_a_request_needs_the_token_and_a_local_host_and_origin(project, http, revision):
@@ -51,6 +42,7 @@ def test_a_request_needs_the_token_and_a_local_host_and_origin(project, http, re
     assert got == expected
 
 
+@pytest.mark.slow
 def test_a_session_id_is_no_substitute_for_the_token(project, http):
     project.tool("echo")
     _, url = start_http(project)
@@ -58,6 +50,7 @@ def test_a_session_id_is_no_substitute_for_the_token(project, http):
     assert [http.request(verb, url, headers=session).status_code for verb in ("GET", "POST", "DELETE")] == [401] * 3
 
 
+@pytest.mark.slow
 def test_ending_a_session_kills_the_worker_of_its_call(project, http):
     sample_tools.add_sleeper(project)
     _, url = start_http(project)
@@ -70,6 +63,7 @@ def test_ending_a_session_kills_the_worker_of_its_call(project, http):
         eventually(lambda: not is_running(worker))
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_alone_and_keeps_a_chosen_token_to_itself(project):
     project.tool("echo")
     process, _ = start_http(project)
@@ -78,6 +72,7 @@ def test_it_listens_on_loopback_alone_and_keeps_a_chosen_token_to_itself(project
     assert "HERMES_MCP_TOKEN" in line and TOKEN not in line
 
 
+@pytest.mark.slow
 def test_without_a_chosen_token_it_makes_one(project, http):
     project.tool("echo")
     process, url = start_http(project, token="")
@@ -87,12 +82,14 @@ def test_without_a_chosen_token_it_makes_one(project, http):
     assert http.post(url, json=INITIALIZE).status_code == 401
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_a_clear_error(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = project.hermes("serve", "-t", "text_processing", "--http", taken.getsockname()[1])
     assert done.returncode == 2 and "already in use. Choose another" in done.stderr
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_running_call(project):
     sample_tools.add_sleeper(project)
     process, url = start_http(project)

@@ -13,6 +13,7 @@ def in_shell(project, line):
     return process.communicate(timeout=30)[1], process.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
@@ -39,6 +40,7 @@ def test_hint_in_a_result_names_the_command_that_was_typed(project, body, advice
     assert advice in in_shell(project, "run -t test --call subject >&2")[0]
 
 
+@pytest.mark.slow
 def test_console_reads_a_script_saved_as_utf_16(project):
     project.tool("subject")
     project.write("script", 'subject text="日本 語"\r\n'.encode("utf-16"))
@@ -46,6 +48,7 @@ def test_console_reads_a_script_saved_as_utf_16(project):
     assert in_shell(project, "run -t test < script >&2") == ('{"text": "日本 語"}\n', 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["run", "run --jsonl", "run --call subject --args -", "serve"])
 def test_closed_standard_input_is_empty(project, line):
     project.tool("subject")
@@ -53,6 +56,7 @@ def test_closed_standard_input_is_empty(project, line):
     assert in_shell(project, f"{line} -t test <&-") == ("", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["run -t test --call subject", "run -t test --jsonl < calls", "tools list", "toolsets validate"]
 )

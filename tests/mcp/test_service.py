@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agent import sample_tools
-from mcp_server.clients import TOKEN, Caller, parsed, sdk_client, start_http
+from mcp_clients import TOKEN, Caller, parsed, sdk_client, start_http
 from support import eventually, is_running
 
 
@@ -73,6 +73,7 @@ def test_metrics_need_the_servers_own_token_and_count_what_happened(project):
     assert after["hermes_calls_total", "unknown_tool", "(unknown)"] == 11
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_drain_refuses_new_calls_and_delivers_running_ones(project, revision):
     process, url = start_http(project, "--drain", "1h")
@@ -89,6 +90,7 @@ async def test_drain_refuses_new_calls_and_delivers_running_ones(project, revisi
         assert process.wait(60) == 0  # though the client is still connected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("drain", "signals"), [("200ms", 1), ("1h", 2)], ids=["time_is_up", "second_signal"])
 def test_drain_cancels_what_outlasts_it_and_still_exits_0(project, drain, signals):
     process, url = start_http(project, "--drain", drain)

@@ -10,8 +10,8 @@ import sys
 import click
 import pytest
 
-from authoring.terminal import TAB
 from hermes_runner.cli.main import root
+from terminal import TAB
 
 BIN = os.path.dirname(sys.executable)
 NAMES = {"hermes": "_HERMES_COMPLETE", "hermes-runner": "_HERMES_RUNNER_COMPLETE"}
@@ -41,6 +41,7 @@ def start_up_line(name, shell):
     return next(line.strip() for line in shown.splitlines() if f"{NAMES[name]}={shell}_source {name}" in line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", COMMANDS, ids=lambda path: "-".join(("hermes", *path)))
 def test_help_has_an_example_that_uses_real_options(project, path):
     shown = project.hermes(*path, "--help").stdout
@@ -56,6 +57,7 @@ def test_help_has_an_example_that_uses_real_options(project, path):
         assert {word for word in words if word.startswith("--") and word != "--"} <= options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -93,6 +95,7 @@ def test_completion_runs_no_user_code_unconfined_and_offers_nothing_a_shell_woul
     assert not canary.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "text"), [("toolsets.py", "TOOLSETS = {"), ("hermes.toml", "memory = 512")])
 def test_broken_project_completes_quietly(project, name, text):
     project.write(name, text)
@@ -100,6 +103,7 @@ def test_broken_project_completes_quietly(project, name, text):
     assert complete(project, "run --call ") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_real_shell_completes_after_the_line_from_help(project, terminal, tmp_path, shell, name):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_server.clients import HANDSHAKE, STATELESS, TOKEN, start_http
+from mcp_clients import HANDSHAKE, STATELESS, TOKEN, start_http
 
 SUITE = os.environ.get("MCP_CONFORMANCE")
 PROJECT = Path(__file__).with_name("conformance")

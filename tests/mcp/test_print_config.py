@@ -8,7 +8,7 @@ import pytest
 import yaml
 from mcp import Client, StdioServerParameters
 
-from mcp_server.clients import TOKEN, names, parsed
+from mcp_clients import TOKEN, names, parsed
 
 
 def entry(client, snippet):
@@ -16,6 +16,7 @@ def entry(client, snippet):
     return servers["hermes-runner"]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("client", ["hermes-agent", "claude", "cursor"])
 async def test_the_snippet_starts_the_same_server(project, state_folder, client):
@@ -40,6 +41,7 @@ async def test_the_snippet_works_when_printed_by_python_dash_m(project):
         assert parsed(await connected.call_tool("word_count", {"text": "a b"})) == {"words": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("client", "reference"),
     [("hermes-agent", "${HERMES_MCP_TOKEN}"), ("claude", "${HERMES_MCP_TOKEN}"), ("cursor", "${env:HERMES_MCP_TOKEN}")],

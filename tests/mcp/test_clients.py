@@ -6,7 +6,7 @@ import re
 import httpx
 import pytest
 
-from mcp_server.clients import INITIALIZE, REVISIONS, STATELESS, TOKEN, Caller, names, parsed, sdk_client, start_http
+from mcp_clients import INITIALIZE, REVISIONS, STATELESS, TOKEN, Caller, names, parsed, sdk_client, start_http
 from support import eventually
 
 TOKENS = {"ALICE_TOKEN": "made-up-for-alice", "BOB_TOKEN": "made-up-for-bob", "CAROL_TOKEN": "made-up-for-carol"}
@@ -79,6 +79,7 @@ async def test_a_client_has_its_own_tools_and_session_and_learns_of_no_others(pr
     assert eventually(attempts) == [("alice", "unknown_tool")]
 
 
+@pytest.mark.slow
 def test_a_client_cannot_use_or_end_anothers_mcp_session(project):
     process, url = start_http(project, "-t", "support", token="")
     assert re.search(
@@ -98,6 +99,7 @@ def test_a_client_cannot_use_or_end_anothers_mcp_session(project):
     assert json.dumps('{"session": "bob"}') in request("POST", BOB, call, **bobs).text
 
 
+@pytest.mark.slow
 def test_a_reload_changes_a_clients_tools_and_shuts_out_one_that_was_removed(project):
     _, url = start_http(project, "-t", "support", "--reload")
     alice, bob = Caller(url, ALICE), Caller(url, BOB)
@@ -108,6 +110,7 @@ def test_a_reload_changes_a_clients_tools_and_shuts_out_one_that_was_removed(pro
     assert (alice.call("whoami")["error_type"], alice.call("payroll_export")) == ("unknown_tool", {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "env", "message"),
     [
@@ -124,6 +127,7 @@ def test_a_mistake_in_a_client_stops_the_start(project, config, env, message):
     assert not any(token in done.stderr for token in TOKENS.values())
 
 
+@pytest.mark.slow
 def test_a_plugin_cannot_give_its_clients_a_tool_by_taking_the_name(project):
     project.write("plugins/weather/plugin.yaml", "name: weather")
     project.write(
@@ -141,6 +145,7 @@ def test_a_plugin_cannot_give_its_clients_a_tool_by_taking_the_name(project):
     assert "error" not in Caller(url, BOB).call("word_count", {"text": "a"})
 
 
+@pytest.mark.slow
 def test_a_token_that_a_reload_replaced_stops_working(project):
     _, url = start_http(project, "-t", "support", "--reload")
     alice = Caller(url, ALICE)

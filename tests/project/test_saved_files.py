@@ -60,6 +60,7 @@ def assert_works(project, env=None):
     assert list(map(json.loads, streamed.stdout.splitlines())) == [{"id": 1, "result": RESULT}] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ANY_FILE | DATA_FILES)
 def test_files_saved_another_way_mean_the_same(project, way):
     for name, text in FILES.items():
@@ -76,6 +77,7 @@ def test_python_files_may_have_a_coding_line(project):
     assert_works(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", LOCALES.values(), ids=LOCALES)
 def test_chinese_works_in_any_locale(project, env):
     assert_works(project, env)
@@ -86,6 +88,7 @@ def test_chinese_works_in_any_locale(project, env):
     assert project.hermes("tools", "new", "another", "-t", "工具", env=env).returncode == 0
 
 
+@pytest.mark.slow
 def test_host_program_that_cannot_spell_the_path_is_told_the_fix(project):
     code = "from hermes_runner import Runner; Runner()"
     env = os.environ | LOCALES["ascii"]
@@ -95,6 +98,7 @@ def test_host_program_that_cannot_spell_the_path_is_told_the_fix(project):
     assert done.stderr.endswith("Set PYTHONUTF8=1.\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "encoding", "said"),
     [
@@ -115,6 +119,7 @@ def test_encoding_that_cannot_be_known_is_named_as_the_cause(project, name, enco
     assert said in done.stderr
 
 
+@pytest.mark.slow
 def test_tilde_is_the_home_folder_in_every_path(project):
     project.configure(FILES["hermes.toml"].replace("数据 夹", "~/我的 项目/数据 夹")).rename(
         project.path / "other.toml"
@@ -126,6 +131,7 @@ def test_tilde_is_the_home_folder_in_every_path(project):
     assert json.loads(done.stdout) == RESULT
 
 
+@pytest.mark.slow
 def test_bad_line_gets_its_own_result_and_the_rest_go_on(project):
     good = FILES["calls.jsonl"].splitlines()[0]
     bad = [b"```json", b"[1]", good.encode()[:-1], good.encode("gbk"), b'{"id": NaN}', b'{"id": 7}', b"[" * 100_000]
@@ -140,6 +146,7 @@ def test_bad_line_gets_its_own_result_and_the_rest_go_on(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
 def test_line_with_a_number_that_json_lacks_keeps_its_id(project, number):
     line = f'{{"id": 7, "name": "greet", "arguments": {{"name": {number}}}}}'
@@ -149,6 +156,7 @@ def test_line_with_a_number_that_json_lacks_keeps_its_id(project, number):
     assert (answer["id"], answer["result"]["error_type"]) == (7, "invalid_arguments")
 
 
+@pytest.mark.slow
 def test_editors_leftovers_are_ignored(project):
     original = project.tool("subject", "return ['real']")
     leftovers = [

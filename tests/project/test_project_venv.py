@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from authoring.wheelhouse import version_tool
 from hermes_runner import installation
 from support import call
+from wheelhouse import version_tool
 
 OURS = "{}.{}".format(*sys.version_info)
 PACKAGES = f".venv/lib/python{OURS}/site-packages"
@@ -23,6 +23,7 @@ def test_tool_and_toolsets_import_from_it(project, isolate):
     assert project.hermes("run", "-t", "venv", isolate, "--call", "subject").stdout == '["venv"]\n'
 
 
+@pytest.mark.slow
 def test_synced_packages_come_before_it(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     project.write(f"{PACKAGES}/shapes/__init__.py", "VERSION = 'venv'")
@@ -35,6 +36,7 @@ def test_synced_packages_come_before_it(project, wheelhouse):
     assert (call(runner, "pinned"), call(runner, "plain")) == (["1.0"], ["venv"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["msgpack", "jsonschema", "attrs", "referencing", "regress"])
 def test_its_version_of_one_of_the_runners_packages_is_the_tools_alone(project, package):
     project.write(f"{PACKAGES}/{package}/__init__.py", "VERSION = 'venv'")
@@ -47,6 +49,7 @@ def test_its_version_of_one_of_the_runners_packages_is_the_tools_alone(project, 
     assert call(runner, "subject", {"code": "aa"}) == ["venv"]
 
 
+@pytest.mark.slow
 def test_it_cannot_replace_the_standard_library_or_reach_a_builtin_tool(project):
     project.write(f"{PACKAGES}/colorsys.py", "raise ImportError")
     project.write(f"{PACKAGES}/hook.pth", "import tools_are_not_built_yet\n")
@@ -64,6 +67,7 @@ def test_it_cannot_replace_the_standard_library_or_reach_a_builtin_tool(project)
     )
 
 
+@pytest.mark.slow
 def test_its_start_up_code_runs_only_inside_the_sandbox(project, tmp_path):
     canary = tmp_path / "canary"
     project.write(f"{PACKAGES}/hook.pth", f"import os; os.environ['HOOK'] = 'ran'; open({str(canary)!r}, 'w')\n")
@@ -73,6 +77,7 @@ def test_its_start_up_code_runs_only_inside_the_sandbox(project, tmp_path):
     assert not canary.exists()
 
 
+@pytest.mark.slow
 def test_editable_package_needs_a_grant_on_its_source(project):
     project.write(f"{PACKAGES}/editable.pth", f"{project.path / 'src'}\n")
     project.write("src/shapes.py", "VERSION = 'src'")
@@ -84,6 +89,7 @@ def test_editable_package_needs_a_grant_on_its_source(project):
     assert call(project.runner(), "subject") == ["src"]
 
 
+@pytest.mark.slow
 def test_one_for_another_python_says_to_install_the_runner_on_that_one(project):
     project.write(".venv/lib/python3.99/site-packages/shapes.py", "VERSION = 'venv'")
     (project.path / ".venv/lib/python3.1").symlink_to("python3.99")  # as conda does
@@ -106,6 +112,7 @@ def test_extra_is_added_from_the_source_folder_to_the_runners_own_environment(mo
     assert shlex.split(command) == [python, "-m", "uv", "pip", "install", "--python", python, ".[ray]"]
 
 
+@pytest.mark.slow
 def test_one_too_old_for_the_runner_is_to_be_made_again(project):
     project.write(".venv/lib/python3.9/site-packages/shapes.py", "")
     project.tool("subject")

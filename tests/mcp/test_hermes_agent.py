@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from agent import sample_tools
-from mcp_server.clients import TOKEN, start_http
+from mcp_clients import TOKEN, start_http
 
 PYTHON = os.environ.get("HERMES_AGENT_PYTHON")
 

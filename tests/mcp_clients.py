@@ -6,12 +6,23 @@ import os
 
 import httpx
 import httpx2
+import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support import HERMES
 
 HANDSHAKE, STATELESS = REVISIONS = ("2025-11-25", "2026-07-28")
+# `make test` has each transport and each revision once.
+each_client = pytest.mark.parametrize(
+    ("transport", "revision"),
+    [
+        ("stdio", HANDSHAKE),
+        ("http", STATELESS),
+        pytest.param("stdio", STATELESS, marks=pytest.mark.slow),
+        pytest.param("http", HANDSHAKE, marks=pytest.mark.slow),
+    ],
+)
 TOKEN = "made-up-for-this-test"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 INITIALIZE = {
@@ -23,6 +34,15 @@ INITIALIZE = {
 _HTTP = httpx.Client(
     headers={"Accept": "application/json, text/event-stream", "Connection": "close"}, trust_env=False, timeout=100
 )
+
+
+def opening(revision, tool="echo"):
+    """A first request's body and headers."""
+    if revision == HANDSHAKE:
+        return INITIALIZE, {}
+    meta = {"io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "_meta": meta}}
+    return body, {"MCP-Protocol-Version": revision, "Mcp-Method": "tools/call", "Mcp-Name": tool}
 
 
 def start_http(project, *flags, token=TOKEN):

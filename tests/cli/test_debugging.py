@@ -20,6 +20,7 @@ def test_failure_shows_output_then_the_tools_own_frames(project, isolate):
     assert done.stderr.count('File "') == 1
 
 
+@pytest.mark.slow
 def test_file_that_does_not_load_shows_its_traceback(project):
     project.tool("subject", top="print('loading')\nLIMIT = int('many')")
 
@@ -30,6 +31,7 @@ def test_file_that_does_not_load_shows_its_traceback(project):
     assert "LIMIT = int('many')" in done.stderr
 
 
+@pytest.mark.slow
 def test_traceback_and_output_carry_no_secret_and_no_escape_code(project):
     project.tool(
         "subject", "print('\\x1b[2J', T)\nraise ValueError('\\x1b]0;' + T)", top="import os; T = os.environ['T']"
@@ -43,6 +45,7 @@ def test_traceback_and_output_carry_no_secret_and_no_escape_code(project):
     assert "canary-token" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_breakpoint_works_without_isolation(project, terminal, is_async):
     project.tool("subject", "total = 6 * 7\nbreakpoint()\nreturn {'total': total}", is_async=is_async)
@@ -57,6 +60,7 @@ def test_breakpoint_works_without_isolation(project, terminal, is_async):
     assert screen.status() == 0
 
 
+@pytest.mark.slow
 def test_debugger_stays_off_standard_output_and_can_be_quit(project):
     project.tool("subject", "breakpoint()\nreturn {}")
 
@@ -66,12 +70,14 @@ def test_debugger_stays_off_standard_output_and_can_be_quit(project):
     assert json.loads(done.stdout)["error_type"] == "exception"
 
 
+@pytest.mark.slow
 def test_breakpoint_in_a_worker_names_the_flag(project):
     project.tool("subject", "breakpoint()")
 
     assert "--no-isolate" in call(project.runner(), "subject")["error"]
 
 
+@pytest.mark.slow
 def test_without_isolation_each_sandbox_still_has_its_own_libraries(project):
     project.write("tools/counter.py", "import itertools\nCOUNT = itertools.count(1)")
     for name in ("first", "second"):
@@ -83,6 +89,7 @@ def test_without_isolation_each_sandbox_still_has_its_own_libraries(project):
         assert [call(runner, name) for name in ("first", "first", "second")] == [[1], [2], [1]]
 
 
+@pytest.mark.slow
 def test_without_isolation_the_host_keeps_its_modules_and_its_folder(project):
     import tools
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hermes_runner.adapters.offer import offers
-from mcp_server.clients import STATELESS, connect, parsed
+from mcp_clients import STATELESS, connect, parsed
 from support import call
 
 IDS = {"type": "object", "properties": {"ids[]": {"type": "array", "items": {"type": "integer"}}}}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mcp_server.clients import BEARER, INITIALIZE, TOKEN
+from mcp_clients import BEARER, INITIALIZE, TOKEN
 from support import HERMES
 
 ADDRESS = "192.0.2.1"  # reserved for documentation, and given to the namespace's loopback
@@ -63,6 +63,7 @@ def test_it_answers_on_another_address_to_the_names_that_were_given(project):
     assert done.stdout.strip() == str(list(statuses)), done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "token", "message"),
     [

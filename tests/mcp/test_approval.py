@@ -6,7 +6,7 @@ import json
 import pytest
 from mcp import types
 
-from mcp_server.clients import Caller, connect, parsed, start_http
+from mcp_clients import Caller, connect, each_client, parsed, start_http
 from support import eventually
 
 CAN_ELICIT = {"elicitation": {}}
@@ -36,6 +36,7 @@ def ran(project):
     return [json.loads(line) for line in (project.path / "ran/calls").read_text().splitlines()]
 
 
+@each_client
 @pytest.mark.anyio
 async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project, transport, revision):
     noes = [("decline", {"approve": True}), ("cancel", {"approve": True}), ("accept", None), ("accept", {})]
@@ -64,6 +65,7 @@ async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project
     assert [json.loads(shown)] == [parsed(result)] == ran(project) == [{"id": 7, "note": "汉\u202e\x1b"}]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_client_that_cannot_elicit_gets_not_approved(project, revision):
     async with connect(project, "stdio", revision) as client:
@@ -71,6 +73,7 @@ async def test_a_client_that_cannot_elicit_gets_not_approved(project, revision):
     assert (result.is_error, parsed(result)["error_type"], ran(project)) == (True, "not_approved", [])
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_yes_that_comes_too_late_runs_nothing(project, revision):
     configure(project, '[runner]\napproval_timeout = "100ms"')
@@ -84,6 +87,7 @@ async def test_a_yes_that_comes_too_late_runs_nothing(project, revision):
     assert ran(project) == []
 
 
+@pytest.mark.slow
 def test_a_stateless_answer_serves_once_for_its_own_call_and_client(project):
     configure(project, '[client.alice]\ntoken_env = "ALICE_TOKEN"\n[client.bob]\ntoken_env = "BOB_TOKEN"')
     project.write(".env", "ALICE_TOKEN=made-up-for-alice\nBOB_TOKEN=made-up-for-bob")
@@ -111,12 +115,14 @@ def test_a_stateless_answer_serves_once_for_its_own_call_and_client(project):
     assert ran(project) == [{"id": 1}, {"id": 1}]
 
 
+@pytest.mark.slow
 def test_a_stateless_answer_may_have_the_arguments_in_another_order(project):
     caller = Caller(start_http(project)[1], capabilities=CAN_ELICIT)
     state = caller.result("delete", {"id": 1, "note": "a"})["requestState"]
     assert caller.call("delete", {"note": "a", "id": 1}, requestState=state, inputResponses=YES) == ran(project)[0]
 
 
+@pytest.mark.slow
 def test_a_yes_runs_nothing_once_the_tool_has_been_taken_from_its_client(project):
     project.list("echo", toolset="harmless")
     client = '[client.alice]\ntoken_env = "ALICE_TOKEN"'

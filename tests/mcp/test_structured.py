@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_server.clients import STATELESS, connect, parsed
+from mcp_clients import STATELESS, connect, parsed
 
 pytestmark = pytest.mark.anyio
 
@@ -69,6 +69,7 @@ def test_model_apis_get_none_of_it(project):
         assert definition["function"].keys() == {"name", "description", "parameters"}
 
 
+@pytest.mark.slow
 async def test_a_soft_error_is_not_held_to_the_output_schema(project):
     async with connect(project, "stdio", STATELESS, "--soft-errors") as client:
         failed, worked = [

@@ -6,12 +6,21 @@ import pytest
 from mcp import types
 
 from agent import sample_tools
-from mcp_server.clients import HANDSHAKE, STATELESS, connect, names, parsed
+from mcp_clients import HANDSHAKE, STATELESS, connect, names, parsed
 from support import eventually, is_running
 
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.parametrize(
+    ("transport", "revision"),
+    [
+        pytest.param("stdio", HANDSHAKE, marks=pytest.mark.core),
+        pytest.param("http", STATELESS, marks=pytest.mark.core),
+        pytest.param("stdio", STATELESS, marks=pytest.mark.slow),
+        pytest.param("http", HANDSHAKE, marks=pytest.mark.slow),
+    ],
+)
 async def test_it_lists_and_calls_the_chosen_tools(project, transport, revision):
     parameters = {"type": "object", "properties": {"text": {"type": "string", "default": None}}, "required": ["text"]}
     project.tool("echo", "return '{ \"text\":  \"%s\" }' % args['text']", parameters=parameters)
@@ -25,6 +34,7 @@ async def test_it_lists_and_calls_the_chosen_tools(project, transport, revision)
     assert (refused.is_error, parsed(refused)["error_type"]) == (True, "unknown_tool")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("soft", [False, True])
 async def test_failures_set_is_error_unless_soft_and_the_server_goes_on(project, revision, soft):
     sample_tools.add_crash(project)
@@ -38,6 +48,7 @@ async def test_failures_set_is_error_unless_soft_and_the_server_goes_on(project,
     assert (success.is_error, parsed(success)) == (False, {"a": 2**64})
 
 
+@pytest.mark.slow
 async def test_calls_run_side_by_side(project, transport, revision):
     sample_tools.add_meeting(project)
     async with connect(project, transport, revision) as client:
@@ -45,6 +56,7 @@ async def test_calls_run_side_by_side(project, transport, revision):
     assert [parsed(result)["met"] for result in results] == [True, True]
 
 
+@pytest.mark.slow
 async def test_cancelling_a_call_kills_its_worker(project, transport, revision):
     project.tool("sleeper", "time.sleep(args['seconds']); return args", top="import time")
     async with connect(project, transport, revision) as client:
@@ -55,6 +67,7 @@ async def test_cancelling_a_call_kills_its_worker(project, transport, revision):
         assert parsed(await client.call_tool("sleeper", {"seconds": 0})) == {"seconds": 0}
 
 
+@pytest.mark.slow
 async def test_a_multimodal_result_becomes_image_content(project, revision):
     sample_tools.add_picture(project)
     async with connect(project, "stdio", revision) as client:
@@ -67,6 +80,7 @@ async def test_a_multimodal_result_becomes_image_content(project, revision):
     )
 
 
+@pytest.mark.slow
 async def test_odd_parts_of_a_multimodal_result_become_text(project):
     project.tool("picture", "return {'_multimodal': True, 'error': 'blurred', 'content': PARTS}", top=_ODD_PARTS)
     async with connect(project) as client:
@@ -86,6 +100,7 @@ PARTS = [
 """
 
 
+@pytest.mark.slow
 async def test_odd_schemas_break_no_listing_and_are_still_enforced(project, revision):
     sample_tools.add_odd_schemas(project)
     deep = {}
@@ -100,6 +115,8 @@ async def test_odd_schemas_break_no_listing_and_are_still_enforced(project, revi
     assert parsed(refused)["error_type"] == "invalid_arguments"
 
 
+@pytest.mark.parametrize("transport", ["stdio", pytest.param("http", marks=pytest.mark.core)])
+@pytest.mark.slow
 async def test_large_arguments_meet_the_runners_limit_and_no_other(project, transport):
     project.tool("size", "return {'size': len(args['text'])}")
     project.configure('[limits]\ninput = "6MB"')
@@ -108,6 +125,7 @@ async def test_large_arguments_meet_the_runners_limit_and_no_other(project, tran
     assert (parsed(fits), parsed(too_large)["error_type"]) == ({"size": 5_000_000}, "invalid_arguments")
 
 
+@pytest.mark.slow
 async def test_reload_tells_a_client_that_shook_hands(project, transport):
     project.tool("old")
     heard = asyncio.Queue()
@@ -119,6 +137,7 @@ async def test_reload_tells_a_client_that_shook_hands(project, transport):
         assert await names(client) == ["new", "old"]
 
 
+@pytest.mark.slow
 async def test_reload_tells_a_stateless_client_that_listens(project, transport):
     project.tool("old")
     async with connect(project, transport, STATELESS, "--reload") as client:

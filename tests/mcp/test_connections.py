@@ -13,8 +13,7 @@ import psutil
 import pytest
 
 from hermes_runner.mcp.connections import Acceptor
-from mcp_server.clients import BEARER, STATELESS, TOKEN
-from mcp_server.test_http import opening
+from mcp_clients import BEARER, STATELESS, TOKEN, opening
 from support import HERMES, eventually
 
 NO_TOKEN = b"GET /mcp HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -70,6 +69,7 @@ def wait_until_dropped(connection):
             pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", STALLED.values(), ids=STALLED)
 def test_a_client_is_served_among_more_stalled_connections_than_descriptors(server, sent):
     for _ in range(300):
@@ -78,6 +78,7 @@ def test_a_client_is_served_among_more_stalled_connections_than_descriptors(serv
     assert len(server.log.read_text().splitlines()) == 3
 
 
+@pytest.mark.slow
 def test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not(server):
     stalled = [server.connect(sent) for sent in STALLED.values()]
     assert "served" in server.call(seconds=6)
@@ -85,6 +86,7 @@ def test_stalled_connections_are_dropped_and_a_call_that_takes_longer_is_not(ser
         wait_until_dropped(connection)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", HALF_SENT.values(), ids=HALF_SENT)
 def test_one_clients_half_sent_requests_cost_another_nothing(server, sent):
     with ThreadPoolExecutor(1) as pool:
@@ -109,6 +111,7 @@ def test_a_client_whose_whole_share_is_at_work_is_told_to_wait(server):
     assert server.connect(WITH_TOKEN + b"\r\n").recv(4096).startswith(b"HTTP/1.1 404")
 
 
+@pytest.mark.slow
 def test_a_body_that_stops_is_refused_and_large_ones_wait_for_their_own_clients_allowance(server):
     large = OTHERS_POST + b"Content-Length: 40000000\r\n\r\n" + b" " * 140_000
     holding = [server.connect(large) for _ in range(2)]
@@ -124,6 +127,7 @@ def test_a_body_that_stops_is_refused_and_large_ones_wait_for_their_own_clients_
     waiting.sendall(b" " * 9_000_000)
 
 
+@pytest.mark.slow
 def test_a_client_with_more_connections_than_descriptors_has_each_answered(server):
     clients = [server.connect(WITH_TOKEN + b"\r\n") for _ in range(300)]
     eventually(lambda: "Raise `ulimit -n`" in server.log.read_text())
@@ -133,6 +137,7 @@ def test_a_client_with_more_connections_than_descriptors_has_each_answered(serve
     assert len(server.log.read_text()) < 1000
 
 
+@pytest.mark.slow
 def test_bad_requests_do_not_fill_the_log(server):
     for _ in range(100):
         wait_until_dropped(server.connect(b"nonsense\r\n\r\n"))

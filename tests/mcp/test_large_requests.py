@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from hermes_runner.mcp.messages import MAX_DEPTH, MAX_VALUES, Reader, RefusedMessageError
-from mcp_server.clients import BEARER, STATELESS, Wire, connect, parsed, start_http
-from mcp_server.test_http import opening
+from mcp_clients import BEARER, STATELESS, Wire, connect, each_client, opening, parsed, start_http
 
 MANY = [0] * 60_000
 
@@ -24,6 +23,7 @@ def post(url, arguments, more_headers=None):
     return httpx.post(url, content=content, headers=headers | (more_headers or {}), trust_env=False, timeout=60)
 
 
+@each_client
 def test_arguments_arrive_whole_and_stay_with_their_own_call(project, transport, revision):
     project.tool("echo", "return args")
     calls = [{"values": MANY, "odd": ["é\n😀", 2**70, 0.1, None, {}]}, {}, {"text": "a," * 60_000}, {"small": 1}]
@@ -61,6 +61,7 @@ class Client:
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
+@pytest.mark.slow
 def test_numbers_keep_their_digits(project, transport):
     source = """
         from decimal import Decimal
@@ -80,6 +81,7 @@ def test_numbers_keep_their_digits(project, transport):
         assert "12345678901234567.89 9007199254740993" in answer["result"]["content"][0]["text"]
 
 
+@pytest.mark.slow
 def test_a_request_over_a_bound_is_refused_with_its_id_wherever_its_bulk_is(project, transport):
     project.tool("echo", "return {'served': True}")
     project.configure('[limits]\ninput = "1MB"')
@@ -100,6 +102,7 @@ def test_a_request_over_a_bound_is_refused_with_its_id_wherever_its_bulk_is(proj
     assert "served" in str(client.call())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells another process's peak memory")
 def test_the_server_holds_neither_the_values_nor_what_it_refuses(project, transport):
     project.tool("echo", "return {'count': len(args['values'])}")
@@ -111,6 +114,7 @@ def test_the_server_holds_neither_the_values_nor_what_it_refuses(project, transp
     assert client.peak_megabytes() - before < 12  # as objects, the first take 17
 
 
+@pytest.mark.slow
 def test_the_input_limit_counts_values_and_not_their_spelling(project):
     project.tool("echo", "return {'served': True}")
     project.configure('[sandbox.echo]\ninput = "200KB"')
@@ -121,6 +125,7 @@ def test_the_input_limit_counts_values_and_not_their_spelling(project):
     assert "invalid_arguments" in post(url, '{"a": 1, "a": 2%s}' % (" " * 300_000)).text
 
 
+@pytest.mark.slow
 def test_a_bad_request_gets_the_same_answer_at_any_size(project):
     project.tool("echo")
     _, url = start_http(project)
@@ -130,6 +135,7 @@ def test_a_bad_request_gets_the_same_answer_at_any_size(project):
         assert (large.status_code, large.text) == (small.status_code, small.text)
 
 
+@pytest.mark.slow
 def test_headers_that_repeat_arguments_are_checked_at_any_size(project):
     parameters = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     project.tool("echo", "return {'served': True}", parameters=parameters)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from agent import sample_tools
-from mcp_server.clients import INITIALIZE, Caller, start_http
+from mcp_clients import INITIALIZE, Caller, start_http
 from support import eventually, is_running
 
 TOKENS = [f"made-up-{number}" for number in range(5)]
@@ -43,6 +43,7 @@ def test_each_edit_gives_the_tokens_that_it_names(project):
         assert Caller(url, made_up).post("whoami").status_code == 401
 
 
+@pytest.mark.slow
 def test_a_mistake_shuts_out_only_those_whom_it_is_about(project):
     project.tool("echo")
     project.configure("\n".join(f'[client.{name}]\ntoken_env = "{name}"' for name in "abcd"))
@@ -53,6 +54,7 @@ def test_a_mistake_shuts_out_only_those_whom_it_is_about(project):
     assert [Caller(url, token).post("echo").status_code for token in TOKENS] == [200, 401, 401, 401, 401]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["alice", "HERMES_MCP_TOKEN"])
 def test_a_replaced_token_loses_its_sessions_streams_and_calls(project, variable):
     sample_tools.add_sleeper(project)
@@ -76,6 +78,7 @@ def test_a_replaced_token_loses_its_sessions_streams_and_calls(project, variable
     assert "Traceback" not in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_the_bound_on_a_request_follows_the_input_limit(project):
     project.tool("echo", "return {}")
     project.configure('[limits]\ninput = "1KB"')

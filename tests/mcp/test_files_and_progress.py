@@ -8,7 +8,7 @@ import types
 import pytest
 
 from hermes_runner.mcp import content, progress
-from mcp_server.clients import connect, parsed
+from mcp_clients import connect, each_client, parsed
 
 pytestmark = pytest.mark.anyio
 
@@ -40,6 +40,7 @@ return {"ok": True}
 """
 
 
+@each_client
 async def test_files_and_progress_reach_the_client(project, transport, revision):
     project.tool("files", _FILES, top="from hermes_runner import File")
     project.tool("steps", _STEPS, top="import os, time\nfrom hermes_runner import progress")

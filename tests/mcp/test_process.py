@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from agent import sample_tools
-from mcp_server.clients import Wire
+from mcp_clients import Wire
 from support import eventually, is_running
 
 
@@ -25,6 +25,7 @@ def test_nothing_but_protocol_reaches_standard_output(project, isolation):
     assert "broken" in errors
 
 
+@pytest.mark.slow
 def test_bad_lines_do_not_end_the_server(project):
     project.tool("echo")
     wire = Wire(project)
@@ -35,6 +36,7 @@ def test_bad_lines_do_not_end_the_server(project):
     assert wire.receive()["result"]["content"][0]["text"] == '{"a": 1}'
 
 
+@pytest.mark.slow
 def test_an_edit_that_leaves_the_list_as_it_was_is_not_announced(project):
     project.tool("version", "return {'version': 1}")
     wire = Wire(project, "--reload")
@@ -61,6 +63,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("end", "status"), ENDINGS.values(), ids=ENDINGS)
 def test_everything_ends_with_the_server(project, state_folder, end, status):
     sample_tools.add_sleeper(project)

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from mcp_server.clients import Caller, start_http
+from mcp_clients import Caller, start_http
 from support import eventually
 
 BODY = """
