@@ -95,7 +95,8 @@ def run(
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
         ending = CommandExit(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
-        record = CallRecord(ending.program, sandbox=sandbox)
+        record = CallRecord(ending.program)
+        record.sandbox = sandbox
         record.arguments = shlex.join(command[1:]) if settings.runner.log_arguments else ""
         assert isinstance(runtime.backend, LocalBackend)
         try:

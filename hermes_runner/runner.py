@@ -120,7 +120,7 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
-        caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+        caller = _caller(session_id, task_id, user_task, on_progress)
         return waiting.run(self._dispatcher.call(name, arguments, caller)).text
 
     async def acall(
@@ -134,7 +134,7 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
-        caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+        caller = _caller(session_id, task_id, user_task, on_progress)
         return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
@@ -243,6 +243,12 @@ def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
     return registry
 
 
+def _caller(session_id: object, task_id: object, user_task: object, on_progress: OnProgress | None) -> Caller:
+    if session_id is None and task_id is None and user_task is None and on_progress is None:
+        return _ANYONE
+    return Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+
+
 def _dispatch(
     dispatcher: Dispatcher,
     name: str,
@@ -251,7 +257,7 @@ def _dispatch(
     session_id: object = None,
     user_task: object = None,
 ) -> str:
-    caller = Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task))
+    caller = _caller(session_id, task_id, user_task, None)
     return waiting.run(dispatcher.call(name, arguments, caller)).text
 
 

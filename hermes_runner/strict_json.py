@@ -96,7 +96,16 @@ def _decimal(literal: str) -> Any:
 def _decoder(long_fraction: Callable[[str], Any]) -> Callable[[str], Any]:
     """Of the numbers that a float would change, whole ones become ints, and the rest go to the callback."""
     number = functools.partial(_number, long_fraction)
-    return json.JSONDecoder(parse_float=number, parse_constant=_refuse, object_pairs_hook=without_repeats).decode
+    decoder = json.JSONDecoder(parse_float=number, parse_constant=_refuse, object_pairs_hook=without_repeats)
+
+    def decode(text: str) -> Any:
+        if text[:1] == "{":  # For a small object, looking for white space around it would double the time.
+            value, end = decoder.raw_decode(text)
+            if end == len(text):
+                return value
+        return decoder.decode(text)
+
+    return decode
 
 
 def _number(long_fraction: Callable[[str], Any], literal: str) -> Any:

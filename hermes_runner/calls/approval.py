@@ -226,7 +226,7 @@ def _freeze(attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:
     schema = tool.registration.schema.get("parameters")
     if arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
         limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
-        request = requests.encode(requests.CheckArguments(tool.name, text))
+        request = requests.CheckArguments(tool.name, text)
         check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current)
         text = (yield from tool.sandbox.pool.call(check)).result()
         arguments = _parse(text)

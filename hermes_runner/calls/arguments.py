@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from hermes_runner.config.values import show_size
@@ -9,11 +10,14 @@ from hermes_sandbox.faults import FaultError, rejected
 
 # Measuring has met any cycle before this does.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_FEW, _SHORT, _SHORT_INTEGER = 16, 4096, 2**64
 _LONGEST_FOR_LOG = 2**18  # far more than the log keeps, since secrets are masked before its own cut
 
 
 def pack(arguments: Any, limit: int) -> bytes:
     """Returns them as JSON text. Raises FaultError for what isn't JSON, or is over `limit` bytes."""
+    if type(arguments) is dict and (data := _if_small_and_flat(arguments)) and len(data) <= limit:
+        return data
     if not _is_surely_over(arguments, limit):
         data = arguments if isinstance(arguments, bytes) else _as_json(arguments).encode(errors="surrogatepass")
         if len(data) <= limit:
@@ -29,6 +33,23 @@ def for_log(arguments: Any) -> str:
         return _as_json(_start_of(arguments, _LONGEST_FOR_LOG))
     except (FaultError, RecursionError):
         return ""
+
+
+def _if_small_and_flat(arguments: dict[Any, Any]) -> bytes | None:
+    """Most arguments are a few short strings and numbers, which need neither measuring nor an encoder."""
+    if len(arguments) > _FEW:
+        return None
+    members = []
+    for key, value in arguments.items():
+        if type(key) is not str or len(key) > _SHORT:
+            return None
+        if type(value) is str and len(value) <= _SHORT:
+            members.append(f"{_quoted(key)}:{_quoted(value)}")
+        elif type(value) is int and -_SHORT_INTEGER < value < _SHORT_INTEGER:
+            members.append(f"{_quoted(key)}:{value}")
+        else:
+            return None
+    return f"{{{','.join(members)}}}".encode(errors="surrogatepass")
 
 
 def _is_surely_over(arguments: Any, limit: int) -> bool:

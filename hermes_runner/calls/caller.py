@@ -31,11 +31,6 @@ class Caller(NamedTuple):
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
     wants_output: bool = False  # Someone is there to read what the tool printed.
 
-    @property
-    def context(self) -> dict[str, str | None]:
-        """The keywords that a handler can take."""
-        return {"task_id": self.task_id, "session_id": self.session, "user_task": self.user_task}
-
 
 def optional_text(value: object) -> str | None:
     """A program may name a task or a session by a number or a UUID."""

@@ -72,9 +72,9 @@ class Dispatcher:
 
     def _keep(self, record: CallRecord, outcome: Outcome, span: "CallSpan | None") -> None:
         runtime = self.runtime
-        entry = runtime.recorder.called(record, outcome)
+        runtime.recorder.called(record, outcome)
         if span:
-            span.end(entry)
+            span.end(record)
         if runtime.is_closed or not runtime.backend.does_upkeep:
             runtime.upkeep()
 
@@ -122,7 +122,7 @@ class Dispatcher:
     def _send(self, attempt: Attempt) -> Steps[Outcome]:
         caller, tool, current = attempt.caller, attempt.tool, self.runtime.current
         name, sandbox = tool.name, tool.sandbox
-        request = requests.encode(requests.Invoke(name, attempt.arguments, caller.context))
+        request = requests.Invoke(name, attempt.arguments, caller.task_id, caller.session, caller.user_task)
         on_progress = caller.on_progress and self._catching_errors(caller.on_progress, sandbox.name)
         call = Call(name, request, tool.limits, caller.session, on_progress, caller.wants_output, attempt.is_current)
         reply = yield from sandbox.pool.call(call)

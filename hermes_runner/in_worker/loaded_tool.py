@@ -115,5 +115,5 @@ class LoadedTool:
         """What the handler returns, which may be still to await."""
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
-        keywords = {key: request.context.get(key) for key in self._keywords}
+        keywords = {key: getattr(request, key) for key in self._keywords} if self._keywords else {}
         return self._handler(self._validator.validate(request.arguments), **keywords)

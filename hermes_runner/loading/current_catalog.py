@@ -158,6 +158,6 @@ class Poller:
         def is_current() -> bool:
             return any(each.pool is sandbox.pool for each in self._catalog().sandboxes.values())
 
-        call = Call("", requests.encode(requests.CheckAvailability()), limits, is_current=is_current)
+        call = Call("", requests.CheckAvailability(), limits, is_current=is_current)
         with contextlib.suppress(FaultError, OutdatedError):  # Its tools then stay as they are.
             self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(call)).result()))

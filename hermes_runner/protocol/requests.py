@@ -1,9 +1,7 @@
 """What the runner can ask of a worker that has tools. Arguments are always JSON text, which only the worker parses."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, get_args
-
-from hermes_sandbox.protocol.requests import tagged
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 
 class Invoke(NamedTuple):
@@ -11,7 +9,11 @@ class Invoke(NamedTuple):
 
     tool: str
     arguments: bytes
-    context: Mapping[str, str | None]  # A handler gets those of these keywords that it takes.
+    # A handler gets those of these keywords that it takes.
+    task_id: str | None
+    session_id: str | None
+    user_task: str | None
+    tag: str = "invoke"
 
 
 class CheckArguments(NamedTuple):
@@ -19,20 +21,22 @@ class CheckArguments(NamedTuple):
 
     tool: str
     arguments: bytes
+    tag: str = "check arguments"
 
 
 class CheckAvailability(NamedTuple):
     """The reply maps each tool to the reason why it is unavailable, or to an empty string."""
 
+    tag: str = "check availability"
+
 
 ToolRequest = Invoke | CheckArguments | CheckAvailability
 
-_TYPES: dict[str, type[ToolRequest]] = {each.__name__: each for each in get_args(ToolRequest)}
-
-
-def encode(request: ToolRequest) -> Sequence[Any]:
-    return tagged(request)
+_TYPES: dict[str, type[ToolRequest]] = {
+    each._field_defaults["tag"]: each for each in (Invoke, CheckArguments, CheckAvailability)
+}
 
 
 def decode(fields: Sequence[Any]) -> ToolRequest:
-    return _TYPES[fields[0]](*fields[1:])
+    """A request travels as the array of its fields, of which the last is its tag."""
+    return tuple.__new__(_TYPES[fields[-1]], fields)

@@ -1,9 +1,10 @@
 """What is kept of one call. The log, `on_event` and tracing are all told the same."""
 
+import json
 import re
 import time
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any, NamedTuple
 
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.project import session_homes
@@ -13,6 +14,7 @@ from hermes_sandbox.masking import mask
 
 LONGEST_DETAIL = 500
 _LONGEST_TEXT = 4000
+_NO_DETAILS: dict[str, Any] = {}
 _PATH_AND_RULE = re.compile(r"\bat (\$\S{0,200}), .*?(\(rule: \$?\w+\))(?:; |$)", re.DOTALL)
 
 
@@ -22,47 +24,65 @@ class Approval(NamedTuple):
     trouble: str = ""  # what went wrong in the approver
 
 
-@dataclass(slots=True)
 class CallRecord:
     """Each step of a call fills in what it learns, so that a call which is cancelled is recorded as far as it got."""
 
-    tool: str
-    session: str | None = None
     sandbox: Sandbox | None = None
-    arguments: str = ""  # They are empty unless `log_arguments` is set.
+    arguments = ""  # They are empty unless `log_arguments` is set.
     approval: Approval | None = None
-    began: float = field(default_factory=time.monotonic)
 
-    def entry(self, outcome: Outcome, call_id: int) -> log_file.Record:
+    def __init__(self, tool: str, session: str | None = None) -> None:
+        self.tool = tool[:100]
+        self.session = session
+        self._began = time.monotonic()
+
+    def finish(self, outcome: Outcome, call_id: int) -> None:
+        self.call_id = call_id
+        self.sandbox_name = self.sandbox.name if self.sandbox else ""
+        self.time = time.time()
+        self.seconds = time.monotonic() - self._began
+        if self.approval and self.approval.seconds:  # Otherwise a person's pace would count as the tool's.
+            self.seconds = max(self.seconds - self.approval.seconds, 0)
+        self.outcome = outcome.label
+        is_plain = (
+            self.outcome == "ok" and self.session is None and not (self.arguments or self.approval or outcome.notices)
+        )
+        self.details = _NO_DETAILS if is_plain else self._details(outcome)
+
+    def line(self, pid: int) -> str:
+        """Its line in the log. Giving all of it to `json.dumps` would add a fifth to the time of a quick call."""
+        details = json.dumps(self.details)[1:-1] if self.details else ""
+        return (
+            f'{{"v": {log_file.VERSION}, "time": {self.time:.3f}, "pid": {pid}, "event": "call", '
+            f'"sandbox": {_quoted(self.sandbox_name)}, "tool": {_quoted(self.tool)}, "outcome": "{self.outcome}", '
+            f'"seconds": {self.seconds:.6f}, "call_id": "{self.call_id:016x}"{details and ", "}{details}}}\n'
+        )
+
+    def _details(self, outcome: Outcome) -> dict[str, Any]:
         """A result and its arguments pass through the pool as they are, so what is logged of them is masked here."""
-        sandbox, approval = self.sandbox, self.approval
-        secrets = sandbox.policy.secrets if sandbox else ()
-        seconds = time.monotonic() - self.began
-        if approval and approval.seconds:  # Otherwise a person's pace would count as the tool's.
-            seconds = max(seconds - approval.seconds, 0)
-        entry = log_file.record("call", sandbox.name if sandbox else "")
-        entry.update(tool=self.tool[:100], outcome=outcome.label, seconds=round(seconds, 6), call_id=f"{call_id:016x}")
+        secrets, approval = self.sandbox.policy.secrets if self.sandbox else (), self.approval
+        details: dict[str, Any] = {}
         if failure := outcome.failure:
             hides_values = failure.type is ErrorType.INVALID_ARGUMENTS and not self.arguments
-            entry["error"] = (_without_values(failure.message) if hides_values else failure.message)[:_LONGEST_TEXT]
-            entry |= {key: text for key, text in (("hint", failure.hint), ("trace", failure.trace)) if text}
+            details["error"] = (_without_values(failure.message) if hides_values else failure.message)[:_LONGEST_TEXT]
+            details |= {key: text for key, text in (("hint", failure.hint), ("trace", failure.trace)) if text}
         elif outcome.own_error is not None:
-            entry["error"] = mask(outcome.own_error, secrets)[:LONGEST_DETAIL]
+            details["error"] = mask(outcome.own_error, secrets)[:LONGEST_DETAIL]
         if self.arguments:
-            entry["arguments"] = mask(self.arguments, secrets)[:_LONGEST_TEXT]
+            details["arguments"], self.arguments = mask(self.arguments, secrets)[:_LONGEST_TEXT], ""
         if self.session is not None:
-            entry["session"] = mask(self.session, secrets)[:LONGEST_DETAIL]
-            if entry["session"] != self.session:  # It no longer tells who called.
-                entry["session_hash"] = session_homes.key(self.session)
+            details["session"] = mask(self.session, secrets)[:LONGEST_DETAIL]
+            if details["session"] != self.session:  # It no longer tells who called.
+                details["session_hash"] = session_homes.key(self.session)
         if approval:
-            entry["approval"] = approval.verdict
+            details["approval"] = approval.verdict
             if approval.seconds is not None:
-                entry["approval_seconds"] = round(approval.seconds, 6)
+                details["approval_seconds"] = round(approval.seconds, 6)
             if approval.trouble:
-                entry["approval_error"] = approval.trouble[:LONGEST_DETAIL]
+                details["approval_error"] = approval.trouble[:LONGEST_DETAIL]
         if outcome.notices:
-            entry["lost_memory"] = True
-        return entry
+            details["lost_memory"] = True
+        return details
 
 
 def _without_values(message: str) -> str:

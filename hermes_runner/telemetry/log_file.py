@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 def record(event: str, sandbox: str, **details: Any) -> Record:
     head = {"v": VERSION, "time": round(time.time(), 3), "pid": os.getpid(), "event": event, "sandbox": sandbox}
-    return head | {key: value for key, value in details.items() if value != ""} if details else head
+    return head | {key: value for key, value in details.items() if value != ""}
 
 
 def append(path: Path, text: str) -> None:

@@ -39,9 +39,10 @@ class Recorder:
     def reset_after_fork(self) -> None:
         """A fork of the host mustn't log or count what its parent did."""
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
+        self._pid = os.getpid()
         self.changes = 0  # to `stats`
         self.lock = native.Lock()  # held to write, and to read or change `stats`
-        self._pending: deque[log_file.Record] = deque()
+        self._pending: deque[CallRecord | log_file.Record] = deque()
         self._call_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)  # far from any other runner's
         self._feed = EventFeed(self._on_event, self._warn) if self._on_event else None
 
@@ -49,10 +50,9 @@ class Recorder:
         """For one sandbox's pool."""
         return _SandboxEvents(self, messages)
 
-    def called(self, record: CallRecord, outcome: Outcome) -> log_file.Record:
-        entry = record.entry(outcome, next(self._call_ids))
-        self.keep(entry)
-        return entry
+    def called(self, record: CallRecord, outcome: Outcome) -> None:
+        record.finish(outcome, next(self._call_ids))
+        self.keep(record)
 
     def load_failed(self, messages: ErrorMessages, fault: Fault) -> None:
         text, hint = messages.load_trouble(fault)
@@ -82,7 +82,7 @@ class Recorder:
     def add(self, event: str, sandbox: str, **details: Any) -> None:
         self.keep(log_file.record(event, sandbox, **details))
 
-    def keep(self, record: log_file.Record) -> None:
+    def keep(self, record: CallRecord | log_file.Record) -> None:
         self._pending.append(record)
         if len(self._pending) > _BACKLOG:
             self.flush()
@@ -108,11 +108,12 @@ class Recorder:
         if self._feed:
             self._feed.finish()
 
-    def _count_and_format(self, record: log_file.Record) -> str:
-        if record["event"] == "call":
+    def _count_and_format(self, record: CallRecord | log_file.Record) -> str:
+        if isinstance(record, CallRecord):
             self.changes += 1
-            self.stats[record["sandbox"]].count(record)
-        elif record["event"] == "denied":
+            self.stats[record.sandbox_name].count(record)
+            return record.line(self._pid)
+        if record["event"] == "denied":
             self.changes += 1
             self.stats[record["sandbox"]].denials += 1
         return json.dumps(record) + "\n"

@@ -4,6 +4,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from hermes_runner.telemetry.call_record import CallRecord
+
 _TIMED_CALLS = 1000  # the latest, for the median and p99
 
 
@@ -17,17 +19,15 @@ class Stats:
     last_error: dict[str, Any] | None = None
     long_wait: dict[str, Any] | None = None  # the latest time that calls waited long, and what would help
 
-    def count(self, record: dict[str, Any]) -> None:
-        """Takes a call's record in the log."""
+    def count(self, record: CallRecord) -> None:
         self.calls += 1
-        self.seconds.append(record["seconds"])
-        outcome = record["outcome"]
-        if outcome == "tool_error":
+        self.seconds.append(record.seconds)
+        if record.outcome == "tool_error":
             self.tool_errors += 1
-        elif outcome != "ok":
-            self.errors[outcome] += 1
-            self.last_error = {"error_type": outcome}
-            self.last_error |= {key: record.get(key, "") for key in ("time", "tool", "error", "hint")}
+        elif record.outcome != "ok":
+            self.errors[record.outcome] += 1
+            self.last_error = {"error_type": record.outcome, "time": round(record.time, 3), "tool": record.tool}
+            self.last_error |= {key: record.details.get(key, "") for key in ("error", "hint")}
 
     def describe(self) -> dict[str, Any]:
         seconds = sorted(self.seconds)

@@ -4,7 +4,7 @@ from opentelemetry import trace
 
 from hermes_runner import __version__
 from hermes_runner.catalog.catalog import Tool
-from hermes_runner.telemetry.log_file import Record
+from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.masking import mask
 
 _ATTRIBUTES = {  # by their keys in the call's record
@@ -31,12 +31,13 @@ class CallSpan:
         # A model can make up any number of names, and span names should be few.
         self._span = _tracer.start_span(f"execute_tool {name}" if tool else "execute_tool", attributes=attributes)
 
-    def end(self, record: Record) -> None:
+    def end(self, record: CallRecord) -> None:
         """It tells no more than the log does."""
-        self._span.set_attributes({name: record[key] for key, name in _ATTRIBUTES.items() if record.get(key)})
-        if record["outcome"] != "ok":
-            self._span.set_attribute("error.type", str(record["outcome"]))
-            self._span.set_status(trace.StatusCode.ERROR, record.get("error"))
+        told = {"call_id": f"{record.call_id:016x}", "sandbox": record.sandbox_name, **record.details}
+        self._span.set_attributes({name: told[key] for key, name in _ATTRIBUTES.items() if told.get(key)})
+        if record.outcome != "ok":
+            self._span.set_attribute("error.type", str(record.outcome))
+            self._span.set_status(trace.StatusCode.ERROR, told.get("error"))
         self._span.end()
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from hermes_runner.protocol.requests import CheckAvailability, encode
+from hermes_runner.protocol.requests import CheckAvailability
 from hermes_sandbox.parent.call import Call
 from hermes_sandbox.parent.waiting import run
 from support import call
@@ -29,7 +29,7 @@ def test_worker_checks_every_tool_afresh_and_calls_follow(project):
     tool = runner._runtime.catalog.tools["set_trouble"]
 
     def reasons():
-        return json.loads(run(tool.sandbox.pool.call(Call("", encode(CheckAvailability()), tool.limits))).result())
+        return json.loads(run(tool.sandbox.pool.call(Call("", CheckAvailability(), tool.limits))).result())
 
     assert reasons() == {"flaky": "its check_fn raised OSError: down", "set_trouble": ""}
     call(runner, "set_trouble", {"TROUBLE": ""})

@@ -61,7 +61,7 @@ def check_requests(data):
         requests.Request(number, data[:byte], byte) if byte % 2 else requests.Cancel(number << byte // 8, byte > 127)
         for number, byte in enumerate(data[:32])
     ]
-    stream, inbox, received = b"".join(map(frames.frame, map(requests.tagged, sent))), bytearray(), []
+    stream, inbox, received = b"".join(map(frames.frame, sent)), bytearray(), []
     step = data[-1] + 1 if data else 1
     for start in range(0, len(stream), step):
         inbox += stream[start : start + step]

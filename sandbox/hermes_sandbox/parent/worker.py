@@ -24,7 +24,7 @@ from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
 from hermes_sandbox.protocol.replies import MAX_MANIFEST, FaultReply, Manifest, Message, Progress, Result
-from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request, tagged
+from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
 
@@ -180,7 +180,7 @@ class Worker:
             exchange = self.tickets[ticket] = Exchange(self.last_id, call.name, call.limits, ticket)
             ticket.sent_at = exchange.sent_at
             self._expect(exchange)
-            exchange.span = self.channel.send(tagged(Request(exchange.id, call.request, call.limits.output)))
+            exchange.span = self.channel.send(Request(exchange.id, call.request, call.limits.output))
         return exchange
 
     def expect_manifest(self, ticket: Ticket) -> Exchange:
@@ -320,7 +320,7 @@ class Worker:
             exchange.stop_by = max(min(now + _STOP_TIMEOUT, exchange.deadline), now + _LATE_STOP_TIMEOUT)
             self.since = now  # Its idle time may begin here.
             self.abandoned[exchange.id] = exchange
-            self.channel.send(tagged(Cancel(exchange.id, timed_out=now >= exchange.deadline)))
+            self.channel.send(Cancel(exchange.id, timed_out=now >= exchange.deadline))
 
     def check_deadlines(self, allowance: float) -> None:
         """The monitor calls this, so that a deadline holds even if the caller's event loop is blocked."""

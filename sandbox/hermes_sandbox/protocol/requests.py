@@ -1,4 +1,4 @@
-"""From the parent to a worker. Each message goes as an array: the name of its type, and then its fields."""
+"""From the parent to a worker. Each message goes as the array of its fields, of which the last is its tag."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ class Request(NamedTuple):
     call_id: int
     request: Any  # Only the worker's program reads this.
     max_body: int
+    tag: str = "request"
 
 
 class Cancel(NamedTuple):
@@ -16,14 +17,8 @@ class Cancel(NamedTuple):
 
     call_id: int
     timed_out: bool  # If not, its caller has left.
-
-
-_TYPES: dict[str, type[Request | Cancel]] = {"Request": Request, "Cancel": Cancel}
-
-
-def tagged(message: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (type(message).__name__, *message)
+    tag: str = "cancel"
 
 
 def decode(fields: tuple[Any, ...]) -> Request | Cancel:
-    return _TYPES[fields[0]](*fields[1:])
+    return Cancel(*fields) if fields[-1] == "cancel" else Request(*fields)

@@ -64,7 +64,9 @@ class _ConcurrentServer:
             self._inbox += data
             for message in map(requests.decode, frames.take_trusted(self._inbox)):
                 if isinstance(message, Cancel):
-                    self._loop.call_soon(self._cancel, *message)  # By then the call's task has begun, and can answer.
+                    self._loop.call_soon(
+                        self._cancel, message.call_id, message.timed_out
+                    )  # By then the call's task has begun, and can answer.
                 else:
                     self._tasks[message.call_id] = self._loop.create_task(self._answer(message))
         except BaseException as error:

@@ -74,7 +74,7 @@ class _Server:
 
     def _serve_call(self) -> int:
         """Returns about how many bytes it moved."""
-        _, call_id, request, max_body = self._receive()  # Such a worker is sent nothing but requests.
+        call_id, request, max_body, _ = self._receive()  # Such a worker is sent nothing but requests.
         return self._answer(call_id, max_body, request) + self._request_size
 
     def _answer(self, call_id: int, max_body: int, request: Any) -> int:
