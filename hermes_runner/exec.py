@@ -90,7 +90,7 @@ def run(
     """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
     with contextlib.closing(Runtime(settings, [], warn, LocalBackend)) as runtime:
         sandbox = build(runtime, name, command, lent)
-        if sandbox.granted.approve:
+        if sandbox.config.approve:
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
@@ -177,13 +177,13 @@ def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, 
     usual = builder.build(builder.sources.get(name) or _bare_section(builder, name))
     synced = runtime.state.packages(settings.project, name)
     try:
-        found = launch.resolve(command, usual.granted, settings, builder.guard, synced, by_hand=True)
+        found = launch.resolve(command, usual.config, settings, builder.guard, synced, by_hand=True)
     except CommandError as error:
         kind = NotFoundError if isinstance(error, MissingProgramError) else NotRunnableError
         raise kind(f"The command can't be run: {error}.") from None
 
-    own_code = python_path.resolve(settings, usual.granted.python_path)
-    program = Program(_ENTRY, command_setup.launching(found, own_code, usual.granted), lent)
+    own_code = python_path.resolve(settings, usual.config.python_path)
+    program = Program(_ENTRY, command_setup.launching(found, own_code, usual.config), lent)
     policy = replace(
         usual.policy,
         read=(*usual.policy.read, *own_code.code, *found.readable),
@@ -207,5 +207,5 @@ def _bare_section(builder: Builder, name: str) -> Source:
     if not is_sandbox_name(name):
         raise ConfigError(f"{settings.file}: {name!r} can't name a sandbox. Use letters, digits, _ and -.")
     source = Source(name, Origin.COMMAND, settings.file, Claims())
-    builder.guard.check({**builder.granted, name: grants.granted_to(source, settings)})
+    builder.guard.check({**builder.configs, name: grants.config_of(source, settings)})
     return source

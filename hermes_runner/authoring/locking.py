@@ -48,7 +48,7 @@ def survey(settings: Settings) -> Survey:
             continue
         usable = {tool.name: pins.pinned(tool) for tool in sandbox.registrations if not tool.problem(name)}
         is_whole = len(usable) == len(sandbox.registrations)  # if not, it must start to say what is wrong
-        new[name] = Pin(digests.of(sandbox.source, sandbox.granted) if is_whole else "", usable)
+        new[name] = Pin(digests.of(sandbox.source, sandbox.config) if is_whole else "", usable)
     return Survey(old, new, failures)
 
 

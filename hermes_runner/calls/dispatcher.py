@@ -107,7 +107,7 @@ class Dispatcher:
         step: Step = self._send
         if tool.needs_approval:
             step = functools.partial(self._approvals.guard, step)
-        if tool.sandbox.granted.per_session:
+        if tool.sandbox.config.per_session:
             step = functools.partial(self.sessions.keep_apart, step)
         return step(Attempt(caller, tool, text, is_current, record))
 
@@ -161,8 +161,8 @@ class Dispatcher:
     def warn_of_unused(self, variables: Collection[str]) -> None:
         """Without a warning, a tool could use the runner's own value, and nobody would notice."""
         settings = self.runtime.catalog.settings
-        granted = [settings.grants_for(name, builtin=True) for name in settings.sandboxes]
-        used = {name for each in granted if each.per_session for name in (*each.env, *each.secrets)}
+        configs = [settings.config_for(name, builtin=True) for name in settings.sandboxes]
+        used = {name for each in configs if each.per_session for name in (*each.env, *each.secrets)}
         for name in sorted(set(variables) - used - self._unused_variables):
             if len(self._unused_variables) < _MAX_UNUSED_VARIABLES:
                 self._unused_variables.add(name)

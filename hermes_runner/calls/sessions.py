@@ -77,11 +77,11 @@ class Sessions:
 
     def values(self, session: str | None, sandbox: Sandbox) -> dict[str, str]:
         """The session's values that this sandbox may have."""
-        opened, granted = None if session is None else self._opened.get(session), sandbox.granted
-        if opened is None or not granted.per_session:
+        opened, config = None if session is None else self._opened.get(session), sandbox.config
+        if opened is None or not config.per_session:
             return {}
         values = opened.values
-        return {name: values[name] for name in (*granted.env, *granted.secrets) if name in values}
+        return {name: values[name] for name in (*config.env, *config.secrets) if name in values}
 
     def close(self, handle: Handle, for_all: bool) -> bool:
         """The session ends with its last handle. Returns whether it has, once its workers are gone."""

@@ -127,7 +127,7 @@ class _Assembly:
     def _explain_missing(self, name: str, toolset: str) -> None:
         catalog = self._catalog
         broken = [each for each in catalog.sandboxes.values() if each.fault and each.source.is_configured]
-        if suspect := next((each for each in broken if name.startswith(each.granted.prefix)), None):
+        if suspect := next((each for each in broken if name.startswith(each.config.prefix)), None):
             self._accept(name, _Claim(suspect, None))
             return
         fix = "Register it in a file in tools/, or take it off the list in toolsets.py."
@@ -164,8 +164,8 @@ class _Assembly:
 
 def _known_names(broken: Sandbox) -> set[str]:
     """Of a sandbox that didn't load. They stay its own, or another that has one would get the calls."""
-    granted = broken.granted
-    imported = (granted.prefix + entry.rpartition(":")[2] for entry in granted.imports)
+    config = broken.config
+    imported = (config.prefix + entry.rpartition(":")[2] for entry in config.imports)
     return {*broken.source.claims.tools, *imported, *(broken.pin.tools if broken.pin else ())}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from hermes_runner.catalog.manifest import Registration
-from hermes_runner.config.settings import Grants
+from hermes_runner.config.settings import SandboxConfig
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.project.discovery import Source
 from hermes_runner.project.lock_file import Pin
@@ -44,7 +44,7 @@ class Pool(Protocol):
 @dataclass(frozen=True)
 class Sandbox:
     source: Source
-    granted: Grants
+    config: SandboxConfig
     policy: Policy
     program: Program
     messages: ErrorMessages
@@ -64,9 +64,9 @@ class Sandbox:
     @property
     def needs_gateway(self) -> bool:
         """A secret may have a value only in sessions, and then the policy doesn't show it."""
-        return bool(self.policy.egress or self.granted.secrets)
+        return bool(self.policy.egress or self.config.secrets)
 
     def has_same_workers_as(self, other: "Sandbox") -> bool:
         """Whether a worker of one could stand for a worker of the other, in every session."""
-        granted = replace(other.granted, approve=self.granted.approve)  # The runner asks, so no worker knows of it.
-        return (self.granted, self.policy, self.program) == (granted, other.policy, other.program)
+        config = replace(other.config, approve=self.config.approve)  # The runner asks, so no worker knows of it.
+        return (self.config, self.policy, self.program) == (config, other.policy, other.program)

@@ -17,7 +17,7 @@ SESSION_IDLE_TIMEOUT = 30 * 60.0
 
 
 @dataclass(frozen=True)
-class Grants:
+class SandboxConfig:
     """One `[sandbox.NAME]` section less its limits, with paths as the operator wrote them."""
 
     read: tuple[str, ...] = ()
@@ -111,7 +111,7 @@ class Settings:
         for_sandbox = self.sandboxes.get(sandbox, {}).get("approve", False)
         return bool(self.tools.get(tool, {}).get("approve", for_sandbox))
 
-    def grants_for(self, sandbox: str, builtin: bool) -> Grants:
+    def config_for(self, sandbox: str, builtin: bool) -> SandboxConfig:
         defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
         if section.get("fresh"):  # A default mustn't contradict `fresh`.
@@ -120,7 +120,7 @@ class Settings:
             section.setdefault("idle_timeout", SESSION_IDLE_TIMEOUT)
         if "import" in section:
             section["imports"] = section.pop("import")
-        return Grants(**{**defaults, **section})
+        return SandboxConfig(**{**defaults, **section})
 
     def path(self, written: str) -> str:
         """Absolute, with any links still in it."""

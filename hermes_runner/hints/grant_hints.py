@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from hermes_runner.config import values
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import proxy_hints
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
@@ -86,10 +86,10 @@ class GrantHints:
     """Hints for one sandbox."""
 
     def __init__(
-        self, sandbox: str, granted: Grants, settings: Settings, objection: Callable[[str, bool], str | None]
+        self, sandbox: str, config: SandboxConfig, settings: Settings, objection: Callable[[str, bool], str | None]
     ) -> None:
         self._sandbox = sandbox
-        self._granted = granted
+        self._config = config
         self._settings = settings
         self._objection = objection
 
@@ -108,7 +108,7 @@ class GrantHints:
             if is_module or (os.path.isdir(path) and any(path.glob("*.py"))):
                 advice = f" Add {name}/__init__.py." if written == "." and not is_module else ""
                 note = f"{name} is the project's own code.{advice}"
-                is_granted = bool(advice) and written in self._granted.python_path
+                is_granted = bool(advice) and written in self._config.python_path
                 return SuggestedGrant({}, note) if is_granted else self._adding("python_path", written, note)
         return None
 
@@ -133,7 +133,7 @@ class GrantHints:
                 return self._for_variable(denial.target)
             case Action.SUBPROCESS:
                 return SuggestedGrant({"subprocess": True})
-            case Action.SHARED_MEMORY if not self._granted.subprocess:
+            case Action.SHARED_MEMORY if not self._config.subprocess:
                 return SuggestedGrant({"subprocess": True})
             case Action.SHARED_MEMORY:
                 warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
@@ -148,7 +148,7 @@ class GrantHints:
         return _NONE_POSSIBLE
 
     def is_granted(self, variable: str) -> bool:
-        return variable in self._granted.env or variable in self._granted.secrets
+        return variable in self._config.env or variable in self._config.secrets
 
     def is_withheld(self, variable: str) -> bool:
         """Whether the runner has it and the sandbox doesn't. Those of every session say nothing about a failure."""
@@ -167,13 +167,13 @@ class GrantHints:
         if ungranted:
             where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
             return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
-        if self._granted.per_session:
+        if self._config.per_session:
             return "That is granted. Give each session its own value with runner.session(id, env=…)."
         return "That is granted, but not set in the runner's environment or the project's .env."
 
     def _secrets_advice(self, names: Iterable[str]) -> str:
         """A sentence and a space, if any of these looks like a token."""
-        listed = [rule for rule in self._granted.network if rule not in (hosts.ANY, hosts.PUBLIC)]
+        listed = [rule for rule in self._config.network if rule not in (hosts.ANY, hosts.PUBLIC)]
         own_hosts = _toml(listed if len(listed) == 1 else ["HOST:443"])
         entries = ", ".join(f"{name} = {own_hosts}" for name in names if _TOKEN.fullmatch(name))
         return (
@@ -210,21 +210,21 @@ class GrantHints:
 
     def _for_rotated(self, path: str) -> SuggestedGrant | None:
         """A grant follows a link only once. Kubernetes rotates a file by swapping one."""
-        for written in self._granted.read:
+        for written in self._config.read:
             link = self._settings.path(written)
             folder = os.path.dirname(link.rstrip("/"))
             was_swapped = os.path.realpath(link) == path and os.path.abspath(link) != path
             if was_swapped and not self._objection(os.path.realpath(folder), False):
                 note = f"The granted {written} is a link that now leads to another file, so grant its folder."
                 return SuggestedGrant(
-                    {"read": [self._as_written(folder) if old == written else old for old in self._granted.read]}, note
+                    {"read": [self._as_written(folder) if old == written else old for old in self._config.read]}, note
                 )
         return None
 
     def _for_writing(self, path: str) -> SuggestedGrant:
         project = str(self._settings.project)
         folder = path if os.path.isdir(path) else os.path.dirname(path)
-        if folder == project and not self._granted.cwd:  # most likely a relative path, which a cwd will catch
+        if folder == project and not self._config.cwd:  # most likely a relative path, which a cwd will catch
             return SuggestedGrant({"cwd": "out", **self._adding("write", "out").grants})
         if not self._objection(folder, True) and not _may_hold_credentials(folder, project):
             return self._adding("write", self._as_written(folder))
@@ -240,7 +240,7 @@ class GrantHints:
         address = hosts.parse_address(rule.host)
         if (address and hosts.is_metadata(address)) or rule.host.startswith(("metadata.", "instance-data")):
             return SuggestedGrant({}, "No grant is suggested, because clouds hand out credentials at that address.")
-        if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._granted.network:
+        if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._config.network:
             return _UNWRITABLE_NAME
         if proxy_hints.is_proxy(rule, self._settings):
             advice = "Set proxy under [runner] in hermes.toml, and give the tool no proxy variables."
@@ -284,7 +284,7 @@ class GrantHints:
                 values.path(value)
             except ValueError:  # hermes.toml would then be refused
                 return _UNWRITABLE_NAME
-        return SuggestedGrant({key: list(dict.fromkeys([*getattr(self._granted, key), value]))}, note)
+        return SuggestedGrant({key: list(dict.fromkeys([*getattr(self._config, key), value]))}, note)
 
 
 def _toml(value: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from hermes_runner.backends import session_pools
 from hermes_runner.backends.backend import Backend
 from hermes_runner.catalog.sandbox import Pool, Sandbox
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import proxy_hints
 from hermes_runner.hints.error_messages import ErrorMessages
@@ -49,9 +49,9 @@ class Builder:
         self._code = dataclasses.replace(settings, project=code) if code else settings
         self._lock = lock_file.read(self._code.project) if settings.uses_lock else {}
         self.sources, self._unchanged = locked_sources.find(self._code, self._lock)
-        self.granted = {name: grants.granted_to(source, settings) for name, source in self.sources.items()}
+        self.configs = {name: grants.config_of(source, settings) for name, source in self.sources.items()}
         self.guard = grants.Guard(settings, state, self.sources)
-        self.guard.check(self.granted)
+        self.guard.check(self.configs)
         self._user_folders = discovery.user_tool_folders(self._code)
         self._base = grants.base_policy(settings, self._user_folders)
         self._new_pool = backend.prepare(settings, self.sources.values())
@@ -59,9 +59,9 @@ class Builder:
     def build(self, source: Source, all_async: bool | None = None) -> Sandbox:
         """`all_async` says whether each of its tools is async and typed. By default its source is read for that."""
         settings = self.settings
-        granted = grants.granted_to(source, settings, source.claims.all_async if all_async is None else all_async)
-        imports, readable = self._imports(source, granted)
-        policy = grants.policy_for(source, granted, settings, self._state, self._base, self.guard.resolve, readable)
+        config = grants.config_of(source, settings, source.claims.all_async if all_async is None else all_async)
+        imports, readable = self._imports(source, config)
+        policy = grants.policy_for(source, config, settings, self._state, self._base, self.guard.resolve, readable)
         if not self._isolated and (policy.egress or policy.ca_bundle):
             raise ConfigError(
                 f"--no-isolate can't apply secrets, http, proxy or ca_bundle, and the sandbox {source.name} has one. "
@@ -73,22 +73,22 @@ class Builder:
             "name": source.name,
             "path": str(source.path),
             "loader": source.loader,
-            "imports": granted.imports,
-            "prefix_names": granted.prefix,
+            "imports": config.imports,
+            "prefix_names": config.prefix,
             "entry_point": source.entry_point,
             "pins": {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None,
             "coerce": settings.runner.coerce,
         }
         if source.loader == "plugin":  # Its hooks may ask for approval.
             marked = {name: keys["approve"] for name, keys in settings.tools.items() if "approve" in keys}
-            setup["approval"] = {"sandbox": granted.approve, "tools": marked}
+            setup["approval"] = {"sandbox": config.approve, "tools": marked}
         program = Program(_LOAD_TOOLS, setup)
-        if granted.per_session and granted.home:
+        if config.per_session and config.home:
             policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")
         shown = source.shown(settings.project)
         if source.is_package:
             shown = shown.removesuffix("/tool.py")
-        messages = self._messages(source.name, shown, str(source.code or source.path), policy, granted)
+        messages = self._messages(source.name, shown, str(source.code or source.path), policy, config)
         listener = self._new_listener(messages)
         for warning in proxy_hints.warnings(policy, settings):
             listener.remarked(warning)
@@ -98,23 +98,23 @@ class Builder:
             bare = dataclasses.replace(policy, write=(), cwd=None)
             manifest_pool = self._new_pool(source.name, bare, program, listener)
             manifest_pool.drain()
-        sandbox = Sandbox(source, granted, policy, program, messages, pool, manifest_pool, pin=pin)
-        return self._with_sessions(sandbox, readable) if granted.per_session else sandbox
+        sandbox = Sandbox(source, config, policy, program, messages, pool, manifest_pool, pin=pin)
+        return self._with_sessions(sandbox, readable) if config.per_session else sandbox
 
     def _with_sessions(self, sandbox: Sandbox, readable: list[str]) -> Sandbox:
         """Raises ConfigError where sessions can't be kept apart."""
-        settings, state, resolve, granted = self.settings, self._state, self.guard.resolve, sandbox.granted
+        settings, state, resolve, config = self.settings, self._state, self.guard.resolve, sandbox.config
         if not self._isolated:
             raise session_pools.refusal(sandbox.name, "--no-isolate", "every session would share this process")
-        session_homes.check(sandbox.name, settings, self.granted, resolve)
-        homes = session_homes.root(settings, state, granted.home and resolve(granted.home))
-        defaults = {name: settings.variable(name) for name in (*granted.env, *granted.secrets)}
+        session_homes.check(sandbox.name, settings, self.configs, resolve)
+        homes = session_homes.root(settings, state, config.home and resolve(config.home))
+        defaults = {name: settings.variable(name) for name in (*config.env, *config.secrets)}
 
         def for_session(session: str, values: Mapping[str, str]) -> Sandbox:
             policy = sandbox.policy
             if values:
                 own = dataclasses.replace(settings, supplied={**defaults, **values})
-                policy = grants.policy_for(sandbox.source, granted, own, state, self._base, resolve, readable)
+                policy = grants.policy_for(sandbox.source, config, own, state, self._base, resolve, readable)
             if policy.home:
                 policy = dataclasses.replace(policy, home=f"{homes}/{session_homes.key(session)}/{sandbox.name}")
             messages = dataclasses.replace(sandbox.messages, policy=policy, session=session)
@@ -146,15 +146,15 @@ class Builder:
             "packages": list(map(str, packages)),
             "tool_folders": [*map(str, self._user_folders), str(BUILTIN_TOOLS)],
         }
-        messages = self._messages(TOOLSETS_SANDBOX, "toolsets.py", str(own), policy, Grants())
+        messages = self._messages(TOOLSETS_SANDBOX, "toolsets.py", str(own), policy, SandboxConfig())
         pool = self._new_pool(TOOLSETS_SANDBOX, policy, Program(_LOAD_TOOLSETS, setup), self._new_listener(messages))
         pool.drain()
         return pool, messages
 
-    def _imports(self, source: Source, granted: Grants) -> tuple[dict[str, Any], list[str]]:
+    def _imports(self, source: Source, config: SandboxConfig) -> tuple[dict[str, Any], list[str]]:
         """What `in_worker.search_path` needs, and the paths that the sandbox must read for it."""
         packages = grants.package_folders(source, self.settings, self._state)
-        own = python_path.resolve(self._code, granted.python_path)
+        own = python_path.resolve(self._code, config.python_path)
         venv = None if source.origin is Origin.BUILTIN else python_path.environment(self.settings.project)
         bin_folders = [f"{folder}/bin" for folder in (*packages, venv) if folder and os.path.isdir(f"{folder}/bin")]
         imports = {
@@ -164,18 +164,18 @@ class Builder:
             "modules": own.modules,
             "tool_folders": self._tool_folders(source),
             "prefix": str(venv or ""),
-            "subprocess": granted.subprocess,
-            "bin_folders": [] if "PATH" in (*granted.env, *granted.set_env) else bin_folders,
+            "subprocess": config.subprocess,
+            "bin_folders": [] if "PATH" in (*config.env, *config.set_env) else bin_folders,
         }
-        if granted.command:
+        if config.command:
             synced = self._state.packages(self.settings.project, source.name)
-            server, readable = command_setup.of(source.name, granted, self.settings, self.guard, synced, own)
+            server, readable = command_setup.of(source.name, config, self.settings, self.guard, synced, own)
             return {**imports, **server}, readable
-        programs = python_path.programs(venv) if venv and granted.subprocess else []
+        programs = python_path.programs(venv) if venv and config.subprocess else []
         return imports, [*own.code, *(path for path in programs if not self.guard.objection(path, writing=False))]
 
-    def _messages(self, name: str, shown: str, path: str, policy: Policy, granted: Grants) -> ErrorMessages:
-        hints = GrantHints(name, granted, self.settings, self.guard.objection)
+    def _messages(self, name: str, shown: str, path: str, policy: Policy, config: SandboxConfig) -> ErrorMessages:
+        hints = GrantHints(name, config, self.settings, self.guard.objection)
         return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
 
     def _tool_folders(self, source: Source) -> list[str]:

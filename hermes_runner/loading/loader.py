@@ -46,7 +46,7 @@ def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
     """After a later report. A pinned sandbox may not have run before, and a server's list may differ."""
     is_followed = sandbox.pin is not None or sandbox.source.origin is Origin.COMMAND
-    if not is_followed or sandbox.granted.per_session:  # or one session's worker could speak to the others' models
+    if not is_followed or sandbox.config.per_session:  # or one session's worker could speak to the others' models
         return None
     try:
         latest = as_reported(sandbox, report)
@@ -172,7 +172,7 @@ class Loader:
         """It keeps the workers that it had `before`, and so their state, if new ones would be no different."""
         new = self.builder.build(source, all_async)
         if before and before.has_same_workers_as(new):
-            return replace(before, source=source, granted=new.granted, messages=new.messages, pin=new.pin)
+            return replace(before, source=source, config=new.config, messages=new.messages, pin=new.pin)
         return new
 
     def _with_checkpoints(self, steps: waiting.Steps[T]) -> waiting.Steps[T]:
@@ -207,7 +207,7 @@ class Loader:
             self.load_all([source])
             missing.difference_update(_accounted_for(self.loaded[source.name]))
         # All that may have one, or the first to load would get a name that two of them claim.
-        prefixes = {source: self.builder.granted[source.name].prefix for source in sources if source.is_configured}
+        prefixes = {source: self.builder.configs[source.name].prefix for source in sources if source.is_configured}
         self.load_all(source for source, prefix in prefixes.items() if any(name.startswith(prefix) for name in missing))
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.project import code_files, discovery, python_path
 from hermes_runner.project.discovery import Source
 
@@ -21,19 +21,19 @@ class CodeDigests:
         self._sources = sources
         self._of_python_path = functools.cache(self._read_python_path)
 
-    def of(self, source: Source, granted: Grants) -> str:
+    def of(self, source: Source, config: SandboxConfig) -> str:
         parts = [
-            repr([granted.command, granted.imports, granted.prefix, sorted(granted.set_env.items())]),
-            _of_files(self._own_files(source, granted)),
+            repr([config.command, config.imports, config.prefix, sorted(config.set_env.items())]),
+            _of_files(self._own_files(source, config)),
             self._of_libraries if source.is_tool_file else "",
-            self._of_python_path(granted.python_path),
+            self._of_python_path(config.python_path),
         ]
         return hashlib.sha256("\n".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
-    def _own_files(self, source: Source, granted: Grants) -> Iterator[Path]:
+    def _own_files(self, source: Source, config: SandboxConfig) -> Iterator[Path]:
         if source.code:
             yield from code_files.at(source.code)
-        yield from code_files.of_command(granted.command, self._settings.project)
+        yield from code_files.of_command(config.command, self._settings.project)
 
     @functools.cached_property
     def _of_libraries(self) -> str:

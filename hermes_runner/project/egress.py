@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.text import textfiles
 from hermes_sandbox.network import http_rules
@@ -27,27 +27,27 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE
 _SALT = os.urandom(32)
 
 
-def added_to(policy: Policy, sandbox: str, granted: Grants, settings: Settings) -> Policy:
+def added_to(policy: Policy, sandbox: str, config: SandboxConfig, settings: Settings) -> Policy:
     """Raises ConfigError."""
-    implied = [host for hosts in granted.secrets.values() for host in hosts]
-    implied += [str(http_rules.parse_rule(rule).host_rule) for rule in granted.http]
+    implied = [host for hosts in config.secrets.values() for host in hosts]
+    implied += [str(http_rules.parse_rule(rule).host_rule) for rule in config.http]
     network = tuple(dict.fromkeys([*policy.network, *implied]))
     if not network:
         return policy
-    runner, secrets = settings.runner, tuple(_secrets(sandbox, granted, settings))
-    egress = Egress(secrets, granted.http, runner.proxy or "", runner.no_proxy)
+    runner, secrets = settings.runner, tuple(_secrets(sandbox, config, settings))
+    egress = Egress(secrets, config.http, runner.proxy or "", runner.no_proxy)
     return replace(
         policy,
         network=network,
         env={**policy.env, **{secret.name: secret.placeholder for secret in secrets}},
         secrets=(*policy.secrets, *(secret.value for secret in secrets)),
-        egress=egress if secrets or granted.http or runner.proxy else None,
+        egress=egress if secrets or config.http or runner.proxy else None,
         ca_bundle=authorities(settings),
     )
 
 
-def _secrets(sandbox: str, granted: Grants, settings: Settings) -> Iterator[Secret]:
-    for name, hosts in granted.secrets.items():
+def _secrets(sandbox: str, config: SandboxConfig, settings: Settings) -> Iterator[Secret]:
+    for name, hosts in config.secrets.items():
         value = (settings.variable(name) or "").strip()
         if not value:
             continue

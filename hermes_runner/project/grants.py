@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import discovery, private_files, python_path, state
 from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
@@ -86,23 +86,23 @@ class Guard:
             self._routes[written] = _follow(self._settings.path(written))
         return self._routes[written]
 
-    def check(self, grants: Mapping[str, Grants]) -> None:
+    def check(self, configs: Mapping[str, SandboxConfig]) -> None:
         """Raises ConfigError, with every refusal."""
         settings = self._settings
         # A section with no tools can still be used by `hermes exec`, unless its own grants are refused.
-        bare = {name: settings.grants_for(name, builtin=False) for name in settings.sandboxes if name not in grants}
+        bare = {name: settings.config_for(name, builtin=False) for name in settings.sandboxes if name not in configs}
         writable = self._writable = {
             self.resolve(written): name
-            for name, granted in {**bare, **grants}.items()
-            for written in (*granted.write, *filter(None, [granted.home]))
-            if name in grants or not self.objection(self.resolve(written), writing=True)
+            for name, config in {**bare, **configs}.items()
+            for written in (*config.write, *filter(None, [config.home]))
+            if name in configs or not self.objection(self.resolve(written), writing=True)
         }
         complaints = dict.fromkeys(self._always_readable())
-        for name, granted in grants.items():
-            listed = [("read", path) for path in granted.read] + [("write", path) for path in granted.write]
-            listed += [("sockets", path) for path in granted.sockets]
-            listed += [("python_path", path) for path in granted.python_path]
-            for key, written in (*listed, ("home", granted.home), ("cwd", granted.cwd)):
+        for name, config in configs.items():
+            listed = [("read", path) for path in config.read] + [("write", path) for path in config.write]
+            listed += [("sockets", path) for path in config.sockets]
+            listed += [("python_path", path) for path in config.python_path]
+            for key, written in (*listed, ("home", config.home), ("cwd", config.cwd)):
                 if written is not None and (reason := self._refusal(key, self._route(written), writable)):
                     by_default = key not in settings.sandboxes.get(name, {})
                     where = (
@@ -161,12 +161,12 @@ def _follow(path: str) -> ResolvedPath:
     return ResolvedPath(links, here)
 
 
-def granted_to(source: Source, settings: Settings, all_async: bool = False) -> Grants:
-    granted = settings.grants_for(source.name, source.origin is Origin.BUILTIN)
-    is_chosen = granted.fresh or "concurrency" in settings.sandboxes.get(source.name, {})
+def config_of(source: Source, settings: Settings, all_async: bool = False) -> SandboxConfig:
+    config = settings.config_for(source.name, source.origin is Origin.BUILTIN)
+    is_chosen = config.fresh or "concurrency" in settings.sandboxes.get(source.name, {})
     if not is_chosen and (all_async or source.origin is Origin.COMMAND):
-        return dataclasses.replace(granted, concurrency=_SIDE_BY_SIDE)
-    return granted
+        return dataclasses.replace(config, concurrency=_SIDE_BY_SIDE)
+    return config
 
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:
@@ -183,7 +183,7 @@ def base_policy(settings: Settings, read: list[Path]) -> Policy:
 
 def policy_for(
     source: Source,
-    granted: Grants,
+    config: SandboxConfig,
     settings: Settings,
     own_state: state.StateFolder,
     base: Policy,
@@ -191,39 +191,39 @@ def policy_for(
     imported: Sequence[str],
 ) -> Policy:
     """`imported` has the other files and folders that its code comes from."""
-    variables = {name: value for name in granted.env if (value := settings.variable(name)) is not None}
-    lasting_home = resolve(granted.home) if granted.home else str(own_state.home(settings.project, source.name))
+    variables = {name: value for name in config.env if (value := settings.variable(name)) is not None}
+    lasting_home = resolve(config.home) if config.home else str(own_state.home(settings.project, source.name))
     packages = package_folders(source, settings, own_state)
     if source.origin in (Origin.BUILTIN, Origin.COMMAND):  # or a read_file would show a model the user's tools
         base = base_policy(settings, [])
     own_code = [os.path.realpath(source.code)] if source.code else []
     # Code that it is told to import brings its data along. Only its own folder, or a grant, brings credentials.
     hidden = [*(path for path in base.hidden if not is_within(path, imported)), *private_files.credentials(imported)]
-    opened = [*own_code, *map(resolve, granted.read)]
+    opened = [*own_code, *map(resolve, config.read)]
     policy = Policy(
         limits=settings.limits_for(source.name),
-        read=(*base.read, *own_code, *packages, *imported, *map(resolve, granted.read)),
+        read=(*base.read, *own_code, *packages, *imported, *map(resolve, config.read)),
         hidden=tuple(path for path in hidden if not is_within(path, opened)),
-        write=tuple(map(resolve, granted.write)),
-        env={**base.env, **granted.set_env, **variables},
+        write=tuple(map(resolve, config.write)),
+        env={**base.env, **config.set_env, **variables},
         secrets=tuple(variables.values()),
-        network=granted.network,
-        sockets=tuple(map(resolve, granted.sockets)),
-        subprocess=granted.subprocess,
+        network=config.network,
+        sockets=tuple(map(resolve, config.sockets)),
+        subprocess=config.subprocess,
         one_program=source.origin is Origin.COMMAND,
         watch=source.origin is Origin.COMMAND,  # only the keeper can see what another program is refused
-        workers=granted.workers,
-        concurrency=granted.concurrency,
-        idle_timeout=granted.idle_timeout,
-        fresh=granted.fresh,
-        home=None if granted.fresh else lasting_home,
-        cwd=resolve(granted.cwd) if granted.cwd else None if source.is_plugin else str(settings.project),
+        workers=config.workers,
+        concurrency=config.concurrency,
+        idle_timeout=config.idle_timeout,
+        fresh=config.fresh,
+        home=None if config.fresh else lasting_home,
+        cwd=resolve(config.cwd) if config.cwd else None if source.is_plugin else str(settings.project),
         strict=base.strict,
     )
-    if granted.secrets or granted.http or settings.runner.proxy or settings.runner.ca_bundle:
+    if config.secrets or config.http or settings.runner.proxy or settings.runner.ca_bundle:
         from hermes_runner.project import egress
 
-        return egress.added_to(policy, source.name, granted, settings)
+        return egress.added_to(policy, source.name, config, settings)
     return policy
 
 

@@ -21,7 +21,7 @@ def find(settings: Settings, lock: Mapping[str, Pin]) -> tuple[dict[str, Source]
         if source is None or source.origin is Origin.BUILTIN:
             continue
         is_conditional = any(tool.traits.conditional for tool in pin.tools.values())
-        if not is_conditional and pin.code == digests.of(source, settings.grants_for(name, builtin=False)):
+        if not is_conditional and pin.code == digests.of(source, settings.config_for(name, builtin=False)):
             unchanged.add(name)
         if source.is_tool_file:
             sources[name] = replace(source, claims=_claims_of(pin) if name in unchanged else _scan(source))

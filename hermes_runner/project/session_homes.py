@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Mapping
 
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project.state import StateFolder, project_key
 from hermes_sandbox.policy import is_within
@@ -25,16 +25,16 @@ def root(settings: Settings, state: StateFolder, chosen_home: str | None = None)
     return f"{state.root}/homes/{project_key(settings.project)}.sessions-v1"
 
 
-def check(name: str, settings: Settings, grants: Mapping[str, Grants], resolve: Callable[[str], str]) -> None:
+def check(name: str, settings: Settings, configs: Mapping[str, SandboxConfig], resolve: Callable[[str], str]) -> None:
     """Raises ConfigError if a grant reaches this sandbox's chosen `home`. None can reach the usual place."""
-    written = grants[name].home
+    written = configs[name].home
     if written is None:
         return
     home = resolve(written)
-    for other, granted in grants.items():
-        paths = [*granted.read, *granted.write]
-        if granted.home and other != name:
-            paths.append(granted.home)
+    for other, config in configs.items():
+        paths = [*config.read, *config.write]
+        if config.home and other != name:
+            paths.append(config.home)
         for path in paths:
             if is_within(home, [resolve(path)]) or is_within(resolve(path), [home]):
                 raise ConfigError(

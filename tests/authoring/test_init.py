@@ -56,7 +56,7 @@ def test_every_commented_setting_is_valid_and_the_limits_are_the_defaults(projec
 
     settings = reader.load(project.path)
     assert settings.limits == vars(Limits())
-    assert settings.grants_for("greet", builtin=False).subprocess
+    assert settings.config_for("greet", builtin=False).subprocess
 
 
 @pytest.mark.slow

@@ -169,9 +169,9 @@ def test_builtins_grants_can_be_replaced_and_are_not_inherited(project):
     project.configure("[sandbox.terminal]\nsubprocess = false")
     settings = reader.load(project.path)
 
-    assert settings.grants_for("terminal", builtin=True).write == ("workspace",)
-    assert not settings.grants_for("terminal", builtin=True).subprocess
-    assert settings.grants_for("web", builtin=False).network == ()
+    assert settings.config_for("terminal", builtin=True).write == ("workspace",)
+    assert not settings.config_for("terminal", builtin=True).subprocess
+    assert settings.config_for("web", builtin=False).network == ()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from hermes_runner.catalog import manifest
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.results.outcome import ErrorType, from_handler
@@ -18,7 +18,7 @@ CALL_ID, MAX_BODY = 7, 4096
 LARGEST_FRAME = MAX_BODY + replies.MAX_NOTES + 64
 
 _SETTINGS = Settings(Path("/nowhere/project"), Path("/nowhere/project/hermes.toml"))
-_HINTS = GrantHints("subject", Grants(), _SETTINGS, lambda *_: None)
+_HINTS = GrantHints("subject", SandboxConfig(), _SETTINGS, lambda *_: None)
 _MESSAGES = ErrorMessages(
     "subject", "tools/subject.py", "/nowhere/project/tools/subject.py", Policy(), _SETTINGS, _HINTS
 )

@@ -55,17 +55,17 @@ def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
 
 def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
     """In place of `env` and `network`, for a token whose host is known. Those are still offered if this is declined."""
-    granted = trial.sandbox.granted
+    config = trial.sandbox.config
     wanted: dict[str, dict[str, list[str]]] = {"env": {}, "network": {}}  # each entry with the attempts that need it
     for proposal in plain:
         for change in proposal.changes:
             if change.key in wanted:
                 wanted[change.key] |= dict.fromkeys(change.added, proposal.attempts)
     network = dict.fromkeys([*trial.sandbox.policy.network, *wanted["network"]])
-    for name, hosts in tokens.hosts_of([*granted.env, *wanted["env"]], network, trial.catalog.settings).items():
+    for name, hosts in tokens.hosts_of([*config.env, *wanted["env"]], network, trial.catalog.settings).items():
         attempts = [*wanted["env"].get(name, ()), *(each for host in hosts for each in wanted["network"].get(host, ()))]
         # A tool that stops at a missing token shows its host only on the next run, when env has the token.
-        out_of_env = [KeyChange("env", removed=(name,))] if name in granted.env else []
+        out_of_env = [KeyChange("env", removed=(name,))] if name in config.env else []
         if attempts:
             changes = (KeyChange("secrets", added=hosts, variable=name), *out_of_env)
             yield Proposal(attempts, changes, _AS_SECRET.format(name))
@@ -116,7 +116,7 @@ def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denia
 def _changes(trial: Trial, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
     changes = []
     for key, value in offer.grants.items():
-        old = getattr(trial.sandbox.granted, key)
+        old = getattr(trial.sandbox.config, key)
         if not isinstance(value, list):
             if value != old:
                 changes.append(KeyChange(key, value))
@@ -147,13 +147,13 @@ class Selection:
         grants = self._with(proposal)
         for key in ("env", "secrets"):
             for variable in grants.get(key, ()):
-                if variable in sandbox.granted.set_env:
+                if variable in sandbox.config.set_env:
                     return f"{variable} is in set_env, so it can't be in {key} too."
         section = {**settings.sandboxes.get(sandbox.name, {}), **grants}
         settings = replace(settings, sandboxes={**settings.sandboxes, sandbox.name: section})
-        granted = {name: settings.grants_for(name, source.origin is Origin.BUILTIN) for name, source in sources.items()}
+        configs = {name: settings.config_for(name, source.origin is Origin.BUILTIN) for name, source in sources.items()}
         try:
-            Guard(settings, self._trial.state, sources).check(granted)
+            Guard(settings, self._trial.state, sources).check(configs)
         except ConfigError as error:
             return str(error).splitlines()[0].removeprefix(f"{settings.file}: ")
         return ""
@@ -171,7 +171,7 @@ class Selection:
     def _with(self, proposal: Proposal) -> dict[str, Any]:
         grants = dict(self.grants)
         for key, value, added, removed, variable in proposal.changes:
-            old = grants.get(key, getattr(self._trial.sandbox.granted, key))
+            old = grants.get(key, getattr(self._trial.sandbox.config, key))
             if variable:
                 value = {name: list(hosts) for name, hosts in (*old.items(), (variable, added))}
             elif value is None:

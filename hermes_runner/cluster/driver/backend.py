@@ -122,11 +122,11 @@ def _extra_threads(settings: Settings, sources: Collection[Source]) -> int:
     """How many a node needs for `concurrency`, if every worker is on it. Raises ConfigError."""
     threads = 0
     for source in sources:
-        granted = grants.granted_to(source, settings, source.claims.all_async or source.origin is Origin.IMPORT)
-        if granted.concurrency > MOST_CONCURRENCY:
+        config = grants.config_of(source, settings, source.claims.all_async or source.origin is Origin.IMPORT)
+        if config.concurrency > MOST_CONCURRENCY:
             raise ConfigError(
-                f"{settings.file}: concurrency = {granted.concurrency} in {grant_hints.table('sandbox', source.name)} "
+                f"{settings.file}: concurrency = {config.concurrency} in {grant_hints.table('sandbox', source.name)} "
                 f"is refused: on a cluster the most is {MOST_CONCURRENCY}. Lower it, and raise workers."
             )
-        threads += (granted.concurrency - 1) * min(granted.workers, settings.runner.max_workers)
+        threads += (config.concurrency - 1) * min(config.workers, settings.runner.max_workers)
     return min(threads, MOST_CONCURRENCY)

@@ -65,7 +65,7 @@ class ProjectCopy:
             self._settings.variables.clear()
 
     def missing_paths(self, sandbox: Sandbox) -> list[str]:
-        return [path for path in map(self._settings.path, sandbox.granted.read) if not os.path.exists(path)]
+        return [path for path in map(self._settings.path, sandbox.config.read) if not os.path.exists(path)]
 
     def _keep_out_of(self, rays_folder: str) -> None:
         project = str(self._settings.project)
@@ -80,8 +80,8 @@ class ProjectCopy:
                 )
 
     def _granted_paths(self) -> Iterator[tuple[str, str]]:
-        for name, granted in self.builder.granted.items():
-            for written in (*granted.read, *granted.write, *granted.sockets, *filter(None, [granted.home])):
+        for name, config in self.builder.configs.items():
+            for written in (*config.read, *config.write, *config.sockets, *filter(None, [config.home])):
                 yield name, written
 
     def _link_neighbours(self, code: Path) -> None:

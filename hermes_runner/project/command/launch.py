@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hermes_runner.config.settings import Grants, Settings
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError, program
 from hermes_runner.project import indexes, requirements
 from hermes_runner.project.command import installers, program_files
@@ -25,21 +25,21 @@ class Launch:
 
 
 def resolve(
-    command: Sequence[str], granted: Grants, settings: Settings, guard: Guard, synced: Path, by_hand: bool = False
+    command: Sequence[str], config: SandboxConfig, settings: Settings, guard: Guard, synced: Path, by_hand: bool = False
 ) -> Launch:
     """`synced` is the sandbox's packages folder. Raises CommandError.
 
     A command that is given `by_hand` may be a script that a sandbox wrote, or a `uvx` or `npx` that was never synced.
     """
-    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"] and not (granted.subprocess or by_hand):
+    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"] and not (config.subprocess or by_hand):
         raise CommandError(
             "`uv run` installs packages and starts other programs, which this sandbox can't. "
             'Run `uv sync` yourself, and name the program, as in ["python", "server.py"]. It gets the project\'s .venv'
         )
     project = settings.project
-    cwd = Path(guard.resolve(granted.cwd)) if granted.cwd else project
+    cwd = Path(guard.resolve(config.cwd)) if config.cwd else project
     venv = Path(os.path.realpath(project / ".venv"))
-    search_path = _search_path(venv, granted, settings)
+    search_path = _search_path(venv, config, settings)
     words, is_synced = _without_installer(command, project, cwd, synced, by_hand)
     words[0] = program_files.find(words[0], project, search_path)
     words, files = program_files.with_interpreters(words, project, search_path)
@@ -47,7 +47,7 @@ def resolve(
 
     needed = [*files, *filter(None, [script])]
     if by_hand:
-        granted_already = [guard.resolve(path) for path in (*granted.read, *granted.write)]
+        granted_already = [guard.resolve(path) for path in (*config.read, *config.write)]
         needed = [path for path in needed if not is_within(guard.resolve(path), granted_already)]
     wanted = [*program_files.installation(words[0]), *program_files.python_environment(Path(words[0]).parent.parent)]
     if script and program_files.is_javascript(words[0]) and not is_synced:
@@ -90,9 +90,9 @@ def _without_installer(
     return [*_installed(packaged, synced), *packaged.arguments], True
 
 
-def _search_path(venv: Path, granted: Grants, settings: Settings) -> str:
-    if "PATH" in granted.set_env:
-        return os.pathsep.join(map(settings.path, granted.set_env["PATH"].split(os.pathsep)))
+def _search_path(venv: Path, config: SandboxConfig, settings: Settings) -> str:
+    if "PATH" in config.set_env:
+        return os.pathsep.join(map(settings.path, config.set_env["PATH"].split(os.pathsep)))
     return os.pathsep.join([str(venv / "bin"), os.path.dirname(sys.executable), *os.get_exec_path()])
 
 

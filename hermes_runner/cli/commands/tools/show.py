@@ -66,30 +66,30 @@ def not_found_error(name: str, catalog: Catalog) -> RunnerError:
 
 
 def _grants(sandbox: Sandbox) -> Iterator[str]:
-    granted = sandbox.granted
+    config = sandbox.config
     policy = sandbox.policy
     path = sandbox.messages.settings.path
     code = "its own code" if sandbox.source.origin is Origin.BUILTIN else "the tools folders"
-    reads = "".join(f", and {path(folder)}" for folder in granted.read)
+    reads = "".join(f", and {path(folder)}" for folder in config.read)
     yield f"It can read Python, system libraries and {code}{reads}."
     home = f"its home ({policy.home})" if policy.home else "a temporary home"
     writes = "".join(f", and {folder}" for folder in policy.write)
     yield f"It can read and write its scratch folder and {home}{writes}."
     yield f"It starts in {policy.cwd or 'its home'}."
-    variables = ", ".join(name if name in policy.env else f"{name} (not set)" for name in granted.env)
+    variables = ", ".join(name if name in policy.env else f"{name} (not set)" for name in config.env)
     yield f"It sees these variables: {variables}." if variables else "It sees none of the runner's variables."
-    if granted.set_env:
-        yield f"These are set for it: {', '.join(f'{name}={value}' for name, value in granted.set_env.items())}."
-    if granted.python_path:
-        yield f"It can import code from {', '.join(map(path, granted.python_path))}."
+    if config.set_env:
+        yield f"These are set for it: {', '.join(f'{name}={value}' for name, value in config.set_env.items())}."
+    if config.python_path:
+        yield f"It can import code from {', '.join(map(path, config.python_path))}."
     if policy.sockets:
         yield f"It can connect to the Unix sockets {', '.join(policy.sockets)}."
     words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
     reached = ", ".join(words.get(rule, rule) for rule in policy.network)
     yield f"It can connect to {reached}." if reached else "It has no network."
-    for name, listed in granted.secrets.items():
+    for name, listed in config.secrets.items():
         unset = "" if name in policy.env else " It is not set."
         yield f"It sees a placeholder for {name}, whose value goes only to {', '.join(listed)}.{unset}"
-    if granted.http:
-        yield f"At these hosts it can send only: {', '.join(granted.http)}."
-    yield "It can start processes, which share its sandbox." if granted.subprocess else "It can't start processes."
+    if config.http:
+        yield f"At these hosts it can send only: {', '.join(config.http)}."
+    yield "It can start processes, which share its sandbox." if config.subprocess else "It can't start processes."
