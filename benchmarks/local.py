@@ -18,7 +18,7 @@ import starting
 import calls
 import gateway
 import release
-from hermes_runner.project.discovery import BUILTIN_PROJECT
+from hermes_runner.project.layout import BUILTIN_PROJECT
 
 PARTS = [
     calls.warm,

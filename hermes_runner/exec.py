@@ -16,15 +16,15 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
 from hermes_runner.hints import grant_hints
 from hermes_runner.hints.error_messages import ErrorMessages
-from hermes_runner.loading import command_setup
 from hermes_runner.loading.builder import Builder
 from hermes_runner.loading.runtime import Runtime
-from hermes_runner.project import grants, python_path
-from hermes_runner.project.command import launch
 from hermes_runner.project.command.installers import CommandError, MissingProgramError
-from hermes_runner.project.discovery import Origin, Source, is_sandbox_name
+from hermes_runner.project.layout import is_sandbox_name
 from hermes_runner.project.scan import Claims
+from hermes_runner.protocol import setups
 from hermes_runner.results.outcome import Failure, Outcome
+from hermes_runner.sources.command import Command, launching
+from hermes_runner.sources.source import Source
 from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame, waiting
@@ -90,7 +90,7 @@ def run(
     """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
     with contextlib.closing(Runtime(settings, [], warn, LocalBackend)) as runtime:
         sandbox = build(runtime, name, command, lent)
-        if sandbox.config.approve:
+        if settings.needs_approval(name):
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
@@ -175,18 +175,16 @@ def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, 
     settings = runtime.catalog.settings
     builder = runtime.new_builder(settings)
     usual = builder.build(builder.sources.get(name) or _bare_section(builder, name))
-    synced = runtime.state.packages(settings.project, name)
     try:
-        found = launch.resolve(command, usual.config, settings, builder.guard, synced, by_hand=True)
+        setup, readable = launching(name, command, usual.config, builder.site, by_hand=True)
     except CommandError as error:
         kind = NotFoundError if isinstance(error, MissingProgramError) else NotRunnableError
         raise kind(f"The command can't be run: {error}.") from None
 
-    own_code = python_path.resolve(settings, usual.config.python_path)
-    program = Program(_ENTRY, command_setup.launching(found, own_code, usual.config), lent)
+    program = Program(_ENTRY, setups.of(setup), lent)
     policy = replace(
         usual.policy,
-        read=(*usual.policy.read, *own_code.code, *found.readable),
+        read=(*usual.policy.read, *readable),
         one_program=True,
         watch=True,  # only the keeper can see what another program is refused
         workers=1,
@@ -194,7 +192,8 @@ def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, 
         fresh=False,  # its home is still a temporary one
     )
     pool = runtime.backend.prepare(settings, [])(name, policy, program, runtime.recorder.listener(usual.messages))
-    return replace(usual, policy=policy, program=program, pool=pool, manifest_pool=pool, pin=None)
+    spec = replace(usual.spec, policy=policy, program=program)
+    return replace(usual, spec=spec, pool=pool, manifest_pool=pool, pin=None)
 
 
 def _bare_section(builder: Builder, name: str) -> Source:
@@ -206,6 +205,6 @@ def _bare_section(builder: Builder, name: str) -> Source:
         raise ConfigError(f"There is no sandbox {name!r}. {advice}")
     if not is_sandbox_name(name):
         raise ConfigError(f"{settings.file}: {name!r} can't name a sandbox. Use letters, digits, _ and -.")
-    source = Source(name, Origin.COMMAND, settings.file, Claims())
-    builder.guard.check({**builder.configs, name: grants.config_of(source, settings)})
+    source = Command(name, settings.file, Claims())
+    builder.guard.check({**builder.configs, name: source.config(settings)})
     return source

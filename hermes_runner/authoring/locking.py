@@ -13,10 +13,9 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.loading import inspection
 from hermes_runner.project import lock_file
-from hermes_runner.project.code_digests import CodeDigests
-from hermes_runner.project.discovery import Origin
 from hermes_runner.project.lock_file import Pin, PinnedTool
 from hermes_runner.schemas.digests import digest
+from hermes_runner.sources.code_digests import CodeDigests
 
 
 class Survey(NamedTuple):
@@ -39,7 +38,7 @@ def survey(settings: Settings) -> Survey:
     digests = CodeDigests(settings, catalog.sources)
     new, failures = {}, []
     for name, sandbox in catalog.sandboxes.items():
-        if sandbox.source.origin is Origin.BUILTIN:
+        if sandbox.source.is_builtin:
             continue
         if sandbox.fault:
             failures.append(Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault)))

@@ -24,13 +24,15 @@ from packaging.specifiers import SpecifierSet
 from hermes_runner.authoring import npm, pip_settings, wheels
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project import discovery, indexes, python_path, requirements
+from hermes_runner.project import indexes, python_path, requirements
 from hermes_runner.project.command import installers, launch
 from hermes_runner.project.command.installers import CommandError, Installer, Packaged
 from hermes_runner.project.command.node_project import NodeProject
 from hermes_runner.project.indexes import Indexes
 from hermes_runner.project.requirements import Header, HeaderError
 from hermes_runner.project.state import StateFolder
+from hermes_runner.sources import discovery
+from hermes_runner.sources.source import Source
 from hermes_sandbox.policy import is_within
 
 # To PEP 508 `x.zip` is a name and `x===../y` has a version, but uv may take either for a path.
@@ -74,11 +76,13 @@ def sync(settings: Settings, state: StateFolder, upgrade: bool, progress: Progre
                         result = _sync_uvx(server, folder, settings, shown, upgrade, progress)
                         yield Synced(name, result, ", ".join(server.packages))
                     else:
-                        header = requirements.declared(source) if source else Header()
+                        header = source.requirements() if source else Header()
                         if done := _sync_one(header, folder, settings, shown, upgrade, progress):
                             yield Synced(name, done, ", ".join(header.dependencies) or "it declares no packages now")
                 except HeaderError as error:
-                    yield Synced(name, InstallResult.FAILED, f"{requirements.where(source)} of {shown} {error}")
+                    yield Synced(
+                        name, InstallResult.FAILED, f"{(source or Source).requirements_place} of {shown} {error}"
+                    )
                 except (CommandError, ConfigError) as error:
                     yield Synced(
                         name, InstallResult.FAILED, f"Nothing was installed for {shown}: {error}".removesuffix(".")

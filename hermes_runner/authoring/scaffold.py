@@ -17,8 +17,8 @@ from hermes_runner.catalog.toolset_graph import EVERYTHING
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.loading import inspection
-from hermes_runner.project import discovery
-from hermes_runner.project.discovery import Origin
+from hermes_runner.project import layout
+from hermes_runner.sources import discovery
 
 EXAMPLE_TOOL = "greet"
 DEFAULT_TOOLSET = "my_tools"
@@ -92,7 +92,7 @@ def _check_names(name: str, toolset: str) -> None:
         raise ConfigError(
             f"Model APIs refuse the tool name {name!r}. Use up to 64 ASCII letters, digits, _ and -, as in {usable!r}."
         )
-    if not discovery.is_sandbox_name(name):
+    if not layout.is_sandbox_name(name):
         raise ConfigError(f"tools/{name}.py would never be loaded as a tool file. Choose another name.")
     if toolset in EVERYTHING:
         raise ConfigError(f"{toolset!r} means every toolset. Name one, such as {DEFAULT_TOOLSET!r}.")
@@ -110,7 +110,7 @@ def _check_is_free(settings: Settings, name: str) -> bool:
         shown = source.shown(settings.project)
         if source.name != name and name in source.claims.tools:
             raise ConfigError(f"The tool {name} already exists, in {shown}. Choose another name.")
-        if source.name == name and (source.origin is not Origin.BUILTIN or source.claims.tools != {name}):
+        if source.name == name and (not source.is_builtin or source.claims.tools != {name}):
             raise ConfigError(f"tools/{name}.py would take the place of {shown}. Choose another name.")
     return name in sources
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool
 from hermes_runner.config.settings import Settings
-from hermes_runner.project.discovery import Source
 from hermes_runner.project.state import StateFolder
+from hermes_runner.sources.source import Source
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
 

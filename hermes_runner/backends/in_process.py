@@ -13,7 +13,7 @@ from typing import Any
 from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
-from hermes_runner.project.discovery import Source
+from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent.call import Call, IsCurrent, OutdatedError, Reply
 from hermes_sandbox.parent.events import Listener, Masked

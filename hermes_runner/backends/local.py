@@ -11,7 +11,7 @@ from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.project.discovery import Source
+from hermes_runner.sources.source import Source
 from hermes_runner.telemetry import status
 from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.supervisor import Supervisor

@@ -9,7 +9,6 @@ from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import TOOL_NAME, Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import MAX_EXPLAINED, did_you_mean
-from hermes_runner.project.discovery import Origin
 from hermes_runner.results.outcome import ErrorType, Failure
 
 
@@ -44,7 +43,7 @@ class _Claim(NamedTuple):
     @property
     def place(self) -> str:
         source, shown = self.sandbox.source, self.sandbox.messages.shown
-        if self.registration and self.registration.line and source.is_tool_file and not source.is_package:
+        if self.registration and self.registration.line and source.shows_lines:
             return f"{shown}:{self.registration.line}"
         return shown
 
@@ -52,7 +51,7 @@ class _Claim(NamedTuple):
     def may_override(self) -> bool:
         source = self.sandbox.source
         asked = self.registration.override if self.registration else source.claims.overrides
-        return asked and source.origin is Origin.PROJECT
+        return asked and source.may_override
 
 
 class _Assembly:
@@ -66,7 +65,7 @@ class _Assembly:
         self._configured: dict[str, list[_Claim]] = {}  # of `command` and `import`, which come after those
         self._unpinned = {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.unpinned}
         for _, sandbox in sorted(catalog.sandboxes.items()):
-            claims = self._configured if sandbox.source.is_configured else self.claims
+            claims = self._configured if sandbox.source.is_toolset else self.claims
             for registration in sandbox.registrations:
                 claims.setdefault(registration.name, []).append(_Claim(sandbox, registration))
             if sandbox.fault:
@@ -93,8 +92,8 @@ class _Assembly:
             self._explain_missing(name, lister)
 
     def settle(self, name: str, claims: list[_Claim]) -> None:
-        builtin = [claim for claim in claims if claim.sandbox.source.origin is Origin.BUILTIN]
-        rivals = [claim for claim in claims if claim.sandbox.source.origin is not Origin.BUILTIN]
+        builtin = [claim for claim in claims if claim.sandbox.source.is_builtin]
+        rivals = [claim for claim in claims if not claim.sandbox.source.is_builtin]
         if builtin:
             self.problems += (_taken_by_builtin(name, claim) for claim in rivals if not claim.may_override)
             rivals = [claim for claim in rivals if claim.may_override] or builtin
@@ -102,7 +101,7 @@ class _Assembly:
             places = " and ".join(claim.place for claim in rivals)
             message = f"{places} each claim {name}, so neither gets it"
             last = rivals[-1].sandbox
-            fix = _prefix_advice(last.name) + "." if last.source.is_configured else "Rename one."
+            fix = _prefix_advice(last.name) + "." if last.source.is_toolset else "Rename one."
             self._rule_out(name, Problem(Kind.DUPLICATE, message, fix))
         else:
             self._accept(name, rivals[0])
@@ -121,12 +120,12 @@ class _Assembly:
         """A broken file that computes its names may have this one. A plugin may, only if it says so."""
         broken = [each for each in self._catalog.sandboxes.values() if each.fault and each.source.claims.computed]
         suspects = [sandbox for sandbox in broken if name in sandbox.source.claims.words]
-        suspects += [each for each in broken if not each.source.is_plugin and not each.source.claims.looks_complete]
+        suspects += [each for each in broken if each.source.may_have_any_name]
         return [_Claim(sandbox, None) for sandbox in suspects]
 
     def _explain_missing(self, name: str, toolset: str) -> None:
         catalog = self._catalog
-        broken = [each for each in catalog.sandboxes.values() if each.fault and each.source.is_configured]
+        broken = [each for each in catalog.sandboxes.values() if each.fault and each.source.is_toolset]
         if suspect := next((each for each in broken if name.startswith(each.config.prefix)), None):
             self._accept(name, _Claim(suspect, None))
             return
@@ -164,9 +163,7 @@ class _Assembly:
 
 def _known_names(broken: Sandbox) -> set[str]:
     """Of a sandbox that didn't load. They stay its own, or another that has one would get the calls."""
-    config = broken.config
-    imported = (config.prefix + entry.rpartition(":")[2] for entry in config.imports)
-    return {*broken.source.claims.tools, *imported, *(broken.pin.tools if broken.pin else ())}
+    return {*broken.source.known_names(broken.config), *(broken.pin.tools if broken.pin else ())}
 
 
 def _clash(kind: Kind, toolset: str, owner: str, names: list[str]) -> Problem:
@@ -180,7 +177,7 @@ def _prefix_advice(sandbox: str) -> str:
 
 
 def _taken_by_builtin(name: str, claim: _Claim) -> Problem:
-    if claim.sandbox.source.origin is Origin.PROJECT:
+    if claim.sandbox.source.may_override:
         fix = "Pass override=True to replace it, or rename yours."
     else:
         fix = "Only the project's own tools/ can replace it."

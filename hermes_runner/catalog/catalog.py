@@ -12,11 +12,11 @@ from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import nearest, program
-from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.registry import ToolEntry
 from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.schemas import offered_names
 from hermes_runner.schemas.digests import DIFFERS
+from hermes_runner.sources.source import Source
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits
 
@@ -44,7 +44,7 @@ class Tool:
         if not self.registration.unavailable:
             return None
         reason = mask(self.registration.unavailable, self.sandbox.policy.secrets)
-        is_builtin = self.sandbox.source.origin is Origin.BUILTIN
+        is_builtin = self.sandbox.source.is_builtin
         return Problem(Kind.HIDDEN, f"{self.registration.name} is hidden: {reason}", self.remedy(reason), is_builtin)
 
     def remedy(self, reason: str) -> str:
@@ -117,7 +117,7 @@ class Catalog:
         home = next((toolset.name for toolset in self.graph.toolsets.values() if name in toolset.tools), None)
         hint = f"It is in the toolset {home!r}, which was not chosen." if home else ""
         for owner, sandbox in self.sandboxes.items():
-            if not hint and sandbox.fault and sandbox.source.is_configured:
+            if not hint and sandbox.fault and sandbox.source.is_toolset:
                 trouble, fix = sandbox.messages.load_trouble(sandbox.fault)
                 choices += f" The tools of {owner!r} are missing, because {trouble.rstrip('.')}."
                 hint = fix or f"`{program()} runner logs {owner}` has more."

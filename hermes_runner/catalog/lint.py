@@ -10,8 +10,8 @@ from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import ConfigError, did_you_mean, program
 from hermes_runner.hints import grant_hints
-from hermes_runner.project import discovery, indexes, python_path, requirements
-from hermes_runner.project.discovery import Origin
+from hermes_runner.project import indexes, layout, python_path, requirements
+from hermes_runner.protocol import setups
 from hermes_sandbox.policy import is_within
 
 _OLDEST_PYTHON = (3, 11)
@@ -42,7 +42,7 @@ def _unlisted_tools(
     for source in catalog.sources.values():
         sandbox = catalog.sandboxes.get(source.name)
         claims = source.claims
-        if source.origin is Origin.BUILTIN:
+        if source.is_builtin:
             continue
         if sandbox and not sandbox.fault:
             homes = {tool.name: tool.toolset for tool in sandbox.registrations}
@@ -56,7 +56,7 @@ def _unlisted_tools(
             else:
                 fix = f'In toolsets.py, write TOOLSETS["{toolset}"] = {{"description": "…", "tools": ["{name}"]}}.'
             # Someone else's folder or plugin may well hold more than is wanted.
-            kind = Kind.UNLISTED_TOOL if source.origin is Origin.PROJECT else Kind.NOTICE
+            kind = Kind.UNLISTED_TOOL if source.may_override else Kind.NOTICE
             shown = source.shown(catalog.settings.project)
             yield Problem(kind, f"{shown} registers {name}, but no toolset lists it", fix)
 
@@ -75,7 +75,7 @@ def _unmatched_sections(catalog: Catalog, listed: set[str]) -> Iterator[Problem]
         yield _unmatched(message, fix, settings.sandboxes[name])
     untried = [source for source in sources.values() if source.name not in catalog.sandboxes]
     unread = [*untried, *(sandbox.source for sandbox in catalog.sandboxes.values() if sandbox.fault)]
-    all_are_known = not any(source.is_configured or source.claims.computed for source in unread)
+    all_are_known = not any(source.is_toolset or source.claims.computed for source in unread)
     for name in sorted(settings.tools.keys() - owners.keys() - listed - unpinned):
         if not any(name in source.claims.words for source in untried):
             message = f"{settings.file}: {grant_hints.table('tool', name)} matches no tool"
@@ -117,7 +117,7 @@ def _path_advice(path: Path) -> str:
 
 
 def _foreign_environment(project: Path) -> Iterator[Problem]:
-    if discovery.project_packages(project) or project == discovery.BUILTIN_PROJECT:
+    if layout.project_packages(project) or project == layout.BUILTIN_PROJECT:
         return
     folders = (os.path.realpath(folder) for folder in project.glob(".venv/lib/python*"))  # conda links 3.1 to 3.12
     versions = (re.search(r"python(\d+)\.(\d+)t?$", path) for path in folders)
@@ -125,7 +125,7 @@ def _foreign_environment(project: Path) -> Iterator[Problem]:
     if not made_for:
         return
     theirs = made_for[0].removeprefix("python")
-    ours = discovery.PYTHON_VERSION
+    ours = layout.PYTHON_VERSION
     if tuple(map(int, made_for.groups())) >= _OLDEST_PYTHON:
         fix = f"Install the runner again on Python {theirs}, in an environment of its own."
     else:
@@ -139,11 +139,11 @@ def _unsynced_packages(catalog: Catalog) -> Iterator[Problem]:
     for sandbox in catalog.sandboxes.values():
         shown = sandbox.messages.shown
         try:
-            declared = requirements.declared(sandbox.source).dependencies
+            declared = sandbox.source.requirements().dependencies
         except requirements.HeaderError as error:
-            yield Problem(Kind.NOTICE, f"{requirements.where(sandbox.source)} of {shown} {error}")
+            yield Problem(Kind.NOTICE, f"{sandbox.source.requirements_place} of {shown} {error}")
             continue
-        folders = map(Path, sandbox.program.setup["packages"])
+        folders = map(Path, setups.read(setups.SearchPath, sandbox.spec.program.setup).packages)
         if declared and not any(_is_synced(folder, declared, catalog.settings.project) for folder in folders):
             advice = f"Run `{program()} tools sync`."
             yield Problem(Kind.NOTICE, f"{shown} declares packages that aren't synced", advice)

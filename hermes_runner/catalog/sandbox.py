@@ -1,13 +1,13 @@
 """A sandbox: one source of tools, with its grants, its workers and what it registered."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.config.settings import SandboxConfig
 from hermes_runner.hints.error_messages import ErrorMessages
-from hermes_runner.project.discovery import Source
 from hermes_runner.project.lock_file import Pin
+from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Fault
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.scheduler import Backlog
@@ -42,11 +42,19 @@ class Pool(Protocol):
 
 
 @dataclass(frozen=True)
-class Sandbox:
-    source: Source
+class SandboxSpec:
+    """All that makes a sandbox's workers what they are. Equal specs can share workers, in every session."""
+
+    name: str
     config: SandboxConfig
     policy: Policy
     program: Program
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    source: Source
+    spec: SandboxSpec
     messages: ErrorMessages
     pool: Pool
     manifest_pool: Pool  # the one to ask what it registers, which is nearly always the same
@@ -59,14 +67,17 @@ class Sandbox:
 
     @property
     def name(self) -> str:
-        return self.source.name
+        return self.spec.name
+
+    @property
+    def config(self) -> SandboxConfig:
+        return self.spec.config
+
+    @property
+    def policy(self) -> Policy:
+        return self.spec.policy
 
     @property
     def needs_gateway(self) -> bool:
         """A secret may have a value only in sessions, and then the policy doesn't show it."""
         return bool(self.policy.egress or self.config.secrets)
-
-    def has_same_workers_as(self, other: "Sandbox") -> bool:
-        """Whether a worker of one could stand for a worker of the other, in every session."""
-        config = replace(other.config, approve=self.config.approve)  # The runner asks, so no worker knows of it.
-        return (self.config, self.policy, self.program) == (config, other.policy, other.program)

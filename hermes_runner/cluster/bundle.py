@@ -10,7 +10,8 @@ from typing import Any
 from hermes_runner.config.settings import ModelSettings, Settings
 from hermes_runner.config.values import show_size
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import discovery, python_path
+from hermes_runner.project import layout, python_path
+from hermes_runner.sources.source import Source
 from hermes_sandbox.policy import MB, is_within
 
 CODE = ("tools", "plugins", "toolsets.py", "hermes.lock")
@@ -29,19 +30,18 @@ class Bundle:
     links: dict[str, str]
 
 
-def pack(settings: Settings, sources: Iterable[discovery.Source]) -> Bundle:
+def pack(settings: Settings, sources: Iterable[Source]) -> Bundle:
     tool_dirs = tuple(os.path.realpath(settings.path(folder)) for folder in settings.runner.tool_dirs)
     ca_bundle = settings.runner.ca_bundle and os.path.realpath(settings.path(settings.runner.ca_bundle))
     # A new Settings also leaves behind what the old one has read from .env.
     runner = dataclasses.replace(settings.runner, tool_dirs=tool_dirs, ca_bundle=ca_bundle)
     sandboxes = {name: _with_relative_imports(settings, section) for name, section in settings.sandboxes.items()}
     packer = _Packer(dataclasses.replace(settings, runner=runner, sandboxes=sandboxes, model=ModelSettings()))
-    own = [] if settings.project == discovery.BUILTIN_PROJECT else [settings.project / name for name in CODE]
-    installed = (discovery.Origin.BUILTIN, discovery.Origin.INSTALLED_PLUGIN)
+    own = [] if settings.project == layout.BUILTIN_PROJECT else [settings.project / name for name in CODE]
     for path in own:
         packer.add(str(path))
     # Only these links are followed, as only these lead a sandbox to something that it may read.
-    code = [source.code for source in sources if source.code and source.origin not in installed]
+    code = filter(None, (source.travelling_code for source in sources))
     for path in (*own, *map(Path, tool_dirs), *code):
         packer.add(os.path.realpath(path))
     for imported in python_path.of_every_sandbox(settings).code:

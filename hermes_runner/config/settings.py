@@ -18,7 +18,7 @@ SESSION_IDLE_TIMEOUT = 30 * 60.0
 
 @dataclass(frozen=True)
 class SandboxConfig:
-    """One `[sandbox.NAME]` section less its limits, with paths as the operator wrote them."""
+    """One `[sandbox.NAME]` section less its limits and `approve`, with paths as the operator wrote them."""
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -37,7 +37,6 @@ class SandboxConfig:
     secrets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each variable's hosts
     http: tuple[str, ...] = ()
     per_session: bool = False
-    approve: bool = False
     command: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     prefix: str = ""
@@ -107,13 +106,14 @@ class Settings:
         own = {key: value for key, value in sections.items() if key in LIMIT_NAMES}
         return Limits(**{**self.limits, **own, **self.overrides})
 
-    def needs_approval(self, sandbox: str, tool: str) -> bool:
+    def needs_approval(self, sandbox: str, tool: str | None = None) -> bool:
         for_sandbox = self.sandboxes.get(sandbox, {}).get("approve", False)
-        return bool(self.tools.get(tool, {}).get("approve", for_sandbox))
+        return bool(self.tools.get(tool, {}).get("approve", for_sandbox) if tool else for_sandbox)
 
     def config_for(self, sandbox: str, builtin: bool) -> SandboxConfig:
         defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
         section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
+        section.pop("approve", None)  # The runner asks, so a change to it needs no new workers.
         if section.get("fresh"):  # A default mustn't contradict `fresh`.
             section["concurrency"] = 1
         if section.get("per_session"):

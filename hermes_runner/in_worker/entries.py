@@ -3,14 +3,14 @@
 import importlib
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.arguments.validator import Validators
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
-from hermes_runner.protocol import requests
+from hermes_runner.protocol import requests, setups
 from hermes_runner.registry import event_loop, registry
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import rejected
@@ -18,10 +18,11 @@ from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread, Loaded
 
 
-def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loaded:
-    importing.prepare(setup)
-    tools = _Tools(setup, remark)
-    loader = importlib.import_module(f"hermes_runner.in_worker.loaders.{setup['loader']}")
+def load_tools(setup: setups.Setup, remark: Callable[[str], None]) -> Loaded:
+    common = setups.read(setups.CommonSetup, setup)
+    importing.prepare(setups.read(setups.SearchPath, setup), common.isolated)
+    tools = _Tools(common, remark)
+    loader = importlib.import_module(f"hermes_runner.in_worker.loaders.{common.loader}")
     server = tools.collect(lambda: loader.load(setup, remark))
     if hasattr(server, "on_change"):  # only a server's tools can change once they are loaded
         server.on_change = lambda: tools.revise(server.register)
@@ -29,10 +30,10 @@ def load_tools(setup: Mapping[str, Any], remark: Callable[[str], None]) -> Loade
 
 
 class _Tools:
-    def __init__(self, setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
-        self._sandbox, self._pins = setup["name"], setup["pins"]
+    def __init__(self, common: setups.CommonSetup, remark: Callable[[str], None]) -> None:
+        self._sandbox, self._pins = common.name, common.pins
         self._remark = remark
-        self._validators = Validators(setup["coerce"])
+        self._validators = Validators(common.coerce)
         self._tools: dict[str, LoadedTool] = {}
         registry.validate = self._validators.validate_dispatched
 
@@ -87,13 +88,14 @@ class _Tools:
         raise rejected("load_failed", "its sandbox no longer registers it")
 
 
-def load_toolsets(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:
-    importing.prepare(setup)
+def load_toolsets(setup: setups.Setup, _: Callable[[str], None]) -> Loaded:
+    files = setups.read(setups.ToolsetsSetup, setup)
+    importing.prepare(setups.read(setups.SearchPath, setup), files.isolated)
     previous = sys.modules.get("toolsets")  # without isolation, the host program may have its own
     try:
-        entries = importing.import_file("toolsets", setup["builtin"]).TOOLSETS
-        if setup["path"]:
-            own = importing.import_file("__toolsets__", setup["path"], {"TOOLSETS": entries}).TOOLSETS
+        entries = importing.import_file("toolsets", files.builtin).TOOLSETS
+        if files.own:
+            own = importing.import_file("__toolsets__", files.own, {"TOOLSETS": entries}).TOOLSETS
             if not isinstance(own, dict):
                 raise TypeError(f"TOOLSETS must be a dict, not {type(own).__name__}")
             entries = {**entries, **own}

@@ -5,9 +5,9 @@ import os
 import select
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
+from hermes_runner.protocol import setups
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker.program import Loaded
 
@@ -15,21 +15,22 @@ from hermes_sandbox.worker.program import Loaded
 _FOR_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGCONT)
 
 
-def load(setup: Mapping[str, Any], _: Callable[[str], None]) -> Loaded:
+def load(setup: setups.Setup, _: Callable[[str], None]) -> Loaded:
     return Loaded(b"", lambda *_: b"%d" % _run(setup))
 
 
-def _run(setup: Mapping[str, Any]) -> int:
+def _run(setup: setups.Setup) -> int:
+    launch = setups.read(setups.LaunchSetup, setup)
     stdin, stdout, stderr, signals = setup["lent"]
     child_ended, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    path = os.pathsep.join([*setup["bin_folders"], *os.get_exec_path()])
-    variables = {**os.environ, **setup["variables"], "PATH": path}
+    path = os.pathsep.join([*launch.bin_folders, *os.get_exec_path()])
+    variables = {**os.environ, **launch.variables, "PATH": path}
     try:
         child = subprocess.Popen(
-            setup["command"], stdin=stdin, stdout=stdout, stderr=stderr, env=variables, process_group=0
+            launch.command, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, process_group=0
         )
     except OSError as error:
         raise rejected("load_failed", error.strerror or str(error)) from None

@@ -13,6 +13,7 @@ from typing import Any
 from hermes_runner import coexistence, registry
 from hermes_runner.in_worker import search_path
 from hermes_runner.in_worker.hermes_agent import finders
+from hermes_runner.protocol import setups
 from hermes_sandbox.system import system_paths
 
 _runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
@@ -49,17 +50,17 @@ def _misencoded(source: bytes, path: str) -> SyntaxError | None:
     return None
 
 
-def prepare(setup: Mapping[str, Any]) -> None:
+def prepare(search: setups.SearchPath, isolated: bool) -> None:
     runner_folders = system_paths.package_folders()
-    if setup["isolated"]:
+    if isolated:
         os.environ["HERMES_HOME"] = os.environ["HOME"]
         sys.breakpointhook = _no_debugger
-        search_path.prepare_worker(setup, runner_folders)
-        _set_aside_preloaded(setup, runner_folders)
+        search_path.prepare_worker(search, runner_folders)
+        _set_aside_preloaded(search, runner_folders)
         # This is where a wheel has `toolsets`. A worker's Python has not read the .pth file that says so.
         sys.path.append(os.path.join(os.path.dirname(coexistence.__file__), coexistence.BUILTIN_FOLDER))
-    search_path.extend(setup, runner_folders)
-    tools = sys.modules["tools"] = _package("tools", list(setup["tool_folders"]))
+    search_path.extend(search, runner_folders)
+    tools = sys.modules["tools"] = _package("tools", list(search.tool_folders))
     door = sys.modules["tools.registry"] = ModuleType("tools.registry", registry.__doc__)
     vars(door).update({name: getattr(registry, name) for name in registry.FOR_TOOLS})
     vars(tools)["registry"] = door
@@ -103,10 +104,10 @@ def import_tool_file(sandbox: str, path: str) -> None:
         vars(package)["tool"] = import_file(f"{name}.tool", path)
 
 
-def _set_aside_preloaded(setup: Mapping[str, Any], runner_folders: list[str]) -> None:
+def _set_aside_preloaded(search: setups.SearchPath, runner_folders: list[str]) -> None:
     """The sandbox may have its own version of something that the launcher preloaded."""
-    own_packages = set(setup["packages"]).difference(map(os.path.realpath, runner_folders))
-    if own_packages or setup["python_path"] or setup["modules"]:
+    own_packages = set(search.packages).difference(map(os.path.realpath, runner_folders))
+    if own_packages or search.python_path or search.modules:
         _runner_path[:] = sys.path
         _runner_modules.update(_take_third_party_modules())
 

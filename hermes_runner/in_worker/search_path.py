@@ -12,13 +12,10 @@ from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from types import ModuleType
-from typing import Any
+
+from hermes_runner.protocol.setups import SearchPath
 
 OURS = ("hermes_runner", "hermes_sandbox")
-
-_CHILD_KEYS = ("packages", "python_path", "modules", "prefix", "tool_folders")
-
-Setup = Mapping[str, Any]
 
 
 class _NamedModules:
@@ -36,51 +33,51 @@ class _NamedModules:
         return spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
-def extend(setup: Setup, runner_packages: Sequence[str]) -> None:
+def extend(search: SearchPath, runner_packages: Sequence[str]) -> None:
     """Runs .pth files, which is why it waits until after lock-down."""
     before = list(sys.path)
-    sys.path += [folder for folder in setup["python_path"] if folder not in before]
-    for folder in setup["packages"]:
+    sys.path += [folder for folder in search.python_path if folder not in before]
+    for folder in search.packages:
         if folder not in map(os.path.realpath, runner_packages):
             site.addsitedir(folder)
     added = [path for path in sys.path if path not in before]
     first_packages = next((i for i, path in enumerate(before) if path in runner_packages), len(before))
     sys.path[:] = [*before[:first_packages], *added, *before[first_packages:]]
-    if setup["modules"]:
-        _add_finder(setup["modules"], {})
+    if search.modules:
+        _add_finder(search.modules, {})
 
 
-def prepare_worker(setup: Setup, runner_packages: Sequence[str]) -> None:
+def prepare_worker(search: SearchPath, runner_packages: Sequence[str]) -> None:
     """What only a process of the sandbox's own should change."""
-    if setup["prefix"]:
-        sys.prefix = sys.exec_prefix = setup["prefix"]
-    if not setup["subprocess"]:
+    if search.venv:
+        sys.prefix = sys.exec_prefix = search.venv
+    if not search.subprocess:
         return
     import subprocess
 
-    os.environ["PATH"] = os.pathsep.join([*setup["bin_folders"], os.environ["PATH"]])
+    os.environ["PATH"] = os.pathsep.join([*search.bin_folders, os.environ["PATH"]])
     hook = os.path.join(os.path.dirname(__file__), "child_python")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
     os.environ["HERMES_RUNNER_IMPORTS"] = json.dumps(
         {
             "python": sys.implementation.cache_tag + sys.abiflags,
-            "environments": [os.path.dirname(sys.executable), *setup["bin_folders"]],
+            "environments": [os.path.dirname(sys.executable), *search.bin_folders],
             "own": {name: sys.modules[name].__path__[0] for name in OURS},
             "runner_packages": list(runner_packages),
-            "setup": {key: setup[key] for key in _CHILD_KEYS},
+            "search_path": search,
         }
     )
     # multiprocessing starts its children with this interpreter's flags, and the launcher's -I and -S skip the hook.
     vars(subprocess)["_args_from_interpreter_flags"] = lambda: ["-Xutf8"]
 
 
-def prepare_child(setup: Setup, runner_packages: Sequence[str]) -> None:
+def prepare_child(search: SearchPath, runner_packages: Sequence[str]) -> None:
     sys.path += [folder for folder in runner_packages if folder not in sys.path]
-    extend(setup, runner_packages)
-    if setup["prefix"]:
-        sys.prefix = sys.exec_prefix = setup["prefix"]
-    builtin_tools = setup["tool_folders"][-1]
-    _add_finder({"tools.registry": os.path.join(builtin_tools, "registry.py")}, {"tools": setup["tool_folders"]})
+    extend(search, runner_packages)
+    if search.venv:
+        sys.prefix = sys.exec_prefix = search.venv
+    builtin_tools = search.tool_folders[-1]
+    _add_finder({"tools.registry": os.path.join(builtin_tools, "registry.py")}, {"tools": list(search.tool_folders)})
 
 
 def _add_finder(files: Mapping[str, str], packages: Mapping[str, list[str]]) -> None:

@@ -11,7 +11,6 @@ from hermes_runner.catalog import assembly, manifest
 from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.loading import loader
-from hermes_runner.project.discovery import Origin
 from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import Failure
 from hermes_sandbox.faults import FaultError
@@ -105,7 +104,7 @@ def worth_asking(catalog: Catalog) -> list[Sandbox]:
     """Those with a hidden tool that could come back. A variable, an extra or a pin can't change without a reload."""
     hidden = (tool for tool in catalog.tools.values() if tool.registration.unavailable)
     sandboxes = {tool.sandbox.name: tool.sandbox for tool in hidden if not tool.remedy(tool.registration.unavailable)}
-    return [sandbox for sandbox in sandboxes.values() if sandbox.source.origin is not Origin.BUILTIN]
+    return [sandbox for sandbox in sandboxes.values() if not sandbox.source.is_builtin]
 
 
 def _with_availability(sandbox: Sandbox, reasons: Mapping[str, object]) -> Sandbox:

@@ -14,7 +14,7 @@ from hermes_runner.catalog.toolset_graph import EVERYTHING, ToolsetGraph, custom
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.hints.error_messages import unenforceable
 from hermes_runner.loading.builder import Builder
-from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.sources.source import Source
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent import waiting
@@ -45,7 +45,7 @@ def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
     """After a later report. A pinned sandbox may not have run before, and a server's list may differ."""
-    is_followed = sandbox.pin is not None or sandbox.source.origin is Origin.COMMAND
+    is_followed = sandbox.pin is not None or sandbox.source.tools_can_change
     if not is_followed or sandbox.config.per_session:  # or one session's worker could speak to the others' models
         return None
     try:
@@ -127,8 +127,8 @@ class Loader:
         sources = self.builder.sources.values()
         unknown = ToolsetGraph(entries).resolve(self._chosen).unknown
         everything = any(name in EVERYTHING for name in self._chosen)
-        self.load_all(source for source in sources if _may_create(source, None if everything else unknown))
-        for source in (source for source in sources if source.is_plugin):
+        self.load_all(source for source in sources if source.may_create(None if everything else unknown))
+        for source in (source for source in sources if source.may_create_any_toolset):
             if not self._graph(entries).resolve(self._chosen).unknown:
                 break
             self.load_all([source])
@@ -171,8 +171,8 @@ class Loader:
     def _build(self, source: Source, all_async: bool, before: Sandbox | None) -> Sandbox:
         """It keeps the workers that it had `before`, and so their state, if new ones would be no different."""
         new = self.builder.build(source, all_async)
-        if before and before.has_same_workers_as(new):
-            return replace(before, source=source, config=new.config, messages=new.messages, pin=new.pin)
+        if before and before.spec == new.spec:
+            return replace(before, source=source, messages=new.messages, pin=new.pin)
         return new
 
     def _with_checkpoints(self, steps: waiting.Steps[T]) -> waiting.Steps[T]:
@@ -207,22 +207,8 @@ class Loader:
             self.load_all([source])
             missing.difference_update(_accounted_for(self.loaded[source.name]))
         # All that may have one, or the first to load would get a name that two of them claim.
-        prefixes = {source: self.builder.configs[source.name].prefix for source in sources if source.is_configured}
+        prefixes = {source: self.builder.configs[source.name].prefix for source in sources if source.is_toolset}
         self.load_all(source for source, prefix in prefixes.items() if any(name.startswith(prefix) for name in missing))
-
-
-def _may_create(source: Source, toolsets: set[str] | None) -> bool:
-    """`toolsets` is None for any."""
-    claims = source.claims
-    if source.is_configured:
-        names = {source.name}
-    elif source.is_plugin:
-        names = set(claims.words)
-    elif claims.typed_computed:
-        return toolsets != set()
-    else:
-        names = {tool.toolset for tool in claims.typed}
-    return bool(names if toolsets is None else names & toolsets)
 
 
 def _with_tools_of(loaded: Sandbox, sandbox: Sandbox) -> Sandbox:

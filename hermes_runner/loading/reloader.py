@@ -22,8 +22,8 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.loading.loader import Loader
 from hermes_runner.loading.runtime import Runtime
-from hermes_runner.project import changes
-from hermes_runner.project.discovery import Source
+from hermes_runner.sources import changes
+from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Cause, FaultError, describe
 from hermes_sandbox.system import native
 

@@ -98,7 +98,7 @@ def _belongs(catalog: Catalog, name: str, toolset: str, is_served: bool) -> bool
         return tool.sandbox.name == toolset
     if toolset not in catalog.defined:
         return tool.registration.toolset == toolset
-    if tool.sandbox.source.is_configured and not is_served:  # the toolset may mean a file's tool, which isn't loaded
+    if tool.sandbox.source.is_toolset and not is_served:  # the toolset may mean a file's tool, which isn't loaded
         return not any(name in source.claims.tools for source in catalog.sources.values())
     return True
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hermes_runner.project import discovery
+from hermes_runner.project import layout
 
 _ENDINGS = (".py", ".yaml", ".yml")
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
@@ -14,7 +14,7 @@ _SKIPPED_FOLDERS = (".", "__pycache__", "node_modules")
 def entries(folder: Path) -> list[Path]:
     """The files and folders that can be imported from a tools folder, or from plugins/."""
     try:
-        names = [name for name in os.listdir(folder) if discovery.is_sandbox_name(name.removesuffix(".py"))]
+        names = [name for name in os.listdir(folder) if layout.is_sandbox_name(name.removesuffix(".py"))]
     except OSError:
         return []
     return [folder / name for name in names]

@@ -1,23 +1,21 @@
-"""Turns the operator's grants into policies, refusing those that would undo the sandbox."""
+"""Refuses the grants that would undo the sandbox, and says what a sandbox with no grants gets."""
 
 import contextlib
-import dataclasses
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import discovery, private_files, python_path, state
-from hermes_runner.project.discovery import BUILTIN_PROJECT, BUILTIN_TOOLS, Origin, Source
+from hermes_runner.project import layout, private_files, python_path, state
+from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
 _MAX_LINKS = 40
-_SIDE_BY_SIDE = 64  # the default concurrency of code that was written to expect it
 _FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
 
 
@@ -31,7 +29,10 @@ class ResolvedPath(NamedTuple):
 class Guard:
     """Knows what no grant may cover."""
 
-    def __init__(self, settings: Settings, own_state: state.StateFolder, sources: Mapping[str, Source]) -> None:
+    def __init__(
+        self, settings: Settings, own_state: state.StateFolder, elsewhere: Mapping[str, tuple[Path, Path]]
+    ) -> None:
+        """`elsewhere` has the code and the main file of each sandbox that may lie outside the tools folders."""
         self._settings = settings
         project = settings.project
         secret = {project / ".env": "the project's .env"}
@@ -46,19 +47,13 @@ class Guard:
             code[Path(settings.path(settings.runner.ca_bundle))] = "the authorities in ca_bundle"
         self._python_path = python_path.of_every_sandbox(settings)
         code |= {Path(path): "code in python_path" for path in self._python_path.code}
-        # The rest lie in a folder that is already listed.
-        elsewhere = {
-            s.code: s
-            for s in sources.values()
-            if s.code and (s.is_plugin or s.path.is_symlink() or s.code.is_symlink())
-        }
-        code |= {path: f"the code of {s.name}" for own, s in elsewhere.items() for path in (s.path, own)}
+        code |= {path: f"the code of {name}" for name, paths in elsewhere.items() for path in paths}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
-        own = (system_paths.PACKAGE, str(discovery.PACKAGE), str(BUILTIN_TOOLS), str(BUILTIN_PROJECT / "toolsets.py"))
+        own = (system_paths.PACKAGE, str(layout.PACKAGE), str(BUILTIN_TOOLS), str(BUILTIN_PROJECT / "toolsets.py"))
         code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
         if settings.runner.cgroup:
             code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
-        self._imported = [project / "toolsets.py", *elsewhere]
+        self._imported = [project / "toolsets.py", *(own for own, _ in elsewhere.values())]
         self._routes: dict[str, ResolvedPath] = {}
         self._writable: dict[str, str] = {}  # each with a sandbox that can write it
         self._unreadable = _with_links(secret)
@@ -133,8 +128,8 @@ class Guard:
         return None
 
     def _always_readable(self) -> Iterator[str]:
-        packages = discovery.project_packages(self._settings.project)
-        code = (*discovery.user_tool_folders(self._settings), *self._imported, *filter(None, [packages]))
+        packages = layout.project_packages(self._settings.project)
+        code = (*layout.user_tool_folders(self._settings), *self._imported, *filter(None, [packages]))
         folders = [*system_paths.readable(), *map(os.path.realpath, code), *self._python_path.root_code]
         for protected, name in self._unreadable.items():
             if root := next((f for f in folders if is_within(protected, [f]) and os.path.exists(protected)), None):
@@ -161,17 +156,9 @@ def _follow(path: str) -> ResolvedPath:
     return ResolvedPath(links, here)
 
 
-def config_of(source: Source, settings: Settings, all_async: bool = False) -> SandboxConfig:
-    config = settings.config_for(source.name, source.origin is Origin.BUILTIN)
-    is_chosen = config.fresh or "concurrency" in settings.sandboxes.get(source.name, {})
-    if not is_chosen and (all_async or source.origin is Origin.COMMAND):
-        return dataclasses.replace(config, concurrency=_SIDE_BY_SIDE)
-    return config
-
-
 def base_policy(settings: Settings, read: list[Path]) -> Policy:
     """No grants, and a temporary home."""
-    code = (discovery.PACKAGE, BUILTIN_TOOLS, *read)
+    code = (layout.PACKAGE, BUILTIN_TOOLS, *read)
     return Policy(
         limits=settings.limits_for(),
         hidden=tuple(private_files.in_tool_folders(map(os.path.realpath, (BUILTIN_TOOLS, *read)))),
@@ -179,57 +166,3 @@ def base_policy(settings: Settings, read: list[Path]) -> Policy:
         env={name: os.environ[name] for name in _INHERITED if name in os.environ},
         strict=settings.runner.confinement == "strict",
     )
-
-
-def policy_for(
-    source: Source,
-    config: SandboxConfig,
-    settings: Settings,
-    own_state: state.StateFolder,
-    base: Policy,
-    resolve: Callable[[str], str],
-    imported: Sequence[str],
-) -> Policy:
-    """`imported` has the other files and folders that its code comes from."""
-    variables = {name: value for name in config.env if (value := settings.variable(name)) is not None}
-    lasting_home = resolve(config.home) if config.home else str(own_state.home(settings.project, source.name))
-    packages = package_folders(source, settings, own_state)
-    if source.origin in (Origin.BUILTIN, Origin.COMMAND):  # or a read_file would show a model the user's tools
-        base = base_policy(settings, [])
-    own_code = [os.path.realpath(source.code)] if source.code else []
-    # Code that it is told to import brings its data along. Only its own folder, or a grant, brings credentials.
-    hidden = [*(path for path in base.hidden if not is_within(path, imported)), *private_files.credentials(imported)]
-    opened = [*own_code, *map(resolve, config.read)]
-    policy = Policy(
-        limits=settings.limits_for(source.name),
-        read=(*base.read, *own_code, *packages, *imported, *map(resolve, config.read)),
-        hidden=tuple(path for path in hidden if not is_within(path, opened)),
-        write=tuple(map(resolve, config.write)),
-        env={**base.env, **config.set_env, **variables},
-        secrets=tuple(variables.values()),
-        network=config.network,
-        sockets=tuple(map(resolve, config.sockets)),
-        subprocess=config.subprocess,
-        one_program=source.origin is Origin.COMMAND,
-        watch=source.origin is Origin.COMMAND,  # only the keeper can see what another program is refused
-        workers=config.workers,
-        concurrency=config.concurrency,
-        idle_timeout=config.idle_timeout,
-        fresh=config.fresh,
-        home=None if config.fresh else lasting_home,
-        cwd=resolve(config.cwd) if config.cwd else None if source.is_plugin else str(settings.project),
-        strict=base.strict,
-    )
-    if config.secrets or config.http or settings.runner.proxy or settings.runner.ca_bundle:
-        from hermes_runner.project import egress
-
-        return egress.added_to(policy, source.name, config, settings)
-    return policy
-
-
-def package_folders(source: Source, settings: Settings, own_state: state.StateFolder) -> list[str]:
-    """What `hermes tools sync` installed for this sandbox, then the project's .venv. Both go before the runner's."""
-    if source.origin is Origin.BUILTIN:
-        return []
-    folders = (own_state.packages(settings.project, source.name), discovery.project_packages(settings.project))
-    return [os.path.realpath(folder) for folder in folders if folder and folder.is_dir()]

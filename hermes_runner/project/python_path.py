@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.project import discovery
+from hermes_runner.project import layout
 
 _RESERVED = sys.stdlib_module_names | {"tools", "toolsets", "plugins", "hermes_runner", "hermes_sandbox"}
 
@@ -68,7 +68,7 @@ def written_to(settings: Settings) -> Iterator[str]:
 
 def environment(project: Path) -> Path | None:
     """The project's .venv, if it was made for this Python."""
-    return (project / ".venv").resolve() if discovery.project_packages(project) else None
+    return (project / ".venv").resolve() if layout.project_packages(project) else None
 
 
 def programs(venv: Path) -> list[str]:
@@ -77,6 +77,6 @@ def programs(venv: Path) -> list[str]:
     found = [*files, *(path for path in (venv / "pyvenv.cfg", venv / "lib") if not path.is_symlink())]
     python = (venv / "bin/python").resolve()
     library = python.parent.parent / "lib"
-    if python.name.startswith("python") and (library / f"python{discovery.PYTHON_VERSION}/os.py").is_file():
+    if python.name.startswith("python") and (library / f"python{layout.PYTHON_VERSION}/os.py").is_file():
         found += [python, library.resolve()]  # the interpreter that it was made from
     return [str(path) for path in found if path.is_file() or path.name == "lib"]

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_runner.errors import did_you_mean
-from hermes_runner.project import plugin_dependencies
-from hermes_runner.project.discovery import Origin, Source
 from hermes_runner.text import textfiles
 
 _RECORD = ".requirements.json"  # in a sandbox's packages folder
@@ -23,7 +21,7 @@ _PLACES = {"index", "index-url", "extra-index-url", "find-links", "no-index", "s
 
 
 class HeaderError(Exception):
-    """The message follows what `where` gives."""
+    """The message follows a source's `requirements_place`."""
 
 
 @dataclass(frozen=True)
@@ -33,26 +31,15 @@ class Header:
     names_index: bool = False
 
 
-def declared(source: Source) -> Header:
+def declared(file: Path) -> Header:
     """Raises HeaderError."""
-    if source.origin in (Origin.BUILTIN, Origin.INSTALLED_PLUGIN) or source.is_configured:
-        return Header()
     try:
-        data = (source.path / "__init__.py" if source.is_plugin else source.path).read_bytes()
+        data = file.read_bytes()
     except OSError as error:
         raise HeaderError(f"can't be read: {error.strerror}") from None
     # Requirements are ASCII, so what a coding line says makes no difference to them.
     block = _block(textfiles.with_plain_newlines(data.decode(textfiles.encoding_of(data), "replace")))
-    header = _parse(block) if block else Header()
-    try:
-        in_manifest = plugin_dependencies.declared(source.path) if source.is_plugin else []
-    except ValueError as error:
-        raise HeaderError(f"can't be used: {error}") from None
-    return Header(tuple(sorted({*header.dependencies, *in_manifest})), header.requires_python, header.names_index)
-
-
-def where(source: Source | None) -> str:
-    return "The PEP 723 header or manifest" if source and source.is_plugin else "The PEP 723 header"
+    return _parse(block) if block else Header()
 
 
 def synced(folder: Path) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from hermes_runner import ConfigError
-from hermes_runner.project.discovery import PYTHON_VERSION
+from hermes_runner.project.layout import PYTHON_VERSION
 from machines import add_executor
 from support import call, eventually
 

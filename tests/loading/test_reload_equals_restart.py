@@ -147,7 +147,7 @@ class Subject:
             "definitions": self.session.definitions(),
             "settings": self.runner.settings,
             "tools": {name: (tool.limits, tool.needs_approval) for name, tool in catalog.tools.items()},
-            "sandboxes": {name: (each.config, each.policy, each.program) for name, each in catalog.sandboxes.items()},
+            "sandboxes": {name: each.spec for name, each in catalog.sandboxes.items()},
             "queueing": (supervisor.queue_timeout, supervisor.scheduler._max_workers),
         }
 

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from hermes_runner import ConfigError
-from hermes_runner.project.discovery import PYTHON_VERSION
+from hermes_runner.project.layout import PYTHON_VERSION
 from machines import add_executor
 from support import call, eventually
 

@@ -11,7 +11,7 @@ import toolsets
 from hermes_runner import ConfigError, validate_toolset
 from hermes_runner.config.settings import builtin_grants
 from hermes_runner.in_worker.arguments.quick_check import compile_check
-from hermes_runner.project.discovery import BUILTIN_TOOLS
+from hermes_runner.project.layout import BUILTIN_TOOLS
 from hermes_runner.project.scan import scan
 from support import REPOSITORY, call
 

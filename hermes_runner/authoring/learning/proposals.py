@@ -10,8 +10,7 @@ from hermes_runner.authoring.learning import tokens
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints.grant_hints import SuggestedGrant, attempt
-from hermes_runner.project.discovery import Origin
-from hermes_runner.project.grants import Guard
+from hermes_runner.sources import discovery
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.masking import MASK
 from hermes_sandbox.policy import is_within
@@ -151,9 +150,8 @@ class Selection:
                     return f"{variable} is in set_env, so it can't be in {key} too."
         section = {**settings.sandboxes.get(sandbox.name, {}), **grants}
         settings = replace(settings, sandboxes={**settings.sandboxes, sandbox.name: section})
-        configs = {name: settings.config_for(name, source.origin is Origin.BUILTIN) for name, source in sources.items()}
         try:
-            Guard(settings, self._trial.state, sources).check(configs)
+            discovery.checked_guard(settings, self._trial.state, sources)
         except ConfigError as error:
             return str(error).splitlines()[0].removeprefix(f"{settings.file}: ")
         return ""

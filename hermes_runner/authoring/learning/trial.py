@@ -12,9 +12,9 @@ from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.config.settings import Settings
 from hermes_runner.loading import inspection
-from hermes_runner.project.discovery import Source
 from hermes_runner.project.state import StateFolder
 from hermes_runner.results.outcome import Outcome
+from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Denial, Fault
 from hermes_sandbox.parent import pool, waiting
 from hermes_sandbox.parent.events import HttpRequest, Listener

@@ -21,8 +21,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.hints import grant_hints
 from hermes_runner.loading import runtime
-from hermes_runner.project import grants
-from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.sources.source import Source
 from hermes_sandbox.network import hosts
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import Scheduler
@@ -122,7 +121,7 @@ def _extra_threads(settings: Settings, sources: Collection[Source]) -> int:
     """How many a node needs for `concurrency`, if every worker is on it. Raises ConfigError."""
     threads = 0
     for source in sources:
-        config = grants.config_of(source, settings, source.claims.all_async or source.origin is Origin.IMPORT)
+        config = source.config(settings, source.claims.all_async or source.may_turn_out_async)
         if config.concurrency > MOST_CONCURRENCY:
             raise ConfigError(
                 f"{settings.file}: concurrency = {config.concurrency} in {grant_hints.table('sandbox', source.name)} "

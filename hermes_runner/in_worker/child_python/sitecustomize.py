@@ -23,8 +23,9 @@ def _follow_worker() -> None:
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     from hermes_runner.in_worker import search_path
+    from hermes_runner.protocol.setups import SearchPath
 
-    search_path.prepare_child(given["setup"], given["runner_packages"])
+    search_path.prepare_child(SearchPath(*given["search_path"]), given["runner_packages"])
 
 
 _follow_worker()

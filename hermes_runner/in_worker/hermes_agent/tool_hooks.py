@@ -5,11 +5,12 @@ import functools
 import inspect
 import json
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+from hermes_runner.protocol.setups import PluginSetup
 from hermes_runner.registry import CONTEXT_KEYWORDS, ToolEntry, accepted, finish, registry, result_text, tool_error
 from hermes_sandbox.faults import FaultError
 
@@ -26,20 +27,19 @@ class HookError(Exception):
 
 
 class ToolHooks:
-    def __init__(self, approval: Mapping[str, Any], remark: Callable[[str], None]) -> None:
-        """`approval` says whether a call arrives only after a yes: for some `tools`, and for the whole `sandbox`."""
+    def __init__(self, setup: PluginSetup, remark: Callable[[str], None]) -> None:
         self.callbacks: dict[str, list[Callback]] = {
             "pre_tool_call": [],
             "post_tool_call": [],
             "transform_tool_result": [],
         }
-        self._approval = approval
+        self._setup = setup
         self._remark = remark
 
     def wrap(self, entry: ToolEntry) -> ToolEntry:
         """The entry for the runner's calls. The registry gets one for other tools' calls, which nobody has approved."""
         registry.add(self._hooked(entry, None))
-        return self._hooked(entry, bool(self._approval["tools"].get(entry.name, self._approval["sandbox"])))
+        return self._hooked(entry, self._setup.approve_by_tool.get(entry.name, self._setup.approve))
 
     def _hooked(self, entry: ToolEntry, approved: bool | None) -> ToolEntry:
         """`approved` is None where the caller is another tool."""

@@ -5,7 +5,7 @@ import functools
 import importlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,12 +15,14 @@ from hermes_runner.in_worker.hermes_agent import documents, finders
 from hermes_runner.in_worker.hermes_agent.context import PluginContext
 from hermes_runner.in_worker.hermes_agent.stores import PluginSettings
 from hermes_runner.in_worker.hermes_agent.tool_hooks import ToolHooks
+from hermes_runner.protocol import setups
 from hermes_runner.registry import finish, variable_names
 
 
-def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> ToolHooks:
-    name, path, entry_point = setup["name"], setup["path"], setup["entry_point"]
-    if setup["isolated"]:  # plugins take ~/.hermes and $HERMES_HOME for one folder
+def load(setup: setups.Setup, remark: Callable[[str], None]) -> ToolHooks:
+    common, own = setups.read(setups.CommonSetup, setup), setups.read(setups.PluginSetup, setup)
+    name, path, entry_point = common.name, own.path, own.entry_point
+    if common.isolated:  # plugins take ~/.hermes and $HERMES_HOME for one folder
         with contextlib.suppress(FileExistsError):
             os.symlink(".", os.path.expanduser("~/.hermes"))
     if entry_point:
@@ -44,7 +46,7 @@ def load(setup: Mapping[str, Any], remark: Callable[[str], None]) -> ToolHooks:
             f"asks in its manifest for variables that it hasn't got. If it needs them, set them, "
             f"and grant them in hermes.toml, with secrets for tokens or with env = {json.dumps(unset)}"
         )
-    hooks = ToolHooks(setup["approval"], remark)
+    hooks = ToolHooks(own, remark)
     finish(register(PluginContext(plugin_id, manifest, settings, hooks, remark)))
     return hooks
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from hermes_runner.project.discovery import PYTHON_VERSION
+from hermes_runner.project.layout import PYTHON_VERSION
 
 _NPM_PACKAGE = re.compile(r"(?P<name>(@\w[\w.-]*/)?\w[\w.-]*)(@(?!\.)[\w.^~<>=*+| -]+)?", re.ASCII)
 _NPM_ARCHIVE = re.compile(r"\.(tgz|tar|tar\.gz)$", re.IGNORECASE)

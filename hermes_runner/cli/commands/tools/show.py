@@ -12,7 +12,6 @@ from hermes_runner.config.values import show_limits
 from hermes_runner.errors import ConfigError, RunnerError, did_you_mean
 from hermes_runner.hints import grant_hints
 from hermes_runner.loading import inspection
-from hermes_runner.project.discovery import Origin
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
 from hermes_sandbox.network import hosts
@@ -69,7 +68,7 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     config = sandbox.config
     policy = sandbox.policy
     path = sandbox.messages.settings.path
-    code = "its own code" if sandbox.source.origin is Origin.BUILTIN else "the tools folders"
+    code = "its own code" if sandbox.source.is_builtin else "the tools folders"
     reads = "".join(f", and {path(folder)}" for folder in config.read)
     yield f"It can read Python, system libraries and {code}{reads}."
     home = f"its home ({policy.home})" if policy.home else "a temporary home"

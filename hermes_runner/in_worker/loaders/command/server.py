@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from hermes_runner.in_worker.loaders.command import content, definitions
 from hermes_runner.in_worker.loaders.command.client import McpClient
 from hermes_runner.in_worker.loaders.command.connection import EndedError, Message, ServerError
+from hermes_runner.protocol import setups
 from hermes_runner.registry import registry
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import FaultError, rejected
@@ -20,9 +20,10 @@ _LIST_AFTER_CALL = 2.0  # seconds for which a finished call's result waits for a
 
 
 class Server:
-    def __init__(self, setup: Mapping[str, Any], remark: Callable[[str], None]) -> None:
+    def __init__(self, setup: setups.Setup, remark: Callable[[str], None]) -> None:
         self.on_change: Callable[[], None] = lambda: None  # called during a call, when there is a new list to register
-        self._setup = setup
+        self._common, self._own = setups.read(setups.CommonSetup, setup), setups.read(setups.CommandSetup, setup)
+        self._launch = setups.read(setups.LaunchSetup, setup)
         self._remark = remark
         self._tools: dict[str, Message] = {}  # by the server's names
         self._registered: list[str] = []
@@ -32,14 +33,14 @@ class Server:
         self._client = self._start()
 
     def _start(self) -> McpClient:
-        setup = self._setup
-        path = os.pathsep.join([*setup["bin_folders"], *os.get_exec_path()])
+        launch = self._launch
+        path = os.pathsep.join([*launch.bin_folders, *os.get_exec_path()])
         try:
             return McpClient(
-                setup["command"], {**setup["variables"], "PATH": path}, setup["longest_line"], self._end_if_idle
+                launch.command, {**launch.variables, "PATH": path}, self._own.longest_line, self._end_if_idle
             )
         except OSError as error:
-            raise rejected("load_failed", f"{setup['command'][0]} can't be started: {error.strerror}") from None
+            raise rejected("load_failed", f"{launch.command[0]} can't be started: {error.strerror}") from None
 
     async def load(self) -> None:
         try:
@@ -48,7 +49,7 @@ class Server:
         except BaseException:
             self._client.connection.close()
             raise
-        if self._setup["isolated"]:
+        if self._common.isolated:
             ending.when_idle = self._become_idle
             self._become_idle()
 
@@ -66,15 +67,15 @@ class Server:
         while self._registered:
             registry.deregister(self._registered.pop())
         for own_name, schema in self._tools.items():
-            name = definitions.offered_name(self._setup["prefix_names"], own_name)
+            name = definitions.offered_name(self._own.prefix, own_name)
             handler = functools.partial(self.call, own_name, schema)
-            registry.register(name, self._setup["name"], {"name": name, **schema}, handler, is_async=True)
+            registry.register(name, self._common.name, {"name": name, **schema}, handler, is_async=True)
             self._registered.append(name)
 
     async def call(self, name: str, schema: Message, arguments: Message) -> str | Message:
         self._is_busy = True
         with self._ending_with_server():
-            if not self._setup["isolated"] and self._client.connection.status is not None:
+            if not self._common.isolated and self._client.connection.status is not None:
                 self._client = self._start()
                 await self._open()
             try:
@@ -88,7 +89,7 @@ class Server:
 
     async def _call(self, name: str, schema: Message, arguments: Message) -> str | Message:
         await self._refresh()
-        if self._setup["pins"] is not None and self._tools.get(name) != schema:
+        if self._common.pins is not None and self._tools.get(name) != schema:
             raise rejected("unavailable", DIFFERS)
         if name not in self._tools:
             raise rejected("unavailable", "its server no longer lists it")
@@ -116,7 +117,7 @@ class Server:
         try:
             yield
         except EndedError as error:
-            if self._setup["isolated"]:
+            if self._common.isolated:
                 ending.like(error.status)
             raise
 

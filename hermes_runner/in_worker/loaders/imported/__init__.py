@@ -13,6 +13,7 @@ from hermes_runner.errors import did_you_mean
 from hermes_runner.in_worker.typed import decorator, function
 from hermes_runner.in_worker.typed.agent_context import lineage
 from hermes_runner.in_worker.typed.parameters import UnfitToolError
+from hermes_runner.protocol import setups
 from hermes_runner.registry import ToolEntry, registry
 
 # The module here for each kind of object, by its class's top-level package and name.
@@ -27,11 +28,12 @@ _KINDS = {
 }
 
 
-def load(setup: Mapping[str, Any], _: Callable[[str], None]) -> None:
+def load(setup: setups.Setup, _: Callable[[str], None]) -> None:
+    common, own = setups.read(setups.CommonSetup, setup), setups.read(setups.ImportSetup, setup)
     # Only what is named is offered, whatever else these modules register as they are imported.
     listener, registry.on_register = registry.on_register, None
     try:
-        named = {reference: _resolve(reference) for reference in setup["imports"]}
+        named = {reference: _resolve(reference) for reference in own.references}
     finally:
         registry.on_register = listener
 
@@ -40,7 +42,7 @@ def load(setup: Mapping[str, Any], _: Callable[[str], None]) -> None:
     refusals = []
     for place, found in _members(named):
         try:
-            made = _entries(found, setup["name"])
+            made = _entries(found, common.name)
         except UnfitToolError as error:
             refusals.append(f"{place}: {error}")
             continue
@@ -52,7 +54,7 @@ def load(setup: Mapping[str, Any], _: Callable[[str], None]) -> None:
     if refusals:
         raise UnfitToolError("; ".join(refusals))
     for entry in entries.values():
-        name = setup["prefix_names"] + entry.name
+        name = own.prefix + entry.name
         function.register(dataclasses.replace(entry, name=name, schema={**entry.schema, "name": name}))
 
 

@@ -3,12 +3,15 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from hermes_runner.config.settings import SandboxConfig, Settings
-from hermes_runner.project import code_files, discovery, python_path
-from hermes_runner.project.discovery import Source
+from hermes_runner.project import code_files, layout, python_path, scan
+from hermes_runner.project.lock_file import Pin
+from hermes_runner.project.scan_typed import TypedTool
+from hermes_runner.sources import discovery
+from hermes_runner.sources.source import Source
 
 _LARGEST_READ = 4 * 1024 * 1024
 
@@ -23,23 +26,18 @@ class CodeDigests:
 
     def of(self, source: Source, config: SandboxConfig) -> str:
         parts = [
-            repr([config.command, config.imports, config.prefix, sorted(config.set_env.items())]),
-            _of_files(self._own_files(source, config)),
-            self._of_libraries if source.is_tool_file else "",
+            repr(source.pinned_settings(config)),
+            _of_files(source.pinned_files(config, self._settings.project)),
+            self._of_libraries if source.imports_libraries else "",
             self._of_python_path(config.python_path),
         ]
         return hashlib.sha256("\n".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:16]
-
-    def _own_files(self, source: Source, config: SandboxConfig) -> Iterator[Path]:
-        if source.code:
-            yield from code_files.at(source.code)
-        yield from code_files.of_command(config.command, self._settings.project)
 
     @functools.cached_property
     def _of_libraries(self) -> str:
         """The files in the tools folders that register nothing. Any tool file may import them."""
         owned = {source.code for source in self._sources.values()}
-        folders = discovery.user_tool_folders(self._settings)
+        folders = layout.user_tool_folders(self._settings)
         entries = (entry for folder in folders for entry in code_files.entries(folder) if entry not in owned)
         return _of_files(file for entry in entries for file in code_files.at(entry))
 
@@ -59,3 +57,32 @@ def _content(file: Path) -> bytes:
             return opened.read(_LARGEST_READ) or b""
     except OSError:
         return b""
+
+
+def find_sources(settings: Settings, lock: Mapping[str, Pin]) -> tuple[dict[str, Source], set[str]]:
+    """Returns the sources, and the names of those whose pins say all that loading them would. Those aren't parsed."""
+    sources = discovery.find_sources(settings, unscanned=lock)
+    digests = CodeDigests(settings, sources)
+    unchanged = set()
+    for name, pin in lock.items():
+        source = sources.get(name)
+        if source is None or source.is_builtin:
+            continue
+        is_conditional = any(tool.traits.conditional for tool in pin.tools.values())
+        if not is_conditional and pin.code == digests.of(source, source.config(settings)):
+            unchanged.add(name)
+        sources[name] = source.with_claims(_claims_of(pin) if name in unchanged else None)
+    return sources, unchanged
+
+
+def _claims_of(pin: Pin) -> scan.Claims:
+    tools = pin.tools
+    typed = (
+        TypedTool(name, tool.toolset, tool.traits.is_async) for name, tool in tools.items() if tool.traits.declared
+    )
+    return scan.Claims(
+        tools=frozenset(tools),
+        toolsets=frozenset(tool.toolset for tool in tools.values()),
+        overrides=any(tool.traits.override for tool in tools.values()),
+        typed=tuple(typed),
+    )

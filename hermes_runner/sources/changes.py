@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.project import code_files, discovery, lock_file, python_path
-from hermes_runner.project.discovery import Origin, Source
+from hermes_runner.project import code_files, layout, lock_file, python_path
 from hermes_runner.project.state import StateFolder
+from hermes_runner.sources.source import Source
 
 # `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
 _IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
@@ -20,7 +20,7 @@ def stamps(settings: Settings, state: StateFolder) -> Stamps:
     """A file's stamp changes whenever the file does."""
     pattern = state.packages(settings.project, "*")
     synced = pattern.parent.parent.glob(f"*/{pattern.name}")
-    venv = filter(None, [discovery.project_packages(settings.project)])
+    venv = filter(None, [layout.project_packages(settings.project)])
     scripts = (path for _, path in _server_scripts(settings))
     found = {}
     for path in (*_settings_files(settings), *_code_files(settings), *scripts, *synced, *venv):
@@ -54,7 +54,7 @@ def _is_synced(path: Path, settings: Settings, state: StateFolder) -> bool:
 
 def _touched_by(changed: set[Path], sources: list[Source], files: list[Path]) -> set[str]:
     """The sandboxes that own one of these files, or import one that does. Any of them may import any library."""
-    own = [source for source in sources if source.origin is not Origin.BUILTIN]
+    own = [source for source in sources if not source.is_builtin]
     imports = {file: _imported_names(file) for file in files} if changed else {}
     stale: set[str] = set()
     while changed:
@@ -94,7 +94,7 @@ def _server_scripts(settings: Settings) -> Iterator[tuple[str, Path]]:
 
 
 def _code_files(settings: Settings) -> Iterator[Path]:
-    folders = (*discovery.user_tool_folders(settings), settings.project / "plugins")
+    folders = (*layout.user_tool_folders(settings), settings.project / "plugins")
     entries = [entry for folder in folders for entry in code_files.entries(folder)]
     for path in (*map(Path, python_path.of_every_sandbox(settings).code), *entries):
         yield from code_files.at(path)
