@@ -43,7 +43,7 @@ class LocalBackend:
         return functools.partial(WorkerPool, self.supervisor)
 
     def adopt(self, catalog: Catalog) -> None:
-        if any(tool.sandbox.needs_jsonschema for tool in catalog.tools.values()):
+        if any(tool.registration.needs_jsonschema for tool in catalog.tools.values()):
             self.supervisor.wants_heavy_imports = True  # The workers that replace these then needn't import it.
         self.supervisor.standing_gateways = {name for name, each in catalog.sandboxes.items() if each.needs_gateway}
 

@@ -31,6 +31,7 @@ class Registration:
     registered_twice: bool
     flaw: str  # what is wrong with the schema
     unavailable: str
+    needs_jsonschema: bool  # Then the launcher imports it for later workers.
 
     def problem(self, place: str) -> Problem | None:
         """What makes it unfit to offer a model."""
@@ -56,10 +57,8 @@ class Registration:
 _FIELDS = {field.name: get_origin(field.type) or field.type for field in fields(Registration)}
 
 
-def read_tools(report: bytes) -> tuple[list[Registration], bool]:
-    """The tools, and whether their schemas need jsonschema."""
-    document = read_object(report)
-    if type(tools := document.get("tools")) is not list:
+def read_tools(report: bytes) -> list[Registration]:
+    if type(tools := read_object(report).get("tools")) is not list:
         _refuse()
     for tool in tools:
         if type(tool) is not dict or {name: type(value) for name, value in tool.items()} != _FIELDS:
@@ -70,7 +69,7 @@ def read_tools(report: bytes) -> tuple[list[Registration], bool]:
             _refuse()
         if len(report) > MAX_SCHEMA_SIZE and len(json.dumps(tool["schema"])) > MAX_SCHEMA_SIZE:
             _refuse()
-    return [Registration(**tool) for tool in tools], document.get("needs_jsonschema") is True
+    return [Registration(**tool) for tool in tools]
 
 
 def read_object(report: bytes) -> dict[str, Any]:

@@ -66,4 +66,5 @@ def _registration(name: str, tool: PinnedTool) -> Registration:
         registered_twice=False,
         flaw="",
         unavailable="",
+        needs_jsonschema=False,
     )

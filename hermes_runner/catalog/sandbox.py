@@ -59,7 +59,6 @@ class Sandbox:
     pool: Pool
     manifest_pool: Pool  # the one to ask what it registers, which is nearly always the same
     registrations: tuple[Registration, ...] = ()
-    needs_jsonschema: bool = False
     fault: Fault | None = None  # why it didn't load
     pin: Pin | None = None
     unpinned: tuple[Registration, ...] = ()  # what it registered that its pin doesn't have

@@ -61,9 +61,7 @@ class _Tools:
             self._remark("changed its tools, and the new list is too long to pass on. Raise output for its sandbox")
 
     def manifest(self) -> bytes:
-        tools = self._tools.values()
-        needs_jsonschema = any(tool.needs_jsonschema for tool in tools)
-        return json.dumps({"tools": [tool.describe() for tool in tools], "needs_jsonschema": needs_jsonschema}).encode()
+        return json.dumps({"tools": [tool.describe() for tool in self._tools.values()]}).encode()
 
     def handle(self, fields: Sequence[Any]) -> bytes:
         request = requests.decode(fields)

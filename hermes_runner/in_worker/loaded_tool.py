@@ -60,10 +60,6 @@ class LoadedTool:
             self._unavailable, self._available_until = "", math.inf
         return self._unavailable
 
-    @property
-    def needs_jsonschema(self) -> bool:
-        return self._validator.needs_jsonschema
-
     def describe(self) -> dict[str, Any]:
         entry, size = self._entry, self._entry.max_result_size_chars
         return {
@@ -80,6 +76,7 @@ class LoadedTool:
             "conditional": bool(entry.check_fn or entry.requires_env or entry.dynamic_schema_overrides),
             "line": self._line,
             "registered_twice": self._registered_twice,
+            "needs_jsonschema": self._validator.needs_jsonschema,
             "flaw": self._validator.flaw,
             "unavailable": self._unavailable,
         }

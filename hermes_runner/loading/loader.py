@@ -36,11 +36,9 @@ def load(sandbox: Sandbox, is_current: IsCurrent | None = None) -> waiting.Steps
 
 def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
     """With the tools that one of its workers says it has, as far as its pin allows. Raises FaultError."""
-    tools, needs_jsonschema = manifest.read_tools(report)
+    tools = manifest.read_tools(report)
     tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
-    return replace(
-        sandbox, registrations=tuple(tools), unpinned=tuple(new), needs_jsonschema=needs_jsonschema, fault=None
-    )
+    return replace(sandbox, registrations=tuple(tools), unpinned=tuple(new), fault=None)
 
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
@@ -56,8 +54,7 @@ def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
 
 
 def _offer(sandbox: Sandbox) -> object:
-    tools = {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}
-    return tools, sandbox.needs_jsonschema
+    return {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}
 
 
 class Loader:
@@ -212,9 +209,7 @@ class Loader:
 
 
 def _with_tools_of(loaded: Sandbox, sandbox: Sandbox) -> Sandbox:
-    return replace(
-        sandbox, registrations=loaded.registrations, unpinned=loaded.unpinned, needs_jsonschema=loaded.needs_jsonschema
-    )
+    return replace(sandbox, registrations=loaded.registrations, unpinned=loaded.unpinned)
 
 
 def _all_async(tools: Collection[manifest.Registration]) -> bool:

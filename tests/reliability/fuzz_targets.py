@@ -35,7 +35,7 @@ def seeds():
     yield b'\x00{"error": ["\\ud800", 1e5, null]}'
     entry = ToolEntry("a", "b", {"name": "a", "parameters": {"type": "object"}}, dict)
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
-    yield b"\x02" + json.dumps({"tools": [tool.describe()], "needs_jsonschema": False}).encode()
+    yield b"\x02" + json.dumps({"tools": [tool.describe()]}).encode()
     for cause in Cause:
         for action, target in zip(Action, TARGETS, strict=True):
             fault = Fault(

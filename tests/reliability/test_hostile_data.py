@@ -107,6 +107,7 @@ SOUND_TOOL = {
     "declared": False,
     "conditional": False,
     "registered_twice": False,
+    "needs_jsonschema": False,
     "flaw": "",
     "unavailable": "",
 }
@@ -138,7 +139,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
         data = json.dumps({"tools": [tool]}).encode()
         hostile.check_report(data)
         try:
-            [registration] = manifest.read_tools(data)[0]
+            [registration] = manifest.read_tools(data)
         except FaultError:
             outcomes["malformed"] += 1
         else:
