@@ -34,9 +34,9 @@ from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Limits, Program
 
-TIMED_OUT, SANDBOX_FAILED, NOT_RUNNABLE = 124, 125, 126  # as timeout(1) has them
+TIMED_OUT, SANDBOX_FAILED, NOT_RUNNABLE = 124, 125, 126  # These are timeout(1)'s statuses.
 
-_NEVER = 100 * 365 * 86400.0  # not infinity, which neither JSON nor the sums of CPU budgets can hold
+_NEVER = 100 * 365 * 86400.0  # Neither JSON nor the sums of CPU budgets can hold infinity.
 _MOST_DENIALS, _MOST_SHOWN = 500, 5
 _SELDOM_IN_PASSING = (Action.NETWORK, Action.SUBPROCESS)  # unlike files, of which programs try many and do without
 
@@ -163,7 +163,7 @@ _ENTRY = "hermes_runner.in_worker.foreground:load"
 
 
 class NotRunnableError(RunnerError):
-    exit_status = 126  # as a shell has it
+    exit_status = 126  # A shell exits with this too.
 
 
 class NotFoundError(RunnerError):

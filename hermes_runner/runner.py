@@ -236,7 +236,10 @@ def _backend(isolate: bool, ray: str | None) -> NewBackend:
 
 
 def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
-    """It works without its runner. The dispatcher refers to it only weakly, so that dropping both ends the workers."""
+    """Make a registry that works without its runner.
+
+    The dispatcher refers to it only weakly, so that dropping both ends the workers.
+    """
     registry = ToolRegistry(dispatcher=functools.partial(_dispatch, dispatcher))
     runtime = dispatcher.runtime
     runtime.current.on_change.append(functools.partial(_update_registry, weakref.ref(registry), runtime))

@@ -21,7 +21,7 @@ from hermes_runner.sources.code_digests import CodeDigests
 class Survey(NamedTuple):
     old: dict[str, Pin]
     new: dict[str, Pin]
-    failures: list[Problem]  # of the sandboxes that didn't load. They keep their pins.
+    failures: list[Problem]  # Sandboxes that didn't load keep their pins.
 
 
 class Difference(NamedTuple):

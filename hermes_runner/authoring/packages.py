@@ -58,7 +58,7 @@ class Synced:
 
 
 def sync(settings: Settings, state: StateFolder, upgrade: bool, progress: Progress) -> Iterator[Synced]:
-    """One item for each sandbox that has packages or had them. One that fails keeps what it had, and stops no other."""
+    """Sync each sandbox that has or had packages. One that fails keeps what it had, and stops no other."""
     sources = discovery.find_sources(settings)
     root = state.packages(settings.project, "any").parent.parent
     try:

@@ -29,7 +29,7 @@ from hermes_sandbox.parent.waiting import Event, Steps
 if TYPE_CHECKING:
     import asyncio
 
-_TIDYING_TIMEOUT = 1.0  # for an async approver that was cancelled
+_TIDYING_TIMEOUT = 1.0  # how long a cancelled async approver has to finish
 
 _HOW_TO_ASK = "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation."
 _TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
@@ -37,7 +37,7 @@ _GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments
 
 
 class Verdict(StrEnum):
-    """As the log has it."""
+    """How a request for approval ended, in the log's words."""
 
     APPROVED = "approved"
     DECLINED = "declined"
@@ -47,12 +47,12 @@ class Verdict(StrEnum):
 
 
 class Approvals:
-    """One runner's questions."""
+    """Puts one runner's calls to the approver, and tracks the open questions."""
 
     def __init__(self, approver: Approver | None, runtime: Runtime) -> None:
         self._approver = approver
         self._runtime = runtime
-        self._open: dict[Question, str | None] = {}  # with each one's session
+        self._open: dict[Question, str | None] = {}  # each open question's session
 
     def reset_after_fork(self) -> None:
         self._open = {}
@@ -133,15 +133,19 @@ class Question(Event):
             self.waited = monotonic() - began
             is_unanswered = self._task is not None and not self._task.done()
             self.withdraw()
-            if is_unanswered and self._thread and not on_loop:  # or a prompt's last words would mix with the caller's
+            # Wait, so that the prompt's last output doesn't mix with the caller's.
+            if is_unanswered and self._thread and not on_loop:
                 self._thread.join(_TIDYING_TIMEOUT)
 
     def withdraw(self) -> None:
-        """From any thread. An async approver is cancelled. A plain one can't be, and its answer is ignored."""
+        """Withdraw the question, from any thread.
+
+        An async approver is cancelled. A plain one can't be, and its answer is ignored.
+        """
         self._is_withdrawn = True
         self.set()
         if self._task:
-            with contextlib.suppress(RuntimeError):  # its loop has closed
+            with contextlib.suppress(RuntimeError):  # Its loop may have closed.
                 self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _start(self, approver: Callable[[], object], is_async: bool, on_loop: bool) -> None:
@@ -189,7 +193,7 @@ class Question(Event):
     def _take(self, answer: object) -> None:
         if isinstance(answer, bool):
             self._settle(Verdict.APPROVED if answer else Verdict.DECLINED)
-        else:  # such as "no", which is true
+        else:  # A value such as "no" is truthy, so it must not approve.
             self._settle(Verdict.FAILED, f"it returned {type(answer).__name__}, and not True or False")
 
     def _settle(self, verdict: Verdict, trouble: str = "") -> None:

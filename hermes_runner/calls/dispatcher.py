@@ -46,7 +46,7 @@ class Dispatcher:
         runtime.on_upkeep.append(self.sessions.expire)
 
     def call(self, name: str, arguments: Any, caller: Caller) -> Steps[Outcome]:
-        """It raises for nothing that a tool or a model did."""
+        """Perform one call. Nothing that a tool or a model does makes this raise."""
         catalog = self.runtime.catalog
         if type(name) is not str or name not in catalog.tools:
             name = catalog.real_name(str(name))

@@ -215,5 +215,5 @@ class Sessions:
 
 
 def _key(session: str | None) -> str:
-    """Short, however long the id is."""
+    """A key for the session that is short, however long its id is."""
     return "" if session is None else session_homes.key(session)

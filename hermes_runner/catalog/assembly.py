@@ -61,8 +61,9 @@ class _Assembly:
         self.missing: dict[str, MissingTool] = {}
         self.problems: list[Problem] = []
         self.clashes: dict[tuple[str, str], list[str]] = {}  # the names that each pair of toolsets shares
-        self.claims: dict[str, list[_Claim]] = {}  # of files and plugins
-        self._configured: dict[str, list[_Claim]] = {}  # of `command` and `import`, which come after those
+        self.claims: dict[str, list[_Claim]] = {}  # the claims of files and plugins
+        # The claims of `command` and `import` sandboxes rank below those.
+        self._configured: dict[str, list[_Claim]] = {}
         self._unpinned = {tool.name for sandbox in catalog.sandboxes.values() for tool in sandbox.unpinned}
         for _, sandbox in sorted(catalog.sandboxes.items()):
             claims = self._configured if sandbox.source.is_toolset else self.claims
@@ -162,7 +163,7 @@ class _Assembly:
 
 
 def _known_names(broken: Sandbox) -> set[str]:
-    """Of a sandbox that didn't load. They stay its own, or another that has one would get the calls."""
+    """The tool names of a sandbox that didn't load. It keeps them, so that no other sandbox gets their calls."""
     return {*broken.source.known_names(broken.config), *(broken.pin.tools if broken.pin else ())}
 
 

@@ -55,7 +55,7 @@ class Tool:
         return self.sandbox.messages.grant_hints.for_variables(unset) if unset else ""
 
     def entry(self) -> ToolEntry:
-        """For the parent's registry: no code."""
+        """The entry for the runner's registry, which holds no code."""
         tool = self.registration
         schema: dict[str, Any] = dict(tool.schema)
         schema.setdefault("parameters", {"type": "object", "properties": {}})
@@ -77,12 +77,12 @@ class MissingTool(NamedTuple):
     """A listed tool that can't be had."""
 
     failure: Failure
-    retry: Sandbox | None = None  # whose file may load next time
+    retry: Sandbox | None = None  # a sandbox whose file may load next time
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """Never changed. A reload, or a file that loads at last, makes a new one."""
+    """The tools and sandboxes at one moment. It never changes: a reload, or a late load, makes a new one."""
 
     settings: Settings
     chosen: Collection[str]  # toolsets

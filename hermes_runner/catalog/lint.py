@@ -38,7 +38,7 @@ def find(catalog: Catalog, thorough: bool) -> Iterator[Problem]:
 def _unlisted_tools(
     catalog: Catalog, graph: ToolsetGraph, listed: set[str], reached: set[str] | None
 ) -> Iterator[Problem]:
-    """Those that say they belong to a toolset in `reached`, or all of them."""
+    """Report unlisted tools: all of them, or those that claim a toolset in `reached`."""
     for source in catalog.sources.values():
         sandbox = catalog.sandboxes.get(source.name)
         claims = source.claims
@@ -92,7 +92,7 @@ def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem
 
 
 def missing_paths(catalog: Catalog) -> Iterator[Problem]:
-    """On this machine, so a run doesn't ask: its workers may be on others."""
+    """Report granted paths that this machine lacks. A run skips this, as its workers may be elsewhere."""
     settings = catalog.settings
     made = [os.path.realpath(settings.path(written)) for written in python_path.written_to(settings)]
     for name, section in settings.sandboxes.items():
@@ -135,7 +135,7 @@ def _foreign_environment(project: Path) -> Iterator[Problem]:
 
 
 def _unsynced_packages(catalog: Catalog) -> Iterator[Problem]:
-    """Such a file may well load, with whatever versions the .venv or the runner happens to have."""
+    """Report packages that aren't synced. The file may still load, with whatever versions happen to be installed."""
     for sandbox in catalog.sandboxes.values():
         shown = sandbox.messages.shown
         try:

@@ -119,7 +119,7 @@ def _take_third_party_modules() -> dict[str, ModuleType]:
 
 @contextlib.contextmanager
 def runner_packages() -> Iterator[None]:
-    """For the runner's own late imports, which must get its versions of packages and not the sandbox's."""
+    """Make the runner's own late imports get its versions of packages, and not the sandbox's."""
     if not _runner_path:
         yield
         return

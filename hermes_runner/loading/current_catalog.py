@@ -101,7 +101,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 
 
 def worth_asking(catalog: Catalog) -> list[Sandbox]:
-    """Those with a hidden tool that could come back. A variable, an extra or a pin can't change without a reload."""
+    """The sandboxes with a hidden tool that could come back.
+
+    A variable, an extra or a pin can't change without a reload.
+    """
     hidden = (tool for tool in catalog.tools.values() if tool.registration.unavailable)
     sandboxes = {tool.sandbox.name: tool.sandbox for tool in hidden if not tool.remedy(tool.registration.unavailable)}
     return [sandbox for sandbox in sandboxes.values() if not sandbox.source.is_builtin]
@@ -148,7 +151,7 @@ class Poller:
                 self._ask(sandbox)
             pause = min(2 * pause, _LONGEST_PAUSE)
         self._active.release()
-        self.start()  # in case a tool was hidden just now
+        self.start()  # A tool may have been hidden just now.
 
     def _ask(self, sandbox: Sandbox) -> None:
         limits = sandbox.policy.limits

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def load(sandbox: Sandbox, is_current: IsCurrent | None = None) -> waiting.Steps[Sandbox]:
-    """The sandbox with its tools, or with the reason that it has none."""
+    """Load the sandbox, and return it with its tools or with the reason that it has none."""
     try:
         return as_reported(sandbox, (yield from sandbox.manifest_pool.load(is_current)))
     except FaultError as error:
@@ -35,16 +35,19 @@ def load(sandbox: Sandbox, is_current: IsCurrent | None = None) -> waiting.Steps
 
 
 def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
-    """With the tools that one of its workers says it has, as far as its pin allows. Raises FaultError."""
+    """The sandbox with the tools that a worker reports, as far as its pin allows. Raises FaultError."""
     tools = manifest.read_tools(report)
     tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
     return replace(sandbox, registrations=tuple(tools), unpinned=tuple(new), fault=None)
 
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
-    """After a later report. A pinned sandbox may not have run before, and a server's list may differ."""
+    """The sandbox anew, if a later report changes it.
+
+    A pinned sandbox may not have run before, and a server's list may differ.
+    """
     is_followed = sandbox.pin is not None or sandbox.source.tools_can_change
-    if not is_followed or sandbox.config.per_session:  # or one session's worker could speak to the others' models
+    if not is_followed or sandbox.config.per_session:  # One session's worker must not speak to other sessions' models.
         return None
     try:
         latest = as_reported(sandbox, report)
@@ -58,13 +61,13 @@ def _offer(sandbox: Sandbox) -> object:
 
 
 class Loader:
-    """For one look at a project: its start, or a reload."""
+    """Loads a project once, at the start or for a reload."""
 
     def __init__(self, builder: Builder, chosen: Collection[str], recorder: Recorder, lazy: bool) -> None:
         """With `lazy`, a sandbox that hermes.lock can speak for isn't started."""
         self._lazy = lazy
         self.builder = builder
-        self.loaded: dict[str, Sandbox] = {}  # with those that failed to
+        self.loaded: dict[str, Sandbox] = {}  # includes those that failed to load
         self._chosen = chosen
         self._recorder = recorder
         self.previous: Mapping[str, Sandbox] = {}  # the sandboxes from before a reload whose code is unchanged

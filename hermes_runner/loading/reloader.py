@@ -28,7 +28,7 @@ from hermes_sandbox.faults import Cause, FaultError, describe
 from hermes_sandbox.system import native
 
 _PERIOD = 0.25  # A few hundred stats cost less than a millisecond, and work on every file system.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0  # between tries at the same reload
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0  # pauses between tries at the same reload
 _PASSING = (Cause.BUSY, Cause.NO_START, Cause.UNMEASURABLE)  # The machine is to blame for these, and not the code.
 _PROTECTIONS = ("approve", "per_session")
 

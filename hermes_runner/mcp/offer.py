@@ -55,7 +55,7 @@ def check_clients(catalog: Catalog, warn: Callable[[str], None]) -> None:
 
 
 def _narrowed(catalog: Catalog, client_name: str | None) -> Catalog:
-    """Built up from nothing, since the answer for an unknown tool draws on all that a catalog has."""
+    """Build the client's catalog from nothing, since the answer for an unknown tool draws on all that it has."""
     if client_name is None:
         return catalog
     client = catalog.settings.clients.get(client_name)

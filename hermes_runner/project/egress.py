@@ -67,7 +67,7 @@ def objection(value: str) -> str:
 
 
 def placeholder(sandbox: str, name: str, value: str) -> str:
-    """As long as the value, and as good as random. It changes with the value, so a reload can tell."""
+    """A random-looking stand-in of the value's length. It changes with the value, so a reload can tell."""
     length, known = len(os.fsencode(value)), _PUBLIC_PREFIX.match(value)
     prefix = known[0] if known and length - known.end() >= _LEAST_RANDOM else ""
     noise = hashlib.shake_256(_SALT + os.fsencode(f"{sandbox}\0{name}\0{value}")).digest(length - len(prefix))
@@ -83,7 +83,7 @@ def authorities(settings: Settings) -> str:
     refusal = f"{settings.file}: ca_bundle = {written!r} in [runner]"
     try:
         data = path.read_bytes()
-        is_binary = data.startswith(b"\x30\x82")  # as Windows exports one
+        is_binary = data.startswith(b"\x30\x82")  # Windows exports certificates in this form.
         text = ssl.DER_cert_to_PEM_cert(data) if is_binary else data.decode(textfiles.encoding_of(data), "replace")
         certificates = "".join(f"{found}\n" for found in _CERTIFICATE.findall(textfiles.with_plain_newlines(text)))
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificates)

@@ -14,7 +14,7 @@ from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
 
-_INHERITED = ("TZ", "LD_LIBRARY_PATH")  # of the runner's environment, only what says how to run and holds no secret
+_INHERITED = ("TZ", "LD_LIBRARY_PATH")  # These variables of the runner say how to run, and hold no secret.
 _MAX_LINKS = 40
 _FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
 

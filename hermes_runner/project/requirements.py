@@ -12,7 +12,7 @@ from hermes_runner.errors import did_you_mean
 from hermes_runner.text import textfiles
 
 _RECORD = ".requirements.json"  # in a sandbox's packages folder
-_FINGERPRINT = ".registries"  # beside it, if the project said where they come from
+_FINGERPRINT = ".registries"  # This file is beside it, if the project names its registries.
 _OPENING = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
 _COMMENTS = re.compile(r"(?:\n#(?: .*)?$)*", re.MULTILINE)
 _CLOSING = re.compile(r"^# ///[ \t]*$", re.MULTILINE)

@@ -17,7 +17,7 @@ from hermes_sandbox.policy import MB
 from hermes_sandbox.system import descriptors
 
 VERSION = 1
-MAX_SIZE = 4 * MB  # and as much again in the previous file
+MAX_SIZE = 4 * MB  # The previous file holds as much again.
 _FOLLOW_PERIOD = 0.2
 
 Record = dict[str, Any]
@@ -29,7 +29,7 @@ def record(event: str, sandbox: str, **details: Any) -> Record:
 
 
 def append(path: Path, text: str) -> None:
-    """One write, so that the lines of several runners never mix. Raises OSError."""
+    """Append with one write, so that the lines of several runners never mix. Raises OSError."""
     data = text.encode()
     if len(data) > MAX_SIZE:
         data = data[data.find(b"\n", -MAX_SIZE) + 1 :]
@@ -60,7 +60,7 @@ def latest(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> l
 
 def follow(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> Iterator[Record]:
     """The latest records, and then those that are written to the first path from now on, across rotations."""
-    file = _open(paths[0])  # first, so that no record falls between the two
+    file = _open(paths[0])  # Open this first, so that no record falls between the two files.
     if file:
         file.seek(0, os.SEEK_END)
     past = latest(paths, count, wanted)

@@ -40,14 +40,14 @@ class Recorder:
         """A fork of the host mustn't log or count what its parent did."""
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
         self._pid = os.getpid()
-        self.changes = 0  # to `stats`
+        self.changes = 0  # counts changes to `stats`
         self.lock = native.Lock()  # held to write, and to read or change `stats`
         self._pending: deque[CallRecord | log_file.Record] = deque()
         self._call_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)  # far from any other runner's
         self._feed = EventFeed(self._on_event, self._warn) if self._on_event else None
 
     def listener(self, messages: ErrorMessages) -> Listener:
-        """For one sandbox's pool."""
+        """Make the listener for one sandbox's pool."""
         return _SandboxEvents(self, messages)
 
     def called(self, record: CallRecord, outcome: Outcome) -> None:

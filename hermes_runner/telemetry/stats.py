@@ -12,7 +12,7 @@ _TIMED_CALLS = 1000  # the latest, for the median and p99
 @dataclass
 class Stats:
     calls: int = 0
-    errors: Counter[str] = field(default_factory=Counter)  # the runner's, by type
+    errors: Counter[str] = field(default_factory=Counter)  # the runner's errors, by type
     tool_errors: int = 0  # results in which the handler itself reported an error
     denials: int = 0
     seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_TIMED_CALLS))

@@ -18,7 +18,7 @@ _tracer = trace.get_tracer("hermes_runner", __version__)  # it follows a provide
 
 
 class CallSpan:
-    """Under the span that is current when it is made. It never becomes current, as calls can share a thread."""
+    """A child of the span that is current when it is made. It never becomes current, as calls can share a thread."""
 
     def __init__(self, name: str, tool: Tool | None) -> None:
         attributes = {
@@ -32,7 +32,7 @@ class CallSpan:
         self._span = _tracer.start_span(f"execute_tool {name}" if tool else "execute_tool", attributes=attributes)
 
     def end(self, record: CallRecord) -> None:
-        """It tells no more than the log does."""
+        """End the span, which tells no more than the log does."""
         told = {"call_id": f"{record.call_id:016x}", "sandbox": record.sandbox_name, **record.details}
         self._span.set_attributes({name: told[key] for key, name in _ATTRIBUTES.items() if told.get(key)})
         if record.outcome != "ok":

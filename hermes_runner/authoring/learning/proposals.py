@@ -53,7 +53,7 @@ def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
 
 
 def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
-    """In place of `env` and `network`, for a token whose host is known. Those are still offered if this is declined."""
+    """Propose a secret for each token whose host is known. If it is declined, `env` and `network` are still offered."""
     config = trial.sandbox.config
     wanted: dict[str, dict[str, list[str]]] = {"env": {}, "network": {}}  # each entry with the attempts that need it
     for proposal in plain:
@@ -97,7 +97,7 @@ def _widest_first(denial: Denial) -> tuple[bool, int]:
 
 
 def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denial, SuggestedGrant]:
-    """The offer of their folder, for files that were read from it in numbers."""
+    """Suggest one grant of a folder for many files that were read from it."""
     by_folder = defaultdict(list)
     for denial in offers:
         if denial.action is Action.READ:

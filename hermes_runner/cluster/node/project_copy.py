@@ -21,7 +21,7 @@ class _NodeSettings(Settings):
     variables: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
 
     def variable(self, name: str) -> str | None:
-        """Only what the driver sent: never the node's environment, nor a .env that it has."""
+        """Look only in what the driver sent, and never in the node's environment or .env."""
         return self.variables.get(name)
 
 

@@ -51,7 +51,8 @@ class ToolHooks:
             return functools.partial(handler, args, **{key: context[key] for key in takes(tuple(context))})
 
         def is_hooked() -> bool:
-            return any(self.callbacks.values()) and not _in_hook.get()  # or a hook that calls a tool would never end
+            # Hooks don't nest, since one that calls a tool would never end.
+            return any(self.callbacks.values()) and not _in_hook.get()
 
         async def on_loop(args: Any, /, **context: Any) -> Any:
             if not is_hooked():
@@ -144,7 +145,7 @@ async def _ask(hook: Callback, facts: dict[str, Any], settle: Settle) -> Any:
     """The hook is passed only the keywords that it takes."""
     try:
         parameters = inspect.signature(hook).parameters
-    except ValueError:  # as for some functions written in C
+    except ValueError:  # Some functions written in C have no signature.
         return await settle(hook())
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         facts = {key: value for key, value in facts.items() if key in parameters}
@@ -184,6 +185,6 @@ def _words(error: BaseException) -> str:
 
 
 def _place(error: BaseException) -> str:
-    """Without its message, which may quote a result that is yet to be redacted."""
+    """Say where the error was raised. Its message is left out, as it may quote an unredacted result."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     return f"{type(error).__name__} at {frame.f_code.co_filename}, line {line}"

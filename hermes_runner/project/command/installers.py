@@ -50,7 +50,7 @@ class Packaged:
 
 
 def packaged(command: Sequence[str]) -> Packaged | None:
-    """None for any other command. Raises CommandError."""
+    """The package that a `uvx` or `npx` command runs, or None for any other command. Raises CommandError."""
     match [os.path.basename(command[0]), *command[1:]]:
         case ["uvx", *words] | ["uv", "tool", "run", *words]:
             return _uvx(words)
@@ -60,7 +60,7 @@ def packaged(command: Sequence[str]) -> Packaged | None:
 
 
 def site_packages(folder: Path) -> Path:
-    """Of the environment that sync makes for `uvx`."""
+    """The site-packages folder of the environment that sync makes for `uvx`."""
     return folder / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
 
 

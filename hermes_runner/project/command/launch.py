@@ -21,7 +21,7 @@ from hermes_sandbox.system import system_paths
 class Launch:
     command: tuple[str, ...]  # it starts with the absolute path of a binary, so one exec is all that it takes
     readable: tuple[str, ...]
-    bin_folders: tuple[str, ...]  # for the programs that it starts
+    bin_folders: tuple[str, ...]  # where it finds the programs that it starts
 
 
 def resolve(

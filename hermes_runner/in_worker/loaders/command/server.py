@@ -27,7 +27,7 @@ class Server:
         self._remark = remark
         self._tools: dict[str, Message] = {}  # by the server's names
         self._registered: list[str] = []
-        self._announcements = 0  # that `_tools` takes into account
+        self._announcements = 0  # how many announcements `_tools` reflects
         self._listing = asyncio.Lock()
         self._is_busy = True  # the worker owes the runner a reply
         self._client = self._start()
@@ -63,7 +63,7 @@ class Server:
             raise rejected("load_failed", f"the server didn't list its tools: {error}") from None
 
     def register(self) -> None:
-        """In place of the tools that it registered before."""
+        """Register the server's tools, replacing those that were registered before."""
         while self._registered:
             registry.deregister(self._registered.pop())
         for own_name, schema in self._tools.items():
@@ -94,7 +94,7 @@ class Server:
         if name not in self._tools:
             raise rejected("unavailable", "its server no longer lists it")
         answer = await self._client.call_tool(name, arguments)
-        if self._announcements != self._client.announcements:  # so that the caller sees the new list at once
+        if self._announcements != self._client.announcements:  # The caller should see the new list at once.
             with contextlib.suppress(TimeoutError, ServerError, EndedError, FaultError):
                 await asyncio.wait_for(self._refresh(), _LIST_AFTER_CALL)
         return content.as_result(answer, "outputSchema" in schema)
