@@ -23,7 +23,7 @@ from hermes_runner.sources.source import Site, Source
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
 
-TOOLSETS_SANDBOX = "toolsets.py"  # no tool file's stem can be this
+TOOLSETS_SANDBOX = "toolsets.py"  # No tool file's stem can be this.
 
 _LOAD_TOOLS = "hermes_runner.in_worker.entries:load_tools"
 _LOAD_TOOLSETS = "hermes_runner.in_worker.entries:load_toolsets"

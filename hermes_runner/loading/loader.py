@@ -206,7 +206,7 @@ class Loader:
                 break
             self.load_all([source])
             missing.difference_update(_accounted_for(self.loaded[source.name]))
-        # All that may have one, or the first to load would get a name that two of them claim.
+        # All that may have one are loaded, or the first would get a name that two of them claim.
         prefixes = {source: self.builder.configs[source.name].prefix for source in sources if source.is_toolset}
         self.load_all(source for source, prefix in prefixes.items() if any(name.startswith(prefix) for name in missing))
 

@@ -55,7 +55,7 @@ class Guard:
             code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
         self._imported = [project / "toolsets.py", *(own for own, _ in elsewhere.values())]
         self._routes: dict[str, ResolvedPath] = {}
-        self._writable: dict[str, str] = {}  # each with a sandbox that can write it
+        self._writable: dict[str, str] = {}  # Each path maps to a sandbox that can write it.
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
 
@@ -157,7 +157,7 @@ def _follow(path: str) -> ResolvedPath:
 
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:
-    """No grants, and a temporary home."""
+    """This policy grants nothing, and has a temporary home."""
     code = (layout.PACKAGE, BUILTIN_TOOLS, *read)
     return Policy(
         limits=settings.limits_for(),

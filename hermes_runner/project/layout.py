@@ -15,7 +15,7 @@ BUILTIN_TOOLS = BUILTIN_PROJECT / "tools"
 _FREE_THREADED = "t" if "t" in sys.abiflags else ""
 PYTHON_VERSION = "{}.{}".format(*sys.version_info) + _FREE_THREADED  # as a .venv's folders have it
 
-# Not `.#x.py`, `x.py~`, `x.orig.py`, `x copy.py` or `x (1).py`, as editors and file managers leave them.
+# Editors and file managers leave `.#x.py`, `x.py~`, `x.orig.py`, `x copy.py` and `x (1).py`, which are not tools.
 _MODULE_NAME = re.compile(r"[\w-][\w -]*")
 _COPY = re.compile(
     r"(?i:.* (- )?copy( \d+)?|copy of .*)|.*副本( \d+)?"  # file managers

@@ -72,7 +72,7 @@ def _owner(path: Path, sources: Collection[Source]) -> str | None:
 
 
 def _imported_names(file: Path) -> set[str]:
-    """May have too many, which costs only a restart."""
+    """The set may have too many names, which costs only a restart."""
     try:
         found = _IMPORTED.findall(file.read_text(encoding="utf-8", errors="replace"))
     except OSError:
@@ -88,7 +88,7 @@ def _settings_files(settings: Settings) -> list[Path]:
 
 
 def _server_scripts(settings: Settings) -> Iterator[tuple[str, Path]]:
-    """Each with its sandbox."""
+    """Yields each script after the name of its sandbox."""
     for name, section in settings.sandboxes.items():
         yield from ((name, path) for path in code_files.of_command(section.get("command", ()), settings.project))
 

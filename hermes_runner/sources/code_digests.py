@@ -47,7 +47,7 @@ class CodeDigests:
 
 
 def _of_files(files: Iterable[Path]) -> str:
-    """The same on any checkout, wherever it is and whichever line endings it has."""
+    """The digest is the same on any checkout, wherever it is and whichever line endings it has."""
     return " ".join(sorted(hashlib.sha256(_content(file).replace(b"\r\n", b"\n")).hexdigest() for file in files))
 
 
