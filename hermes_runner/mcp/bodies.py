@@ -25,7 +25,7 @@ class Bodies:
 
     @contextlib.asynccontextmanager
     async def read(self, scope: Scope, receive: Receive) -> AsyncIterator[Message]:
-        """The body counts against the allowance until the block ends. Raises RefusedError or ClientDisconnect."""
+        """The body uses the allowance until the block ends. Raises RefusedMessageError or ClientDisconnect."""
         request = Request(scope, receive)
         largest = messages.largest(self._runner)
         declared = None if "transfer-encoding" in request.headers else int(request.headers.get("content-length", 0))

@@ -101,7 +101,7 @@ class Reader:
             self._text.write(piece)
 
     def finish(self) -> Message:
-        """Raises RefusedError."""
+        """Raises RefusedMessageError."""
         if excess := self._excess():
             raise RefusedMessageError(excess, 413, self._request_id())
         whole = self._text.getvalue()

@@ -1,4 +1,4 @@
-"""From the parent to a worker. Each message goes as the array of its fields, of which the last is its tag."""
+"""The messages from the parent to a worker. Each goes as the array of its fields, of which the last is its tag."""
 
 from typing import Any, NamedTuple
 
