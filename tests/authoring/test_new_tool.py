@@ -56,6 +56,7 @@ def everything_in(project):
     return {path: path.is_file() and path.read_bytes() for path in project.path.rglob("*")}
 
 
+@pytest.mark.slow
 def test_tool_works_and_its_test_passes_in_an_empty_folder(project, run_pytest):
     made = project.hermes("tools", "new", "ticket-search", "--toolset", "支持")
 

@@ -387,6 +387,7 @@ def test_tool_is_not_blamed_for_what_fails_while_its_keeper_dies(project):
             assert result.result()["error_type"] == "crashed"
 
 
+@pytest.mark.slow
 def test_running_out_of_processes_is_a_clear_error_that_passes(project):
     """Root is exempt from RLIMIT_NPROC, so this runs as an ordinary user, and limits only the launcher."""
     with contextlib.ExitStack() as cleanup:
@@ -447,6 +448,7 @@ GEVENT = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patched_first", [True, False])
 def test_runner_works_under_gevent(project, patched_first):
     patch = "from gevent import monkey; monkey.patch_all()\n"
@@ -456,6 +458,7 @@ def test_runner_works_under_gevent(project, patched_first):
     assert (program.communicate()[1], program.returncode) == ("", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--preload"]])
 def test_runner_works_in_gunicorn_with_gevent(project, flags):
     app = """

@@ -128,6 +128,7 @@ def test_misdeed_in_a_call_costs_only_that_call(project, code, error_type, said)
         eventually(lambda: not is_running(before))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "error_type"), [misdeed[:2] for misdeed in MISDEEDS.values()], ids=MISDEEDS)
 def test_misdeed_at_import_costs_only_that_file(project, code, error_type):
     project.tool("subject", top=f"{PRELUDE}\n{code}")

@@ -230,6 +230,7 @@ def test_cpu_budget_is_the_sum_of_the_calls(shared):
     assert call(runner, "on_thread", {"code": "while time.process_time() < 20: pass"})["error_type"] == "cpu_limit"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("concurrency", "pause"), [(8, 0.02), (8, 0), (1, 0)])
 def test_quick_calls_do_not_renew_the_budget_of_a_thread_that_was_left_running(shared, concurrency, pause):
     runner = shared.start(f"concurrency = {concurrency}\ncpu = 0.3")
@@ -246,6 +247,7 @@ def test_quick_calls_do_not_renew_the_budget_of_a_thread_that_was_left_running(s
     assert used[-1] < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["on_loop", "on_thread"])
 def test_steady_calls_may_use_many_times_one_budget(shared, name):
     runner = shared.start("concurrency = 8\ncpu = 0.2")

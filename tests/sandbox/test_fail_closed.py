@@ -45,6 +45,7 @@ def test_strict_runs_no_user_code_without_every_layer(site_on, machine, missing)
     assert not canary.exists()
 
 
+@pytest.mark.slow
 def test_best_effort_with_nothing_of_linux_keeps_the_basics(site_on):
     site = site_on(NOTHING_OF_LINUX)
     site.env["AGENT_KEY"] = "canary-value"
@@ -65,6 +66,7 @@ def test_best_effort_with_nothing_of_linux_keeps_the_basics(site_on):
     eventually(lambda: not is_running(worker))
 
 
+@pytest.mark.slow
 def test_doctor_notices_hermes_agent_in_the_environment(project):
     project.write("beside/hermes_agent-0.19.0.dist-info/METADATA", "Name: hermes-agent\nVersion: 0.19.0\n")
 

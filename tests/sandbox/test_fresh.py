@@ -56,6 +56,7 @@ def test_generator_that_the_tool_seeded_stays_as_it_chose(project):
     assert call(runner, "subject")["different"][3:] == call(runner, "subject")["different"][3:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "error_type"),
     [
