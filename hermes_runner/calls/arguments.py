@@ -20,7 +20,7 @@ def pack(arguments: Any, limit: int) -> bytes:
         return data
     if not _is_surely_over(arguments, limit):
         data = arguments if isinstance(arguments, bytes) else _as_json(arguments).encode(errors="surrogatepass")
-        if len(data) <= limit:
+        if len(data) <= limit or len(data) - _escapes_in(arguments) <= limit:
             return data
     raise _invalid(f"they are over the {show_size(limit)} input limit. Send less at a time")
 
@@ -50,6 +50,12 @@ def _if_small_and_flat(arguments: dict[Any, Any]) -> bytes | None:
         else:
             return None
     return f"{{{','.join(members)}}}".encode(errors="surrogatepass")
+
+
+def _escapes_in(arguments: Any) -> int:
+    """The bytes that encoding adds to the arguments that are text. The caller didn't send them, so they don't count."""
+    values = arguments.values() if isinstance(arguments, dict) else ()
+    return sum(len(_encode(value)) - len(value) - 2 for value in values if isinstance(value, str))
 
 
 def _is_surely_over(arguments: Any, limit: int) -> bool:
