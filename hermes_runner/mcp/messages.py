@@ -68,7 +68,7 @@ def over_size(limit: int) -> str:
     return f"The request is over {show_size(limit)}, which is all that the `input` limit allows. Send less at a time."
 
 
-def within_limit(arguments: bytes, limit: int) -> bytes:
+def within_limit(arguments: bytes, limit: int) -> bytes | dict[str, Any]:
     """Arguments that are over `limit` as they were spelt lose their spaces and escapes, and keep their digits."""
     if len(arguments) <= limit:
         return arguments
@@ -79,6 +79,8 @@ def within_limit(arguments: bytes, limit: int) -> bytes:
     shorter = msgspec.json.encode(members)
     if shorter.count(b":") < arguments.count(b":"):  # A repeated key was dropped, which must not pass unseen.
         return arguments
+    if len(shorter) > limit and all(isinstance(value, str | int | None) for value in members.values()):
+        return members  # JSON can't do without some escapes, and those don't count in text that is passed as it is.
     return shorter
 
 
