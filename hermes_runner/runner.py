@@ -36,6 +36,7 @@ class Runner:
     """Runs a project's tools in confined workers. Safe to share between threads and tasks.
 
     `toolsets` defaults to all of them. Limits, such as `timeout="5s"` or `memory="1GB"`, override hermes.toml.
+    `workspace` is the folder of the calls that have no session.
     `ray` is the address of a Ray cluster to put the workers on; RunnerError says why it can't be used.
     Warnings go to `on_warning`, or else to the `hermes_runner` logger. Raises ConfigError for a mistake in
     hermes.toml or in the chosen toolsets.
@@ -50,6 +51,7 @@ class Runner:
         *,
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         confinement: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
         isolate: bool = True,
         reload: bool = False,
         ray: str | None = None,
@@ -59,7 +61,7 @@ class Runner:
         **limits: float | str | None,
     ) -> None:
         # Fixed now, as the host may change its working folder before a reload.
-        folder = reader.find_project(project)
+        folder, chosen_workspace = reader.find_project(project), reader.chosen_folder(workspace)
         source: str | dict[str, Any] | None = None
         if isinstance(config, Mapping):
             source = mapping.as_document(config)
@@ -67,7 +69,7 @@ class Runner:
             source = os.path.abspath(os.path.expanduser(config))
 
         def read_settings() -> Settings:
-            settings = reader.load(folder, source, confinement=confinement, **limits)
+            settings = reader.load(folder, source, confinement=confinement, workspace=chosen_workspace, **limits)
             local.refuse_conflicts(settings, isolate, ray)
             return settings
 
@@ -117,10 +119,11 @@ class Runner:
         task_id: str | None = None,
         session_id: str | None = None,
         user_task: str | None = None,
+        tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
-        caller = _caller(session_id, task_id, user_task, on_progress)
+        caller = _caller(session_id, task_id, user_task, tool_call_id, on_progress)
         return waiting.run(self._dispatcher.call(name, arguments, caller)).text
 
     async def acall(
@@ -131,19 +134,29 @@ class Runner:
         task_id: str | None = None,
         session_id: str | None = None,
         user_task: str | None = None,
+        tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
-        caller = _caller(session_id, task_id, user_task, on_progress)
+        caller = _caller(session_id, task_id, user_task, tool_call_id, on_progress)
         return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
         return batches.run(self._dispatcher, calls, _ANYONE)
 
-    def session(self, id: str, env: Mapping[str, str] | None = None) -> Session:
-        """Makes calls as that session. `env` has its values for variables granted to `per_session` sandboxes."""
-        return Session(self._dispatcher, self.registry, id, env)
+    def session(
+        self, id: str, env: Mapping[str, str] | None = None, *, workspace: str | os.PathLike[str] | None = None
+    ) -> Session:
+        """Makes calls as that session, which has its own workers, homes and workspace. It need not be closed.
+
+        `env` has its values for granted variables, and `workspace` names a folder to use in place of an empty one.
+        """
+        return Session(self._dispatcher, self.registry, id, env, reader.chosen_folder(workspace))
+
+    def status(self) -> dict[str, Any]:
+        """What `hermes runner status --json` shows for this runner."""
+        return self._runtime.describe()
 
     def close(self) -> None:
         """Ends every worker. Calls in progress, and any made later, return a `cancelled` error."""
@@ -207,10 +220,6 @@ class Runner:
         finally:
             self._runtime.current.on_change.remove(on_change)
 
-    def status(self) -> dict[str, Any]:
-        """What `hermes runner status` shows, less the figures that it measures."""
-        return self._runtime.describe()
-
 
 def log_warning(message: str) -> None:
     import logging
@@ -246,10 +255,11 @@ def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
     return registry
 
 
-def _caller(session_id: object, task_id: object, user_task: object, on_progress: OnProgress | None) -> Caller:
-    if session_id is None and task_id is None and user_task is None and on_progress is None:
+def _caller(session: object, task: object, user_task: object, call: object, on_progress: OnProgress | None) -> Caller:
+    if session is None and task is None and user_task is None and call is None and on_progress is None:
         return _ANYONE
-    return Caller(optional_text(session_id), optional_text(task_id), optional_text(user_task), on_progress)
+    texts = optional_text(session), optional_text(task), optional_text(user_task)
+    return Caller(*texts, on_progress, tool_call_id=optional_text(call))
 
 
 def _dispatch(
@@ -260,7 +270,7 @@ def _dispatch(
     session_id: object = None,
     user_task: object = None,
 ) -> str:
-    caller = _caller(session_id, task_id, user_task, None)
+    caller = _caller(session_id, task_id, user_task, None, None)
     return waiting.run(dispatcher.call(name, arguments, caller)).text
 
 

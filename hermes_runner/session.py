@@ -1,34 +1,46 @@
 """One user's or one conversation's view of a runner."""
 
 import copy
+import functools
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
+from hermes_runner.backends.backend import Files
 from hermes_runner.calls import batches
 from hermes_runner.calls.caller import Arguments, Caller, optional_text
 from hermes_runner.calls.dispatcher import Dispatcher
+from hermes_runner.calls.sessions import keeps_apart, lacks
 from hermes_runner.catalog.catalog import Tool
-from hermes_runner.errors import ConfigError
-from hermes_runner.project import session_homes
+from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project.workspace import Workspace
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results.outcome import Outcome
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_runner.schemas.formats import Format, for_models
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
+from hermes_sandbox.policy import MB
 
 
 class Session:
     """`Runner.session` makes one. It is safe to share between threads and tasks."""
 
-    def __init__(self, dispatcher: Dispatcher, registry: ToolRegistry, id: str, env: Mapping[str, str] | None) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        registry: ToolRegistry,
+        id: str,
+        env: Mapping[str, str] | None,
+        workspace: str | None,
+    ) -> None:
         if not isinstance(id, str):
             raise ConfigError(f"A session's id must be a string, not {type(id).__name__}.")
+        if workspace == "":
+            raise ConfigError("A session's workspace is an empty string. Name a folder, or leave it out.")
         self._dispatcher = dispatcher
-        self._registry = registry  # the runner's workers last as long as this does
-        self._handle = dispatcher.sessions.open(id, None if env is None else _checked(env))
-        if env:
-            dispatcher.warn_of_unused(env)
+        self._registry = registry  # The runner's workers last as long as this does.
+        self._handle = dispatcher.open_session(id, None if env is None else _checked(env), workspace)
 
     @property
     def id(self) -> str:
@@ -51,9 +63,10 @@ class Session:
         *,
         task_id: str | None = None,
         user_task: str | None = None,
+        tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        caller = Caller(task_id=optional_text(task_id), user_task=optional_text(user_task), on_progress=on_progress)
+        caller = _caller(task_id, user_task, tool_call_id, on_progress)
         return self.outcome(name, arguments, caller).text
 
     async def acall(
@@ -63,23 +76,42 @@ class Session:
         *,
         task_id: str | None = None,
         user_task: str | None = None,
+        tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        caller = Caller(task_id=optional_text(task_id), user_task=optional_text(user_task), on_progress=on_progress)
+        caller = _caller(task_id, user_task, tool_call_id, on_progress)
         return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         return batches.run(self._dispatcher, calls, self._as_own(Caller()))
 
+    def write_file(self, path: str, data: bytes | BinaryIO) -> None:
+        """Puts a file in the session's workspace, with any folders that it needs. A binary file is streamed."""
+        if isinstance(data, bytes | bytearray | memoryview):
+            pieces: Iterable[bytes] = [data]
+        elif hasattr(data, "read") and isinstance(data.read(0), bytes):
+            pieces = iter(functools.partial(data.read, MB), b"")
+        else:
+            raise ConfigError(f'write_file takes bytes, or a file opened with "rb", and not {type(data).__name__}.')
+        self._files().write_file(os.fspath(path), pieces)
+
+    def read_file(self, path: str) -> bytes:
+        """Raises FileNotFoundError, or RunnerError for a path that leads through a link or to a special file."""
+        return self._files().read_file(os.fspath(path))
+
+    def list_files(self) -> list[str]:
+        """The relative paths of the ordinary files in the session's workspace, sorted."""
+        return self._files().list_files()
+
     def close(self) -> None:
-        """Ends the session's workers and drops its values, unless it is open elsewhere too. Its homes stay."""
+        """Ends the session's workers and drops its values, unless it is open elsewhere too. Its files stay."""
         self._dispatcher.close_session(self._handle, for_all=False)
 
     def forget(self) -> None:
-        """Closes the session wherever it is open, and deletes its homes. Raises RunnerError if any of them is left."""
-        dispatcher = self._dispatcher
-        dispatcher.close_session(self._handle, for_all=True)
-        session_homes.forget(self.id, dispatcher.runtime.catalog.settings, dispatcher.runtime.state)
+        """Closes it wherever it is open, and deletes its homes and its own workspace. Raises RunnerError."""
+        runtime = self._dispatcher.runtime
+        self._dispatcher.close_session(self._handle, for_all=True)
+        runtime.backend.forget(self.id, runtime.catalog.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -105,13 +137,25 @@ class Session:
     def _as_own(self, caller: Caller) -> Caller:
         return caller._replace(session=self.id, handle=self._handle)
 
+    def _files(self) -> Files:
+        if not self._handle.is_open:  # It may have had a folder of the host's, which it no longer knows of.
+            raise RunnerError("This session is closed. Open it again with runner.session.")
+        runtime, named = self._dispatcher.runtime, self._dispatcher.sessions.workspace(self.id)
+        return Workspace(named) if named else runtime.backend.workspace(self.id, runtime.catalog.settings)
+
     def _may_have(self, tool: Tool) -> bool:
         """Only a worker of its own could be sure, and that checks at each call."""
-        if tool.registration.unavailable == DIFFERS:  # No value can make a tool match hermes.lock.
+        caller, sandbox = Caller(self.id), tool.sandbox
+        spec = self._dispatcher.sessions.spec(caller, sandbox) if keeps_apart(sandbox, caller) else None
+        if tool.registration.unavailable == DIFFERS or not (spec and spec.values) or lacks(spec, sandbox):
             return False
-        values = self._dispatcher.sessions.values(self.id, tool.sandbox)
-        variables = {**tool.sandbox.policy.env, **values}
-        return bool(values) and all(variables.get(name) for name in tool.registration.requires_env)
+        variables = {**sandbox.policy.env, **spec.values}
+        return all(variables.get(name) for name in tool.registration.requires_env)
+
+
+def _caller(task_id: object, user_task: object, tool_call_id: object, on_progress: OnProgress | None) -> Caller:
+    texts = optional_text(task_id), optional_text(user_task)
+    return Caller(None, *texts, on_progress, tool_call_id=optional_text(tool_call_id))
 
 
 def _checked(env: Mapping[str, str]) -> dict[str, str]:

@@ -94,7 +94,9 @@ class Conversation:
 
     async def _run_calls(self, reply: AssistantMessage, prompt: str) -> None:
         outcomes = {call: _cancelled(call) for call in reply.calls}
-        caller = Caller(session=self._id, task_id=self._id, user_task=prompt[:_TASK_ROOM], approver=self._approve)
+        caller = Caller(
+            session=self._id, task_id=self._id, user_task=prompt[:_TASK_ROOM], approver=self._approve, is_operator=True
+        )
 
         async def run(call: ToolCall) -> None:
             began = monotonic()
@@ -102,7 +104,7 @@ class Conversation:
             on_progress = functools.partial(self._observer.progressed, call)
             try:
                 outcomes[call] = await self._runner.aoutcome(
-                    call.name, call.arguments, caller._replace(on_progress=on_progress)
+                    call.name, call.arguments, caller._replace(on_progress=on_progress, tool_call_id=call.id)
                 )
             finally:
                 self._observer.finished(call, outcomes[call], monotonic() - began)

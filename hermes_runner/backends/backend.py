@@ -1,19 +1,31 @@
 """Where workers run. There are three back ends: `local`, `in_process`, and Ray's in `cluster`."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from hermes_runner.catalog.catalog import Catalog
-from hermes_runner.catalog.sandbox import Pool
+from hermes_runner.catalog.sandbox import Pool, SessionSpec
 from hermes_runner.config.settings import Settings
 from hermes_runner.project.state import StateFolder
 from hermes_runner.sources.source import Source
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program
 
-NewPool = Callable[[str, Policy, Program, Listener], Pool]
-"""Takes a sandbox's name too. It starts nothing."""
+
+class NewPool(Protocol):
+    def __call__(
+        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None, /
+    ) -> Pool:
+        """It starts nothing. The policy is already the session's, and a cluster needs that only to place it."""
+
+
+class Files(Protocol):
+    """A session's own workspace, wherever that is. `project.workspace` says what each method must do."""
+
+    def write_file(self, path: str, pieces: Iterable[bytes]) -> None: ...
+    def read_file(self, path: str) -> bytes: ...
+    def list_files(self) -> list[str]: ...
 
 
 class Context(NamedTuple):
@@ -37,11 +49,17 @@ class Backend(Protocol):
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         """Return a maker of pools for the project as it is now. Each reload calls this again.
 
-        Raises ConfigError for a setting that this back end can't honour, such as `per_session`.
+        Raises ConfigError for a setting that this back end can't honour.
         """
 
     def adopt(self, catalog: Catalog) -> None:
         """Calls are served from this catalog from now on."""
+
+    def workspace(self, session: str, settings: Settings) -> Files:
+        """Raises RunnerError."""
+
+    def forget(self, session: str, settings: Settings) -> None:
+        """Delete a session's homes and its own workspace, once its workers have ended. Raises RunnerError."""
 
     def batch(self, catalog: Catalog) -> contextlib.AbstractContextManager[int]:
         """Surrounds many calls. Gives how many of a stream to have under way, where the user hasn't said."""

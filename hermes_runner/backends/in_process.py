@@ -8,11 +8,15 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_runner.config.settings import Settings
+from hermes_runner.errors import ConfigError
+from hermes_runner.hints import grant_hints
+from hermes_runner.project import session_homes
 from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent.call import Call, IsCurrent, OutdatedError, Reply
@@ -33,10 +37,22 @@ class InProcessBackend:
     isolates = does_upkeep = False
 
     def __init__(self, context: Context) -> None:
-        pass
+        self._state = context.state
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
+        for name, section in settings.sandboxes.items():
+            if key := next((key for key in ("per_session", "from_session") if section.get(key)), None):
+                raise ConfigError(
+                    f"{key} in {grant_hints.table('sandbox', name)} can't be used with --no-isolate, because every "
+                    f"session would share this process. Run without --no-isolate, or drop {key}."
+                )
         return InProcessPool
+
+    def workspace(self, session: str, settings: Settings) -> NoReturn:
+        raise ConfigError("A session has no workspace of its own with --no-isolate, or isolate=False.")
+
+    def forget(self, session: str, settings: Settings) -> None:
+        session_homes.forget(session, settings, self._state)
 
     def adopt(self, catalog: Catalog) -> None:
         pass
@@ -59,8 +75,11 @@ class InProcessPool:
     restarts = 0
     backlog = Backlog()
     confinement = None
+    has_workers = False
 
-    def __init__(self, name: str, policy: Policy, program: Program, listener: Listener) -> None:
+    def __init__(
+        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
+    ) -> None:
         self._policy = policy
         self._program = program
         self._remark = Masked(listener, policy).remarked
@@ -84,6 +103,8 @@ class InProcessPool:
 
     def drain(self) -> None:
         """There are no workers to end."""
+
+    close = drain
 
     def _ready(self) -> Loaded:
         with self._running(loading=True):

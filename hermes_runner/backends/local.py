@@ -1,7 +1,6 @@
 """The usual back end: confined workers on this machine."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Collection
 from typing import Any
@@ -9,13 +8,18 @@ from typing import Any
 from hermes_runner.backends import preload
 from hermes_runner.backends.backend import Context, NewPool
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import Pool, SessionSpec
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
+from hermes_runner.project import session_homes
+from hermes_runner.project.workspace import Workspace
 from hermes_runner.sources.source import Source
 from hermes_runner.telemetry import status
+from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.worker import Worker
+from hermes_sandbox.policy import Policy, Program
 from hermes_sandbox.storage import scratch
 
 
@@ -23,6 +27,7 @@ class LocalBackend:
     isolates = True
 
     def __init__(self, context: Context) -> None:
+        self._state = context.state
         scratch.remove_abandoned(str(context.state.scratch))
         self.supervisor = Supervisor(
             str(context.state.scratch),
@@ -40,7 +45,18 @@ class LocalBackend:
         check_reload(self.supervisor, settings)
         self.supervisor.queue_timeout = settings.runner.queue_timeout
         self.supervisor.set_max_workers(settings.runner.max_workers)
-        return functools.partial(WorkerPool, self.supervisor)
+        return self._new_pool
+
+    def _new_pool(
+        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
+    ) -> Pool:
+        return WorkerPool(self.supervisor, name, policy, program, listener)
+
+    def workspace(self, session: str, settings: Settings) -> Workspace:
+        return Workspace(session_homes.workspace(settings, self._state, session))
+
+    def forget(self, session: str, settings: Settings) -> None:
+        session_homes.forget(session, settings, self._state)
 
     def adopt(self, catalog: Catalog) -> None:
         if any(tool.registration.needs_jsonschema for tool in catalog.tools.values()):

@@ -1,49 +1,36 @@
-"""The pool of a `per_session` sandbox, which stands for one pool for each session."""
+"""The pool of a sandbox that keeps sessions apart, which stands for one pool for each session."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from hermes_runner.catalog.sandbox import Sandbox
-from hermes_runner.errors import ConfigError
-from hermes_runner.hints import grant_hints
+from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
-from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.parent.scheduler import Backlog
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Confinement
 
-NewSandbox = Callable[[str, Mapping[str, str]], Sandbox]
-"""Takes a session's id and its values. Gives the sandbox with that session's policy and pool, and starts nothing."""
-
-
-def refusal(sandbox: str, option: str, reason: str) -> ConfigError:
-    """The error for a back end that can't keep sessions apart."""
-    return ConfigError(
-        f"per_session in {grant_hints.table('sandbox', sandbox)} can't be used with {option}, because {reason}. "
-        f"Run without {option}, or drop per_session."
-    )
+NewSandbox = Callable[[SessionSpec], Sandbox]
+"""Gives the sandbox with that session's policy and pool, and starts nothing. Raises ConfigError."""
 
 
 class SessionPools:
     """Loading, and calls that are made straight to it, go to the pool of the calls that have no session."""
 
-    def __init__(self, sandbox: Sandbox, new_sandbox: NewSandbox) -> None:
-        sessionless = _local_pool(sandbox)
+    def __init__(self, sessionless: Pool, new_sandbox: NewSandbox) -> None:
         self.sessionless = sessionless
-        self.max_calls = sessionless.max_calls  # for one session
-        self.is_draining = False
+        self.max_calls = sessionless.max_calls  # Each session may have this many.
+        self._is_draining = False
         self._new_sandbox = new_sandbox
-        self._pools: dict[WorkerPool, None] = {sessionless: None}
+        self._pools: dict[Pool, None] = {sessionless: None}
         self._past_restarts = 0
 
-    def add(self, session: str, values: Mapping[str, str]) -> tuple[Sandbox, WorkerPool]:
-        sandbox = self._new_sandbox(session, values)
-        pool = _local_pool(sandbox)
-        self._pools[pool] = None
-        if self.is_draining:
-            pool.drain()
-        return sandbox, pool
+    def add(self, session: SessionSpec) -> Sandbox:
+        sandbox = self._new_sandbox(session)
+        self._pools[sandbox.pool] = None
+        if self._is_draining:
+            sandbox.pool.drain()
+        return sandbox
 
-    def remove(self, pool: WorkerPool) -> None:
+    def remove(self, pool: Pool) -> None:
         if pool is not self.sessionless:
             self._past_restarts += pool.restarts
             self._pools.pop(pool, None)
@@ -60,6 +47,10 @@ class SessionPools:
     def confinement(self) -> Confinement | None:
         return next(filter(None, (pool.confinement for pool in list(self._pools))), None)
 
+    @property
+    def has_workers(self) -> bool:
+        return self.sessionless.has_workers
+
     def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
         return self.sessionless.load(is_current)
 
@@ -67,11 +58,10 @@ class SessionPools:
         return self.sessionless.call(call)
 
     def drain(self) -> None:
-        self.is_draining = True
+        self._is_draining = True
         for pool in list(self._pools):
             pool.drain()
 
-
-def _local_pool(sandbox: Sandbox) -> WorkerPool:
-    assert isinstance(sandbox.pool, WorkerPool), "the other back ends refuse per_session"
-    return sandbox.pool
+    def close(self) -> None:
+        for pool in list(self._pools):
+            pool.close()

@@ -15,6 +15,7 @@ from hermes_runner import strict_json
 from hermes_runner.calls.arguments import for_log
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Approver
+from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.config.values import show_duration
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import requests
@@ -49,7 +50,8 @@ class Verdict(StrEnum):
 class Approvals:
     """Puts one runner's calls to the approver, and tracks the open questions."""
 
-    def __init__(self, approver: Approver | None, runtime: Runtime) -> None:
+    def __init__(self, approver: Approver | None, runtime: Runtime, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._approver = approver
         self._runtime = runtime
         self._open: dict[Question, str | None] = {}  # each open question's session
@@ -57,25 +59,42 @@ class Approvals:
     def reset_after_fork(self) -> None:
         self._open = {}
 
-    def guard(self, proceed: Step, attempt: Attempt) -> Steps[Outcome]:
-        """The step that lets a call go on only after a yes, and only under the grants that it had when it was shown."""
-        name, timeout = attempt.tool.name, self._runtime.catalog.settings.runner.approval_timeout
-        approver = attempt.caller.approver or self._approver
+    def guard(self, proceed: Step, renewed: Callable[[Attempt], Attempt | None], attempt: Attempt) -> Steps[Outcome]:
+        """The step that lets a call go on only after a yes, and only with the grants that it had when it was shown."""
+        caller, name = attempt.caller, attempt.tool.name
+        timeout, workspace = self._runtime.catalog.settings.runner.approval_timeout, self._workspace(attempt)
+        approver = caller.approver or self._approver
         if approver is None:
             attempt.record.approval = Approval(Verdict.NO_APPROVER)
             return _refusal(name, Verdict.NO_APPROVER, timeout)
         try:
-            text, shown = yield from _freeze(attempt)
+            text, shown = yield from self._freeze(attempt)
             attempt = attempt._replace(arguments=text)
             if attempt.record.arguments:
                 attempt.record.arguments = for_log(text)
             verdict = yield from self._ask(approver, attempt, shown, timeout)
         except FaultError as error:
             return attempt.failed(error.fault)
-        if verdict is Verdict.APPROVED and attempt.is_current():
+        if verdict is Verdict.APPROVED and (trouble := self._runtime.recorder.approved(attempt.record)):
+            message = f"{name} was not run, because its approval can't be written to the log: {trouble}."
+            return Failure(ErrorType.NOT_APPROVED, message).outcome(name)
+        while verdict is Verdict.APPROVED and (latest := renewed(attempt)) and self._workspace(latest) == workspace:
             with contextlib.suppress(OutdatedError):
-                return (yield from proceed(attempt))
+                return (yield from proceed(self._bound_to(workspace, latest)))
         return _refusal(name, verdict, timeout)
+
+    def _workspace(self, attempt: Attempt) -> str | None:
+        return attempt.tool.sandbox.config.workspace and self._sessions.workspace(attempt.caller.session)
+
+    def _bound_to(self, workspace: str | None, attempt: Attempt) -> Attempt:
+        """A yes to deleting a file in one folder is no yes for another."""
+        return attempt._replace(is_current=lambda: attempt.is_current() and self._workspace(attempt) == workspace)
+
+    def _freeze(self, attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:
+        if not keeps_apart(attempt.tool.sandbox, attempt.caller):
+            return (yield from _freeze(attempt))
+        with self._sessions.entered(attempt) as (_, inner):
+            return (yield from _freeze(inner))
 
     def _ask(self, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float) -> Steps[Verdict]:
         """Raises FaultError if the question is withdrawn."""
@@ -212,7 +231,7 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
             "approval_timeout under [runner] in hermes.toml sets how long to wait.",
         ),
         Verdict.APPROVED: (
-            "it was reloaded, or its session's values replaced, while the answer was awaited. Call it again",
+            "it was reloaded, or its workspace changed, while the answer was awaited. Call it again",
             "",
         ),
     }[verdict]

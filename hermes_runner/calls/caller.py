@@ -26,6 +26,8 @@ class Caller(NamedTuple):
     user_task: str | None = None
     on_progress: OnProgress | None = None
     on_loop: bool = False  # An event loop drives the call, and goes on running while it waits.
+    tool_call_id: str | None = None  # This is the model's own id for the call.
+    is_operator: bool = False  # It is the one user of `hermes run`, whose sessions are only its conversations.
     handle: Handle | None = None  # Closing this cancels the call.
     approver: Approver | None = None  # It is asked in place of the runner's.
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.

@@ -4,23 +4,26 @@ A call passes through these steps, of which each wraps the next. One that doesn'
 
     call        keeps its record, and its span
     _find       finds its tool, and does so again if a reload outdates it while it waits
-    sessions    gives it its session's own workers (`Sessions.keep_apart`)
     approval    holds it until someone says yes (`Approvals.guard`)
+    sessions    gives it its session's own workers (`Sessions.keep_apart`)
     _send       hands it to the pool, and reads the reply
 """
 
 import functools
 import inspect
 import sys
-from collections.abc import Collection
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner.calls import arguments as packing
 from hermes_runner.calls.approval import Approvals
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Approver, Caller, Handle
-from hermes_runner.calls.sessions import Sessions
+from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.catalog.catalog import Tool
+from hermes_runner.errors import ConfigError
+from hermes_runner.hints import grant_hints
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome, from_handler, with_error_masked
@@ -40,7 +43,7 @@ class Dispatcher:
     def __init__(self, runtime: Runtime, approver: Approver | None = None) -> None:
         self.runtime = runtime
         self.sessions = Sessions()
-        self._approvals = Approvals(approver, runtime)
+        self._approvals = Approvals(approver, runtime, self.sessions)
         self._unused_variables: set[str] = set()
         runtime.dependents.append(self)
         runtime.on_upkeep.append(self.sessions.expire)
@@ -50,7 +53,7 @@ class Dispatcher:
         catalog = self.runtime.catalog
         if type(name) is not str or name not in catalog.tools:
             name = catalog.real_name(str(name))
-        record = CallRecord(name, caller.session)
+        record = CallRecord(name, caller.session, caller.task_id, caller.tool_call_id)
         if catalog.settings.runner.log_arguments:
             record.arguments = packing.for_log(arguments)
         span = _start_span(name, catalog.tools.get(name)) if "opentelemetry.trace" in sys.modules else None
@@ -105,11 +108,21 @@ class Dispatcher:
         except FaultError as error:
             return _done(Attempt(caller, tool, b"", is_current, record).failed(error.fault))
         step: Step = self._send
-        if tool.needs_approval:
-            step = functools.partial(self._approvals.guard, step)
-        if tool.sandbox.config.per_session:
+        if keeps_apart(tool.sandbox, caller):
             step = functools.partial(self.sessions.keep_apart, step)
+        if tool.needs_approval:
+            step = functools.partial(self._approvals.guard, step, self._renewed)
         return step(Attempt(caller, tool, text, is_current, record))
+
+    def _renewed(self, attempt: Attempt) -> Attempt | None:
+        """The same attempt at the tool as it is now. Returns None if the tool or its grants are no longer the same."""
+        caller, tool = attempt.caller, attempt.tool
+        latest = self.runtime.catalog.tools.get(tool.name)
+        if latest is None or (caller.refusal and caller.refusal(tool.name)):
+            return None
+        if latest.sandbox.pool is not tool.sandbox.pool and not _differ_only_in_values(latest, tool):
+            return None
+        return attempt._replace(tool=latest, is_current=functools.partial(self._is_current, latest, caller))
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
         """Whether a call that was let through to this tool would be let through in the same way now."""
@@ -158,18 +171,41 @@ class Dispatcher:
         if self.sessions.close(handle, for_all):
             self._approvals.withdraw(handle.session)
 
-    def warn_of_unused(self, variables: Collection[str]) -> None:
-        """Without a warning, a tool could use the runner's own value, and nobody would notice."""
-        settings = self.runtime.catalog.settings
-        configs = [settings.config_for(name, builtin=True) for name in settings.sandboxes]
-        used = {name for each in configs if each.per_session for name in (*each.env, *each.secrets)}
-        for name in sorted(set(variables) - used - self._unused_variables):
-            if len(self._unused_variables) < _MAX_UNUSED_VARIABLES:
-                self._unused_variables.add(name)
-                self.runtime.warn(
-                    f"A session's value for {name[:100]} is not used, because no sandbox has both "
-                    "per_session = true and that name in env or secrets."
-                )
+    def open_session(self, session: str, values: Mapping[str, str] | None, workspace: str | None) -> Handle:
+        """Raises ConfigError."""
+        catalog = self.runtime.catalog
+        if (values or workspace) and not self.runtime.backend.isolates:
+            raise ConfigError(
+                "A session can't have env or a workspace with isolate=False, since all share one process."
+            )
+        for name in values or ():
+            self._check_supplied(name)
+        if workspace and catalog.guard:
+            workspace = catalog.guard.check_workspace(workspace)
+        return self.sessions.open(session, values, workspace)
+
+    def _check_supplied(self, variable: str) -> None:
+        """No session may act with the runner's value while its host believes that it acts with its own."""
+        catalog = self.runtime.catalog
+        configs = {
+            name: source.config(catalog.settings) if (source := catalog.sources.get(name)) else None
+            for name in catalog.settings.sandboxes
+        }
+        holders = {name: each for name, each in configs.items() if each and variable in (*each.env, *each.secrets)}
+        apart = [name for name, config in holders.items() if config.per_session is not False]
+        unlisted = [name for name in apart or holders if variable not in holders[name].from_session]
+        if (unlisted or not apart) and catalog.settings.variable(variable):
+            where = grant_hints.table("sandbox", unlisted[0] if unlisted else "NAME")
+            raise ConfigError(
+                f"A session supplies {variable[:100]}, but the runner has a value for it too, which tools could use in "
+                f"its place. Grant it and list it in from_session under {where}, or unset the runner's."
+            )
+        if not apart and variable not in self._unused_variables and len(self._unused_variables) < _MAX_UNUSED_VARIABLES:
+            self._unused_variables.add(variable)
+            self.runtime.warn(
+                f"A session's value for {variable[:100]} is not used, because no sandbox that keeps sessions apart "
+                "has that name in env or secrets."
+            )
 
     def close(self) -> None:
         self._approvals.close()
@@ -189,6 +225,17 @@ def _outcome_of(reply: Reply, tool: Tool, caller: Caller) -> Outcome:
     if reply.denials and (culprit := blame.behind_words(reply.denials, outcome.own_error)):
         raise FaultError(Fault(Cause.DENIED, f"answered: {outcome.own_error}", culprit=culprit).masked(secrets))
     return with_error_masked(outcome, secrets)._replace(printed=reply.output if caller.wants_output else "")
+
+
+def _differ_only_in_values(one: Tool, other: Tool) -> bool:
+    """That is so after a reload that only refreshed a token."""
+
+    def grants(tool: Tool) -> object:
+        spec, egress = tool.sandbox.spec, tool.sandbox.policy.egress
+        policy = replace(spec.policy, env={}, secrets=(), egress=egress and egress._replace(secrets=()))
+        return replace(spec, policy=policy), tool.registration.schema
+
+    return one.sandbox.policy != other.sandbox.policy and grants(one) == grants(other)
 
 
 def _done(outcome: Outcome) -> Steps[Outcome]:

@@ -1,26 +1,31 @@
-"""What a runner knows of its sessions: their values, their pools, and which of them have lost their memory.
+"""Keeps sessions apart: what the host has supplied for each, its own workers, and which have lost their memory.
 
-Nothing is kept for a session that has no workers and no values, except a bounded note of that loss.
+What is kept for sessions that have neither workers nor handles is bounded, so a host need never close one.
 """
 
+import contextlib
 import weakref
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from time import monotonic
 
 from hermes_runner.backends.session_pools import SessionPools
 from hermes_runner.calls.attempt import Attempt, Step
-from hermes_runner.calls.caller import Handle
-from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.calls.caller import Caller, Handle
+from hermes_runner.catalog.catalog import needs_session
+from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
+from hermes_runner.config.settings import SESSION_IDLE_TIMEOUT
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
 from hermes_runner.results.outcome import Outcome
-from hermes_sandbox.faults import Cause, Fault, FaultError
-from hermes_sandbox.parent.pool import WorkerPool
+from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
+from hermes_sandbox.parent.call import OutdatedError
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
-MAX_LOSSES = 50_000  # the latest are remembered, at about 250 bytes each
+MAX_LOSSES = 50_000  # The latest are remembered, at about 250 bytes each.
+MAX_UNHELD = 1000  # This many sessions keep their values for a while, though they have neither handles nor workers.
 
 LOST_MEMORY = (
     "This session's worker had ended since its last call, so what it kept in memory is lost. Its files are still there."
@@ -31,32 +36,44 @@ LOST_MEMORY = (
 class SessionSandbox:
     """One session's part of one sandbox."""
 
-    session: str | None
+    spec: SessionSpec | None  # It is None for the calls that have no session.
     owner: SessionPools
-    sandbox: Sandbox  # with the session's own policy
-    pool: WorkerPool
-    values: Mapping[str, str] = field(repr=False)
-    restarts_told: int  # the session knows of this many, or they lost it nothing
+    sandbox: Sandbox  # It has the session's own policy.
+    pool: Pool
+    restarts_told: int  # The session knows of this many, or they lost it nothing.
     follows_a_loss: bool = False  # The session has yet to be told that its state was lost.
     calls: int = 0
     is_closed: bool = False
+
+    @property
+    def session(self) -> str | None:
+        return self.spec.id if self.spec else None
 
 
 @dataclass
 class _Opened:
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    workspace: str | None = None
     handles: weakref.WeakSet[Handle] = field(default_factory=weakref.WeakSet)
+
+
+def keeps_apart(sandbox: Sandbox, caller: Caller) -> bool:
+    """Whether this caller's calls to the sandbox must pass through `Sessions.keep_apart`."""
+    config = sandbox.spec.config
+    if config.per_session or config.from_session:
+        return True
+    return caller.session is not None and not caller.is_operator and isinstance(sandbox.pool, SessionPools)
 
 
 class Sessions:
     def __init__(self) -> None:
         self._opened: dict[str, _Opened] = {}
         self._current: dict[tuple[str | None, str], SessionSandbox] = {}  # by session and sandbox
-        self._by_session: dict[str | None, set[SessionSandbox]] = {}  # includes those that were replaced
+        self._by_session: dict[str | None, set[SessionSandbox]] = {}  # This includes those that were replaced.
         self._idle: dict[SessionSandbox, None] = {}  # the sandboxes that have no calls
-        # for each session, the sandboxes whose state it lost
-        self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()
-        self._abandoned: list[str] = []  # sessions of which a handle was garbage collected
+        self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # for each session, where it lost its state
+        self._dropped: list[str] = []  # the sessions of which a handle was garbage collected
+        self._unheld: OrderedDict[str, float] = OrderedDict()  # since when each has had neither handles nor workers
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -64,24 +81,34 @@ class Sessions:
 
     # The host's side.
 
-    def open(self, session: str, values: Mapping[str, str] | None) -> Handle:
-        """Open a session. Without `values`, it keeps those that it has."""
+    def open(self, session: str, values: Mapping[str, str] | None, workspace: str | None) -> Handle:
+        """Open a session. Without `values` or a `workspace`, it keeps those that it has."""
         handle = Handle(session)
         with self._lock:
             opened = self._opened.setdefault(session, _Opened())
             opened.handles.add(handle)
-            if values is not None:
-                opened.values = values
-        weakref.finalize(handle, self._abandoned.append, session).atexit = False
+            opened.values = opened.values if values is None else values
+            opened.workspace = workspace or opened.workspace
+            self._unheld.pop(session, None)
+            self._let_go()
+        weakref.finalize(handle, self._dropped.append, session).atexit = False
         return handle
 
-    def values(self, session: str | None, sandbox: Sandbox) -> dict[str, str]:
-        """The session's values that this sandbox may have."""
-        opened, config = None if session is None else self._opened.get(session), sandbox.config
-        if opened is None or not config.per_session:
-            return {}
-        values = opened.values
-        return {name: values[name] for name in (*config.env, *config.secrets) if name in values}
+    def workspace(self, session: str | None) -> str | None:
+        """The folder that the host has named for it, if any."""
+        opened = None if session is None else self._opened.get(session)
+        return opened.workspace if opened else None
+
+    def spec(self, caller: Caller, sandbox: Sandbox) -> SessionSpec | None:
+        """What this sandbox may have of the caller's session."""
+        if caller.session is None:
+            return None
+        opened, config = self._opened.get(caller.session), sandbox.config
+        if opened is None:
+            return SessionSpec(caller.session, {}, None, caller.is_operator)
+        supplied = opened.values
+        values = {name: supplied[name] for name in (*config.env, *config.secrets) if name in supplied}
+        return SessionSpec(caller.session, values, config.workspace and opened.workspace, caller.is_operator)
 
     def close(self, handle: Handle, for_all: bool) -> bool:
         """The session ends with its last handle. Returns whether it has, once its workers are gone."""
@@ -98,6 +125,7 @@ class Sessions:
                 own.is_closed = True
                 self._drop(own)
             self._opened.pop(session, None)
+            self._unheld.pop(session, None)
             self._losses.pop(_key(session), None)
         for own in theirs:
             own.pool.close()
@@ -107,44 +135,57 @@ class Sessions:
 
     def keep_apart(self, proceed: Step, attempt: Attempt) -> Steps[Outcome]:
         """The step that sends a call to its session's own workers, and says when those have lost their memory."""
+        while True:
+            try:
+                with self.entered(attempt) as (own, inner):
+                    restarts = own.pool.restarts
+                    outcome = yield from proceed(inner)
+                    fault = outcome.failure.fault if outcome.failure else None
+                    if fault and fault.lost_state:  # The error already tells the caller of the loss.
+                        own.restarts_told = max(own.restarts_told, restarts + 1)
+                    has_lost = self._take_loss(own)
+                return outcome._replace(notices=(*outcome.notices, LOST_MEMORY)) if has_lost else outcome
+            except FaultError as error:
+                return attempt.failed(error.fault)
+            except OutdatedError:
+                if not attempt.is_current():  # Otherwise only the session's values have changed.
+                    raise
+
+    @contextlib.contextmanager
+    def entered(self, attempt: Attempt) -> Iterator[tuple[SessionSandbox, Attempt]]:
+        """Gives the session's part of the sandbox, and the attempt as it is made there. Raises FaultError."""
         tool, caller = attempt.tool, attempt.caller
-        try:
-            own = self._enter(tool.sandbox, caller.session, caller.handle)
-        except FaultError as error:
-            return attempt.failed(error.fault)
+        own = self._enter(tool.sandbox, caller)
 
         def is_current() -> bool:
-            # A closed session's pool cancels the call. If it started again, it would have the runner's values.
-            return own.is_closed or (own.values == self.values(own.session, tool.sandbox) and attempt.is_current())
+            # A closed session's pool cancels the call. If it started again, it would be without its values.
+            return own.is_closed or (own.spec == self.spec(caller, tool.sandbox) and attempt.is_current())
 
         try:
-            restarts = own.pool.restarts
             attempt.record.sandbox = own.sandbox
-            outcome = yield from proceed(
-                attempt._replace(tool=replace(tool, sandbox=own.sandbox), is_current=is_current)
-            )
-            # The error already tells the caller of the loss.
-            if outcome.failure and outcome.failure.fault and outcome.failure.fault.lost_state:
-                own.restarts_told = max(own.restarts_told, restarts + 1)
+            yield own, attempt._replace(tool=replace(tool, sandbox=own.sandbox), is_current=is_current)
         finally:
             self._leave(own)
-        return outcome._replace(notices=(*outcome.notices, LOST_MEMORY)) if self._take_loss(own) else outcome
 
-    def _enter(self, sandbox: Sandbox, session: str | None, handle: Handle | None) -> SessionSandbox:
-        """Raises FaultError. Afterwards, call `_leave`."""
+    def _enter(self, sandbox: Sandbox, caller: Caller) -> SessionSandbox:
+        session = caller.session
         with self._lock:
-            if handle and not handle.is_open:  # The call would otherwise run with the runner's own values.
+            if caller.handle and not caller.handle.is_open:
                 raise FaultError(Fault(Cause.CANCELLED))
-            values = self.values(session, sandbox)
+            spec = self.spec(caller, sandbox)
+            if lacking := lacks(spec, sandbox):
+                raise rejected("unavailable", needs_session(lacking))
             own = self._current.get((session, sandbox.name))
-            if own is None or own.owner is not sandbox.pool or own.values != values:
-                replaced, own = own, self._new_sandbox(sandbox, session, values)
+            if own is None or own.owner is not sandbox.pool or own.spec != spec:
+                replaced, own = own, _new_sandbox(sandbox, spec)
                 if replaced:
                     self._note_loss(replaced)
                     replaced.pool.drain()
                 own.follows_a_loss = self._pop_loss(own)
                 self._by_session.setdefault(session, set()).add(own)
                 self._current[session, sandbox.name] = own
+                if session is not None:
+                    self._unheld.pop(session, None)
             own.calls += 1
             self._idle.pop(own, None)
             return own
@@ -161,33 +202,38 @@ class Sessions:
             restarts = own.pool.restarts
             has_lost = restarts > own.restarts_told or own.follows_a_loss
             own.restarts_told, own.follows_a_loss = max(own.restarts_told, restarts), False
-        return has_lost and not own.pool.policy.fresh
+        return has_lost and not own.sandbox.policy.fresh
 
     def expire(self) -> None:
         """Let go of what has no workers left. The scheduler ends those, when they are idle or their room is needed."""
-        if not (self._idle or self._abandoned):
+        if not (self._idle or self._dropped or self._unheld):
             return
         with self._lock:
             for own in [each for each in self._idle if not each.pool.has_workers]:
                 if self._current.get((own.session, own.sandbox.name)) is own:
                     self._note_loss(own)
                 self._drop(own)
-            while self._abandoned:
-                session = self._abandoned.pop()
-                opened = self._opened.get(session)
-                if opened and not opened.values and not list(opened.handles):
-                    del self._opened[session]
+                if own.session is not None:
+                    self._dropped.append(own.session)
+            self._let_go()
 
-    def _new_sandbox(self, sandbox: Sandbox, session: str | None, values: Mapping[str, str]) -> SessionSandbox:
-        owner = sandbox.pool
-        assert isinstance(owner, SessionPools), "the builder gives one to each per_session sandbox"
-        try:
-            sandbox, pool = (sandbox, owner.sessionless) if session is None else owner.add(session, values)
-        except ConfigError as error:
-            raise FaultError(Fault(Cause.NO_START, str(error))) from None
-        # The worker that loaded the file may have gone before the first call.
-        will_restart = pool.confinement is not None and not pool.has_workers
-        return SessionSandbox(session, owner, sandbox, pool, values, pool.restarts + will_restart)
+    def _let_go(self) -> None:
+        """Values outlast a session's handles for a while, since `Runner.call` can name a session without one."""
+        now = monotonic()
+        while self._dropped:
+            session = self._dropped.pop()
+            opened = self._opened.get(session)
+            if opened and session not in self._by_session and not list(opened.handles):
+                if opened.values or opened.workspace:
+                    self._unheld.setdefault(session, now)
+                else:
+                    del self._opened[session]
+        while self._unheld:
+            session, since = next(iter(self._unheld.items()))
+            if len(self._unheld) <= MAX_UNHELD and now - since < SESSION_IDLE_TIMEOUT:
+                break
+            del self._unheld[session]
+            self._opened.pop(session, None)
 
     def _note_loss(self, own: SessionSandbox) -> None:
         had_a_worker = own.pool.confinement is not None
@@ -212,6 +258,24 @@ class Sessions:
         own.owner.remove(own.pool)
         if self._current.get((own.session, own.sandbox.name)) is own:
             del self._current[own.session, own.sandbox.name]
+
+
+def lacks(spec: SessionSpec | None, sandbox: Sandbox) -> list[str]:
+    """The names in `from_session` that have no value. The runner's own never stands in for one."""
+    return [name for name in sandbox.config.from_session if not (spec and spec.values.get(name, "").strip())]
+
+
+def _new_sandbox(sandbox: Sandbox, spec: SessionSpec | None) -> SessionSandbox:
+    owner = sandbox.pool
+    assert isinstance(owner, SessionPools), "the builder gives one to each sandbox that keeps sessions apart"
+    try:
+        sandbox = owner.add(spec) if spec else sandbox
+    except ConfigError as error:
+        raise FaultError(Fault(Cause.NO_START, str(error))) from None
+    pool = sandbox.pool if spec else owner.sessionless
+    # The worker that loaded the file may have gone before the first call.
+    will_restart = pool.confinement is not None and not pool.has_workers
+    return SessionSandbox(spec, owner, sandbox, pool, pool.restarts + will_restart)
 
 
 def _key(session: str | None) -> str:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hermes_runner.catalog import created_toolsets, pins
-from hermes_runner.catalog.catalog import Catalog, MissingTool, Tool
+from hermes_runner.catalog.catalog import Catalog, MissingTool, Tool, needs_session
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import TOOL_NAME, Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.errors import MAX_EXPLAINED, did_you_mean
 from hermes_runner.results.outcome import ErrorType, Failure
+from hermes_runner.schemas.digests import DIFFERS
 
 
 def assemble(catalog: Catalog, thorough: bool = False) -> Catalog:
@@ -151,6 +152,8 @@ class _Assembly:
         if problem:
             self._rule_out(name, problem)
             return
+        if sandbox.config.from_session and registration.unavailable != DIFFERS:
+            registration = replace(registration, unavailable=needs_session(sandbox.config.from_session))
         needs_approval = self._catalog.settings.needs_approval(sandbox.name, name)
         tool = self.tools[name] = Tool(registration, sandbox, limits, needs_approval)
         if tool.hidden:

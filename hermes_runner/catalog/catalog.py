@@ -1,6 +1,6 @@
 """A snapshot of which tools exist: the sandbox that has each, and why the others can't be had. No I/O."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import nearest, program
+from hermes_runner.project.grants import Guard
 from hermes_runner.registry import ToolEntry
 from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.schemas import offered_names
@@ -19,6 +20,13 @@ from hermes_runner.schemas.digests import DIFFERS
 from hermes_runner.sources.source import Source
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Limits
+
+_NEEDS_SESSION = "it needs a session that supplies"
+
+
+def needs_session(names: Iterable[str]) -> str:
+    """Says why a tool with `from_session` is unavailable."""
+    return f"{_NEEDS_SESSION} {', '.join(names)}"
 
 
 @dataclass(frozen=True)
@@ -45,12 +53,19 @@ class Tool:
             return None
         reason = mask(self.registration.unavailable, self.sandbox.policy.secrets)
         is_builtin = self.sandbox.source.is_builtin
-        return Problem(Kind.HIDDEN, f"{self.registration.name} is hidden: {reason}", self.remedy(reason), is_builtin)
+        return Problem(
+            Kind.HIDDEN,
+            f"{self.registration.name} is hidden: {reason}",
+            self.remedy(reason),
+            is_builtin or reason.startswith(_NEEDS_SESSION),
+        )
 
     def remedy(self, reason: str) -> str:
         """What the operator must do about its being unavailable, where that is known."""
         if reason == DIFFERS:
             return pins.advice()
+        if self.sandbox.config.from_session and reason.startswith(_NEEDS_SESSION):
+            return "The host gives a session its values with runner.session(id, env=…)."
         unset = [name for name in self.registration.requires_env if not self.sandbox.policy.env.get(name)]
         return self.sandbox.messages.grant_hints.for_variables(unset) if unset else ""
 
@@ -89,6 +104,7 @@ class Catalog:
     defined: Mapping[str, Any] = field(default_factory=dict)  # the operator's toolsets, as written
     graph: ToolsetGraph = field(default_factory=lambda: ToolsetGraph({}))
     sources: Mapping[str, Source] = field(default_factory=dict)  # all that the project has
+    guard: Guard | None = None  # It judges the folders that a host names for its sessions.
     sandboxes: Mapping[str, Sandbox] = field(default_factory=dict)  # those that have loaded, or failed to
     tools: Mapping[str, Tool] = field(default_factory=dict)
     missing: Mapping[str, MissingTool] = field(default_factory=dict)

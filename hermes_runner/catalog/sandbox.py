@@ -1,7 +1,8 @@
 """A sandbox: one source of tools, with its grants, its workers and what it registered."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.config.settings import SandboxConfig
@@ -31,6 +32,9 @@ class Pool(Protocol):
     @property
     def confinement(self) -> Confinement | None: ...
 
+    @property
+    def has_workers(self) -> bool: ...
+
     def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
         """Returns the program's manifest. Raises FaultError or OutdatedError."""
 
@@ -39,6 +43,21 @@ class Pool(Protocol):
 
     def drain(self) -> None:
         """Keep no worker once its calls are over. Those that are waiting check that they still belong here."""
+
+    def close(self) -> None:
+        """Returns once its workers have ended. Calls in progress, and any made later, fail as cancelled."""
+
+
+class SessionSpec(NamedTuple):
+    """All that makes one session's workers differ from their sandbox's others."""
+
+    id: str
+    values: Mapping[str, str]  # for those of its variables that the sandbox is granted
+    workspace: str | None = None  # a folder that the host named, in place of one in the state folder
+    shares_workspace: bool = False  # It has the project's workspace.
+
+    def __repr__(self) -> str:
+        return f"SessionSpec({self.id!r})"  # The values may be tokens.
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ def describe(record: Record, brief: bool = False) -> str:
         what = f"{record.get('tool')} {outcome} in {elapsed(record.get('seconds', 0))}"
         if "approval" in record:
             what += f", approval: {str(record['approval']).replace('_', ' ')}"
+    elif record["event"] == "approved":
+        what = f"{record.get('tool')} approved"
     if "session" in record:
         what += f", session {str(record['session'])[:100]!r}"
     keys = ("error", "text") if brief else ("arguments", "error", "approval_error", "text", "trace", "hint")

@@ -43,9 +43,14 @@ def project_options(command: Decorated) -> Decorated:
     return project_for_all(command)
 
 
+def workspace_option(command: Decorated) -> Decorated:
+    folder, help = click.Path(file_okay=False), "The folder that tools work in. Default: workspace under [runner]."
+    return _shared("--workspace", type=folder, metavar="DIR", help=help)(command)
+
+
 def runner_options(command: Decorated) -> Decorated:
     """Add the options that `open_runner` reads."""
-    command = project_options(command)
+    command = workspace_option(project_options(command))
     for option in (
         _shared("--ray", metavar="ADDRESS", help="Run the workers on this Ray cluster."),
         _shared("--memory", metavar="SIZE", help="Memory for each worker, such as 512MB."),

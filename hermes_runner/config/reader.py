@@ -46,7 +46,9 @@ SECTIONS: Mapping[str, Keys] = {
         "cwd": values.path,
         "secrets": egress_values.secrets,
         "http": egress_values.http,
+        "workspace": values.switch,
         "per_session": values.switch,
+        "from_session": values.variables,
         "approve": values.switch,
         "command": values.command,
         "import": values.imports,
@@ -73,12 +75,17 @@ SECTIONS: Mapping[str, Keys] = {
 }
 _NAMED = ("sandbox", "tool", "client")  # the sections written [kind.NAME]
 # Errors never quote these keys' values.
-_MAY_HOLD_SECRETS = ("env", "set_env", "secrets", "options", "proxy", "token_env", "command")
+_MAY_HOLD_SECRETS = ("env", "from_session", "set_env", "secrets", "options", "proxy", "token_env", "command")
 
 
 def locate_project(chosen: AnyPath | None) -> Path:
     """The project's real path, which need not exist."""
     return Path(os.path.realpath(os.path.expanduser(chosen or os.environ.get("HERMES_PROJECT") or ".")))
+
+
+def chosen_folder(chosen: AnyPath | None) -> str | None:
+    """A folder that is named by a flag or a keyword starts from the current folder, and not from the project's."""
+    return None if chosen is None else os.fspath(chosen) and os.path.abspath(os.path.expanduser(chosen))
 
 
 def find_project(chosen: AnyPath | None) -> Path:
@@ -88,7 +95,7 @@ def find_project(chosen: AnyPath | None) -> Path:
 
 
 def load(project: AnyPath | None = None, config: AnyPath | dict[str, Any] | None = None, **overrides: Any) -> Settings:
-    """`overrides` are limits or `confinement`, from flags or keywords. None means not given."""
+    """`overrides` are limits, `confinement` or `workspace`, from flags or keywords. None means not given."""
     folder = find_project(project)
     if isinstance(config, dict):
         return from_document(config, folder, folder / "hermes.toml", overrides, origin="config")
@@ -120,9 +127,9 @@ def from_document(
             parser.complain(f"[client.{name}] needs token_env, the name of the variable that holds its token.")
     parser.prefix = ""
     given = {name: value for name, value in overrides.items() if value is not None}
-    chosen = parser.section("the options", given, {**LIMITS, "confinement": SECTIONS["runner"]["confinement"]})
-    if "confinement" in chosen:
-        runner["confinement"] = chosen.pop("confinement")
+    of_runner: Keys = {"confinement": SECTIONS["runner"]["confinement"], "workspace": values.text}
+    chosen = parser.section("the options", given, {**LIMITS, **of_runner})
+    runner |= {key: chosen.pop(key) for key in of_runner if key in chosen}
     if parser.complaints:
         raise ConfigError("\n".join(parser.complaints))
     callers = {name: ClientSettings(**section) for name, section in clients.items()}
@@ -142,6 +149,10 @@ def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
     for first, second in itertools.combinations(("env", "set_env", "secrets"), 2):
         for variable in sorted({*section.get(first, ())} & {*section.get(second, ())}):
             yield f"has {variable} in both {first} and {second}. Drop one."
+    for variable in sorted({*section.get("from_session", ())} - {*section.get("env", ()), *section.get("secrets", ())}):
+        yield f"has {variable} in from_session, but doesn't grant it. Add it to env or secrets too."
+    if section.get("from_session") and section.get("per_session") is False:
+        yield "has both from_session and per_session = false, but sessions can't share their values. Drop one."
     if "command" in section and "import" in section:
         yield "has both command and import. Give each a sandbox of its own."
 

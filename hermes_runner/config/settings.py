@@ -13,6 +13,7 @@ from hermes_runner.errors import ConfigError
 from hermes_sandbox.policy import Limits
 
 LIMIT_NAMES = tuple(vars(Limits()))
+_NOT_CONFIG = (*LIMIT_NAMES, "approve")
 SESSION_IDLE_TIMEOUT = 30 * 60.0
 
 
@@ -36,7 +37,9 @@ class SandboxConfig:
     cwd: str | None = None
     secrets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each variable's hosts
     http: tuple[str, ...] = ()
-    per_session: bool = False
+    workspace: str | None = None  # If it has the workspace, this is its path, which `write` then lists too.
+    per_session: bool | None = None  # Unset, sessions are kept apart, and calls with no session are left as they are.
+    from_session: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     prefix: str = ""
@@ -75,13 +78,14 @@ class ModelSettings:
     options: Mapping[str, Any] = field(default_factory=dict)  # added to each request's body
 
 
-def builtin_grants(workspace: str) -> dict[str, dict[str, Any]]:
-    """What the built-in files get. A key under `[sandbox.NAME]` replaces the one here."""
-    return {
-        "web": {"network": ("public",), "env": ("SEARXNG_URL",), "concurrency": 8},
-        "terminal": {"write": (workspace,), "cwd": workspace, "subprocess": True},
-        "file": {"write": (workspace,), "cwd": workspace},
-    }
+# A key under `[sandbox.NAME]` replaces the one here. Sessions share the files that keep nothing between calls.
+_BUILTIN_SECTIONS: dict[str, dict[str, Any]] = {
+    "web": {"network": ("public",), "env": ("SEARXNG_URL",), "concurrency": 8, "per_session": False},
+    "word_count": {"per_session": False},
+    "clean_text": {"per_session": False},
+    "terminal": {"workspace": True, "subprocess": True},
+    "file": {"workspace": True},
+}
 
 
 @dataclass(frozen=True)
@@ -111,16 +115,25 @@ class Settings:
         return bool(self.tools.get(tool, {}).get("approve", for_sandbox) if tool else for_sandbox)
 
     def config_for(self, sandbox: str, builtin: bool) -> SandboxConfig:
-        defaults = builtin_grants(self.runner.workspace).get(sandbox, {}) if builtin else {}
-        section = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in LIMIT_NAMES}
-        section.pop("approve", None)  # The runner asks, so a change to it needs no new workers.
-        if section.get("fresh"):  # A default mustn't contradict `fresh`.
+        defaults = _BUILTIN_SECTIONS.get(sandbox, {}) if builtin else {}
+        own = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in _NOT_CONFIG}
+        section = {**defaults, **own}
+        if section.get("fresh"):  # A default mustn't contradict `fresh`, nor `from_session`.
             section["concurrency"] = 1
+        if section.get("from_session") and "per_session" not in own:
+            section["per_session"] = None
         if section.get("per_session"):
             section.setdefault("idle_timeout", SESSION_IDLE_TIMEOUT)
         if "import" in section:
             section["imports"] = section.pop("import")
-        return SandboxConfig(**{**defaults, **section})
+        if section.pop("workspace", False):
+            workspace, write = self.runner.workspace, section.get("write", ())
+            others = [path for path in write if Path(self.path(path)) != Path(self.path(workspace))]
+            section.setdefault("cwd", workspace)
+            # A built-in's `write` replaces its default, so one that leaves the workspace out takes that away.
+            if "workspace" in own or "write" not in own or len(others) < len(write):
+                section |= {"workspace": workspace, "write": (workspace, *others)}
+        return SandboxConfig(**section)
 
     def path(self, written: str) -> str:
         """Absolute, with any links still in it."""

@@ -55,7 +55,7 @@ class ErrorMessages:
     settings: Settings
     grant_hints: grant_hints.GrantHints
     isolated: bool = True
-    session: str | None = None  # the session that owns these workers, in a `per_session` sandbox
+    session: str | None = None  # the session that owns these workers
 
     def failure(self, fault: Fault, tool: str, limits: Limits) -> Failure:
         if fault.loading:
@@ -145,6 +145,8 @@ class ErrorMessages:
         if fault.cause is Cause.DISK and self.policy.home:
             home = fault.home or self.policy.home
             hint += f" Its home, {home}, counts too, and it won't start while that is over the limit."
+        if fault.cause is Cause.DISK and self.policy.own_workspace:
+            hint += " So does this session's workspace, whose files the host can empty with write_file."
         return kind, message, hint
 
     def _limit_hint(self, key: str, tool: str | None) -> str:

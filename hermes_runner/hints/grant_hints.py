@@ -167,7 +167,7 @@ class GrantHints:
         if ungranted:
             where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
             return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
-        if self._config.per_session:
+        if self._config.per_session or self._config.from_session:
             return "That is granted. Give each session its own value with runner.session(id, env=…)."
         return "That is granted, but not set in the runner's environment or the project's .env."
 

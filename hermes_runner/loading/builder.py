@@ -1,14 +1,16 @@
 """Turns a project's files and grants into sandboxes that are ready to load. It starts nothing."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from hermes_runner.backends import session_pools
 from hermes_runner.backends.backend import Backend
-from hermes_runner.catalog.sandbox import Pool, Sandbox, SandboxSpec
-from hermes_runner.config.settings import SandboxConfig, Settings
+from hermes_runner.backends.session_pools import SessionPools
+from hermes_runner.catalog.sandbox import Pool, Sandbox, SandboxSpec, SessionSpec
+from hermes_runner.config.settings import SESSION_IDLE_TIMEOUT, SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import proxy_hints
 from hermes_runner.hints.error_messages import ErrorMessages
@@ -57,7 +59,7 @@ class Builder:
 
     def build(self, source: Source, all_async: bool | None = None) -> Sandbox:
         """`all_async` says whether each of its tools is async and typed. By default its source is read for that."""
-        spec, readable = self._spec(source, source.claims.all_async if all_async is None else all_async)
+        spec = self._spec(source, source.claims.all_async if all_async is None else all_async)
         name, policy, shown = spec.name, spec.policy, source.shown_whole(self.settings.project)
         messages = self._messages(name, shown, str(source.code or source.path), policy, spec.config)
         listener = self._new_listener(messages)
@@ -69,11 +71,16 @@ class Builder:
             bare = dataclasses.replace(policy, write=(), cwd=None)
             manifest_pool = self._new_pool(name, bare, spec.program, listener)
             manifest_pool.drain()
+        if spec.config.from_session:  # The runner's own values only load the tools.
+            pool.drain()
         sandbox = Sandbox(source, spec, messages, pool, manifest_pool, pin=self._pin(source))
-        return self._with_sessions(sandbox, readable) if spec.config.per_session else sandbox
+        if spec.config.per_session is False or not self._isolated:
+            return sandbox
+        if spec.config.per_session:
+            session_homes.check(name, self.settings, self.configs, self.guard.resolve)
+        return dataclasses.replace(sandbox, pool=SessionPools(pool, functools.partial(self._for_session, sandbox)))
 
-    def _spec(self, source: Source, all_async: bool) -> tuple[SandboxSpec, Sequence[str]]:
-        """Also returns the other paths that its code comes from, which each session's policy needs."""
+    def _spec(self, source: Source, all_async: bool) -> SandboxSpec:
         config = source.config(self.settings, all_async)
         own_setup, readable = source.prepare(config, self.site)
         policy = source.policy(config, self.site, readable)
@@ -87,30 +94,44 @@ class Builder:
         pin = self._pin(source)
         pins = {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)
-        return SandboxSpec(source.name, config, policy, Program(_LOAD_TOOLS, setups.of(common, *own_setup))), readable
+        return SandboxSpec(source.name, config, policy, Program(_LOAD_TOOLS, setups.of(common, *own_setup)))
 
-    def _with_sessions(self, sandbox: Sandbox, readable: Sequence[str]) -> Sandbox:
-        """Raises ConfigError where sessions can't be kept apart."""
-        settings, state, resolve, config = self.settings, self.site.state, self.guard.resolve, sandbox.config
-        if not self._isolated:
-            raise session_pools.refusal(sandbox.name, "--no-isolate", "every session would share this process")
-        session_homes.check(sandbox.name, settings, self.configs, resolve)
-        homes = session_homes.root(settings, state, config.home and resolve(config.home))
-        defaults = {name: settings.variable(name) for name in (*config.env, *config.secrets)}
+    def _for_session(self, sandbox: Sandbox, session: SessionSpec) -> Sandbox:
+        """Raises ConfigError."""
+        settings, config = self.settings, sandbox.config
+        policy = self._with_values(sandbox, session.values) if session.values else sandbox.policy
+        changes: dict[str, Any] = {"idle_timeout": config.idle_timeout or SESSION_IDLE_TIMEOUT}
+        if policy.home:
+            chosen = self.guard.resolve(config.home) if config.home and config.per_session else None
+            homes = session_homes.root(settings, self.site.state, chosen)
+            changes["home"] = f"{homes}/{session_homes.key(session.id)}/{sandbox.name}"
+        if config.workspace and not session.shares_workspace:
+            shared = self.guard.resolve(config.workspace)
+            own = session.workspace or session_homes.workspace(settings, self.site.state, session.id)
+            if session.workspace and self.guard.check_workspace(own) != own:  # A reload may have changed the rules.
+                raise ConfigError(f"The session's workspace {own} has become a link.")
+            changes["write"] = (own, *(path for path in policy.write if path != shared))
+            changes["cwd"] = own if policy.cwd == shared else policy.cwd
+            changes["own_workspace"] = None if session.workspace else own
+        policy = dataclasses.replace(policy, **changes)
+        messages = dataclasses.replace(sandbox.messages, policy=policy, session=session.id)
+        pool = self._new_pool(sandbox.name, policy, sandbox.spec.program, self._new_listener(messages), session)
+        spec = dataclasses.replace(sandbox.spec, policy=policy)
+        return dataclasses.replace(sandbox, spec=spec, messages=messages, pool=pool, manifest_pool=pool)
 
-        def for_session(session: str, values: Mapping[str, str]) -> Sandbox:
-            policy = sandbox.policy
-            if values:
-                own = dataclasses.replace(settings, supplied={**defaults, **values})
-                policy = sandbox.source.policy(config, self.site._replace(settings=own), readable)
-            if policy.home:
-                policy = dataclasses.replace(policy, home=f"{homes}/{session_homes.key(session)}/{sandbox.name}")
-            messages = dataclasses.replace(sandbox.messages, policy=policy, session=session)
-            pool = self._new_pool(sandbox.name, policy, sandbox.spec.program, self._new_listener(messages))
-            spec = dataclasses.replace(sandbox.spec, policy=policy)
-            return dataclasses.replace(sandbox, spec=spec, messages=messages, pool=pool, manifest_pool=pool)
+    def _with_values(self, sandbox: Sandbox, values: Mapping[str, str]) -> Policy:
+        policy, config = sandbox.policy, sandbox.config
+        variables = {name: values[name] for name in config.env if name in values}
+        policy = dataclasses.replace(
+            policy, env={**policy.env, **variables}, secrets=(*policy.secrets, *variables.values())
+        )
+        if not config.secrets:
+            return policy
+        from hermes_runner.project import egress
 
-        return dataclasses.replace(sandbox, pool=session_pools.SessionPools(sandbox, for_session))
+        own = {secret.name: secret.value for secret in (policy.egress.secrets if policy.egress else ())}
+        supplied = {**dict.fromkeys(config.secrets), **own, **values}
+        return egress.added_to(policy, sandbox.name, config, dataclasses.replace(self.settings, supplied=supplied))
 
     def sufficient_pin(self, source: Source) -> lock_file.Pin | None:
         """Its pin, if that says all that loading it would."""

@@ -47,7 +47,7 @@ def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
     A pinned sandbox may not have run before, and a server's list may differ.
     """
     is_followed = sandbox.pin is not None or sandbox.source.tools_can_change
-    if not is_followed or sandbox.config.per_session:  # One session's worker must not speak to other sessions' models.
+    if not is_followed:
         return None
     try:
         latest = as_reported(sandbox, report)
@@ -76,7 +76,7 @@ class Loader:
     def catalog(self, thorough: bool = False, entries: Mapping[str, Any] | None = None) -> Catalog:
         """Load what the chosen toolsets need, or with `thorough` every file. Mistakes in tools are not raised."""
         builder = self.builder
-        empty = Catalog(builder.settings, self._chosen, sources=builder.sources)
+        empty = Catalog(builder.settings, self._chosen, sources=builder.sources, guard=builder.guard)
         try:
             entries = self.read_entries() if entries is None else entries
         except FaultError as error:
@@ -98,7 +98,9 @@ class Loader:
             if sandbox.pool is not before.pool:
                 sandbox = replace(_with_tools_of(before, sandbox), fault=before.fault, is_presumed=True)
             sandboxes[name] = sandbox
-        catalog = replace(old, settings=self.builder.settings, sources=sources, sandboxes=sandboxes)
+        catalog = replace(
+            old, settings=self.builder.settings, sources=sources, guard=self.builder.guard, sandboxes=sandboxes
+        )
         return replace(assembly.assemble(catalog), problems=old.problems)
 
     def read_entries(self) -> dict[str, Any]:

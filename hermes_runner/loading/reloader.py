@@ -211,7 +211,9 @@ def _mistakes(old: Catalog, new: Catalog) -> str:
     """What would stop a restart. A protection that matches nothing is let pass if its tool was merely deleted."""
 
     def protections(catalog: Catalog) -> set[tuple[str, bool, bool]]:
-        return {(name, tool.needs_approval, tool.sandbox.config.per_session) for name, tool in catalog.tools.items()}
+        return {
+            (name, tool.needs_approval, bool(tool.sandbox.config.per_session)) for name, tool in catalog.tools.items()
+        }
 
     excused = Kind.UNPROTECTED if protections(new) <= protections(old) else None
     return " ".join(str(problem) for problem in new.problems if problem.stops_run and problem.kind is not excused)

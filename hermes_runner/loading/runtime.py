@@ -1,6 +1,7 @@
 """What one runner has running: its back end, its catalog, its log and its status file."""
 
 import atexit
+import json
 import os
 import weakref
 from collections.abc import Callable, Collection
@@ -63,8 +64,11 @@ class Runtime:
         return Loader(self.new_builder(settings), self.catalog.chosen, self.recorder, lazy)
 
     def describe(self) -> status.Status:
+        """What `hermes runner status --json` shows for it, as plain data of its own."""
+        self.recorder.flush()
         with self.recorder.lock:
-            return self._describe()
+            content = json.loads(json.dumps(self._status.content()))
+        return status.measured(content)
 
     def upkeep(self) -> None:
         """The back end calls this a few times a second, so that no call has to write the log or the status."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import layout, private_files, python_path, state
+from hermes_runner.project import layout, private_files, python_path, session_homes, state
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
@@ -70,6 +70,19 @@ class Guard:
         """Where a granted path led when it was checked. By now a sandbox may have put a link in its way."""
         return self._route(written).end
 
+    def check_workspace(self, path: str) -> str:
+        """Returns where a folder that the host names for a session leads. Raises ConfigError."""
+        route = _follow(path)
+        reason = self._refusal("write", route, self._writable)
+        homes = session_homes.chosen_homes(self._settings)
+        if is_within(route.end, homes) or any(is_within(home, [route.end]) for home in homes):
+            reason = "it reaches other sessions' homes. Name a folder of its own"
+        if not (reason or os.path.isdir(route.end)):
+            reason = "there is no such folder. Make it first, or leave workspace out"
+        if reason:
+            raise ConfigError(f"The session's workspace {path} is refused: {reason}.")
+        return route.end
+
     def writer_of(self, written: str) -> str | None:
         """After `check`, a sandbox that can change this file, or where its path leads."""
         route = self._route(written)
@@ -99,7 +112,7 @@ class Guard:
             listed += [("python_path", path) for path in config.python_path]
             for key, written in (*listed, ("home", config.home), ("cwd", config.cwd)):
                 if written is not None and (reason := self._refusal(key, self._route(written), writable)):
-                    by_default = key not in settings.sandboxes.get(name, {})
+                    by_default = key not in settings.sandboxes.get(name, {}) or written == config.workspace
                     where = (
                         f"workspace = {written!r} in [runner]"
                         if by_default

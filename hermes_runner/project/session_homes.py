@@ -1,4 +1,4 @@
-"""Where each session's home is, for a `per_session` sandbox. No home lies within another."""
+"""Where each session's homes and its workspace are. None of them lies within another."""
 
 import hashlib
 import os
@@ -25,6 +25,17 @@ def root(settings: Settings, state: StateFolder, chosen_home: str | None = None)
     return f"{state.root}/homes/{project_key(settings.project)}.sessions-v1"
 
 
+def workspace(settings: Settings, state: StateFolder, session: str) -> str:
+    """It is beside the session's homes. No sandbox's name starts with a dot."""
+    return f"{root(settings, state)}/{key(session)}/.workspace"
+
+
+def chosen_homes(settings: Settings) -> list[str]:
+    """These are the folders that hold sessions' homes, besides the usual one."""
+    chosen = (each["home"] for each in settings.sandboxes.values() if each.get("per_session") and "home" in each)
+    return [os.path.realpath(settings.path(written)) for written in chosen]
+
+
 def check(name: str, settings: Settings, configs: Mapping[str, SandboxConfig], resolve: Callable[[str], str]) -> None:
     """Raises ConfigError if a grant reaches this sandbox's chosen `home`. None can reach the usual place."""
     written = configs[name].home
@@ -44,9 +55,8 @@ def check(name: str, settings: Settings, configs: Mapping[str, SandboxConfig], r
 
 
 def forget(session: str, settings: Settings, state: StateFolder) -> None:
-    """Delete its homes, in every sandbox. Their workers must have ended. Raises RunnerError."""
-    chosen = [each["home"] for each in settings.sandboxes.values() if each.get("per_session") and "home" in each]
-    for home in (None, *(os.path.realpath(settings.path(written)) for written in chosen)):
+    """Delete its own workspace, and its home in every sandbox. Their workers must have ended. Raises RunnerError."""
+    for home in (None, *chosen_homes(settings)):
         folder = f"{root(settings, state, home)}/{key(session)}"
         if not os.path.lexists(folder):
             continue

@@ -31,23 +31,32 @@ class CallRecord:
     arguments = ""  # They are empty unless `log_arguments` is set.
     approval: Approval | None = None
 
-    def __init__(self, tool: str, session: str | None = None) -> None:
+    call_id = 0  # The recorder gives it one when it first writes of it.
+
+    def __init__(
+        self, tool: str, session: str | None = None, task_id: str | None = None, tool_call_id: str | None = None
+    ) -> None:
         self.tool = tool[:100]
         self.session = session
+        self.task_id = task_id
+        self.tool_call_id = tool_call_id
         self._began = time.monotonic()
 
-    def finish(self, outcome: Outcome, call_id: int) -> None:
-        self.call_id = call_id
+    def approved(self) -> log_file.Record:
+        """The entry that shows an approved call, even if the host is killed before the call is over."""
+        head = log_file.record("approved", self.sandbox.name if self.sandbox else "", tool=self.tool)
+        return {**head, "call_id": f"{self.call_id:016x}", **self._details(Outcome(""))}
+
+    def finish(self, outcome: Outcome) -> None:
         self.sandbox_name = self.sandbox.name if self.sandbox else ""
         self.time = time.time()
         self.seconds = time.monotonic() - self._began
         if self.approval and self.approval.seconds:  # Otherwise a person's pace would count as the tool's.
             self.seconds = max(self.seconds - self.approval.seconds, 0)
         self.outcome = outcome.label
-        is_plain = (
-            self.outcome == "ok" and self.session is None and not (self.arguments or self.approval or outcome.notices)
-        )
-        self.details = _NO_DETAILS if is_plain else self._details(outcome)
+        has_more = self.task_id or self.tool_call_id or self.arguments or self.approval or outcome.notices
+        self.details = self._details(outcome) if has_more or self.session is not None or outcome.failed else _NO_DETAILS
+        self.arguments = ""  # Thousands of records may wait to be written.
 
     def line(self, pid: int) -> str:
         """Its line in the log. Giving all of it to `json.dumps` would add a fifth to the time of a quick call."""
@@ -69,7 +78,10 @@ class CallRecord:
         elif outcome.own_error is not None:
             details["error"] = mask(outcome.own_error, secrets)[:LONGEST_DETAIL]
         if self.arguments:
-            details["arguments"], self.arguments = mask(self.arguments, secrets)[:_LONGEST_TEXT], ""
+            details["arguments"] = mask(self.arguments, secrets)[:_LONGEST_TEXT]
+        for key, given in (("task_id", self.task_id), ("tool_call_id", self.tool_call_id)):
+            if given:
+                details[key] = mask(given, secrets)[:LONGEST_DETAIL]
         if self.session is not None:
             details["session"] = mask(self.session, secrets)[:LONGEST_DETAIL]
             if details["session"] != self.session:  # It no longer tells who called.

@@ -4,6 +4,7 @@ Every record has `v` (the format's version), `time` (Unix seconds), `pid`, `even
 """
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -28,7 +29,7 @@ def record(event: str, sandbox: str, **details: Any) -> Record:
     return head | {key: value for key, value in details.items() if value != ""}
 
 
-def append(path: Path, text: str) -> None:
+def append(path: Path, text: str, sync: bool = False) -> None:
     """Append with one write, so that the lines of several runners never mix. Raises OSError."""
     data = text.encode()
     if len(data) > MAX_SIZE:
@@ -40,7 +41,10 @@ def append(path: Path, text: str) -> None:
     with open(path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         # A full disk may have cut the last line short.
         whole = not (size := file.tell()) or os.pread(file.fileno(), 1, size - 1) == b"\n"
-        file.write(data if whole else b"\n" + data)
+        if file.write(data if whole else b"\n" + data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if sync:
+            os.fsync(file.fileno())
 
 
 def latest(paths: list[Path], count: int, wanted: Callable[[Record], bool]) -> list[Record]:

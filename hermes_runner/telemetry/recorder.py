@@ -51,8 +51,14 @@ class Recorder:
         return _SandboxEvents(self, messages)
 
     def called(self, record: CallRecord, outcome: Outcome) -> None:
-        record.finish(outcome, next(self._call_ids))
+        record.call_id = record.call_id or next(self._call_ids)
+        record.finish(outcome)
         self.keep(record)
+
+    def approved(self, record: CallRecord) -> str | None:
+        """Returns once the call is on the disk, or else says why it isn't."""
+        record.call_id = next(self._call_ids)
+        return self.flush(record.approved())
 
     def load_failed(self, messages: ErrorMessages, fault: Fault) -> None:
         text, hint = messages.load_trouble(fault)
@@ -87,21 +93,27 @@ class Recorder:
         if len(self._pending) > _BACKLOG:
             self.flush()
 
-    def flush(self) -> None:
+    def flush(self, durable: log_file.Record | None = None) -> str | None:
+        """Returns what kept the log from being written. With `durable`, it adds that and waits for the disk."""
         with self.lock:
+            if durable:
+                self._pending.append(durable)
             lines = [self._count_and_format(self._pending.popleft()) for _ in range(len(self._pending))]
             if not lines:
-                return
+                return None
             if self._feed:
                 self._feed.put(lines)
             was_failing, trouble = self._log_is_failing, None
             try:
-                log_file.append(self._log, "".join(lines))
+                log_file.append(self._log, "".join(lines), sync=durable is not None)
             except OSError as error:
-                trouble = error.strerror
+                trouble = error.strerror or str(error)
             self._log_is_failing = trouble is not None
         if trouble and not was_failing:
-            self._warn(f"The log {self._log} can't be written: {trouble}. Calls go on, unlogged until it can.")
+            self._warn(
+                f"The log {self._log} can't be written: {trouble}. Calls go on unlogged, unless they need approval."
+            )
+        return trouble
 
     def close(self) -> None:
         self.flush()

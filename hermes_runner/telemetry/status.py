@@ -38,6 +38,9 @@ class StatusFile:
     def _path(self) -> Path:
         return self._folder / f"{locks.owner_prefix()}-{self._id}.json"
 
+    def content(self) -> Status:
+        return {"v": VERSION, "pid": os.getpid(), "started": self._began, **self._describe()}
+
     def update(self, signature: object) -> None:
         """Write it, unless `signature` shows that nothing has changed. A failure waits for the next time."""
         if signature == self._written or time.monotonic() < self._due:
@@ -46,7 +49,7 @@ class StatusFile:
         draft = path.with_suffix(".tmp")
         with contextlib.suppress(OSError):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            draft.write_text(json.dumps({"v": VERSION, "pid": os.getpid(), "started": self._began, **self._describe()}))
+            draft.write_text(json.dumps(self.content()))
             with self._holding(draft):
                 draft.replace(path)
             self._written = signature
@@ -147,12 +150,15 @@ def live_runners() -> list[Status]:
     runners = []
     for path in (path for folder in state.readable() for path in clear_dead(folder.runners)):
         with contextlib.suppress(OSError, ValueError):
-            runner = json.loads(path.read_text())
-            runner["workers"] = [worker for worker in runner["workers"] if measure(worker)]
-            if runner["confinement"] != "none":
-                runner.update(enforcement.of(cgroup=bool(runner.get("cgroup")))._asdict())
-            runners.append(runner)
+            runners.append(measured(json.loads(path.read_text())))
     return sorted(runners, key=lambda runner: runner["started"])
+
+
+def measured(runner: Status) -> Status:
+    runner["workers"] = [worker for worker in runner["workers"] if measure(worker)]
+    if runner["confinement"] != "none":
+        runner.update(enforcement.of(cgroup=bool(runner.get("cgroup")))._asdict())
+    return runner
 
 
 def measure(worker: Status) -> bool:

@@ -75,6 +75,7 @@ class Policy:
     fresh: bool = False
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home
+    own_workspace: str | None = None  # A session has this one of `write` to itself, and it counts toward `disk`.
     strict: bool = True
     uncapped: bool = False  # Its worker is short-lived, and never waits for a place under `max_workers`.
     watch: bool = False  # the keeper reports every file that is refused, even to C code and children. It is slow.

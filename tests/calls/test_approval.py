@@ -248,19 +248,6 @@ def test_nobody_is_asked_about_a_call_that_lacks_an_argument(project):
     assert (result["error_type"], asked) == ("invalid_arguments", [])
 
 
-def test_a_yes_runs_nothing_with_values_that_were_replaced_meanwhile(guarded):
-    guarded.configure("[sandbox.store]\nper_session = true\nenv = 'TOKEN'\n[tool.erase]\napprove = true")
-    opened = []
-
-    def approve(*_):
-        opened.append(runner.session("alice", env={"TOKEN": "the-new-one"}))
-        return True
-
-    runner = guarded.runner(approve=approve)
-
-    assert call(runner.session("alice", env={"TOKEN": "the-old-one"}), "erase")["error_type"] == "not_approved"
-
-
 def test_checking_arguments_takes_turns_with_other_sessions(project):
     project.tool("erase", "time.sleep(0.05)", top="import time", parameters=PARAMETERS)
     project.configure("[tool.erase]\napprove = true")

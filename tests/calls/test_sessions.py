@@ -111,7 +111,8 @@ def test_a_session_supplies_only_granted_values_and_they_are_masked(start, proje
     monkeypatch.setenv("REGION", "north")
     project.tool("shared", "return [os.environ.get('TOKEN')]", top="import os")
     project.configure(
-        '[sandbox.notes]\nper_session = true\nenv = ["TOKEN", "REGION"]\n[sandbox.shared]\nenv = ["TOKEN"]\n'
+        '[sandbox.notes]\nper_session = true\nenv = ["TOKEN", "REGION"]\n'
+        '[sandbox.shared]\nper_session = false\nenv = ["TOKEN"]\n'
     )
     runner = project.runner()
     alice, bob = runner.session("alice", env={"TOKEN": "alices-token", "OTHER": "x"}), runner.session("bob")
@@ -235,6 +236,7 @@ def finishing_order(runner, sessions):
 def test_sessions_take_turns_at_a_shared_sandbox_and_none_can_fill_its_queue(project, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_WAITING", 200)
     project.tool("work")
+    project.configure("[sandbox.work]\nper_session = false")
     order = finishing_order(project.runner(), ["busy"] * 202 + ["quiet"] * 2)
     assert order[:5] == [("busy", "busy"), ("busy", 0), ("busy", 1), ("quiet", 202), ("busy", 2)]
     assert [n for session, n in order[1:] if session == "busy"] == list(range(201))

@@ -53,6 +53,7 @@ VALUES = {
         "read": [["a"], ["a", "b"]],
         "write": [["a"], ["b"]],
         "env": [["ONE"], ["ONE", "MINE"], ["MINE"], ["TWO", "MINE"]],
+        "from_session": [["MINE"]],
         "set_env": [{"SET": "1"}, {"SET": "2"}],
         "python_path": [["lib"]],
         "network": [["localhost:1"], ["localhost:2"]],
@@ -64,7 +65,7 @@ VALUES = {
         "cwd": ["a", "b"],
         "secrets": [{"SECRET": ["localhost:3"]}, {"OWN_SECRET": ["localhost:3"]}, {"OWN_SECRET": ["localhost:4"]}],
         "http": [["GET http://localhost:3/a"], ["GET http://localhost:3/b"]],
-        **dict.fromkeys(("subprocess", "fresh", "per_session", "approve"), SWITCH),
+        **dict.fromkeys(("subprocess", "fresh", "per_session", "approve", "workspace"), SWITCH),
     },
     ("sandbox", "small"): {
         "command": [["python", "server.py"], ["python", "server.py", "stateless"]],
@@ -131,6 +132,13 @@ def save(project, chosen):
         project.write("draft", text).replace(project.path / name)
 
 
+def is_contradictory(chosen):
+    section = {key: value for (names, key), value in chosen.items() if names == ("sandbox", "probe")}
+    if section.get("fresh") and ("home" in section or section.get("concurrency", 1) > 1):
+        return True
+    return "from_session" in section and ("MINE" not in section.get("env", ()) or section.get("per_session") is False)
+
+
 class Subject:
     def __init__(self, project, **options):
         self.asked = []
@@ -171,9 +179,7 @@ def test_reload_gives_what_a_restart_gives(furnished, seed):
                     del chosen[section, key]
                 else:
                     chosen[section, key] = dice.choice(VALUES[section][key])
-                if chosen.get((("sandbox", "probe"), "fresh")) and (
-                    (("sandbox", "probe"), "home") in chosen or chosen.get((("sandbox", "probe"), "concurrency"), 1) > 1
-                ):
+                if is_contradictory(chosen):
                     chosen = before  # A restart would refuse it.
             said.clear()
             save(project, chosen)

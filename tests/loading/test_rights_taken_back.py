@@ -15,7 +15,7 @@ if args.get("hold"):
     give_up = time.monotonic() + 60
     while not os.path.exists("gate/open") and time.monotonic() < give_up:
         time.sleep(0.01)
-return {"token": os.environ.get("TOKEN")}
+return {"token": os.environ.get("MINE") or os.environ.get("TOKEN")}
 """
 GRANTS = "[sandbox.subject]\nwrite = ['gate']\n"
 
@@ -83,7 +83,7 @@ def test_yes_does_not_carry_over_to_other_grants(project, threads):
 
 
 def test_waiting_call_gets_its_sessions_new_values(project, threads):
-    project.configure(GRANTS + "env = ['TOKEN']\nper_session = true")
+    project.configure(GRANTS + "env = ['TOKEN']\nfrom_session = ['TOKEN']")
     runner = project.runner()
     session = runner.session("alice", env={"TOKEN": "old"})
     hold_the_worker(project, session, threads)
@@ -165,11 +165,11 @@ import os, pathlib, select, socket, time
 from hermes_runner import Runner
 
 runner = Runner(".", ["test"], reload=True, on_warning=lambda _: None)
-runner.session("alice", env={"TOKEN": "old"}).call("subject")
+runner.session("alice", env={"MINE": "old"}).call("subject")
 parents = runner.call("subject")
 if os.fork() == 0:
     pairs = [socket.socketpair() for _ in range(40)]  # These take the numbers of the descriptors that the fork closed.
-    print(runner.session("alice", env={"TOKEN": "new"}).call("subject"), flush=True)
+    print(runner.session("alice", env={"MINE": "new"}).call("subject"), flush=True)
     pathlib.Path("hermes.toml").write_text("")
     give_up = time.monotonic() + 30
     while "granted" in runner.call("subject") and time.monotonic() < give_up:
@@ -183,7 +183,7 @@ os.wait()
 
 
 def test_fork_of_the_host_reloads_and_leaves_its_parents_workers_alone(project, threads):
-    project.configure("[sandbox.subject]\nenv = ['TOKEN']\nper_session = true")
+    project.configure("[sandbox.subject]\nenv = ['TOKEN', 'MINE']")
 
     done = subprocess.run([sys.executable, "-c", FORKING_HOST], cwd=project.path, capture_output=True, timeout=100)
 

@@ -1,20 +1,18 @@
 """Runs one call, confined as always, and gathers all that its sandbox was refused."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from hermes_runner.backends.backend import Context, NewPool
+from hermes_runner.backends.backend import Context
 from hermes_runner.backends.local import LocalBackend
 from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
-from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
 from hermes_runner.config.settings import Settings
 from hermes_runner.loading import inspection
 from hermes_runner.project.state import StateFolder
 from hermes_runner.results.outcome import Outcome
-from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Denial, Fault
 from hermes_sandbox.parent import pool, waiting
 from hermes_sandbox.parent.events import HttpRequest, Listener
@@ -64,10 +62,9 @@ class _WatchingBackend(LocalBackend):
         super().__init__(context)
         self._seen = seen
 
-    def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
-        return self._new_pool
-
-    def _new_pool(self, name: str, policy: Policy, program: Program, listener: Listener) -> Pool:
+    def _new_pool(
+        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
+    ) -> Pool:
         collector = _Collector(listener, self._seen[name])
         return pool.WorkerPool(self.supervisor, name, replace(policy, watch=True), program, collector)
 

@@ -14,6 +14,7 @@ from hermes_runner.text.printable import printable
 @click.option("--timeout", metavar="TIME", help="Wall-clock time, such as 30s. Default: no limit.")
 @click.option("--cpu", metavar="TIME", help="CPU time. Default: no limit.")
 @click.option("--memory", metavar="SIZE", help="Memory, such as 512MB. Default: the sandbox's.")
+@options.workspace_option
 @options.project_options
 @click.argument("words", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
 def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
@@ -30,7 +31,8 @@ def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
     from hermes_runner.cli.relay import StreamRelay
 
     given = options.given()
-    settings = reader.load(given.get("project"), given.get("config"), confinement=given.get("confinement"), **limits)
+    overrides = {"confinement": given.get("confinement"), "workspace": reader.chosen_folder(given.get("workspace"))}
+    settings = reader.load(given.get("project"), given.get("config"), **overrides, **limits)
     relay = StreamRelay()
     with relay.running():
         ending = exec.run(settings, sandbox, words, relay.far_ends, options.warn)

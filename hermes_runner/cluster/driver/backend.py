@@ -9,9 +9,9 @@ from typing import Any
 
 import ray
 
-from hermes_runner.backends import session_pools
-from hermes_runner.backends.backend import Context, NewPool
+from hermes_runner.backends.backend import Context, Files, NewPool
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_runner.cluster import bundle
 from hermes_runner.cluster.driver import connection
 from hermes_runner.cluster.driver.nodes import Nodes
@@ -27,6 +27,7 @@ from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.policy import Policy, Program
 
+_NO_SESSIONS = "A cluster can't keep sessions apart. Set per_session = false, or run without --ray."
 MOST_CONCURRENCY = 1000  # each call under way takes one of the actor's threads, and Ray starts them all at once
 
 atexit.register(runtime.close_all)  # again, after Ray's own, so that it runs first
@@ -50,9 +51,6 @@ class RayBackend:
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         nodes = self._nodes
-        for source in sources:
-            if settings.sandboxes.get(source.name, {}).get("per_session"):
-                raise session_pools.refusal(source.name, "--ray", "a session's home would be on one node only")
         extra_threads = _extra_threads(settings, sources)
         packed = bundle.pack(settings, sources)
         is_first = nodes.bundle is None
@@ -68,10 +66,20 @@ class RayBackend:
         if is_first:
             nodes.start()
 
-        def new_pool(name: str, policy: Policy, _: Program, listener: Listener) -> RayPool:
+        def new_pool(
+            name: str, policy: Policy, _: Program, listener: Listener, session: SessionSpec | None = None
+        ) -> RayPool:
+            if session:
+                raise ConfigError(_NO_SESSIONS)
             return RayPool(nodes, self._scheduler, stored, name, policy, listener)
 
         return new_pool
+
+    def workspace(self, session: str, settings: Settings) -> Files:
+        raise ConfigError(_NO_SESSIONS)
+
+    def forget(self, session: str, settings: Settings) -> None:
+        raise ConfigError(_NO_SESSIONS)
 
     def adopt(self, catalog: Catalog) -> None:
         for node in self._nodes.ready:

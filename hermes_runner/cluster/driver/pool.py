@@ -71,6 +71,13 @@ class RayPool:
         each = [node.confinement for node in self._nodes.ready if node.confinement]
         return max(each, key=lambda confinement: len(confinement.missing), default=None)
 
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._queue.workers)
+
+    def close(self) -> None:
+        self._scheduler.close_queue(self._queue)
+
     def call(self, call: Call) -> Steps[Reply]:
         try:
             return (yield from self._run(Ticket(call)))

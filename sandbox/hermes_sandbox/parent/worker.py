@@ -65,7 +65,7 @@ class Worker:
         self.scratch = scratch
         self.listener = listener
         self.on_change = on_change
-        self.folders = [scratch.root, policy.home] if policy.home else [scratch.root]  # what `disk` counts
+        self.folders = [scratch.root, *filter(None, [policy.home, policy.own_workspace])]  # what `disk` counts
         self.state = WorkerState.STARTING
         self.since = monotonic()  # when it took that state
         self.tickets: dict[Ticket, Exchange | None] = {}  # the calls that the scheduler gave it, oldest first
