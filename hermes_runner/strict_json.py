@@ -96,8 +96,10 @@ def _decimal(literal: str) -> Any:
 def _decoder(long_fraction: Callable[[str], Any]) -> Callable[[str], Any]:
     """Of the numbers that a float would change, whole ones become ints, and the rest go to the callback."""
     number = functools.partial(_number, long_fraction)
-    decoder = json.JSONDecoder(parse_float=number, parse_constant=_refuse, object_pairs_hook=without_repeats)
+    return _quick(json.JSONDecoder(parse_float=number, parse_constant=_refuse, object_pairs_hook=without_repeats))
 
+
+def _quick(decoder: json.JSONDecoder) -> Callable[[str], Any]:
     def decode(text: str) -> Any:
         if text[:1] == "{":  # For a small object, looking for white space around it would double the time.
             value, end = decoder.raw_decode(text)
@@ -185,7 +187,7 @@ def too_deep(text: bytes, limit: int) -> bool:
 
 
 # Only the syntax matters here, and `int` refuses very long numbers.
-_parse_loosely = json.JSONDecoder(parse_constant=_refuse, parse_int=float).decode
+_parse_loosely = _quick(json.JSONDecoder(parse_constant=_refuse, parse_int=float))
 
 
 def error_member(text: str) -> object:

@@ -28,7 +28,7 @@ def first_timeouts(wait, times):
     """Of each `block`. It is 0 where that began without sleeping."""
     poller, firsts = wait.poller, []
     for _ in range(times):
-        wait.poller = CountingPoller(poller)
+        wait.poller = wait._spinner._poller = CountingPoller(poller)
         wait.block()
         firsts.append(wait.poller.timeouts[0])
     return firsts

@@ -13,6 +13,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from hermes_sandbox.system import descriptors, native
+from hermes_sandbox.system.spinning import Spinner
 
 if TYPE_CHECKING:
     import asyncio
@@ -21,14 +22,12 @@ T = TypeVar("T")
 
 _LONGEST_POLL = 60.0
 _WAKERLESS_POLL = 0.005
-_SPIN = 0.00015  # a few times what it costs to put a core to sleep and wake it
-_LONGEST_BACKOFF = 1024
 
 
 class Wait:
     """Resume when `readable` or `writable` is ready, or after `seconds`. Workers keep theirs between calls."""
 
-    __slots__ = ("_backoff", "_sleeps_left", "poller", "readable", "seconds", "writable")
+    __slots__ = ("_spinner", "poller", "readable", "seconds", "writable")
 
     def __init__(self, seconds: float, readable: int | None = None, writable: int | None = None) -> None:
         self.seconds = seconds
@@ -36,29 +35,11 @@ class Wait:
         self.writable = writable
         self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
         self.register(self.poller)
-        self._sleeps_left = 1  # sleeps until `block` next spins, so a wait that is used once never does
-        self._backoff = 1
+        self._spinner = Spinner(self.poller)
 
     def block(self) -> None:
-        if self._sleeps_left:
-            self._sleeps_left -= 1
-        elif self.poller.poll(0) or self._spin():
-            return
-        self.poller.poll(self.seconds * 1000)
-
-    def _spin(self) -> bool:
-        """Poll without sleeping, which nearly halves the time of a quick call.
-
-        It is seldom tried unless it nearly always works.
-        """
-        give_up = monotonic() + _SPIN
-        while monotonic() < give_up:
-            if self.poller.poll(0) and monotonic() < give_up:  # if it is later, others want the core or the GIL
-                self._backoff = max(self._backoff * 31 // 32, 1)
-                return True
-        self._sleeps_left = self._backoff
-        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
-        return False
+        if not self._spinner.spin():
+            self.poller.poll(self.seconds * 1000)
 
     def register(self, poller: "select.poll") -> None:
         if self.readable is not None:

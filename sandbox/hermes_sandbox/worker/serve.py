@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import importlib
+import select
 import signal
 from os import _exit, getpid, read, readv  # bound now, since tools patch `os`
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from hermes_sandbox.policy import BUNDLE_VARIABLE, Reach
 from hermes_sandbox.protocol import frames, replies
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
+from hermes_sandbox.system.spinning import Spinner
 from hermes_sandbox.worker import current_call, ending, heap, retries, template
 from hermes_sandbox.worker.denials import DenialObserver
 from hermes_sandbox.worker.program import Entry, Loaded
@@ -65,12 +67,17 @@ class _Server:
 
             concurrent.serve(self._program, self._requests, self._responder, self._observer)
         memory = heap.Heap(self._requests)
+        poller = select.poll()
+        poller.register(self._requests, select.POLLIN)
+        spinner = Spinner(poller)
         while True:
             moved = self._serve_call()
             if ending.when_idle:
                 ending.when_idle()
             if moved > heap.LARGE:
                 memory.keep_until_idle(moved)
+            else:
+                spinner.spin()
 
     def _serve_call(self) -> int:
         """Returns about how many bytes it moved."""
