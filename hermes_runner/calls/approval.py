@@ -87,7 +87,7 @@ class Approvals:
         return attempt.tool.sandbox.config.workspace and self._sessions.workspace(attempt.caller.session)
 
     def _bound_to(self, workspace: str | None, attempt: Attempt) -> Attempt:
-        """A yes to deleting a file in one folder is no yes for another."""
+        """Make the attempt outdated if its session's workspace changes, since the approval was for that folder."""
         return attempt._replace(is_current=lambda: attempt.is_current() and self._workspace(attempt) == workspace)
 
     def _freeze(self, attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:

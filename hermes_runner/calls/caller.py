@@ -13,7 +13,7 @@ Approver = Callable[[str, dict[str, Any], str | None], bool | Awaitable[bool]]
 
 
 class Handle:
-    """One use of a session by the host."""
+    """Stands for one `Session` object. Several may share an id, and the session ends when the last is closed."""
 
     def __init__(self, session: str) -> None:
         self.session = session
@@ -27,8 +27,8 @@ class Caller(NamedTuple):
     on_progress: OnProgress | None = None
     on_loop: bool = False  # An event loop drives the call, and goes on running while it waits.
     tool_call_id: str | None = None  # This is the model's own id for the call.
-    is_operator: bool = False  # It is the one user of `hermes run`, whose sessions are only its conversations.
-    handle: Handle | None = None  # Closing this cancels the call.
+    is_operator: bool = False  # It is the user of `hermes run`, whose sessions share workers by default.
+    handle: Handle | None = None  # It is set if a `Session` makes the call. Once it is closed, new calls fail.
     approver: Approver | None = None  # It is asked in place of the runner's.
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
     wants_output: bool = False  # Someone is there to read what the tool printed.

@@ -115,7 +115,7 @@ class Dispatcher:
         return step(Attempt(caller, tool, text, is_current, record))
 
     def _renewed(self, attempt: Attempt) -> Attempt | None:
-        """The same attempt at the tool as it is now. Returns None if the tool or its grants are no longer the same."""
+        """Point an approved attempt at the latest catalog's tool. Returns None if the tool or its grants changed."""
         caller, tool = attempt.caller, attempt.tool
         latest = self.runtime.catalog.tools.get(tool.name)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
@@ -125,7 +125,7 @@ class Dispatcher:
         return attempt._replace(tool=latest, is_current=functools.partial(self._is_current, latest, caller))
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
-        """Whether a call that was let through to this tool would be let through in the same way now."""
+        """Whether the caller may still have the tool, with the same pool and limits, and no new need for approval."""
         latest = self.runtime.catalog.tools.get(tool.name)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
             return False
@@ -185,7 +185,7 @@ class Dispatcher:
         return self.sessions.open(session, values, workspace)
 
     def _check_supplied(self, variable: str) -> None:
-        """No session may act with the runner's value while its host believes that it acts with its own."""
+        """Raises ConfigError if a tool could get the runner's value of a variable in place of the session's."""
         catalog = self.runtime.catalog
         configs = {
             name: source.config(catalog.settings) if (source := catalog.sources.get(name)) else None
@@ -228,7 +228,7 @@ def _outcome_of(reply: Reply, tool: Tool, caller: Caller) -> Outcome:
 
 
 def _differ_only_in_values(one: Tool, other: Tool) -> bool:
-    """That is so after a reload that only refreshed a token."""
+    """Whether only variables and secrets differ, as after a reload that refreshed a token."""
 
     def grants(tool: Tool) -> object:
         spec, egress = tool.sandbox.spec, tool.sandbox.policy.egress

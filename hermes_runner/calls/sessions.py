@@ -40,7 +40,7 @@ class SessionSandbox:
     owner: SessionPools
     sandbox: Sandbox  # It has the session's own policy.
     pool: Pool
-    restarts_told: int  # The session knows of this many, or they lost it nothing.
+    restarts_told: int  # How many of the pool's restarts need no LOST_MEMORY notice, or have had one.
     follows_a_loss: bool = False  # The session has yet to be told that its state was lost.
     calls: int = 0
     is_closed: bool = False
@@ -100,7 +100,7 @@ class Sessions:
         return opened.workspace if opened else None
 
     def spec(self, caller: Caller, sandbox: Sandbox) -> SessionSpec | None:
-        """What this sandbox may have of the caller's session."""
+        """The session's id, with only the values and the workspace that this sandbox is granted."""
         if caller.session is None:
             return None
         opened, config = self._opened.get(caller.session), sandbox.config

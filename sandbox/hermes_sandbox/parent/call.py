@@ -34,7 +34,7 @@ class Reply(NamedTuple):
     fault: Fault | None = None
     output: str = ""  # the end of what the worker printed meanwhile
     denials: tuple[Denial, ...] = ()  # what a server was refused meanwhile, if this was its only call
-    manifest: bytes = b""  # what the program has loaded, if its worker is new or has said that anew
+    manifest: bytes = b""  # what the program has loaded, if its worker is new or its list has changed
 
     def result(self) -> bytes:
         """Returns the body, or raises FaultError."""

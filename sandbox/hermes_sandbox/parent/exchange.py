@@ -24,4 +24,4 @@ class Exchange:
         self.progress: Progress | None = None  # the latest
         self.undelivered: tuple[Progress, ...] = ()  # the progress that the caller has yet to be told of
         self.progress_due = 0.0
-        self.stop_by = 0.0  # It is set once the caller has left.
+        self.stop_by = 0.0  # Once the call is cancelled or timed out, the worker must stop it by this time.

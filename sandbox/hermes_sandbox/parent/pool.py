@@ -115,7 +115,7 @@ class WorkerPool:
         give_up = monotonic() + _CLOSING_TIMEOUT
         for worker in workers:
             while worker.is_open and not worker.link.ended and monotonic() < give_up:
-                time.sleep(0.001)  # the monitor reads the keeper's word
+                time.sleep(0.001)  # The monitor reads the keeper's report that the worker has ended.
 
     def _own_place(self) -> tuple[Scheduler[Worker], Queue[Worker]]:
         """A fork of the host has a scheduler of its own, and must never touch its parent's workers."""
@@ -162,7 +162,7 @@ class WorkerPool:
         return answer.body
 
     def _check_disk(self, worker: Worker, exchange: Exchange) -> None:
-        """A quick call can end between the monitor's rounds, and it should be the one that is told."""
+        """Fail the call that went over the disk limit, even if it ended before the monitor next measured."""
         is_load = exchange.id == LOAD_CALL
         if not is_load and (self.policy.fresh or len(worker.tickets) > 1):
             return

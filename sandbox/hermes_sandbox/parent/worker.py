@@ -33,8 +33,8 @@ _PIPE_RETRY = 0.005
 _EXIT_TIMEOUT = 0.15
 _STOP_TIMEOUT = 1.0  # how long a cancelled call has to stop, in a worker that has others
 _LATE_STOP_TIMEOUT = 0.25  # the same, for a call that is near or past its deadline
-_GAP = 0.12  # two of the monitor's looks
-_TIDYING = 0.0005  # what a worker may go on doing for a call once it has replied
+_GAP = 0.12  # a pause between calls, long enough for the monitor to sample the worker twice
+_TIDYING = 0.0005  # seconds that a worker may still spend on a call after it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
 
@@ -370,7 +370,7 @@ class Worker:
                 ticket.set()
 
     def await_exit(self) -> Steps[None]:
-        """Wait briefly for the keeper's word that the family is dead, and how the worker ended."""
+        """Wait briefly for the keeper to report how the worker ended, and that its descendants are dead."""
         self.stop(wait=True)
         give_up = monotonic() + _EXIT_TIMEOUT
         self.link.read()
