@@ -10,13 +10,11 @@ from harness import SMALL, make_project, race, repeated, row, within
 
 from hermes_runner import Runner
 
-PER_SESSION = "[sandbox.count]\nper_session = true\n"
-
 
 def new_session(folder):
     """Each is timed just after a worker has ended, so that both compete with the same tidying up."""
     ids = map(str, itertools.count())
-    with Runner(make_project(folder, {"count": "count", "shared": "count"}, PER_SESSION), ["bench"]) as runner:
+    with Runner(make_project(folder, {"count": "count", "shared": "count"}), ["bench"]) as runner:
 
         def crash():
             assert "SIGABRT" in runner.call("shared", {"crash": 1})
@@ -49,7 +47,7 @@ with Runner(sys.argv[1], ["bench"]) as runner:
 
 def many_sessions(folder):
     """None is closed: each gives way to a later one. The first 200 bring the runner up to `max_workers`."""
-    project = make_project(folder, {"count": "count"}, f"{PER_SESSION}[runner]\nmax_workers = 16\n")
+    project = make_project(folder, {"count": "count"}, "[runner]\nmax_workers = 16\n")
     before, after = map(float, subprocess.check_output([sys.executable, "-c", IN_TURN, project]).split())
     row(
         "The runner's memory after 1,000 sessions in turn",
@@ -63,7 +61,7 @@ def many_sessions(folder):
 
 def waiting_sessions(folder):
     """Every call is made at once, so nearly all wait for a place under `max_workers`."""
-    project = make_project(folder, {"count": "count"}, f"{PER_SESSION}[runner]\nmax_workers = 8\n")
+    project = make_project(folder, {"count": "count"}, "[runner]\nmax_workers = 8\n")
     ids = map(str, itertools.count())
 
     async def crowd(size):

@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Self
 
 from hermes_runner.backends.backend import Files
@@ -93,7 +93,7 @@ class Session:
             pieces = iter(functools.partial(data.read, MB), b"")
         else:
             raise ConfigError(f'write_file takes bytes, or a file opened with "rb", and not {type(data).__name__}.')
-        self._files().write_file(os.fspath(path), pieces)
+        self._files().write_file(os.fspath(path), self._while_open(pieces))
 
     def read_file(self, path: str) -> bytes:
         """Raises FileNotFoundError, or RunnerError for a path that leads through a link or to a special file."""
@@ -137,9 +137,19 @@ class Session:
     def _as_own(self, caller: Caller) -> Caller:
         return caller._replace(session=self.id, handle=self._handle)
 
-    def _files(self) -> Files:
-        if not self._handle.is_open:  # It may have had a folder of the host's, which it no longer knows of.
+    def _require_open(self) -> None:
+        if not self._handle.is_open:
             raise RunnerError("This session is closed. Open it again with runner.session.")
+
+    def _while_open(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """An upload mustn't outlast `forget`."""
+        for piece in pieces:
+            self._require_open()
+            yield piece
+        self._require_open()
+
+    def _files(self) -> Files:
+        self._require_open()  # It may have had a folder of the host's, which it no longer knows of.
         runtime, named = self._dispatcher.runtime, self._dispatcher.sessions.workspace(self.id)
         return Workspace(named) if named else runtime.backend.workspace(self.id, runtime.catalog.settings)
 

@@ -46,18 +46,29 @@ def test_opening_configuration_starts_a_runner_with_every_toolset(project, monke
     assert call(project.runner(toolsets=None), "tickets", {"id": 7}) == {"id": 7}
 
 
-def test_session_example_asks_for_approval_and_records_the_call(project):
+def test_session_example_uses_the_upload_and_records_the_call(project):
     project.configure(*blocks("docs/sessions.md", "toml"))
     project.write(
-        "tools/tickets.py", "from hermes_runner import tool\n@tool(toolset='support')\ndef ticket_delete(id): return id"
+        "tools/tickets.py",
+        """
+        from hermes_runner import tool
+
+        @tool(toolset="support")
+        def ticket_attach(id, path): return open(path).read()
+
+        @tool(toolset="support")
+        def ticket_delete(id): return id
+        """,
     )
     [example] = blocks("docs/sessions.md", "python")
-    before = "from hermes_runner import Runner\nalices_token = 'example-token'\nask_on_slack = lambda *_: True\n"
+    before = "from hermes_runner import Runner\nask_on_slack = lambda *_: True\n"
     before += "def save_record(record): print(*map(record.get, ['session', 'approval', 'outcome']))\n"
+    after = "class Alice: id, token = 'alice', 'example-token'\nresult = handle_request(Alice, b'pixels')\n"
+    after += "runner.call('ticket_delete', {'id': 7}, session_id='alice')\nrunner.close()\nprint(result)"
 
-    printed, _ = project.start("-c", before + example, command=[sys.executable]).communicate(timeout=100)
+    printed, _ = project.start("-c", before + example + after, command=[sys.executable]).communicate(timeout=100)
 
-    assert "alice approved ok\n" in printed
+    assert "alice approved ok\n" in printed and "pixels" in printed
 
 
 def test_file_example_returns_its_files(project):

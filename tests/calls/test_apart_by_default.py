@@ -1,7 +1,9 @@
 """With nothing set, a session has its own workers, home and workspace, and never acts with another's token."""
 
 import gc
+import io
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -11,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hermes_runner import ConfigError
+from hermes_runner import ConfigError, RunnerError
 from hermes_runner.calls import sessions
 from hermes_runner.calls.caller import Caller
 from support import call, eventually, is_running
@@ -121,6 +123,77 @@ def test_workspace_lasts_until_forget_and_counts_toward_disk(project):
     assert call(runner.session("bob"), "terminal", {"command": "true"})["exit_code"] == 0
     alice.forget()
     assert runner.session("alice").list_files() == []
+
+
+def test_upload_that_is_under_way_at_forget_fails_and_leaves_nothing(project):
+    runner = project.runner()
+
+    class Upload(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                runner.session("alice").forget()
+            return super().read(size)
+
+    with pytest.raises(RunnerError, match="closed"):
+        runner.session("alice").write_file("in/a.txt", Upload(b"hers"))
+    assert runner.session("alice").list_files() == []
+
+
+def test_forget_cancels_a_call_that_is_writing_and_leaves_nothing(project, state_folder):
+    project.tool(
+        "busy", "for n in range(3000):\n    open(f'{n % 50}', 'w').close()\n    time.sleep(0.005)", top="import time"
+    )
+    project.configure("[sandbox.busy]\nworkspace = true")
+    alice = project.runner().session("alice")
+
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(call, alice, "busy")
+        eventually(alice.list_files, 60)
+        alice.forget()
+
+    assert running.result()["error_type"] == "cancelled"
+    assert list(state_folder.glob("homes/*.sessions-v1/*")) == []
+
+
+def test_fresh_sandbox_keeps_only_the_sessions_workspace(project):
+    project.tool("tally", "with open('tally', 'a') as file: file.write('x')\nreturn {'tally': open('tally').read()}")
+    project.configure("[sandbox.tally]\nfresh = true\nworkspace = true")
+    runner = project.runner()
+
+    tallies = [call(runner, "tally", session_id=name) for name in ("alice", "bob", "alice", None)]
+    assert tallies == [{"tally": each} for each in ("x", "x", "xx", "x")]
+
+
+def test_pinned_sandbox_keeps_sessions_apart_across_a_reload_and_a_fork(project):
+    project.configure(FROM_SESSION)
+    assert project.hermes("tools", "lock").returncode == 0
+    runner = project.runner(reload=True)
+    alice, bob = (runner.session(name, env={"TOKEN": f"{name}'s"}) for name in ("alice", "bob"))
+    first = call(alice, "note", {"add": ["hers"]})
+    project.configure(FROM_SESSION + "memory = '300MB'")
+    eventually(lambda: call(alice, "note")["pid"] != first["pid"])
+
+    def seen():
+        return [(each["home"], each["token"]) for each in (call(alice, "note"), call(bob, "note"))]
+
+    expected = [("hers", "alice's"), ("", "bob's")]
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(seen() != expected))
+    child.start()
+    child.join(60)
+    assert (child.exitcode, seen()) == (0, expected)
+
+
+@pytest.mark.parametrize(
+    ("tool", "said"),
+    [
+        ("terminal", "its own workers, home and workspace"),
+        ("note", "must supply TOKEN"),
+        ("word_count", "All sessions"),
+    ],
+)
+def test_tools_show_says_what_a_session_gets(project, tool, said):
+    project.configure(FROM_SESSION)
+    assert said in project.hermes("tools", "show", tool).stdout
 
 
 def test_host_can_name_a_folder_which_forget_leaves(project, tmp_path):

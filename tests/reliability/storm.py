@@ -2,7 +2,7 @@
 
 Threads and tasks call tools that crash, hang and overrun, alone in a worker or side by side. Callers cancel, and
 workers, keepers and the launcher are killed or stopped. Only this process's own descendants are signalled, and every
-misdeed is bounded by itself.
+misdeed is bounded by itself. Some calls name a session, and none may find a trace of another session.
 """
 
 import array
@@ -37,18 +37,29 @@ SANDBOXES = {
 }
 SHARES = (23, 24, 3, 25, 25)  # of the calls
 SHARED = ("on_loop", "on_threads")
+SESSIONS = (None, None, None, "alice", "bob", "carol")
 
 TOOL = """
 import asyncio, ctypes, mmap, os, time
 from hermes_runner import progress
 from tools.registry import registry
 
-ledger = os.open("ledger/runs", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+ledger = os.open(LEDGER, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+memory = set()
+
+def traces(mark):  # It leaves the caller's mark in memory, home and workspace, and returns all that are there.
+    memory.add(mark)
+    found = set(memory)
+    for folder in (os.environ["HOME"], "."):
+        os.close(os.open(f"{folder}/{mark}", os.O_CREAT, 0o600))
+        found.update(name for name in os.listdir(folder) if name.startswith("mark of"))
+    return sorted(found)
 
 def handle(args):
     os.write(ledger, args["id"].to_bytes(4, "little"))
+    found = traces(f"mark of {args['session']}")
     exec(args["do"])
-    return {"id": args["id"]}
+    return {"id": args["id"], "traces": found}
 
 async def handle_on_loop(args):
     pause = PAUSES.get(args["do"], 0)
@@ -67,7 +78,7 @@ MISDEEDS = {
     "raise ValueError": (300, {"exception"}),
     "raise SystemExit": (100, {"exception"}),
     "print('x' * 100_000)": (100, {None}),
-    "open('hermes.toml')": (100, {"denied"}),
+    "open(SETTINGS)": (100, {"denied"}),
     "ctypes.string_at(0)": (60, {"crashed"}),
     "os._exit(0)": (60, {"crashed"}),
     "args['id'] = 'x' * (2 << 20)": (30, {"output_limit"}),
@@ -110,6 +121,7 @@ class Storm:
                 otherwise = "time.sleep(0.02)" if chance.random() < 0.15 else "pass"
                 deed = next((each for each in deeds if each != "pass"), otherwise)
             arguments = {"id": number, "do": deed, "padding": "x" * 1_500_000 if "padding" in deed else ""}
+            arguments["session"] = chance.choice(SESSIONS)
             if name in SHARED and deed in MISDEEDS and not MISDEEDS[deed][1] <= SURVIVABLE:
                 with self.lock:
                     self.fatal_to_others += 1
@@ -131,6 +143,10 @@ class Storm:
             if kind is None and heard != ([str(arguments["id"])] if arguments["do"] == PROGRESS else []):
                 self.broken["missed its progress, or heard another call's"] += 1
             self.answered[arguments["id"]] = kind is None
+            if kind is None and result.pop("traces") != [f"mark of {arguments['session']}"]:
+                self.broken["saw another session's memory or files"] += 1
+            if arguments["session"]:
+                result.pop("session_notice", None)
             if kind is None and result != {"id": arguments["id"]}:
                 self.broken["got another call's answer"] += 1
             if kind not in rightly and not struck and not shared:
@@ -139,7 +155,8 @@ class Storm:
     def from_a_thread(self, caller):
         for name, arguments, _ in self.plan(caller):
             began, heard = time.monotonic(), []
-            self.judge(name, arguments, self.runner.call(name, arguments, on_progress=noting(heard)), began, heard)
+            text = self.runner.call(name, arguments, session_id=arguments["session"], on_progress=noting(heard))
+            self.judge(name, arguments, text, began, heard)
 
     async def from_a_task(self, caller):
         for name, arguments, chance in self.plan(caller):
@@ -147,7 +164,9 @@ class Storm:
             gives_up = chance.random() < (0.05 if name in SHARED else 0.004)
             try:
                 async with asyncio.timeout(chance.uniform(0, 0.002) if gives_up else None):
-                    text = await self.runner.acall(name, arguments, on_progress=noting(heard))
+                    text = await self.runner.acall(
+                        name, arguments, session_id=arguments["session"], on_progress=noting(heard)
+                    )
                     self.judge(name, arguments, text, began, heard)
             except TimeoutError:
                 with self.lock:
@@ -192,9 +211,10 @@ def noting(heard):
 def write_project(folder):
     (folder / "tools").mkdir()
     sections = [f"[limits]\ntimeout = {TIMEOUT}\nmemory = '128MB'\n[runner]\nqueue_timeout = {PATIENCE}"]
+    paths = f"LEDGER = '{folder}/ledger/runs'\nSETTINGS = '{folder}/hermes.toml'"
     for name, more in SANDBOXES.items():
-        (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\nPAUSES = {PAUSES}\n{TOOL}")
-        sections.append(f"[sandbox.{name}]\nwrite = ['ledger']\n{more}")
+        (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\nPAUSES = {PAUSES}\n{paths}\n{TOOL}")
+        sections.append(f"[sandbox.{name}]\nwrite = ['ledger']\nworkspace = true\n{more}")
     (folder / "hermes.toml").write_text("\n".join(sections))
     (folder / "toolsets.py").write_text(f"TOOLSETS['storm'] = {{'tools': {[*SANDBOXES]}}}")
 

@@ -75,6 +75,13 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     writes = "".join(f", and {folder}" for folder in policy.write)
     yield f"It can read and write its scratch folder and {home}{writes}."
     yield f"It starts in {policy.cwd or 'its home'}."
+    if config.per_session is False:
+        yield "All sessions share its workers and files."
+    else:
+        own = "workers, home and workspace" if config.workspace else "workers and home"
+        yield f"Each session gets its own {own}."
+    if config.from_session:
+        yield f"Each session must supply {', '.join(config.from_session)}."
     variables = ", ".join(name if name in policy.env else f"{name} (not set)" for name in config.env)
     yield f"It sees these variables: {variables}." if variables else "It sees none of the runner's variables."
     if config.set_env:
