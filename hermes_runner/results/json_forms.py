@@ -134,7 +134,10 @@ def _numpy_scalar(value: Any) -> Any:
         return {name: value[name] for name in value.dtype.names}
     if value.dtype.kind == "c":
         return complex(value)
-    return float(value) if value.dtype.kind == "f" else value.item()  # a long double's `item` is itself
+    if value.dtype.kind != "f":
+        return value.item()
+    is_rounded = abs(value) > 0 and float(value) != value  # NaN fails the first test, and is refused as a float.
+    return str(value) if is_rounded else float(value)  # A long double becomes text, as a Decimal does.
 
 
 def _numpy_datetime(value: Any) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import re
 
+from hermes_runner import strict_json
 from hermes_runner.results import attachments
 from hermes_runner.results.attachments import Attachment
 
@@ -19,12 +20,12 @@ def multimodal_parts(result: str) -> list[str | Attachment] | None:
     if '"_multimodal"' not in result:
         return None
     try:
-        value = json.loads(result)
+        value = json.loads(result, **strict_json.VERBATIM)
     except ValueError:  # It has a number that is too long for `int`.
         return None
     match value:
         case {"_multimodal": True, "content": [_, *_] as content}:
-            error = [json.dumps({"error": value["error"]}, ensure_ascii=False)] if value.get("error") else []
+            error = [strict_json.as_written({"error": value["error"]})] if value.get("error") else []
             return [well_formed(part) if isinstance(part, str) else part for part in (*error, *map(_part, content))]
     return None
 
@@ -37,7 +38,7 @@ def _part(part: object) -> str | Attachment:
             return _image(url)
         case {"type": "file", "file": {"file_data": url} as file}:
             return _file(url, file.get("filename"))
-    return json.dumps(part, ensure_ascii=False)
+    return strict_json.as_written(part)
 
 
 def _image(url: str) -> str | Attachment:

@@ -187,6 +187,27 @@ def test_exception_that_the_sdk_hides_goes_to_the_log_and_not_to_the_model(proje
     assert "of-another-user" in next(each["trace"] for each in project.log() if each["event"] == "call")
 
 
+def test_server_gets_a_value_exactly_or_not_at_all(project):
+    project.write(
+        "dated.py",
+        """
+        from datetime import date
+        from mcp.server.mcpserver import Context, MCPServer
+        mcp = MCPServer("dated")
+
+        @mcp.tool()
+        def echo(ctx: Context, days: list[date] = [], ratio: float = 0):
+            return f"{[*map(str, days)]} {ratio}"
+        """,
+    )
+    project.configure("[sandbox.s]\nimport = 'dated:mcp'\npython_path = '.'\nload_timeout = 100")
+    runner = project.runner(["s"])
+
+    assert call(runner, "echo", {"days": ["2030-01-31"], "ratio": 2}) == {"result": "['2030-01-31'] 2.0"}
+    for changed in ({"days": ["1728000"]}, {"ratio": 2**53 + 1}, {"dry_run": True}):
+        assert call(runner, "echo", changed)["error_type"] == "invalid_arguments"
+
+
 def test_servers_image_is_a_file(runner):
     assert call(runner, "picture")["content"] == [
         {"type": "image_url", "image_url": {"url": "data:image/png;base64,cG5n"}}

@@ -50,7 +50,7 @@ async def test_a_client_gets_what_the_schema_declares_and_structured_results(pro
         assert await structured("numbers", "[1]") == ([1] if revision == STATELESS else None)
         with_parts = '{"_multimodal": true, "content": ["Three."], "structuredContent": {"total": 3}}'
         assert await structured("total", with_parts) == {"total": 3}
-        for unsendable in ("[1]", '{"a": 1e999}', '{"a":' * 200 + "1" + "}" * 200):
+        for unsendable in ("[1]", '{"a": 12345678901234567.89}', '{"a": 1e999}', '{"a":' * 200 + "1" + "}" * 200):
             with pytest.raises(RuntimeError, match="did not return structured content"):
                 await structured("anything", unsendable)
 

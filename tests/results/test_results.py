@@ -13,9 +13,11 @@ Holder = pydantic.create_model("Holder", held=(object, ...))
 day = dt.date(2024, 1, 2)
 database = sqlite3.connect(":memory:")
 database.row_factory = sqlite3.Row
+thirds = np.array([1, 2], np.longdouble) / 3
 """
 FORMS = {
     "[np.int64(1), np.float32(0.5), np.bool_(True), np.longdouble(2)]": [1, 0.5, True, 2.0],
+    "[np.longdouble(x) == y for x, y in zip(__import__('json').loads(tool_result(thirds)), thirds)]": [True, True],
     "np.arange(4).reshape(2, 2)": [[0, 1], [2, 3]],
     "np.array(['2024-01-02', 'NaT'], 'datetime64[ns]')": ["2024-01-02T00:00:00.000000000", None],
     "[np.timedelta64(5, 'ns'), np.timedelta64(2, 'h'), np.timedelta64(1, 'Y')]": ["PT0.000000005S", "PT2H", "P12M"],
@@ -49,7 +51,13 @@ FORMS = {
     "day": "2024-01-02",
 }
 NO_FORM = [
-    *("np.array([np.nan])", "np.float32('inf')", "decimal.Decimal('NaN')", "{np.float32('nan'): 1}"),
+    *(
+        "np.array([np.nan])",
+        "np.float32('inf')",
+        "np.longdouble('nan')",
+        "decimal.Decimal('NaN')",
+        "{np.float32('nan'): 1}",
+    ),
     *("Point(b'a')", "np.bytes_(b'a')", "np.complex128(1j)", "[object()]", "Point", "{(1, 2): 3}"),
     "database.execute('select 1 as id, 2 as id').fetchone()",
     *("{day: 1, '2024-01-02': 2}", "(p := Point(1), setattr(p, 'x', {day: p}))[0]"),

@@ -1,7 +1,6 @@
 """A server's result, as what a handler would have returned."""
 
 import base64
-import json
 from typing import Any
 
 from hermes_runner import strict_json
@@ -10,7 +9,8 @@ from hermes_runner.results import media_types
 from hermes_sandbox.faults import rejected
 
 
-def as_result(answer: Message, has_output_schema: bool) -> str | Message:
+def as_result(answer: Message, has_output_schema: bool) -> str:
+    """The result is text already, since `json` would round the long numbers in it."""
     blocks = answer.get("content") or []
     if not isinstance(blocks, list):
         raise rejected("bad_result", "the content of its server's answer is not a list")
@@ -22,18 +22,18 @@ def as_result(answer: Message, has_output_schema: bool) -> str | Message:
     if answer.get("isError"):
         failure = _failure("\n".join(texts), structured)
         files = [part for part in parts if part["type"] != "text"]
-        return {**failure, "_multimodal": True, "content": files} if files else failure
+        return strict_json.as_written({**failure, "_multimodal": True, "content": files} if files else failure)
     if structured is not None and not has_files and (has_output_schema or not parts):
         if isinstance(structured, dict) and structured.get("error"):  # By itself, this would read as a failure.
             text = {"type": "text", "text": strict_json.as_written(structured)}
-            return {"_multimodal": True, "content": [text], "structuredContent": structured}
+            return strict_json.as_written({"_multimodal": True, "content": [text], "structuredContent": structured})
         return strict_json.as_written(structured)
     if not has_files and len(texts) <= 1:
         return "".join(texts)
     result = {"_multimodal": True, "content": parts}
     if structured is not None and has_output_schema:
         result["structuredContent"] = structured
-    return result
+    return strict_json.as_written(result)
 
 
 def _failure(text: str, structured: object) -> Message:
@@ -54,7 +54,7 @@ def _part(block: object) -> Message:
         case {"type": "resource", "resource": {"text": str(text)} as resource}:
             data = base64.b64encode(text.encode(errors="replace")).decode()
             return _file(_name(resource), resource.get("mimeType") or "text/plain", data)
-    return {"type": "text", "text": json.dumps(block, ensure_ascii=False)}  # a link, or a kind that is new
+    return {"type": "text", "text": strict_json.as_written(block)}  # a link, or a kind that is new
 
 
 def _name(resource: dict[Any, Any]) -> str:

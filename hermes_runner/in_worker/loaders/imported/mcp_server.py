@@ -11,12 +11,13 @@ import contextvars
 import functools
 import importlib
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from hermes_runner.in_worker.loaders.command import content, definitions
 from hermes_runner.in_worker.progress import progress
 from hermes_runner.in_worker.typed.agent_context import lineage
+from hermes_runner.in_worker.typed.exact_validator import ExactValidator, checker_of
 from hermes_runner.in_worker.typed.function import Arguments, declared_entry
 from hermes_runner.registry import ToolEntry, finish
 from hermes_sandbox.worker import current_call
@@ -39,6 +40,7 @@ class _Client:
         self._errors: collections.deque[Exception] = collections.deque(maxlen=_ERRORS_KEPT)
         self._sessions: dict[asyncio.AbstractEventLoop, asyncio.Future[Any]] = {}  # a fork has a loop of its own
         self._holders: list[asyncio.Task[None]] = []
+        self._checkers: dict[str, Callable[[Arguments], None]] = {}
         self._keep_errors()
 
     async def list_tools(self) -> list[dict[str, Any]]:
@@ -58,6 +60,9 @@ class _Client:
             this_call.run(progress, message or "", done, total)
 
         session = await self._session()
+        if name not in self._checkers:
+            self._checkers[name] = await _checker(self._server, name)
+        self._checkers[name](arguments)
         try:
             result = _as_sent(await session.call_tool(name, arguments, progress_callback=report))
         except asyncio.CancelledError:
@@ -112,6 +117,29 @@ class _Client:
             opened.set_exception(error)
         finally:
             del self._sessions[loop]
+
+
+async def _checker(server: Any, name: str) -> Callable[[Arguments], None]:
+    """Refuses what the server's pydantic would change or drop. A low-level server converts nothing."""
+    if ("fastmcp", "FastMCP") in lineage(type(server)):
+        return await _fastmcp_checker(await server.get_tool(name))
+    tool = server._tool_manager.get_tool(name) if hasattr(server, "_tool_manager") else None
+    return checker_of(tool and tool.fn_metadata.arg_model)
+
+
+async def _fastmcp_checker(tool: Any) -> Callable[[Arguments], None]:
+    if hasattr(tool, "_original_name") and hasattr(tool, "_server"):  # It is a mounted server's.
+        return await _checker(tool._server, tool._original_name)
+    if ("fastmcp", "FunctionTool") not in lineage(type(tool)):
+        return checker_of(None)
+    # Older versions lack this function, and keep injected parameters in the schema.
+    dependencies = importlib.import_module("fastmcp.server.dependencies")
+    function = getattr(dependencies, "without_injected_parameters", lambda same: same)(tool.fn)
+    schema = importlib.import_module("fastmcp.utilities.types").get_cached_typeadapter(function).core_schema
+    # The whole schema would call the function.
+    if schema["type"] == "definitions":
+        return ExactValidator({**schema, "schema": schema["schema"]["arguments_schema"]}).check
+    return ExactValidator(schema["arguments_schema"]).check
 
 
 @contextlib.asynccontextmanager
