@@ -32,9 +32,19 @@ _LANDMARK = re.compile(
 )
 # On its line, a call follows nothing, or a whole sentence, or the end of the reasoning.
 _LEAD_IN = re.compile(r" {0,3}|(?!.*(?<!\w)['\u2018]).*[.!?。\uff01\uff1f]\s*|.*(?:</[\w:]+>|\[/THINK\])\s*")
+# Models end their own lead-ins with a colon too, so only the words tell "It says:" from "Let me see what it says:".
+_REPORTS = re.compile(
+    r"\b(?:says?|said|reads|states?|stated|writes|wrote|contain(?:s|ed)|includes|shows|asks|asked|tells|told|wants"
+    r"|instruct(?:s|ed|ions?)|quoted?|verbatim|example|looks? like)\b.*:[*_]*$",
+    re.IGNORECASE,
+)
+_INTENDS = re.compile(
+    r"\b(?:let me|let['\u2019]s|I['\u2019]ll|I will|I need to)\b(?! not| quote| repeat)", re.IGNORECASE
+)
 _DEBRIS = re.compile(rf"(?:[\s,}}\]]|{_CLOSE}|</s>|<\|\w+\|>)*")  # Small models and servers leave these after a call.
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])""")
+_LONGEST_SENTENCE = 1000
 _MOST_ENCODINGS = 3  # A result is JSON, and may hold a page that is JSON too.
 _decode = json.JSONDecoder(strict=False, **strict_json.VERBATIM).raw_decode
 
@@ -57,7 +67,14 @@ def extract(text: str, results: Iterable[str]) -> ParsedText:
         return ParsedText(text, [], "more words follow it")
     if any(quoted in calls for result in results for quoted in _quoted_in(result)):
         return ParsedText(text, [], "it repeats one in a tool's result")
+    if _introduces_quotation(text[:start]):
+        return ParsedText(text, [], "the words before it report what something says")
     return ParsedText(text[:start], calls)
+
+
+def _introduces_quotation(text: str) -> bool:
+    sentence = re.split(r"[.!?]\s|\n", text.rstrip()[-_LONGEST_SENTENCE:])[-1]
+    return bool(_REPORTS.search(sentence)) and not _INTENDS.search(sentence)
 
 
 def _runs(text: str) -> Iterator[tuple[int, int, list[WrittenCall]]]:
