@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import os
 import sys
+import typing
 from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, module_from_spec, spec_from_file_location
@@ -18,6 +19,7 @@ from hermes_sandbox.system import system_paths
 
 _runner_path: list[str] = []  # `sys.path` before a sandbox's own packages were put in front
 _runner_modules: dict[str, ModuleType] = {}
+_runner_typing: dict[str, Any] = {}  # Each copy of typing_extensions patches `typing` to suit only itself.
 _swapping = _thread.allocate_lock()  # a tool's threads may each dispatch a call that needs jsonschema
 
 
@@ -109,6 +111,7 @@ def _set_aside_preloaded(search: setups.SearchPath, runner_folders: list[str]) -
     own_packages = set(search.packages).difference(map(os.path.realpath, runner_folders))
     if own_packages or search.python_path or search.modules:
         _runner_path[:] = sys.path
+        _runner_typing.update(vars(typing))
         _runner_modules.update(_take_third_party_modules())
 
 
@@ -125,11 +128,15 @@ def runner_packages() -> Iterator[None]:
         return
     with _swapping:
         theirs, their_path = _take_third_party_modules(), list(sys.path)
+        their_typing = dict(vars(typing))
+        vars(typing).update(_runner_typing)
         sys.modules.update(_runner_modules)
         sys.path[:] = _runner_path
         try:
             yield
         finally:
             _runner_modules.update(_take_third_party_modules())
+            _runner_typing.update(vars(typing))
+            vars(typing).update(their_typing)
             sys.modules.update(theirs)
             sys.path[:] = their_path

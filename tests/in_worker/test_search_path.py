@@ -195,3 +195,25 @@ def test_git_works_in_the_scratch_folder(project):
 
 def test_no_new_privs_can_be_set_again(project):
     assert run(project.runner(), "value = libc('prctl', 38, 1, 0, 0, 0)") == {"value": 0}
+
+
+def test_runners_own_imports_leave_a_tools_generics_working(project):
+    """LangChain makes such a class during its first call, which may come after arguments that were refused."""
+    project.write("src/empty.py", "")
+    project.write(
+        "tools/generic.py",
+        """
+        import typing
+        from typing_extensions import ParamSpec, TypeVar
+        from hermes_runner import tool
+
+        @tool(toolset="generic")
+        def generic(n: int):
+            return len(typing.Generic[ParamSpec("P"), typing.TypeVar("R"), TypeVar("S")].__parameters__)
+        """,
+    )
+    project.configure("[sandbox.generic]\npython_path = 'src'")
+    runner = project.runner(["generic"])
+
+    assert call(runner, "generic", {"n": "many"})["error_type"] == "invalid_arguments"
+    assert call(runner, "generic", {"n": 1}) == 3
