@@ -94,6 +94,7 @@ def run(
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
         runtime.current.adopt(Catalog(settings, [], sandboxes={name: sandbox}))
+        runtime.warn_of_missing_paths(runtime.catalog)
         ending = CommandExit(os.path.basename(command[0]), sandbox.messages, _limits(settings, name))
         record = CallRecord(ending.program)
         record.sandbox = sandbox

@@ -101,6 +101,7 @@ class Runner:
         for problem in catalog.problems:
             if not problem.expected:
                 runtime.warn(str(problem))
+        runtime.warn_of_missing_paths(catalog)
         runtime.current.adopt(catalog)
         if reread_settings:
             runtime.dependents.append(reloader)

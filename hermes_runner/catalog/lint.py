@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from hermes_runner.catalog.catalog import Catalog
@@ -91,11 +91,13 @@ def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem
     return Problem(Kind.NOTICE, message, fix)
 
 
-def missing_paths(catalog: Catalog) -> Iterator[Problem]:
-    """Report granted paths that this machine lacks. A run skips this, as its workers may be elsewhere."""
+def missing_paths(catalog: Catalog, sandboxes: Container[str] | None = None) -> Iterator[Problem]:
+    """Report granted paths that this machine lacks, for these sandboxes or for all."""
     settings = catalog.settings
     made = [os.path.realpath(settings.path(written)) for written in python_path.written_to(settings)]
     for name, section in settings.sandboxes.items():
+        if sandboxes is not None and name not in sandboxes:
+            continue
         listed = [(key, written) for key in ("read", "python_path", "sockets") for written in section.get(key, ())]
         for key, written in [*listed, *([("cwd", section["cwd"])] if "cwd" in section else [])]:
             path = os.path.realpath(settings.path(written))

@@ -76,10 +76,12 @@ class ErrorMessages:
         """Say what to change when a sandbox's calls wait long for a worker."""
         section = grant_hints.table("sandbox", self.sandbox)
         if is_capped:
-            return "Raise max_workers under [runner] in hermes.toml."
+            return f"Raise max_workers under [runner] in {self.settings.file.name}."
         if self.policy.fresh:
-            return f"Raise workers under {section} in hermes.toml."
-        return f"Raise concurrency under {section} in hermes.toml, or workers if its calls keep a CPU busy."
+            return f"Raise workers under {section} in {self.settings.file.name}."
+        return (
+            f"Raise concurrency under {section} in {self.settings.file.name}, or workers if its calls keep a CPU busy."
+        )
 
     def load_trouble(self, fault: Fault, tool: str | None = None) -> tuple[str, str]:
         """Why the file didn't load, with the line, and a hint."""
@@ -151,9 +153,9 @@ class ErrorMessages:
 
     def _limit_hint(self, key: str, tool: str | None) -> str:
         if key in self.settings.overrides:
-            return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides hermes.toml."
+            return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides {self.settings.file.name}."
         section = grant_hints.table("tool", tool) if tool else grant_hints.table("sandbox", self.sandbox)
-        return f"Set {key} under {section} in hermes.toml."
+        return f"Set {key} under {section} in {self.settings.file.name}."
 
     def _exception_hint(self, fault: Fault, tool: str | None) -> str:
         if re.fullmatch(r"[\w.]+", fault.missing_module):

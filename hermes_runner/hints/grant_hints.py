@@ -116,7 +116,7 @@ class GrantHints:
         if not offer.grants:
             return offer.note
         lines = (f"{key} = {_toml(value)}" for key, value in offer.grants.items())
-        opening = f"{offer.note} To allow it, put this in hermes.toml:".lstrip()
+        opening = f"{offer.note} To allow it, put this in {self._settings.file.name}:".lstrip()
         return "\n".join([opening, table("sandbox", self._sandbox), *lines])
 
     def offer(self, denial: Denial) -> SuggestedGrant:
@@ -141,7 +141,8 @@ class GrantHints:
             case Action.OTHER if denial == RAISING_LIMITS:
                 section = table("sandbox", self._sandbox)
                 return SuggestedGrant(
-                    {}, f"Its limits are set by open_files, memory and disk under {section} in hermes.toml."
+                    {},
+                    f"Its limits are set by open_files, memory and disk under {section} in {self._settings.file.name}.",
                 )
             case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
                 return SuggestedGrant({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
@@ -165,7 +166,7 @@ class GrantHints:
         if any(map(self._is_operators_own, ungranted)):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
-            where = f"under {table('sandbox', self._sandbox)} in hermes.toml"
+            where = f"under {table('sandbox', self._sandbox)} in {self._settings.file.name}"
             return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
         if self._config.per_session or self._config.from_session:
             return "That is granted. Give each session its own value with runner.session(id, env=…)."
@@ -243,7 +244,7 @@ class GrantHints:
         if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._config.network:
             return _UNWRITABLE_NAME
         if proxy_hints.is_proxy(rule, self._settings):
-            advice = "Set proxy under [runner] in hermes.toml, and give the tool no proxy variables."
+            advice = f"Set proxy under [runner] in {self._settings.file.name}, and give the tool no proxy variables."
             return SuggestedGrant(
                 {}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}"
             )

@@ -107,6 +107,9 @@ class Reloader:
         for problem in catalog.problems:
             if (changed and problem.is_error) or problem not in old.problems:
                 self._warn(str(problem))
+        if settings.file in changed:
+            with contextlib.suppress(Exception):  # It calls the host's code.
+                runtime.warn_of_missing_paths(catalog)
 
     def _apply_settings(self, settings: Settings) -> Loader:
         """Returns a loader for the new settings."""

@@ -8,7 +8,10 @@ from collections.abc import Callable, Collection
 from typing import Protocol
 
 from hermes_runner.backends.backend import Context, NewBackend
+from hermes_runner.backends.local import LocalBackend
+from hermes_runner.catalog import lint
 from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.diagnostics import Kind
 from hermes_runner.config.settings import Settings
 from hermes_runner.loading.builder import Builder
 from hermes_runner.loading.current_catalog import CurrentCatalog
@@ -62,6 +65,13 @@ class Runtime:
 
     def new_loader(self, settings: Settings, lazy: bool = False) -> Loader:
         return Loader(self.new_builder(settings), self.catalog.chosen, self.recorder, lazy)
+
+    def warn_of_missing_paths(self, catalog: Catalog) -> None:
+        """A cluster's workers are elsewhere, and its nodes check for themselves."""
+        if isinstance(self.backend, LocalBackend):
+            for problem in lint.missing_paths(catalog, catalog.sandboxes):
+                if problem.kind is Kind.MISSING_PATH:
+                    self.warn(str(problem))
 
     def describe(self) -> status.Status:
         """What `hermes runner status --json` shows for it, as plain data of its own."""

@@ -89,3 +89,14 @@ def test_path_that_a_run_or_a_server_makes_is_no_error(project):
     status, report = validate(project, "test")
 
     assert (status, [problem["severity"] for problem in report["problems"]]) == (0, ["warning"] * 2)
+
+
+def test_run_warns_of_a_misspelt_path_and_its_hint_names_the_file_in_use(project):
+    project.tool("subject", "return open('templates/a.txt').read()")
+    project.write("templates/a.txt", "")
+    other = project.write("other.toml", "[sandbox.subject]\nread = 'tempaltes'")
+
+    result = project.runner(config=other).call("subject")
+
+    assert "put this in other.toml:" in result
+    assert [warning.endswith("Did you mean 'templates'?") for warning in project.warnings] == [True]
