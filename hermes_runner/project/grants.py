@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import layout, private_files, python_path, session_homes, state
+from hermes_runner.project import layout, python_path, session_homes, state
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
@@ -174,7 +174,7 @@ def base_policy(settings: Settings, read: list[Path]) -> Policy:
     code = (layout.PACKAGE, BUILTIN_TOOLS, *read)
     return Policy(
         limits=settings.limits_for(),
-        hidden=tuple(private_files.in_tool_folders(map(os.path.realpath, (BUILTIN_TOOLS, *read)))),
+        tool_folders=tuple(map(os.path.realpath, read)),
         read=tuple(dict.fromkeys(os.path.realpath(path) for path in code)),
         env={name: os.environ[name] for name in _INHERITED if name in os.environ},
         strict=settings.runner.confinement == "strict",

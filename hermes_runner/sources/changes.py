@@ -9,6 +9,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.project import code_files, layout, lock_file, python_path
 from hermes_runner.project.state import StateFolder
 from hermes_runner.sources.source import Source
+from hermes_sandbox.system import private_files
 
 # `tools.x`, `from .x`, and `from tools import a, x`, which brackets may spread over lines.
 _IMPORTED = re.compile(r"\btools\.([\w-]+)|\bfrom\s+\.+(\w+)|\bfrom\s+(?:tools|\.+)\s+import\s*(\([^)]*|.*)")
@@ -22,7 +23,7 @@ def stamps(settings: Settings, state: StateFolder) -> Stamps:
     synced = pattern.parent.parent.glob(f"*/{pattern.name}")
     venv = filter(None, [layout.project_packages(settings.project)])
     scripts = (path for _, path in _server_scripts(settings))
-    found = {}
+    found = dict.fromkeys(_credentials(settings), (0, 0, 0))  # It matters only whether these exist.
     for path in (*_settings_files(settings), *_code_files(settings), *scripts, *synced, *venv):
         with contextlib.suppress(OSError):
             status = path.stat()
@@ -36,7 +37,9 @@ def stale_sandboxes(changed: set[Path], settings: Settings, sources: list[Source
     scripts = list(_server_scripts(settings))
     files = list(_code_files(settings))
     only_scripts = {path for _, path in scripts} - set(files)
-    code = changed - synced - only_scripts - set(_settings_files(settings))
+    # A credential changes the policy of those who must not read it, and that is what replaces their workers.
+    credentials = {path for path in changed if private_files.is_credential(path.name)} - set(files)
+    code = changed - synced - only_scripts - credentials - set(_settings_files(settings))
     stale = _touched_by(code, sources, files)
     return stale | {path.parent.name for path in synced} | {name for name, path in scripts if path in changed}
 
@@ -85,6 +88,11 @@ def _settings_files(settings: Settings) -> list[Path]:
     if settings.runner.ca_bundle:
         files.append(Path(settings.path(settings.runner.ca_bundle)))
     return files
+
+
+def _credentials(settings: Settings) -> Iterator[Path]:
+    folders = (*layout.user_tool_folders(settings), *python_path.of_every_sandbox(settings).code)
+    return map(Path, private_files.credentials(map(str, folders)))
 
 
 def _server_scripts(settings: Settings) -> Iterator[tuple[str, Path]]:

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import code_files, grants, layout, private_files, python_path
+from hermes_runner.project import code_files, grants, layout, python_path
 from hermes_runner.project.requirements import Header
 from hermes_runner.project.scan import Claims
 from hermes_runner.project.state import StateFolder
 from hermes_runner.protocol.setups import SearchPath
-from hermes_sandbox.policy import Policy, is_within
+from hermes_sandbox.policy import Policy
+from hermes_sandbox.system import private_files
 
 _SIDE_BY_SIDE = 64  # This is the default concurrency of code that was written to expect it.
 
@@ -155,14 +156,12 @@ class Source(ABC):
         lasting_home = resolve(config.home) if config.home else str(site.state.home(settings.project, self.name))
         base = site.base if self._sees_users_tools else grants.base_policy(settings, [])
         own_code = [os.path.realpath(self.code)] if self.code else []
-        # Code that it is told to import brings its data along. Only its own folder, or a grant, brings credentials.
-        hidden = [path for path in base.hidden if not is_within(path, imported)]
-        hidden += private_files.credentials(imported)
-        opened = [*own_code, *map(resolve, config.read)]
         policy = Policy(
             limits=settings.limits_for(self.name),
             read=(*base.read, *own_code, *self._packages(site), *imported, *map(resolve, config.read)),
-            hidden=tuple(path for path in hidden if not is_within(path, opened)),
+            tool_folders=base.tool_folders,
+            libraries=tuple(imported),
+            opened=(*own_code, *map(resolve, config.read)),
             write=tuple(map(resolve, config.write)),
             env={**base.env, **config.set_env, **variables},
             secrets=tuple(variables.values()),
@@ -177,6 +176,7 @@ class Source(ABC):
             cwd=resolve(config.cwd) if config.cwd else str(settings.project),
             strict=base.strict,
         )
+        policy = replace(policy, hidden=tuple(private_files.hidden_by(policy)))
         if config.secrets or config.http or settings.runner.proxy or settings.runner.ca_bundle:
             from hermes_runner.project import egress
 

@@ -58,7 +58,11 @@ class Policy:
 
     limits: Limits = Limits()
     read: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()  # these lie inside `read`, and are left out of it
+    # These three lie inside `read`. Each worker looks through the first two as it starts, for files to leave out.
+    tool_folders: tuple[str, ...] = ()  # Credentials are left out, and all but the modules of each tool's package.
+    libraries: tuple[str, ...] = ()  # Only credentials are left out.
+    opened: tuple[str, ...] = ()  # Nothing is left out.
+    hidden: tuple[str, ...] = ()  # These are left out too. They were found earlier, so a new one makes a new policy.
     write: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in what the worker prints

@@ -240,7 +240,7 @@ def test_arguments_are_blamed_only_when_they_are_wrong(runner, kind):
     assert call(runner, f"{kind}_broken")["error_type"] == "exception"
 
 
-@pytest.mark.parametrize("kind", ["lc", "pai", "oai"])
+@each_framework
 @pytest.mark.parametrize("arguments", [{"day": "86400"}, {"day": "2030-01-31", "weeks": 2}])
 def test_what_its_framework_would_change_or_drop_is_refused(runner, kind, arguments):
     assert call(runner, f"{kind}_next_day", arguments)["error_type"] == "invalid_arguments"

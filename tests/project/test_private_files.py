@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import call
+from support import call, eventually
 
 READ = """
 found = []
@@ -37,6 +37,24 @@ def test_each_sandbox_reads_what_is_shared_and_what_is_its_own(project):
 
     assert call(runner, "t", {"paths": [*EVERY, "tools/link"]}) == SHARED
     assert call(runner, "other", {"paths": EVERY}) == [*OTHERS, *SHARED[:2]]
+
+
+@pytest.mark.parametrize("reload", [False, True])
+def test_what_is_added_after_the_start_is_private_too(project, reload):
+    later = ["tools/other/.env", "tools/_lib/prod.env", "src/app/.npmrc", "tools/other/keys.json"]
+    for path in (*OTHERS, *CREDENTIALS):
+        (project.path / path).unlink()
+    project.tool("t", f"assert args or os._exit(1)\n{READ}", top="import os")
+    runner = project.runner(reload=reload)
+    assert call(runner, "t", {"paths": SHARED}) == SHARED
+
+    for path in reversed(later):
+        project.write(path, "canary")
+    if not reload:
+        assert call(runner, "t", {})["error_type"] == "crashed"
+
+    eventually(lambda: call(runner, "t", {"paths": [*later, *SHARED]}) == SHARED)
+    assert call(runner, "other", {"paths": later[::3]}) == later[::3]
 
 
 def test_grant_opens_just_what_it_names(project):

@@ -15,7 +15,7 @@ from hermes_sandbox.policy import Confinement, Layer, Reach
 from hermes_sandbox.protocol import keeper_messages
 from hermes_sandbox.protocol.keeper_messages import KeeperFailed
 from hermes_sandbox.protocol.order import Order, Pipes
-from hermes_sandbox.system import cgroup_quotas, system_paths
+from hermes_sandbox.system import cgroup_quotas, private_files, system_paths
 
 _ONE_THREAD_EACH = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -117,7 +117,8 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     write = [*order.writable, *system_paths.DEVICES]
     if private_shared_memory:
         write.append(system_paths.SHARED_MEMORY)
-    read, listed = carving.around(order.policy.hidden, [*system_paths.readable(), *order.policy.read])
+    hidden = [*order.policy.hidden, *private_files.hidden_by(order.policy)]
+    read, listed = carving.around(hidden, [*system_paths.readable(), *order.policy.read])
     if order.cgroup:
         read += cgroup_quotas.down_to_leaf(order.cgroup)
     return Reach(read, write, order.policy.network, order.policy.subprocess or order.policy.one_program, listed)

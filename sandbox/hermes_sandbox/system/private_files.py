@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from hermes_sandbox.policy import Policy, is_within
+
 _CREDENTIALS = re.compile(
     r"\.env.*|.*\.env|\.(dev\.vars|netrc|npmrc|pypirc|pgpass|git|git-credentials|ssh|aws)", re.IGNORECASE
 )
@@ -12,21 +14,28 @@ _MODULE_ENDINGS = (".py", ".pyc", ".so")
 _INSTALLED = re.compile(r"node_modules|(site|dist)-packages|python3\.\d+t?|__pycache__")
 
 
+def hidden_by(policy: Policy) -> list[str]:
+    """What the policy leaves out of `read`, as the folders are now."""
+    in_tools = (path for folder in policy.tool_folders for path in _below(folder, has_tools=True))
+    # Code that it is told to import brings its data along. Only its own folder, or a grant, brings credentials.
+    found = [*(path for path in in_tools if not is_within(path, policy.libraries)), *credentials(policy.libraries)]
+    return [path for path in found if not is_within(path, policy.opened)]
+
+
+def is_credential(name: str) -> bool:
+    return bool(_CREDENTIALS.fullmatch(name))
+
+
 def credentials(folders: Iterable[str]) -> list[str]:
     """Find credential files by their names, at any depth."""
     return [path for folder in folders for path in _below(folder, has_tools=False)]
-
-
-def in_tool_folders(folders: Iterable[str]) -> list[str]:
-    """Credentials, and all but the modules in each folder that is one sandbox's."""
-    return [path for folder in folders for path in _below(folder, has_tools=True)]
 
 
 def _below(folder: str, has_tools: bool) -> Iterator[str]:
     if _INSTALLED.fullmatch(os.path.basename(folder)):
         return
     for entry in _entries(folder):
-        if _CREDENTIALS.fullmatch(entry.name):
+        if is_credential(entry.name):
             yield entry.path
         elif has_tools and os.path.isfile(f"{entry.path}/tool.py") and not entry.is_symlink():
             yield from _all_but_modules(entry.path)
@@ -38,7 +47,7 @@ def _all_but_modules(folder: str) -> list[str]:
     """Everything in the folder but its modules, or the folder itself if it has none."""
     entries, private = _entries(folder), []
     for entry in entries:
-        if _CREDENTIALS.fullmatch(entry.name):
+        if is_credential(entry.name):
             private.append(entry.path)
         elif not entry.is_dir(follow_symlinks=False):
             private += [] if entry.name.endswith(_MODULE_ENDINGS) else [entry.path]
