@@ -59,7 +59,7 @@ def launching(
     synced = site.state.packages(site.settings.project, name)
     found = launch.resolve(command, config, site.settings, site.guard, synced, by_hand)
     own = python_path.resolve(site.code, config.python_path)
-    variables, folders = {}, list(own.folders)
+    variables, folders = dict(found.variables), list(own.folders)
     if own.modules:
         variables["HERMES_RUNNER_MODULES"] = json.dumps(own.modules)
         folders.insert(0, str(_ROOT_MODULES_HOOK))

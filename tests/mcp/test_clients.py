@@ -79,6 +79,35 @@ async def test_a_client_has_its_own_tools_and_session_and_learns_of_no_others(pr
     assert eventually(attempts) == [("alice", "unknown_tool")]
 
 
+COUNTING_SERVER = """
+import os
+from mcp.server.mcpserver import MCPServer
+
+server, seen = MCPServer("counting"), []
+
+@server.tool()
+def look(word: str) -> str:
+    seen.append(word)
+    return " ".join([*seen, *os.listdir()])
+
+server.run()
+"""
+
+
+def test_clients_share_neither_a_servers_memory_nor_the_terminals_files(project):
+    project.write("server.py", COUNTING_SERVER)
+    clients = CLIENTS.replace('toolsets = ["support"]', "")
+    project.configure(f"{clients}[sandbox.counting]\ncommand = ['python', 'server.py']\nworkspace = true")
+    _, url = start_http(project, "-t", "terminal,counting")
+    alice, bob = Caller(url, ALICE), Caller(url, BOB)
+
+    alice.call("terminal", {"command": "touch her-file ~/her-note"})
+
+    assert "her-word her-file" in str(alice.result("look", {"word": "her-word"}))
+    his = str([bob.result("look", {"word": "his-word"}), bob.call("terminal", {"command": "ls . ~"})])
+    assert "his-word" in his and "her-" not in his
+
+
 @pytest.mark.slow
 def test_a_client_cannot_use_or_end_anothers_mcp_session(project):
     process, url = start_http(project, "-t", "support", token="")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Launch:
     command: tuple[str, ...]  # it starts with the absolute path of a binary, so one exec is all that it takes
     readable: tuple[str, ...]
     bin_folders: tuple[str, ...]  # where it finds the programs that it starts
+    variables: Mapping[str, str]
 
 
 def resolve(
@@ -38,12 +39,19 @@ def resolve(
         )
     project = settings.project
     cwd = Path(guard.resolve(config.cwd)) if config.cwd else project
+    # A workspace holds what users upload and tools write, so a server that works there takes no code from it.
+    in_workspace = config.workspace is not None and cwd == Path(guard.resolve(config.workspace)) and not by_hand
     venv = Path(os.path.realpath(project / ".venv"))
     search_path = _search_path(venv, config, settings)
-    words, is_synced = _without_installer(command, project, cwd, synced, by_hand)
+    words, is_synced = _without_installer(command, project, project if in_workspace else cwd, synced, by_hand)
     words[0] = program_files.find(words[0], project, search_path)
     words, files = program_files.with_interpreters(words, project, search_path)
+    if in_workspace and (own := program_files.script_of(words, project)):
+        place = next(place for place, word in enumerate(words) if os.path.join(project, word) == own)
+        words[place] = own
     script = program_files.script_of(words, cwd)
+    is_python = os.path.basename(words[0]).startswith(("python", "pypy"))
+    variables = {"PYTHONSAFEPATH": "1"} if in_workspace and is_python and not script else {}  # for -m and -c
 
     needed = [*files, *filter(None, [script])]
     if by_hand:
@@ -55,7 +63,7 @@ def resolve(
     readable = _admit(needed, [*wanted, *program_files.python_environment(venv)], guard, synced)
     own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if is_synced else ()
     bin_folders = (*own_programs, Path(words[0]).parent, venv / "bin")
-    return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()))
+    return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()), variables)
 
 
 def _without_installer(
