@@ -9,7 +9,7 @@ import pytest
 
 import toolsets
 from hermes_runner import ConfigError, validate_toolset
-from hermes_runner.config.settings import builtin_grants
+from hermes_runner.config.settings import _BUILTIN_SECTIONS
 from hermes_runner.in_worker.arguments.quick_check import compile_check
 from hermes_runner.project.layout import BUILTIN_TOOLS
 from hermes_runner.project.scan import scan
@@ -75,7 +75,7 @@ def test_toolset_functions_agree_with_each_other(monkeypatch):
 
 
 def test_every_default_grant_belongs_to_a_built_in_file():
-    assert builtin_grants("workspace").keys() <= CLAIMS.keys()
+    assert _BUILTIN_SECTIONS.keys() <= CLAIMS.keys()
 
 
 @pytest.mark.parametrize(
