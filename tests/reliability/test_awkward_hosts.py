@@ -82,7 +82,8 @@ HOSTS = {
         os.closerange(0, 3)
         with make() as runner:
             exercise(runner)
-            assert [os.open(os.devnull, os.O_RDWR) for _ in range(3)] == [0, 1, 2]
+            # The monitor's reads get the lowest free number for a moment. None may be kept.
+            until(lambda: not any(os.path.exists(f"/dev/fd/{fd}") for fd in range(3)))
     """,
     "made_on_a_thread_that_ended": """
         made = []
