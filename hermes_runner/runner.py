@@ -196,6 +196,9 @@ class Runner:
         limits = [self.settings.limits_for(), *(tool.limits for tool in self._runtime.catalog.tools.values())]
         return max(each.input for each in limits)
 
+    def would_pause(self, name: str) -> bool:
+        return self._dispatcher.would_pause(name)
+
     def outcome(self, name: str, arguments: Any, caller: Caller = _ANYONE) -> Outcome:
         """As `call`, with the kind of failure, the tool's traceback and the result's parts."""
         return waiting.run(self._dispatcher.call(name, arguments, caller))

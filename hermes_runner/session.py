@@ -127,6 +127,9 @@ class Session:
 
     # The rest is for the adapters. It is not part of the public API.
 
+    def would_pause(self, name: str) -> bool:
+        return self._dispatcher.would_pause(name)
+
     def outcome(self, name: str, arguments: Any, caller: Caller) -> Outcome:
         return waiting.run(self._dispatcher.call(name, arguments, self._as_own(caller)))
 

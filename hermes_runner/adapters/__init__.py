@@ -2,6 +2,7 @@
 
 No framework is a dependency: each function imports its own when it is called. Each gives the tools that are available
 at that moment. With `images=False`, a model gets a note in place of each image that a tool returns.
+Where the runner has no approver, a call that needs approval waits in the framework's own pause.
 """
 
 from typing import Any

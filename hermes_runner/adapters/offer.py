@@ -5,10 +5,12 @@ from typing import Any, Protocol
 
 from hermes_runner.calls.caller import Caller
 from hermes_runner.results.attachments import Attachment
-from hermes_runner.results.outcome import Outcome
+from hermes_runner.results.outcome import Outcome, Pause
 from hermes_runner.schemas.formats import in_format
 
 Arguments = dict[str, Any] | str
+
+SAVED_TERMS = "hermes_runner_terms"  # A framework's saved state has the terms of each pause under this key.
 
 # The types that every API with vision takes. Another would fail the whole request, and with it the agent's run.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -18,6 +20,8 @@ class ToolCaller(Protocol):
     """A runner or a session."""
 
     def definitions(self) -> list[dict[str, Any]]: ...
+
+    def would_pause(self, name: str) -> bool: ...
 
     def outcome(self, name: str, arguments: Any, caller: Caller) -> Outcome: ...
 
@@ -29,6 +33,8 @@ class ToolReply:
     text: str  # includes a line for each image or other file
     images: list[Attachment]
     failed: bool
+    files: list[dict[str, str]]  # These are for the application, as JSON, which every checkpointer can store.
+    pause: Pause | None
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,16 @@ class OfferedTool:
     runner: ToolCaller
     shows_images: bool
 
-    def call(self, arguments: Arguments) -> ToolReply:
-        return self._reply(self.runner.outcome(self.name, arguments, Caller()))
+    def call(self, arguments: Arguments, caller: Caller) -> ToolReply:
+        return self._reply(self.runner.outcome(self.name, arguments, caller))
 
-    async def acall(self, arguments: Arguments) -> ToolReply:
-        return self._reply(await self.runner.aoutcome(self.name, arguments, Caller()))
+    async def acall(self, arguments: Arguments, caller: Caller) -> ToolReply:
+        return self._reply(await self.runner.aoutcome(self.name, arguments, caller))
 
     def _reply(self, outcome: Outcome) -> ToolReply:
-        failed = outcome.failed
+        failed, parts = outcome.failed, outcome.parts
         lines, images = [], []
-        for part in outcome.parts:
+        for part in parts:
             if isinstance(part, str):
                 lines.append(part)
             elif self.shows_images and not failed and part.is_image and part.media_type in _IMAGE_TYPES:
@@ -56,7 +62,9 @@ class OfferedTool:
                 images.append(part)
             else:
                 lines.append(_as_text(part))
-        return ToolReply("\n".join(lines), images, failed)
+        attached = [part for part in parts if isinstance(part, Attachment)]
+        files = [{"name": each.name, "mime_type": each.media_type, "base64": each.base64} for each in attached]
+        return ToolReply("\n".join(lines), images, failed, files, outcome.pause)
 
 
 def offers(runner: ToolCaller, shows_images: bool) -> list[OfferedTool]:

@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import json
 import threading
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import StrEnum
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.config.values import show_duration
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import requests
-from hermes_runner.results.outcome import ErrorType, Failure, Outcome
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome, Pause
 from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
 from hermes_runner.telemetry.call_record import Approval
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
@@ -32,7 +33,10 @@ if TYPE_CHECKING:
 
 _TIDYING_TIMEOUT = 1.0  # how long a cancelled async approver has to finish
 
-_HOW_TO_ASK = "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation."
+_HOW_TO_ASK = (
+    "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation. "
+    "With LangChain, call the tool in a graph that has a checkpointer."
+)
 _TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
 _GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments and writing them out again may add
 
@@ -45,6 +49,8 @@ class Verdict(StrEnum):
     NO_APPROVER = "no_approver"
     FAILED = "failed"
     UNANSWERED = "unanswered"
+    DEFERRED = "deferred"  # The caller will ask, through its framework's pause.
+    OUTDATED = "outdated"  # The yes to a pause was for something else.
 
 
 class Approvals:
@@ -56,6 +62,10 @@ class Approvals:
         self._runtime = runtime
         self._open: dict[Question, str | None] = {}  # each open question's session
 
+    @property
+    def has_approver(self) -> bool:
+        return self._approver is not None
+
     def reset_after_fork(self) -> None:
         self._open = {}
 
@@ -63,16 +73,27 @@ class Approvals:
         """The step that lets a call go on only after a yes, and only with the grants that it had when it was shown."""
         caller, name = attempt.caller, attempt.tool.name
         timeout, workspace = self._runtime.catalog.settings.runner.approval_timeout, self._workspace(attempt)
-        approver = caller.approver or self._approver
-        if approver is None:
+        approver, answer = caller.approver or self._approver, caller.answer
+        if answer and not answer.is_yes:
+            attempt.record.approval = Approval(Verdict.DECLINED)
+            return _refusal(name, Verdict.DECLINED, timeout)
+        if not (approver or answer or caller.can_pause):
             attempt.record.approval = Approval(Verdict.NO_APPROVER)
             return _refusal(name, Verdict.NO_APPROVER, timeout)
         try:
-            text, shown = yield from self._freeze(attempt)
+            text, shown = yield from self._freeze(attempt, must_check=approver is None)
             attempt = attempt._replace(arguments=text)
             if attempt.record.arguments:
                 attempt.record.arguments = for_log(text)
-            verdict = yield from self._ask(approver, attempt, shown, timeout)
+            if approver:
+                verdict = yield from self._ask(approver, attempt, shown, timeout)
+            elif answer:
+                is_same = answer.terms == self._terms(attempt, workspace) and answer.arguments in (None, shown)
+                verdict = Verdict.APPROVED if is_same else Verdict.OUTDATED
+                attempt.record.approval = Approval(verdict)
+            else:
+                attempt.record.approval = Approval(Verdict.DEFERRED)
+                return Outcome("{}", pause=Pause(name, shown, self._terms(attempt, workspace)))
         except FaultError as error:
             return attempt.failed(error.fault)
         if verdict is Verdict.APPROVED and (trouble := self._runtime.recorder.approved(attempt.record)):
@@ -86,15 +107,25 @@ class Approvals:
     def _workspace(self, attempt: Attempt) -> str | None:
         return attempt.tool.sandbox.config.workspace and self._sessions.workspace(attempt.caller.session)
 
+    def _terms(self, attempt: Attempt, workspace: str | None) -> str:
+        """Equal on any runner that has the same session and grants. No variable's value counts, as tokens expire."""
+        import hashlib
+
+        tool, settings = attempt.tool, self._runtime.catalog.settings
+        grants = asdict(replace(tool.sandbox.config, workers=1, concurrency=1, idle_timeout=None))
+        place = [str(settings.project), settings.runner.confinement, tool.sandbox.name, workspace]
+        terms = [attempt.caller.session, tool.name, tool.registration.schema.get("parameters"), grants, place]
+        return hashlib.sha256(json.dumps(terms, sort_keys=True).encode()).hexdigest()
+
     def _bound_to(self, workspace: str | None, attempt: Attempt) -> Attempt:
         """Make the attempt outdated if its session's workspace changes, since the approval was for that folder."""
         return attempt._replace(is_current=lambda: attempt.is_current() and self._workspace(attempt) == workspace)
 
-    def _freeze(self, attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:
+    def _freeze(self, attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
         if not keeps_apart(attempt.tool.sandbox, attempt.caller):
-            return (yield from _freeze(attempt))
+            return (yield from _freeze(attempt, must_check))
         with self._sessions.entered(attempt) as (_, inner):
-            return (yield from _freeze(inner))
+            return (yield from _freeze(inner, must_check))
 
     def _ask(self, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float) -> Steps[Verdict]:
         """Raises FaultError if the question is withdrawn."""
@@ -230,6 +261,7 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
             f"no answer came in {show_duration(timeout)}",
             "approval_timeout under [runner] in hermes.toml sets how long to wait.",
         ),
+        Verdict.OUTDATED: ("the answer was for another call, session or set of grants. Call it again, on its own", ""),
         Verdict.APPROVED: (
             "it was reloaded, or its workspace changed, while the answer was awaited. Call it again",
             "",
@@ -238,16 +270,17 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
     return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint).outcome(tool)
 
 
-def _freeze(attempt: Attempt) -> Steps[tuple[bytes, dict[str, Any]]]:
+def _freeze(attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
     """Returns the text that the handler will get, and its value to show. Raises FaultError.
 
     A worker repairs arguments that its schema refuses, which must not happen after a yes. So any that might need it are
-    checked and repaired first. Only a worker can do that, as the schema is untrusted.
+    checked and repaired first. Only a worker can do that, as the schema is untrusted. With `must_check` all are,
+    so that nobody comes back hours later to a call that could never have run.
     """
     tool, text = attempt.tool, attempt.arguments
     arguments = _parse(text)
     schema = tool.registration.schema.get("parameters")
-    if arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
+    if must_check or arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
         limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
         request = requests.CheckArguments(tool.name, text)
         check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current)

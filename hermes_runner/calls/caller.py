@@ -20,6 +20,14 @@ class Handle:
         self.is_open = True
 
 
+class Answer(NamedTuple):
+    """What was said to a pause, perhaps long after it and in another process."""
+
+    is_yes: bool
+    terms: str  # These are the pause's.
+    arguments: dict[str, Any] | None = None  # They are None where the framework itself ties the answer to them.
+
+
 class Caller(NamedTuple):
     session: str | None = None
     task_id: str | None = None
@@ -30,6 +38,9 @@ class Caller(NamedTuple):
     is_operator: bool = False  # It is the user of `hermes run`, whose sessions share workers by default.
     handle: Handle | None = None  # It is set if a `Session` makes the call. Once it is closed, new calls fail.
     approver: Approver | None = None  # It is asked in place of the runner's.
+    can_pause: bool = False  # With no approver, a call that needs approval ends in a `Pause`.
+    only_asks: bool = False  # The call goes through approval even if a reload has just made that needless.
+    answer: Answer | None = None  # The call resumes a pause.
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
     wants_output: bool = False  # Someone is there to read what the tool printed.
 

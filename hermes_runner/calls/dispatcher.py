@@ -67,6 +67,12 @@ class Dispatcher:
         self._keep(record, outcome, span)
         return outcome
 
+    def would_pause(self, name: str) -> bool:
+        """Whether the tool needs approval, and there is no approver to ask."""
+        catalog = self.runtime.catalog
+        tool = catalog.tools.get(catalog.real_name(name))
+        return tool is not None and tool.needs_approval and not self._approvals.has_approver
+
     def refuse(self, name: str, failure: Failure, session: str | None) -> Outcome:
         """Records a call that was turned away before it got here."""
         outcome = failure.outcome(name)
@@ -110,7 +116,7 @@ class Dispatcher:
         step: Step = self._send
         if keeps_apart(tool.sandbox, caller):
             step = functools.partial(self.sessions.keep_apart, step)
-        if tool.needs_approval:
+        if tool.needs_approval or caller.answer or caller.only_asks:
             step = functools.partial(self._approvals.guard, step, self._renewed)
         return step(Attempt(caller, tool, text, is_current, record))
 

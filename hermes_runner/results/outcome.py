@@ -61,12 +61,21 @@ class Failure:
         return Outcome(dumps(fields), self)
 
 
+class Pause(NamedTuple):
+    """A call that was not run, and that its caller will make again with an answer."""
+
+    tool: str
+    arguments: dict[str, Any]  # as the handler will get them
+    terms: str  # a digest of the session and the grants that a yes would be for
+
+
 class Outcome(NamedTuple):
     result: str  # as JSON text, without the notices
     failure: Failure | None = None
     own_error: str | None = None  # The handler's result has an `error`, which is its word and not the runner's.
     printed: str = ""  # It is kept beside an own error, where someone is there to read it.
     notices: tuple[str, ...] = ()  # what the runner has to tell the model as well
+    pause: Pause | None = None
 
     @property
     def text(self) -> str:
@@ -97,7 +106,9 @@ class Outcome(NamedTuple):
 
     @property
     def label(self) -> str:
-        """One word: `ok`, `tool_error`, or the error type."""
+        """One word: `ok`, `paused`, `tool_error`, or the error type."""
+        if self.pause:
+            return "paused"
         return self.failure.type if self.failure else "ok" if self.own_error is None else "tool_error"
 
 

@@ -24,7 +24,7 @@ class Stats:
         self.seconds.append(record.seconds)
         if record.outcome == "tool_error":
             self.tool_errors += 1
-        elif record.outcome != "ok":
+        elif record.outcome not in ("ok", "paused"):
             self.errors[record.outcome] += 1
             self.last_error = {"error_type": record.outcome, "time": round(record.time, 3), "tool": record.tool}
             self.last_error |= {key: record.details.get(key, "") for key in ("error", "hint")}

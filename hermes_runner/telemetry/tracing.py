@@ -35,7 +35,7 @@ class CallSpan:
         """End the span, which tells no more than the log does."""
         told = {"call_id": f"{record.call_id:016x}", "sandbox": record.sandbox_name, **record.details}
         self._span.set_attributes({name: told[key] for key, name in _ATTRIBUTES.items() if told.get(key)})
-        if record.outcome != "ok":
+        if record.outcome not in ("ok", "paused"):
             self._span.set_attribute("error.type", str(record.outcome))
             self._span.set_status(trace.StatusCode.ERROR, told.get("error"))
         self._span.end()

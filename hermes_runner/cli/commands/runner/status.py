@@ -149,4 +149,4 @@ def _none_running() -> Iterator[Text | str]:
 
 
 def _is_failure(record: log_file.Record) -> bool:
-    return record["event"] in ("load_failed", "lost") or record.get("outcome", "ok") != "ok"
+    return record["event"] in ("load_failed", "lost") or record.get("outcome", "ok") not in ("ok", "paused")
