@@ -23,7 +23,9 @@ def make_tool(offer: OfferedTool) -> Any:
 
     async def call(context: Any, arguments: str) -> Any:
         caller = Caller(tool_call_id=context.tool_call_id, answer=_answer(context, offer.name))
-        reply = await offer.acall(arguments or {}, caller)
+        reply = await offer.acall(arguments or {}, caller._replace(can_pause=True))
+        if reply.pause:  # A reload has guarded the tool, and it is too late to pause, so this is refused.
+            reply = await offer.acall(arguments or {}, caller)
         setattr(context, _FILES, reply.files)
         if reply.failed:
             _mark_span(offer.name)  # An exception would end the run.

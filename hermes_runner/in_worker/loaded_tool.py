@@ -83,6 +83,8 @@ class LoadedTool:
 
     def checked(self, arguments: bytes) -> bytes:
         """What the handler would be given, as JSON. It isn't called."""
+        if self._available_until < monotonic() and self.check_availability():
+            raise rejected("unavailable", self._unavailable)
         try:
             return json.dumps(self._validator.validate(arguments), ensure_ascii=False).encode("utf-8", "surrogatepass")
         except RejectedError as error:

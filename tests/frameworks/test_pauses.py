@@ -192,6 +192,17 @@ def test_invalid_arguments_give_their_error_with_no_pause(app, host):
     assert "invalid_arguments" in app.told[0]
 
 
+def test_unavailable_tool_gives_its_error_with_no_pause(app, host):
+    top = f"import os\nfrom tools.registry import no_cache_check_fn\nFLAG = {str(host.ran)!r}"
+    host.project.tool("delete", top=top, more="check_fn=no_cache_check_fn(lambda: not os.path.getsize(FLAG))")
+    session = host.restart()
+    offered = session.definitions()
+    session.definitions = lambda: offered
+    host.ran.write_text("Gone.")
+    assert app.start(session, {}) == []
+    assert "unavailable" in app.told[0]
+
+
 def test_runners_approver_is_asked_with_no_pause(app, host):
     assert app.start(host.restart(approve=lambda *_: True), {"row": 7}) == []
     assert host.ran.read_text() == "7 old-token;"
