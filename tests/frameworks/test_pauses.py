@@ -8,6 +8,7 @@ import pickle
 import pytest
 
 from hermes_runner import adapters
+from support import eventually
 
 pytest.importorskip("agents", reason="the frameworks are not installed; .ci/checks/frameworks installs them")
 
@@ -236,3 +237,15 @@ def test_one_yes_in_a_node_with_two_calls_runs_only_the_one_that_was_shown(host)
 def test_without_a_checkpointer_the_error_says_what_to_do(host):
     [tool] = adapters.langchain_tools(host.restart())
     assert "checkpointer" in json.loads(tool.invoke({"row": 7}))["hint"]
+
+
+def test_tool_that_a_reload_guards_does_not_run_from_an_older_list(app, host, monkeypatch):
+    session = host.restart(GUARDED.replace("approve = true", "approve = false"), reload=True)
+    for name in adapters.__all__:
+        tools = getattr(adapters, name)(session)
+        monkeypatch.setattr(adapters, name, lambda _, tools=tools: tools)
+    host.project.configure(GUARDED)
+    eventually(lambda: session.would_pause("delete"))
+
+    assert app.start(session, {"row": 7}) == [{"row": 7}] or "not_approved" in app.told[0]
+    assert host.ran.read_text() == ""
