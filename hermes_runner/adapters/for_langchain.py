@@ -92,7 +92,8 @@ def make_tool(offer: OfferedTool) -> ConfinedTool:
 
 
 def _interrupt(question: dict[str, Any]) -> object:
-    from langgraph.types import interrupt  # LangChain can be installed without it.
+    # LangChain can be installed without LangGraph.
+    from langgraph.types import interrupt  # type: ignore[import-not-found]
 
     return interrupt(question)
 
