@@ -103,7 +103,7 @@ def test_half_of_an_escape_gets_no_value_to_disguise(world, stand_in, half):
 
 
 def test_each_session_sends_its_own_value_and_anothers_placeholder_is_of_no_use(world, own):
-    own.configure(f"[sandbox.holder]\nper_session = true\nsecrets = {{ TOKEN = 'localhost:{world.plain.port}' }}")
+    own.configure(f"[sandbox.holder]\nfrom_session = 'TOKEN'\nsecrets = {{ TOKEN = 'localhost:{world.plain.port}' }}")
     runner = own.runner()
     alice, bob = (runner.session(name, env={"TOKEN": f"canary-of-{name}"}) for name in ("alice", "bob"))
     alices = call(alice, "holder", {"code": "value = TOKEN"})["value"]
