@@ -1,5 +1,6 @@
 """Where workers run. There are three back ends: `local`, `in_process`, and Ray's in `cluster`."""
 
+import abc
 import contextlib
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +19,14 @@ class NewPool(Protocol):
         self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None, /
     ) -> Pool:
         """It starts nothing. The policy is already the session's, and a cluster needs that only to place it."""
+
+
+class PlacedPool(abc.ABC):
+    """A session's pool whose files are on a machine that can be lost."""
+
+    @abc.abstractmethod
+    def take_loss(self) -> str | None:
+        """A notice, given once for all its sandboxes, if the session has lost its files along with its workers."""
 
 
 class Files(Protocol):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
+from hermes_runner.backends.backend import PlacedPool
 from hermes_runner.backends.session_pools import SessionPools
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Caller, Handle
@@ -143,8 +144,8 @@ class Sessions:
                     fault = outcome.failure.fault if outcome.failure else None
                     if fault and fault.lost_state:  # The error already tells the caller of the loss.
                         own.restarts_told = max(own.restarts_told, restarts + 1)
-                    has_lost = self._take_loss(own)
-                return outcome._replace(notices=(*outcome.notices, LOST_MEMORY)) if has_lost else outcome
+                    notice = self._take_notice(own)
+                return outcome._replace(notices=(*outcome.notices, notice)) if notice else outcome
             except FaultError as error:
                 return attempt.failed(error.fault)
             except OutdatedError:
@@ -195,6 +196,17 @@ class Sessions:
             own.calls -= 1
             if not own.calls and own in self._by_session.get(own.session, ()):
                 self._idle[own] = None
+
+    def _take_notice(self, own: SessionSandbox) -> str | None:
+        with self._lock:
+            notice = own.pool.take_loss() if isinstance(own.pool, PlacedPool) else None
+            if notice is None:
+                return LOST_MEMORY if self._take_loss(own) else None
+            # It covers every sandbox, so none may go on to say that the files are still there.
+            self._losses.pop(_key(own.session), None)
+            for each in self._by_session.get(own.session, ()):
+                each.restarts_told, each.follows_a_loss = _restarts_by_next_call(each.pool), False
+            return notice
 
     def _take_loss(self, own: SessionSandbox) -> bool:
         """Whether the session has lost memory here that it wasn't told of. It then counts as told."""
@@ -274,8 +286,11 @@ def _new_sandbox(sandbox: Sandbox, spec: SessionSpec | None) -> SessionSandbox:
         raise FaultError(Fault(Cause.NO_START, str(error))) from None
     pool = sandbox.pool if spec else owner.sessionless
     # The worker that loaded the file may have gone before the first call.
-    will_restart = pool.confinement is not None and not pool.has_workers
-    return SessionSandbox(spec, owner, sandbox, pool, pool.restarts + will_restart)
+    return SessionSandbox(spec, owner, sandbox, pool, _restarts_by_next_call(pool))
+
+
+def _restarts_by_next_call(pool: Pool) -> int:
+    return pool.restarts + (pool.confinement is not None and not pool.has_workers)
 
 
 def _key(session: str | None) -> str:

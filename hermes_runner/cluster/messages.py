@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_sandbox.faults import Action, Cause, Denial, Fault
 from hermes_sandbox.parent.call import Reply
 
@@ -18,8 +19,8 @@ class RemoteCall(NamedTuple):
     slot: int
     number: int  # A slot's calls run in this order, whatever order they arrive in.
     patience: float  # how long it may wait for those before it
-    # The slot's sandbox, variables and concurrency are sent until it has answered.
-    opening: tuple[str, dict[str, str], int] | None
+    # The slot's sandbox, variables, concurrency and session are sent until it has answered.
+    opening: tuple[str, dict[str, str], int, SessionSpec | None] | None
     name: str
     request: Any  # None asks what the sandbox registers.
     limits: tuple[Any, ...]

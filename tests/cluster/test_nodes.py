@@ -137,6 +137,7 @@ def test_unfit_nodes_are_refused_by_name_and_the_rest_are_used(project, cluster,
     assert bare.startswith("The node bare/") and "is refused: it can't import hermes-runner" in bare
     assert dated.startswith("The node dated/") and "is refused: it has hermes-runner 0.0.1" in dated
     assert lax.startswith("The node lax/") and "is refused: a sandbox needs Landlock" in lax
+    eventually(lambda: states(runner)["alpha"] == states(runner)["beta"] == "ready", 60)
     results = map(json.loads, runner.call_many([("gated", {"id": index}) for index in range(10)]))
     assert {gate.place(result)[1] for result in results} == {"alpha", "beta"}
     eventually(lambda: project.hermes("runner", "status").stdout.count("is refused") == 3)

@@ -54,3 +54,14 @@ def test_node_keeps_a_packages_data_to_it_and_its_error_is_masked(project, clust
     assert call(runner, "other") == ["canary"]
     assert call(runner, "nosy")["error_type"] == "denied"
     assert call(runner, "failing") == {"error": "***"}
+
+
+def test_servers_denials_reach_the_driver(project, cluster):
+    canary = project.write("closed/canary", "")
+    project.write("server.py", (REPOSITORY / "tests/sources/small_server.py").read_text())
+    project.configure('[sandbox.small]\ncommand = ["python", "server.py"]')
+    runner = project.runner(["small"], ray=cluster.address)
+
+    for session in (None, "alice"):
+        failure = call(runner, "do", {"need": str(canary)}, session_id=session)
+        assert failure["error_type"] == "denied" and 'read = ["closed/canary"]' in failure["hint"]

@@ -13,21 +13,24 @@ from hermes_runner.backends.backend import Context, Files, NewPool
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_runner.cluster import bundle
-from hermes_runner.cluster.driver import connection
+from hermes_runner.cluster.driver import connection, requests
 from hermes_runner.cluster.driver.nodes import Nodes
+from hermes_runner.cluster.driver.placements import Placements
 from hermes_runner.cluster.driver.pool import MOST_UNDER_WAY, RayPool, in_batch
+from hermes_runner.cluster.driver.session_pool import SessionRayPool
 from hermes_runner.cluster.driver.slot import Slot
+from hermes_runner.cluster.driver.workspace import RemoteWorkspace
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.hints import grant_hints
 from hermes_runner.loading import runtime
 from hermes_runner.sources.source import Source
 from hermes_sandbox.network import hosts
+from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.scheduler import Scheduler
 from hermes_sandbox.policy import Policy, Program
 
-_NO_SESSIONS = "A cluster can't keep sessions apart. Set per_session = false, or run without --ray."
 MOST_CONCURRENCY = 1000  # each call under way takes one of the actor's threads, and Ray starts them all at once
 
 atexit.register(runtime.close_all)  # again, after Ray's own, so that it runs first
@@ -43,6 +46,7 @@ class RayBackend:
         self._upkeep = context.upkeep
         self._scheduler: Scheduler[Slot] = Scheduler(sys.maxsize)  # each node keeps to `max_workers` itself
         self._nodes = Nodes(context.settings.runner.max_workers, self._round, context.warn)
+        self._placements = Placements(self._nodes)
         self._exposed: set[str] = set()
 
     @property
@@ -70,16 +74,24 @@ class RayBackend:
             name: str, policy: Policy, _: Program, listener: Listener, session: SessionSpec | None = None
         ) -> RayPool:
             if session:
-                raise ConfigError(_NO_SESSIONS)
+                return SessionRayPool(nodes, self._scheduler, stored, name, policy, listener, session, self._placements)
             return RayPool(nodes, self._scheduler, stored, name, policy, listener)
 
         return new_pool
 
     def workspace(self, session: str, settings: Settings) -> Files:
-        raise ConfigError(_NO_SESSIONS)
+        return RemoteWorkspace(self._nodes, self._placements, session)
 
     def forget(self, session: str, settings: Settings) -> None:
-        raise ConfigError(_NO_SESSIONS)
+        nodes, placement = self._nodes, self._placements.of(session)
+        is_whole = nodes.settle()
+        waiting.run(requests.ask_all(nodes, nodes.ready, "forget", session, nodes.bundle))
+        self._placements.forget(placement)
+        if not is_whole:
+            raise RunnerError("A node that may have the session's files isn't answering. Forget it again later.")
+        has_left = placement.node_id not in {node.id for node in nodes.ready}
+        if away := (has_left and placement.node_name) or placement.lost_with:
+            self._warn(f"A forgotten session had files on the lost node {away}. If that comes back, forget it again.")
 
     def adopt(self, catalog: Catalog) -> None:
         for node in self._nodes.ready:

@@ -9,17 +9,18 @@ A node that is lost and then found alive gets a new handle and a new actor.
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from enum import StrEnum
-from typing import Any
+from typing import Any, Protocol
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.driver.pending import PendingReceipt
-from hermes_runner.cluster.node.actor import CONTROL, Actor
+from hermes_runner.cluster.node.actor import CONTROL, FILES, SESSIONS, Actor
 from hermes_runner.telemetry.status import Status
 from hermes_sandbox.policy import Confinement
 
@@ -30,7 +31,7 @@ _ACTOR_OPTIONS: dict[str, Any] = {
     "max_restarts": 0,  # the driver makes a new one, and so knows that the old one's workers are gone
     "max_task_retries": 0,
     "enable_task_events": False,  # The head node would keep a record of each call.
-    "concurrency_groups": {CONTROL: 2},
+    "concurrency_groups": {CONTROL: 2, SESSIONS: 4, FILES: 4},
 }
 _RemoteActor: Any = ray.remote(**_ACTOR_OPTIONS)(Actor)
 
@@ -40,6 +41,11 @@ class NodeState(StrEnum):
     READY = "ready"
     LOST = "lost"
     REFUSED = "refused"
+
+
+class SessionSlot(Protocol):
+    def note_empty(self, finished: int) -> None:
+        """The node has no worker in it, after that many calls."""
 
 
 class Node:
@@ -57,6 +63,8 @@ class Node:
         self.calls: dict[tuple[int, int], PendingReceipt] = {}  # in flight, by slot and number
         self.spare_threads = extra_threads  # Each call beyond a worker's first needs one.
         self.vacated: list[int] = []  # slots, for the next report to take with it
+        self.session_slots: dict[int, SessionSlot] = {}
+        self.leaving: deque[list[int]] = deque()  # the slots that the latest reports took, whose events may still come
         self.unanswered: int | None = None  # how many rounds have passed without an answer
         self.actor = _RemoteActor.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),

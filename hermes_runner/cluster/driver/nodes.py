@@ -24,6 +24,7 @@ _ROUND = 0.25
 # These count rounds, so that a driver that was itself suspended blames no node.
 _SILENCE, _JOINING_SILENCE, _CENSUS = 40, 240, 12
 _REPORTS_A_ROUND = 50
+_LATE_REPORTS = 3  # A slot's last events come within this many reports of its end.
 _MAX_FAILED_JOINS = 3
 _STRAGGLERS_TIMEOUT = 20.0
 _CLOSING_TIMEOUT = 5.0
@@ -47,6 +48,7 @@ class Nodes:
         self.queue_timeout = 0.0
         self.extra_threads = 0  # per node, for `concurrency`
         self.listeners: dict[str, Listener] = {}  # by sandbox
+        self.session_listeners: weakref.WeakValueDictionary[tuple[str, str], Listener] = weakref.WeakValueDictionary()
         self.pid = os.getpid()
         self._upkeep = upkeep
         self._warn = warn
@@ -80,6 +82,13 @@ class Nodes:
                 refusals = (f"The node {node.name} is refused: {node.reason}." for node in self.all.values())
                 raise RunnerError("\n".join(["None of the cluster's nodes can run tools.", *refusals]))
         self._pass_on_news()
+
+    def settle(self) -> bool:
+        """Wait a while for the nodes that are on their way in or out, and return whether none is."""
+        if self.closed:
+            raise RunnerError("This process has left the cluster.")
+        with self._settled:
+            return self._settled.wait_for(lambda: not self.expected, _STRAGGLERS_TIMEOUT)
 
     def give_up_on(self, node: Node, state: NodeState, reason: str) -> None:
         with self.lock:
@@ -182,6 +191,9 @@ class Nodes:
             if (node := ready[self._asked % len(ready)]).unanswered is None:
                 with self.lock:
                     node.unanswered, vacated, node.vacated = 0, node.vacated, []
+                    node.leaving.append(vacated)
+                    for number in node.leaving.popleft() if len(node.leaving) > _LATE_REPORTS else ():
+                        node.session_slots.pop(number, None)
                 node.ask("report", vacated, then=functools.partial(self._reported, node))
 
     def _reported(self, node: Node, report: Any, error: BaseException | None) -> None:
@@ -192,24 +204,32 @@ class Nodes:
                 self.give_up_on(node, NodeState.LOST, explain(error))
             elif node.state is NodeState.READY:
                 self.changes += node.note_workers(report["workers"])
-                self._news += (functools.partial(self._record, node, *event) for event in report["events"])
+                for event, sandbox, session, details in report["events"]:
+                    listener = self._listener(sandbox, session)
+                    self._news.append(functools.partial(self._record, node, event, listener, details))
+                for number, finished in report.get("emptied", ()):
+                    if emptied := node.session_slots.get(number):
+                        emptied.note_empty(finished)
                 for (slot, number), latest in report.get("progress", ()):
                     pending = node.calls.get((slot, number))
                     if pending:
                         pending.note_progress(latest)
 
-    def _record(self, node: Node, event: str, sandbox: str, details: Any) -> None:
+    def _listener(self, sandbox: str, session: str | None) -> Listener | None:
+        return self.listeners.get(sandbox) if session is None else self.session_listeners.get((sandbox, session))
+
+    def _record(self, node: Node, event: str, listener: Listener | None, details: Any) -> None:
         match event:
-            case "printed" if sandbox in self.listeners:
-                self.listeners[sandbox].printed(details)
-            case "remarked" if sandbox in self.listeners:
-                self.listeners[sandbox].remarked(details)
-            case "requested" if sandbox in self.listeners:
-                self.listeners[sandbox].requested(HttpRequest(*details))
-            case "denied" if sandbox in self.listeners:
-                self.listeners[sandbox].denied(messages.to_denial(*details))
-            case "lost" if sandbox in self.listeners:
-                self.listeners[sandbox].lost(messages.to_fault(details))
+            case "printed" if listener:
+                listener.printed(details)
+            case "remarked" if listener:
+                listener.remarked(details)
+            case "requested" if listener:
+                listener.requested(HttpRequest(*details))
+            case "denied" if listener:
+                listener.denied(messages.to_denial(*details))
+            case "lost" if listener:
+                listener.lost(messages.to_fault(details))
             case "warned":
                 self._warn(f"On the node {node.name}: {details}")
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import ray
 
+from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.driver.node import Node, NodeState, explain
 from hermes_runner.cluster.driver.nodes import Nodes
 from hermes_runner.cluster.driver.pending import FOREVER, PendingReceipt
+from hermes_runner.cluster.driver.placements import NO_NODE
 from hermes_runner.cluster.driver.slot import DEEPEST, SLOW, Slot
 from hermes_runner.cluster.messages import Receipt, RemoteCall
 from hermes_sandbox.faults import Cause, Fault, FaultError
@@ -27,8 +29,6 @@ MOST_UNDER_WAY = MAX_WAITING // 2  # This caps one batch, and leaves room in the
 # A batch starts calls early to keep the workers fed. On one machine they wouldn't have begun, so they can't be `busy`.
 in_batch = contextvars.ContextVar("in_batch", default=False)
 
-_NO_NODE = Fault(Cause.NO_START, "the cluster has no node left that can run tools")
-
 
 class RayPool:
     def __init__(
@@ -39,6 +39,7 @@ class RayPool:
         name: str,
         policy: Policy,
         listener: Listener,
+        session: SessionSpec | None = None,
     ) -> None:
         self.max_calls = min(policy.workers * max(policy.concurrency, DEEPEST), MOST_UNDER_WAY)
         self._nodes = nodes
@@ -52,9 +53,16 @@ class RayPool:
         self._queue = Queue(name, policy, self._new_slot)
         self._slots: list[Slot] = []  # includes those discarded since the nodes last changed
         self._past_restarts = 0
+        self._most_slots = 0  # A slot beyond this many at once replaces none.
+        self._session = session
+        if nodes.closed:  # In a fork, the lock may be held for ever.
+            return
         with nodes.lock:
             nodes.pools.add(self)
-            nodes.listeners[name] = listener
+            if session:
+                nodes.session_listeners[name, session.id] = listener
+            else:
+                nodes.listeners[name] = listener
             self.nodes_changed()
 
     @property
@@ -93,13 +101,19 @@ class RayPool:
 
     def nodes_changed(self) -> None:
         for slot in list(self._queue.workers):
-            if not slot.usable and slot in self._slots:
+            if slot.node.state is not NodeState.READY and slot in self._slots:
                 if not slot.tickets:
                     self._nodes.lost_idle_worker(self._listener, slot.node)
                 self._slots.remove(slot)
-                self._past_restarts += slot.restarts + 1
+                self._past_restarts += slot.restarts
                 self._scheduler.review(slot)
-        self._scheduler.set_refusal(self._queue, None if self._nodes.ready or self._nodes.expected else _NO_NODE)
+        self._scheduler.set_refusal(self._queue, self._refusal())
+
+    def _refusal(self) -> Fault | None:
+        return None if self._nodes.ready or self._nodes.expected else NO_NODE
+
+    def _take_slot(self, ticket: Ticket, deadline: float) -> Steps[Slot]:
+        return self._scheduler.wait(self._queue, ticket, deadline)
 
     def _run(self, ticket: Ticket) -> Steps[Reply]:
         if self._nodes.closed:
@@ -107,7 +121,7 @@ class RayPool:
         deadline = monotonic() + (FOREVER if in_batch.get() else self._nodes.queue_timeout)
         while True:
             try:
-                slot = yield from self._scheduler.wait(self._queue, ticket, deadline)
+                slot = yield from self._take_slot(ticket, deadline)
                 ticket.sent_at = monotonic()
                 receipt = yield from self._send(slot.node, self._remote_call(slot, ticket, deadline), ticket.call)
                 slot.learn_from(receipt)
@@ -138,7 +152,7 @@ class RayPool:
             number=slot.tickets[ticket],
             # A call that is stuck behind a slow one comes back for another slot, if there can be one.
             patience=max(deadline - monotonic(), 0) if self._policy.workers == 1 else SLOW,
-            opening=None if slot.opened else (self._name, self._variables, self._policy.concurrency),
+            opening=None if slot.opened else (self._name, self._variables, self._policy.concurrency, self._session),
             name=call.name,
             request=call.request,
             limits=tuple(vars(call.limits).values()),
@@ -182,6 +196,25 @@ class RayPool:
             del node.calls[remote.slot, remote.number]
 
     def _new_slot(self) -> Slot | None:
+        node = self._choose_node()
+        if node is None:
+            return None
+        slot = Slot(node, self._policy.concurrency, self._review)
+        if self._session:
+            node.session_slots[slot.id] = slot
+        # As on one machine, a restart is counted when the worker is replaced.
+        live = len(self._queue.workers) + 1
+        self._past_restarts += self._most_slots >= live and not self._policy.fresh
+        self._most_slots = min(self._most_slots + 1, live)
+        self._past_restarts += sum(each.restarts for each in self._slots if each.discarded)
+        self._slots = [*(each for each in self._slots if not each.discarded), slot]
+        return slot
+
+    def _review(self, slot: Slot) -> None:
+        """A slot holds this method, and so the listener, for as long as the node may send its events."""
+        self._scheduler.review(slot)
+
+    def _choose_node(self) -> Node | None:
         """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""
         ready = self._nodes.ready
         on_node = Counter(slot.node for slot in self._queue.workers)
@@ -195,10 +228,7 @@ class RayPool:
             keys = (f"{affinity} {part}" for part in (node.address, node.id))
             return [hashlib.sha256(key.encode(errors="surrogatepass")).digest() for key in keys]
 
-        slot = Slot(min((node for node in ready if on_node[node] == fewest), key=rank), self._policy.concurrency)
-        self._past_restarts += sum(each.restarts for each in self._slots if each.discarded)
-        self._slots = [*(each for each in self._slots if not each.discarded), slot]
-        return slot
+        return min((node for node in ready if on_node[node] == fewest), key=rank)
 
 
 def _lost_with(node: Node, loading: bool) -> Fault:

@@ -1,6 +1,7 @@
 """The place of one worker on one node. The scheduler hands slots out as it does local workers."""
 
 import itertools
+from collections.abc import Callable
 from time import monotonic
 
 from hermes_runner.cluster.driver.node import Node, NodeState
@@ -17,7 +18,7 @@ _ids = itertools.count()
 class Slot:
     """While its calls are quick it is sent the next ones early, so that its worker never waits for the network."""
 
-    def __init__(self, node: Node, concurrency: int) -> None:
+    def __init__(self, node: Node, concurrency: int, review: Callable[["Slot"], object]) -> None:
         self.id = next(_ids)
         self.node = node
         self.since = monotonic()
@@ -28,11 +29,13 @@ class Slot:
         self._concurrency = concurrency
         self._depth = concurrency
         self._extra_threads = 0
-        self._numbers = itertools.count()
+        self._admitted = 0
+        self._is_empty = False
+        self._review = review
 
     @property
     def usable(self) -> bool:
-        return self.node.state is NodeState.READY
+        return self.node.state is NodeState.READY and not self._is_empty
 
     @property
     def room(self) -> int:
@@ -44,7 +47,8 @@ class Slot:
 
     def admit(self, ticket: Ticket) -> None:
         if ticket not in self.tickets:
-            self.tickets[ticket] = next(self._numbers)
+            self.tickets[ticket] = self._admitted
+            self._admitted += 1
         self._count_threads()
 
     def release(self, ticket: Ticket) -> None:
@@ -57,6 +61,12 @@ class Slot:
             extra = max(len(self.tickets) - 1, 0)
             self.node.spare_threads -= extra - self._extra_threads
             self._extra_threads = extra
+
+    def note_empty(self, finished: int) -> None:
+        """Give the slot up, unless it has had a call since. Sessions are many, and a node has room for few."""
+        if finished == self._admitted and not (self.tickets or self.discarded):
+            self._is_empty = True
+            self._review(self)
 
     def discard(self) -> None:
         self.discarded = True

@@ -7,6 +7,8 @@ import dataclasses
 import functools
 import os
 import threading
+from collections import OrderedDict
+from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
@@ -15,7 +17,7 @@ import ray
 from hermes_runner import __version__
 from hermes_runner.backends.backend import Context
 from hermes_runner.backends.local import LocalBackend
-from hermes_runner.catalog.sandbox import Pool, Sandbox
+from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.messages import Receipt, RemoteCall
@@ -23,6 +25,7 @@ from hermes_runner.cluster.node.call_order import CallOrder
 from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
 from hermes_runner.cluster.node.relay import EventRelay
+from hermes_runner.cluster.node.session_files import SessionFiles
 from hermes_runner.errors import RunnerError
 from hermes_runner.loading.builder import TOOLSETS_SANDBOX, Builder
 from hermes_runner.project import state
@@ -35,6 +38,9 @@ from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
 
 CONTROL = "control"  # Ray's threads for all but calls, so that those never wait behind a call
+SESSIONS = "sessions"  # the threads that place and end sessions
+FILES = "files"  # the threads for workspaces, which can be slow
+_MAX_ENDED = 4096
 _MEASURING_PERIOD = 2.0
 _WATCHING_PERIOD = 1.0
 
@@ -44,6 +50,18 @@ class _Slot:
     order: CallOrder = dataclasses.field(default_factory=CallOrder)
     pool: Pool | None = None  # a pool of one worker
     sandbox: Sandbox | None = None  # None for the one that reads toolsets.py
+    session: str | None = None
+    is_closed: bool = False
+
+
+def _answer(action: Callable[..., object], *arguments: object) -> bytes:
+    """The driver would take an exception for the loss of the node."""
+    try:
+        return messages.encode({"value": action(*arguments)})
+    except FileNotFoundError as error:
+        return messages.encode({"missing": (error.errno, error.strerror, error.filename)})
+    except (RunnerError, OSError, ValueError, MemoryError) as error:
+        return messages.encode({"error": str(error) or type(error).__name__})
 
 
 def _end_with_parent(parent: int) -> None:
@@ -62,6 +80,8 @@ class Actor:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._slots: dict[int, _Slot] = {}
+        self._ended: OrderedDict[int, None] = OrderedDict()  # the latest slots to go, as messages can come late
+        self._slots_lock = threading.Lock()
         self._copies: dict[str, ProjectCopy] = {}
         self._measured: dict[int, status.Status] = {}
         self._measuring_due = 0.0
@@ -75,7 +95,9 @@ class Actor:
         self._name = name
         try:
             self._start_backend(bundle)
-            probe, _ = self._copy(bundle).builder.toolsets_reader(builtin_only=True)
+            builder = self._copy(bundle).builder
+            self._files = SessionFiles(builder.settings, self._state, self._scratch.root)
+            probe, _ = builder.toolsets_reader(builtin_only=True)
             waiting.run(probe.load())
         except (RunnerError, OSError) as error:
             return messages.encode({"refusal": str(error)})
@@ -114,7 +136,7 @@ class Actor:
     def run(self, data: bytes, bundle: Bundle | None) -> bytes:
         remote = RemoteCall(*messages.decode(data))
         slot = self._slot(remote.slot)
-        if not slot.order.take_turn(remote.number, remote.patience):
+        if slot.is_closed or not slot.order.take_turn(remote.number, remote.patience):
             return messages.encode(Receipt())
         began, key = monotonic(), (remote.slot, remote.number)
         call = Call(
@@ -140,19 +162,43 @@ class Actor:
         return messages.encode(Receipt(self._relay.plain_reply(reply), monotonic() - began, restarts, progress))
 
     def _slot(self, number: int) -> _Slot:
-        return self._slots.get(number) or self._slots.setdefault(number, _Slot())
+        with self._slots_lock:
+            if number in self._ended:
+                return _Slot(is_closed=True)
+            return self._slots.get(number) or self._slots.setdefault(number, _Slot())
+
+    def _vacate(self, number: int) -> Pool | None:
+        with self._slots_lock:
+            slot = self._slots.pop(number, None) or _Slot()
+            slot.is_closed = True
+            self._ended[number] = None
+            if len(self._ended) > _MAX_ENDED:
+                self._ended.popitem(last=False)
+        return slot.pool
 
     def _steps(self, slot: _Slot, remote: RemoteCall, call: Call, bundle: Bundle | None) -> waiting.Steps[Reply]:
         if slot.pool is None:
             assert bundle and remote.opening, "the driver opens a slot with each call until one has succeeded"
-            slot.pool = self._open(slot, bundle, *remote.opening)
+            name, variables, concurrency, session = remote.opening
+            slot.pool = self._open(slot, bundle, name, variables, concurrency, session and SessionSpec(*session))
             if slot.sandbox:  # Any sooner, another call would open it too.
                 slot.order.allow(slot.sandbox.policy.concurrency)
+        if slot.is_closed:
+            raise FaultError(Fault(Cause.CANCELLED))
         if remote.request is None:
             return Reply((yield from (slot.sandbox.manifest_pool if slot.sandbox else slot.pool).load(call.is_current)))
         return (yield from slot.pool.call(call))
 
-    def _open(self, slot: _Slot, bundle: Bundle, name: str, variables: dict[str, str], concurrency: int) -> Pool:
+    def _open(
+        self,
+        slot: _Slot,
+        bundle: Bundle,
+        name: str,
+        variables: dict[str, str],
+        concurrency: int,
+        session: SessionSpec | None,
+    ) -> Pool:
+        slot.session = session.id if session else None
         try:
             with self._lock:
                 copy = self._copy(bundle)
@@ -160,7 +206,7 @@ class Actor:
                     return copy.builder.toolsets_reader()[0]
                 if name not in copy.builder.sources:
                     raise RunnerError(f"it has no file for the sandbox {name}")
-                sandbox = slot.sandbox = copy.build(name, variables, concurrency)
+                sandbox = slot.sandbox = copy.build(name, variables, concurrency, session)
         except (RunnerError, OSError) as error:
             raise FaultError(Fault(Cause.NO_START, f"on the node {self._name}, {error}")) from None
         for path in copy.missing_paths(sandbox):
@@ -188,11 +234,70 @@ class Actor:
     def report(self, vacated: list[int]) -> bytes:
         """End the workers of slots that the driver is done with, and say what has happened since the last time."""
         for number in vacated:
-            slot = self._slots.pop(number, None)
-            if slot and slot.pool:
-                slot.pool.drain()
+            if pool := self._vacate(number):
+                pool.drain()
         report = {"events": self._relay.take(), "workers": self._workers(), "progress": self._progress.take()}
-        return messages.encode(report)
+        return messages.encode({**report, "emptied": self._emptied()})
+
+    def _emptied(self) -> list[tuple[int, int]]:
+        """The sessions' slots whose workers have ended, each with the number of calls that it has had."""
+        emptied = []
+        for number, slot in self._slots.copy().items():
+            finished = slot.order.finished
+            if slot.session is not None and finished is not None and not (slot.pool and slot.pool.has_workers):
+                emptied.append((number, finished))
+        return emptied
+
+    @ray.method(concurrency_group=SESSIONS)
+    def end(self, slots: list[int]) -> bytes:
+        return _answer(self._end, slots)
+
+    def _end(self, slots: list[int]) -> None:
+        """Cancel the slots' calls, and return once their workers have ended."""
+        for pool in filter(None, list(map(self._vacate, slots))):
+            pool.close()
+
+    @ray.method(concurrency_group=SESSIONS)
+    def stamp(self, key: str) -> bytes:
+        return _answer(self._files.stamp, key)
+
+    @ray.method(concurrency_group=SESSIONS)
+    def claim(self, key: str, stamp: int) -> bytes:
+        return _answer(self._files.claim, key, stamp)
+
+    @ray.method(concurrency_group=FILES)
+    def sees(self, path: str) -> bytes:
+        return _answer(os.path.lexists, path)
+
+    @ray.method(concurrency_group=FILES)
+    def add_to_upload(self, upload: str, piece: bytes) -> bytes:
+        return _answer(self._files.add_to_upload, upload, piece)
+
+    @ray.method(concurrency_group=FILES)
+    def drop_upload(self, upload: str) -> bytes:
+        return _answer(self._files.drop_upload, upload)
+
+    @ray.method(concurrency_group=FILES)
+    def write_file(self, session: str, path: str, upload: str) -> bytes:
+        return _answer(self._files.write_file, session, path, upload)
+
+    @ray.method(concurrency_group=FILES)
+    def read_file(self, session: str, path: str) -> bytes:
+        return _answer(self._files.workspace(session).read_file, path)
+
+    @ray.method(concurrency_group=FILES)
+    def list_files(self, session: str) -> bytes:
+        return _answer(self._files.workspace(session).list_files)
+
+    @ray.method(concurrency_group=FILES)
+    def forget(self, session: str, bundle: Bundle) -> bytes:
+        return _answer(self._forget, session, bundle)
+
+    def _forget(self, session: str, bundle: Bundle) -> None:
+        self._end([number for number, slot in self._slots.copy().items() if slot.session == session])
+        with self._lock:
+            settings = self._copy(bundle).builder.settings
+        self._backend.forget(session, settings)
 
     def _workers(self) -> list[dict[str, Any]]:
         if monotonic() >= self._measuring_due:

@@ -18,6 +18,12 @@ class CallOrder:
         self._cancelled: set[int] = set()  # Both of these are among the running.
         self._withdrawn: set[int] = set()
 
+    @property
+    def finished(self) -> int | None:
+        """How many calls have had their turns, or None while one is running."""
+        with self._changed:
+            return None if self._running else self._next
+
     def allow(self, at_once: int) -> None:
         with self._changed:
             self._at_once = at_once

@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
-from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.backends.session_pools import SessionPools
+from hermes_runner.catalog.sandbox import Sandbox, SessionSpec
 from hermes_runner.cluster import bundle as bundles
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.config.settings import Settings
@@ -53,31 +54,40 @@ class ProjectCopy:
         bundles.unpack(bundle, root)
         self.builder = new_builder(self._settings, code=code)
         self._link_neighbours(code)
+        self._rays_folders = rays_folders
         for folder in rays_folders:
             self._keep_out_of(folder)
 
-    def build(self, name: str, variables: Mapping[str, str], concurrency: int) -> Sandbox:
+    def build(self, name: str, variables: Mapping[str, str], concurrency: int, session: SessionSpec | None) -> Sandbox:
         """Build a sandbox. Only one thread may call this at a time."""
         self._settings.variables.update(variables)
         try:
-            return self.builder.build(self.builder.sources[name], all_async=concurrency > 1)
+            sandbox = self.builder.build(self.builder.sources[name], all_async=concurrency > 1)
         finally:
             self._settings.variables.clear()
+        if session is None:
+            return sandbox
+        if session.workspace and any(self._reaches(session.workspace, folder) for folder in self._rays_folders):
+            raise ConfigError(f"the session's workspace {session.workspace} reaches Ray's own files")
+        assert isinstance(sandbox.pool, SessionPools), "the driver's builder had the same settings"
+        return sandbox.pool.add(session)
 
     def missing_paths(self, sandbox: Sandbox) -> list[str]:
         return [path for path in map(self._settings.path, sandbox.config.read) if not os.path.exists(path)]
 
     def _keep_out_of(self, rays_folder: str) -> None:
-        project = str(self._settings.project)
         for name, written in self._granted_paths():
-            path = os.path.realpath(self._settings.path(written))
-            # The project may itself be in there, as a Ray job's is.
-            own = is_within(project, [rays_folder]) and is_within(path, [project])
-            if not own and (is_within(rays_folder, [path]) or is_within(path, [rays_folder])):
+            if self._reaches(os.path.realpath(self._settings.path(written)), rays_folder):
                 raise ConfigError(
                     f"{self._settings.file}: the grant of {written!r} to {name} reaches Ray's own files, in "
                     f'{rays_folder}. Name a folder of its own, such as "data".'
                 )
+
+    def _reaches(self, path: str, rays_folder: str) -> bool:
+        project = str(self._settings.project)
+        # The project may itself be in there, as a Ray job's is.
+        own = is_within(project, [rays_folder]) and is_within(path, [project])
+        return not own and (is_within(rays_folder, [path]) or is_within(path, [rays_folder]))
 
     def _granted_paths(self) -> Iterator[tuple[str, str]]:
         for name, config in self.builder.configs.items():

@@ -16,7 +16,7 @@ from hermes_sandbox.policy import is_within
 
 _MAX_EVENTS = 5000
 
-Event = tuple[str, str, Any]  # what happened, in which sandbox, and the details
+Event = tuple[str, str, str | None, Any]  # what happened, in which sandbox and session, and the details
 
 
 class EventRelay:
@@ -36,10 +36,11 @@ class EventRelay:
         return [self._events.popleft() for _ in range(len(self._events))]
 
     def warned(self, text: str) -> None:
-        self._events.append(("warned", "", text))
+        self._events.append(("warned", "", None, text))
 
     def listener(self, messages: ErrorMessages) -> Listener:
-        return _RelayedEvents(self, lambda kind, details: self._events.append((kind, messages.sandbox, details)))
+        place = messages.sandbox, messages.session
+        return _RelayedEvents(self, lambda kind, details: self._events.append((kind, *place, details)))
 
     def plain_text(self, text: str) -> str:
         return self._copy.sub("", text)
