@@ -59,7 +59,8 @@ def test_sessions_are_apart_and_each_has_its_files_on_one_node(project, cluster,
         assert waiting.result()["error_type"] == "cancelled"
     assert not is_running(seen[1]["pid"]) and not Path(seen[1]["cwd"]).parent.exists()
     runner.close()
-    printed = {(record["session"], record["text"].strip()) for record in project.log() if record["event"] == "output"}
+    outputs = [record for record in project.log() if record["event"] == "output"]
+    printed = {(record["session"], line) for record in outputs for line in record["text"].splitlines()}
     assert {("alice", "token ***"), ("bob", "token ***")} <= printed
     assert "canary" not in json.dumps(project.log())
     assert project.runner(ray=cluster.address).session("alice").list_files() == ["in"]
