@@ -32,6 +32,7 @@ SECTIONS: Mapping[str, Keys] = {
         **LIMITS,
         "read": values.paths,
         "write": values.paths,
+        "hide": values.name_patterns,
         "env": values.variables,
         "set_env": values.variable_values,
         "python_path": values.paths,

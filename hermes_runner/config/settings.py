@@ -23,6 +23,7 @@ class SandboxConfig:
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     set_env: Mapping[str, str] = field(default_factory=dict)
     python_path: tuple[str, ...] = ()

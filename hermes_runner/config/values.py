@@ -220,3 +220,16 @@ def show_limit(name: str, value: float) -> str:
 
 def show_limits(limits: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {show_limit(name, value)}" for name, value in limits.items())
+
+
+def name_patterns(value: Any) -> tuple[str, ...]:
+    """These are lines of a .gitignore, so one that could match nothing in a granted folder is a mistake."""
+    patterns = texts(value)
+    for pattern in patterns:
+        names = pattern.removeprefix("!").removeprefix("./").strip("/").split("/")
+        is_outside = names[0] == "~" or {"", ".", ".."} & set(names)
+        if is_outside or pattern != pattern.strip() or not pattern.isprintable() or re.search(r"\\\w", pattern):
+            raise ValueError(
+                f'{pattern!r} matches nothing. Start from a granted folder, as in "data/private/" or "*.pem"'
+            )
+    return patterns

@@ -16,6 +16,8 @@ from hermes_runner.hints import proxy_hints
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
+from hermes_sandbox.protection import rules
+from hermes_sandbox.protection.tables import Protection
 
 NO_GRANT = "No grant allows this."
 
@@ -56,6 +58,10 @@ def attempt(denial: Denial) -> str:
     match action:
         case Action.READ | Action.WRITE:
             return f"{action} {target}"
+        case Action.SECRET:
+            return f"use the secrets in {target}"
+        case Action.PROTECTED:
+            return f"change the protected path {target}"
         case Action.NETWORK:
             return f"connect to {target}"
         case Action.REQUEST:
@@ -123,6 +129,10 @@ class GrantHints:
         match denial.action:
             case Action.READ | Action.WRITE:
                 return self._for_path(denial.target, denial.action is Action.WRITE)
+            case Action.SECRET:
+                return SuggestedGrant({}, "Such files are hidden in every granted folder, so no grant is suggested.")
+            case Action.PROTECTED:
+                return self._for_protected(denial.target)
             case Action.NETWORK:
                 return self._for_host(denial.target)
             case Action.REQUEST:
@@ -199,6 +209,8 @@ class GrantHints:
         rotated = None if writing else self._for_rotated(path)
         if rotated:
             return rotated
+        if rules.by_name(path, self._config.hide) >= Protection.SECRET_WITH_TOKEN:
+            return SuggestedGrant({}, "No grant is suggested, because that may expose credentials or the system.")
         is_secret = _may_hold_credentials(path, project) and (writing or not _holds_only_certificates(path))
         if is_secret or (writing and _belongs_to_system(path, project)):
             return SuggestedGrant({}, "No grant is suggested, because that may expose credentials or the system.")
@@ -208,6 +220,15 @@ class GrantHints:
         if writing:
             return self._for_writing(path)
         return self._adding("read", self._as_written(_VERSIONED.sub("", path)))
+
+    def _for_protected(self, path: str) -> SuggestedGrant:
+        if exposed := self._objection(path, True):
+            return SuggestedGrant({}, f"No grant allows this, because it covers {exposed}.")
+        return SuggestedGrant(
+            {},
+            "Whatever is put there may later run outside the sandbox, so make that change yourself. "
+            "A write grant that names the path itself would open it.",
+        )
 
     def _for_rotated(self, path: str) -> SuggestedGrant | None:
         """A grant follows a link only once. Kubernetes rotates a file by swapping one."""

@@ -68,7 +68,7 @@ class Builder:
         pool = manifest_pool = self._new_pool(name, policy, spec.program, listener)
         if source.is_builtin and not all(map(os.path.exists, policy.write)):
             # Merely offering the terminal shouldn't leave a workspace folder behind.
-            bare = dataclasses.replace(policy, write=(), cwd=None)
+            bare = dataclasses.replace(policy, write=(), guarded=(), cwd=None)
             manifest_pool = self._new_pool(name, bare, spec.program, listener)
             manifest_pool.drain()
         if spec.config.from_session:  # The runner's own values only load the tools.
@@ -113,6 +113,10 @@ class Builder:
             changes["write"] = (own, *(path for path in policy.write if path != shared))
             changes["cwd"] = own if policy.cwd == shared else policy.cwd
             changes["own_workspace"] = None if session.workspace else own
+            granted = [*(path for path in policy.guarded if path != shared), *filter(None, [session.workspace])]
+            if shared in map(self.guard.resolve, config.read):
+                granted.append(shared)
+            policy = self.guard.guarding(policy, granted)
         policy = dataclasses.replace(policy, **changes)
         messages = dataclasses.replace(sandbox.messages, policy=policy, session=session.id)
         pool = self._new_pool(sandbox.name, policy, sandbox.spec.program, self._new_listener(messages), session)

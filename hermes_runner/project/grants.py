@@ -1,11 +1,10 @@
 """Refuses the grants that would undo the sandbox, and says what a sandbox with no grants gets."""
 
-import contextlib
+import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
@@ -13,17 +12,12 @@ from hermes_runner.project import layout, python_path, session_homes, state
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import cgroup_quotas, system_paths
+from hermes_sandbox.system.links import ResolvedPath, follow
 
 _INHERITED = ("TZ", "LD_LIBRARY_PATH")  # These variables of the runner say how to run, and hold no secret.
-_MAX_LINKS = 40
+_STATE, _INSTALLATION = "the runner's state folder", "the runner's own installation"
+_CGROUPS = "the cgroups that hold its limits"
 _FIXED_FILES = ("hermes.toml", "hermes.lock", "toolsets.py", ".venv", ".git")
-
-
-class ResolvedPath(NamedTuple):
-    """Where a path leads, and through which links."""
-
-    links: list[str]
-    end: str
 
 
 class Guard:
@@ -36,7 +30,7 @@ class Guard:
         self._settings = settings
         project = settings.project
         secret = {project / ".env": "the project's .env"}
-        secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), "the runner's state folder")
+        secret |= dict.fromkeys((*own_state.folders, *state.usual().folders), _STATE)
         if "@" in (settings.runner.proxy or ""):
             secret[settings.file] = "the configuration file, which has the proxy's password"
         code = {project / name: f"the project's {name}" for name in _FIXED_FILES}
@@ -46,18 +40,29 @@ class Guard:
         if settings.runner.ca_bundle:
             code[Path(settings.path(settings.runner.ca_bundle))] = "the authorities in ca_bundle"
         self._python_path = python_path.of_every_sandbox(settings)
+        self._python_path_entries = {
+            entry for each in settings.sandboxes.values() for entry in each.get("python_path", ())
+        }
         code |= {Path(path): "code in python_path" for path in self._python_path.code}
         code |= {path: f"the code of {name}" for name, paths in elsewhere.items() for path in paths}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
         own = (system_paths.PACKAGE, str(layout.PACKAGE), str(BUILTIN_TOOLS), str(BUILTIN_PROJECT / "toolsets.py"))
-        code |= {Path(path): "the runner's own installation" for path in (*installed, *own) if Path(path) not in code}
+        code |= {Path(path): _INSTALLATION for path in (*installed, *own) if Path(path) not in code}
         if settings.runner.cgroup:
-            code |= {Path(path): "the cgroups that hold its limits" for path in cgroup_quotas.mount_points()}
+            code |= {Path(path): _CGROUPS for path in cgroup_quotas.mount_points()}
         self._imported = [project / "toolsets.py", *(own for own, _ in elsewhere.values())]
         self._routes: dict[str, ResolvedPath] = {}
         self._writable: dict[str, str] = {}  # Each path maps to a sandbox that can write it.
         self._unreadable = _with_links(secret)
         self._unwritable = _with_links(code) | self._unreadable
+        # git's folder has rules of its own, so that git can commit.
+        self._read_only = [path for path in _with_links(code) if path != str(project / ".git")]
+        # A grant may cover the project's own files, which are then protected. Nothing protects these.
+        self._uncoverable = {
+            path: name
+            for path, name in self._unwritable.items()
+            if name in (_STATE, _CGROUPS) or (name == _INSTALLATION and not is_within(path, [str(project)]))
+        }
 
     def objection(self, path: str, writing: bool) -> str | None:
         """What a grant on the resolved `path` would expose."""
@@ -66,13 +71,30 @@ class Guard:
                 return name
         return None
 
+    def guarding(self, policy: Policy, granted: Iterable[str]) -> Policy:
+        """Returns the policy with these granted paths guarded. One that doesn't exist yet may come to be a folder."""
+        folders = tuple(dict.fromkeys(path for path in granted if os.path.isdir(path) or not os.path.lexists(path)))
+        secret = tuple(path for path in self._unreadable if is_within(path, folders))
+        read_only = tuple(path for path in self._read_only if is_within(path, folders))
+        return dataclasses.replace(policy, guarded=folders, read_only=read_only, secret=secret)
+
+    def _objection_to_covering(self, path: str, writing: bool) -> str | None:
+        """As `objection`, for a grant in which the project's own files will be protected."""
+        for protected, name in (self._unwritable if writing else self._unreadable).items():
+            if is_within(path, [protected]) or (protected in self._uncoverable and is_within(protected, [path])):
+                return name
+        imports_root = any(self.resolve(each) == str(self._settings.project) for each in self._python_path_entries)
+        if writing and imports_root and is_within(str(self._settings.project), [path]):
+            return 'the folder that python_path = ["."] imports from'
+        return None
+
     def resolve(self, written: str) -> str:
         """Where a granted path led when it was checked. By now a sandbox may have put a link in its way."""
         return self._route(written).end
 
     def check_workspace(self, path: str) -> str:
         """Returns where a folder that the host names for a session leads. Raises ConfigError."""
-        route = _follow(path)
+        route = follow(path)
         reason = self._refusal("write", route, self._writable)
         homes = session_homes.chosen_homes(self._settings)
         if is_within(route.end, homes) or any(is_within(home, [route.end]) for home in homes):
@@ -86,12 +108,12 @@ class Guard:
     def writer_of(self, written: str) -> str | None:
         """After `check`, a sandbox that can change this file, or where its path leads."""
         route = self._route(written)
-        spots = (*route.links, route.end)
+        spots = [spot for spot in (*route.links, route.end) if not is_within(spot, self._read_only)]
         return next((name for root, name in self._writable.items() if any(is_within(s, [root]) for s in spots)), None)
 
     def _route(self, written: str) -> ResolvedPath:
         if written not in self._routes:
-            self._routes[written] = _follow(self._settings.path(written))
+            self._routes[written] = follow(self._settings.path(written))
         return self._routes[written]
 
     def check(self, configs: Mapping[str, SandboxConfig]) -> None:
@@ -103,7 +125,7 @@ class Guard:
             self.resolve(written): name
             for name, config in {**bare, **configs}.items()
             for written in (*config.write, *filter(None, [config.home]))
-            if name in configs or not self.objection(self.resolve(written), writing=True)
+            if name in configs or not self._objection_to_covering(self.resolve(written), writing=True)
         }
         complaints = dict.fromkeys(self._always_readable())
         for name, config in configs.items():
@@ -129,7 +151,8 @@ class Guard:
             return 'that is a file. Name the folder that it is in, or "." for the project\'s own'
         writing = key in ("write", "home")
         is_open = key != "cwd" and (key, route.end) != ("python_path", str(self._settings.project))
-        exposed = self.objection(route.end, writing) if is_open else None
+        objection = self._objection_to_covering if key in ("read", "write") else self.objection
+        exposed = objection(route.end, writing) if is_open else None
         if exposed:
             harm = "change what runs, or what it is granted" if writing else "read secrets"
             return f'it covers {exposed}, so a tool could {harm}. Name a folder of its own, such as "data"'
@@ -151,22 +174,8 @@ class Guard:
 
 def _with_links(names: Mapping[Path, str]) -> dict[str, str]:
     """Where each really is, and each link on the way there, since replacing a link replaces the file."""
-    routes = ((_follow(str(path)), name) for path, name in names.items())
+    routes = ((follow(str(path)), name) for path, name in names.items())
     return {spot: name for route, name in routes for spot in (*route.links, route.end)}
-
-
-def _follow(path: str) -> ResolvedPath:
-    """One walk finds both, so a link that comes and goes can't move the end without being listed."""
-    here, parts = "/", path.split("/")[::-1]
-    links: list[str] = []
-    while parts:
-        here = os.path.normpath(os.path.join(here, parts.pop()))
-        with contextlib.suppress(OSError):  # not a link
-            if len(links) < _MAX_LINKS and (target := os.readlink(here)):
-                links.append(here)
-                here = "/" if target.startswith("/") else os.path.dirname(here)
-                parts += target.split("/")[::-1]
-    return ResolvedPath(links, here)
 
 
 def base_policy(settings: Settings, read: list[Path]) -> Policy:

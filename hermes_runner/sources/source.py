@@ -163,6 +163,7 @@ class Source(ABC):
             libraries=tuple(imported),
             opened=(*own_code, *map(resolve, config.read)),
             write=tuple(map(resolve, config.write)),
+            hide=config.hide,
             env={**base.env, **config.set_env, **variables},
             secrets=tuple(variables.values()),
             network=config.network,
@@ -177,6 +178,7 @@ class Source(ABC):
             strict=base.strict,
         )
         policy = replace(policy, hidden=tuple(private_files.hidden_by(policy)))
+        policy = site.guard.guarding(policy, [*map(resolve, config.read), *policy.write])
         if config.secrets or config.http or settings.runner.proxy or settings.runner.ca_bundle:
             from hermes_runner.project import egress
 

@@ -42,6 +42,8 @@ class Cause(StrEnum):
 class Action(StrEnum):
     READ = "read"
     WRITE = "write"
+    SECRET = "secret"  # The file is in a granted folder, and so is the next.
+    PROTECTED = "protected"
     NETWORK = "network"
     REQUEST = "request"  # an HTTP request that the gateway refused
     SUBPROCESS = "subprocess"

@@ -79,6 +79,10 @@ class Policy:
     fresh: bool = False
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home
+    guarded: tuple[str, ...] = ()  # These are the granted folders, in which some files are protected.
+    hide: tuple[str, ...] = ()  # These patterns add to the secrets there.
+    read_only: tuple[str, ...] = ()  # These paths there are protected whatever their names, and so are the next.
+    secret: tuple[str, ...] = ()
     own_workspace: str | None = None  # A session has this one of `write` to itself, and it counts toward `disk`.
     strict: bool = True
     uncapped: bool = False  # Its worker is short-lived, and never waits for a place under `max_workers`.

@@ -52,6 +52,7 @@ VALUES = {
         **LIMITS,
         "read": [["a"], ["a", "b"]],
         "write": [["a"], ["b"]],
+        "hide": [["*.pem"], ["private/"]],
         "env": [["ONE"], ["ONE", "MINE"], ["MINE"], ["TWO", "MINE"]],
         "from_session": [["MINE"]],
         "set_env": [{"SET": "1"}, {"SET": "2"}],

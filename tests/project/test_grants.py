@@ -28,14 +28,16 @@ def run(runner, code, **names):
 @pytest.mark.parametrize(
     ("lines", "exposed"),
     [
-        *((f"write = [{path!r}]", "covers") for path in (".", "..", "/", "tools", "tools/x", "plugins", "toolsets.py")),
+        *((f"write = [{path!r}]", "covers") for path in ("/", "tools", "tools/x", "plugins", "toolsets.py")),
         *((f"write = [{path!r}]", path) for path in ("hermes.toml", ".env", ".venv", ".git")),
         ("home = 'tools'", "tools/"),
-        ("read = ['.']", ".env"),
-        ("read = ['data/..']", ".env"),
+        ("home = '.'", "covers"),
+        ("read = ['.env']", ".env"),
+        ("read = ['data/../.env']", ".env"),
+        ("write = ['.']\npython_path = ['.']", "python_path"),
         ("read = ['STATE']", "state"),
         ("write = ['STATE/homes']", "state"),
-        ("[runner]\nworkspace = '.'", "workspace"),
+        ("[runner]\nworkspace = 'tools'", "workspace"),
     ],
 )
 def test_grant_that_would_undo_the_sandbox_is_refused(project, state_folder, lines, exposed):
@@ -91,8 +93,15 @@ def test_code_of_a_linked_package_is_protected(project):
     (project.path / "tools/package").symlink_to("../out/package")
     project.configure("[sandbox.subject]\nwrite = ['out']")
 
-    with pytest.raises(ConfigError, match="covers the code of package"):
-        project.runner()
+    runner = project.runner()
+
+    assert run(runner, "value = open('out/notes', 'w').write('a')") == {"value": 1}
+    for change in (
+        "open('out/package/tool.py', 'a')",
+        "open('out/package/b.py', 'w')",
+        "os.rename('out/package', 'out/b')",
+    ):
+        assert "protected path" in run(runner, change)["error"]
 
 
 def test_packages_that_lead_to_the_dotenv_are_refused(project):

@@ -12,6 +12,8 @@ from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
 from hermes_sandbox.policy import Confinement, Layer, Reach
+from hermes_sandbox.protection import tables
+from hermes_sandbox.protection.tables import Protection
 from hermes_sandbox.protocol import keeper_messages
 from hermes_sandbox.protocol.keeper_messages import KeeperFailed
 from hermes_sandbox.protocol.order import Order, Pipes
@@ -46,6 +48,8 @@ def enter(
             listener = _confiner.confine(policy, reach, {*policy.read, *carved, *order.writable}, abi, missing)
             if missing and policy.routing:  # Best effort is not enough for these grants.
                 raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
+            if missing and (policy.read_only or policy.secret):
+                raise OSError(f"a grant that covers the project's own files needs {', '.join(missing.values())}")
             if missing and policy.strict:
                 handshake.sendall(
                     keeper_messages.encode(KeeperFailed(Cause.UNENFORCEABLE, ", ".join(missing.values())))
@@ -95,6 +99,8 @@ def _set_environment(order: Order) -> None:
     os.environ.update(order.policy.env)
     os.environ.update(HOME=order.home, TMPDIR=tmp, RES_OPTIONS="use-vc")
     os.environ["JAVA_TOOL_OPTIONS"] = _java_options(order, tmp)
+    if order.policy.guarded and order.policy.subprocess:
+        _keep_secrets_from_git(order)
     sys.dont_write_bytecode = True
     # The launcher may have come from a checkout, which the worker can't list.
     last_of_library = next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2)
@@ -104,6 +110,21 @@ def _set_environment(order: Order) -> None:
         sys.prefix = sys.exec_prefix = system_paths.ENVIRONMENT
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
+
+
+def _keep_secrets_from_git(order: Order) -> None:
+    """git is refused a secret, and so `git add -A` would fail on one that .gitignore leaves out."""
+    lines = [
+        f"{'' if entry.protection else '!'}**/{pattern}"
+        for entry in tables.SECRETS
+        for pattern in entry.patterns.split()
+        if entry.protection is not Protection.SECRET_WITH_TOKEN
+    ]
+    path, count = f"{order.scratch.tmp}/.gitignore-secrets", os.environ.get("GIT_CONFIG_COUNT", "0")
+    with open(path, "w") as file:
+        file.writelines(f"{line}\n" for line in (*lines, *order.policy.hide))
+    os.environ.update({f"GIT_CONFIG_KEY_{count}": "core.excludesFile", f"GIT_CONFIG_VALUE_{count}": path})
+    os.environ["GIT_CONFIG_COUNT"] = str(int(count) + 1)
 
 
 def _java_options(order: Order, tmp: str) -> str:

@@ -89,7 +89,7 @@ def is_behind(denial: Denial, text: str) -> bool:
             return bool(_FORBIDDEN.search(text))
         case Action.SOCKET:
             return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
-        case Action.READ | Action.WRITE:
+        case Action.READ | Action.WRITE | Action.SECRET | Action.PROTECTED:
             return _has_whole_path(text, denial.target) or (is_refusal and _is_named(denial, text))
     return False
 

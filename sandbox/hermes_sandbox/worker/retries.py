@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 _HELD = ("chmod", "fchmod", "chown", "fchown", "lchown", "utime", "truncate")
+_HELD_IF_GUARDED = ("mkdir", "rmdir", "unlink", "remove", "rename", "replace", "link", "symlink")
 _MAPPING_FAILED = "failed to map segment"  # the dynamic linker's words, whatever the reason
 _LOADING_TRIES = 20
 
 
-def install() -> None:
-    for name in _HELD:
+def install(is_guarded: bool) -> None:
+    for name in (*_HELD, *_HELD_IF_GUARDED) if is_guarded else _HELD:
         original = getattr(os, name)
         setattr(os, name, retrying := _Retrying(original))
         for supporters in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):

@@ -26,7 +26,7 @@ def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, chain=True)
     gc.enable()
-    retries.install()
+    retries.install(is_guarded=bool(order.policy.guarded))
     try:
         _Server(order, pipes, reach).serve()
     except MemoryError:

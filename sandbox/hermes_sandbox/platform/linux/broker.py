@@ -22,6 +22,7 @@ from hermes_sandbox.platform.linux import (
 )
 from hermes_sandbox.platform.linux.buffer_sizes import BufferSizes
 from hermes_sandbox.platform.linux.connections import Connections
+from hermes_sandbox.platform.linux.guarded_files import GuardedFiles
 from hermes_sandbox.platform.linux.map_requests import MapRequests
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
 from hermes_sandbox.platform.linux.opens import Opens
@@ -38,11 +39,17 @@ class SeccompBroker:
         self._rules = seccomp.held_calls(Profile.of(confined.policy, confined.confinement.landlock_abi))
         self._connections = Connections(confined, listener.denied)
         self._opens = Opens(confined, listener.denied)
+        self._guarded = GuardedFiles(confined, listener.denied) if confined.policy.guarded else None
         self._map_requests = MapRequests(confined)
         self._buffer_sizes = BufferSizes(confined.policy.limits.memory)
         self._may_discard_children = False
         self._unwaited = 0
         self._unreadable = yama.CALLS_THAT_NEED_MEMORY if yama.forbids_reading(confined.worker) else set()
+        if self._unreadable and self._guarded:
+            raise OSError(
+                "the files in its granted folders can't be protected, because Yama keeps the runner from checking "
+                "paths. Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed"
+            )
 
     def release_files(self) -> None:
         with contextlib.suppress(OSError):  # the monitor meets the same error, and acts on it
@@ -68,7 +75,8 @@ class SeccompBroker:
 
     def _decide(self, call: Notification, name: str) -> None:
         if name in syscalls.PATH_CALLS:
-            self._opens.answer(call, name)
+            if not (self._guarded and self._guarded.answer(call, name)):
+                self._opens.answer(call, name)
         elif name in ("clone", "fork", "vfork"):
             self._clone(call, is_thread=name == "clone" and bool(call.arguments[0] & syscalls.CLONE_THREAD))
         elif name in ("socket", "connect", "bind", "listen"):
@@ -88,7 +96,7 @@ class SeccompBroker:
         elif name in syscalls.SIGNAL_CALLS.split():
             self._signal(call, name)
         else:
-            file_attributes.perform(call, name, self._confined, self._listener.denied)
+            file_attributes.perform(call, name, self._confined, self._listener.denied, self._guarded)
 
     def _refuse(self, call: Notification, denial: Denial, error: int = errno.EPERM) -> None:
         self._listener.denied(denial)  # Report first, so that the parent knows by the time the call fails.

@@ -9,6 +9,7 @@ from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
 from hermes_sandbox.platform.linux import broker, landlock, namespaces, privileges, seccomp, yama
 from hermes_sandbox.platform.linux.syscalls import Profile
 from hermes_sandbox.policy import Layer, Policy, Reach
+from hermes_sandbox.protection import rules
 from hermes_sandbox.system import system_paths
 
 adopt_orphans = privileges.adopt_orphans
@@ -28,6 +29,7 @@ def prepare(abi_ceiling: int) -> int:
             profile = Profile(abi, subprocess)
             seccomp.restricting_filter(profile)
             seccomp.held_calls(profile)
+    rules.prepare()
     return abi
 
 
@@ -39,6 +41,9 @@ def confine(policy: Policy, reach: Reach, granted: Collection[str], abi: int, mi
     with attempting(Layer.NOTIFICATION, missing):
         listener = seccomp.restrict(profile)
     has_broker = listener is not None
+    if has_broker:  # The keeper makes every change in a guarded folder.
+        writable = [path for path in reach.write if path not in policy.guarded]
+        reach = reach._replace(read=[*reach.read, *policy.guarded], write=writable)
 
     with attempting(Layer.LANDLOCK, missing):
         ruleset = landlock.Ruleset(abi, close_tcp=has_broker or not reach.network)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import libc
+from hermes_sandbox.platform.linux.guarded_files import GuardedFiles
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, mount_at, mount_id
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import SHARED_MEMORY
@@ -50,7 +51,13 @@ _SHAPES = {
 }
 
 
-def perform(call: Notification, name: str, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+def perform(
+    call: Notification,
+    name: str,
+    confined: ConfinedWorker,
+    deny: Callable[[Denial], None],
+    guarded: GuardedFiles | None,
+) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
     try:
@@ -60,6 +67,10 @@ def perform(call: Notification, name: str, confined: ConfinedWorker, deny: Calla
         if not (is_shared_memory or is_within(location, confined.writable)):
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
+        if guarded and not is_shared_memory:
+            mode = os.fstat(target).st_mode
+            lets_others_write = call.arguments[shape.value] & ~mode & (stat.S_IWGRP | stat.S_IWOTH)
+            guarded.check_change(location, stat.S_ISDIR(mode), shape.change == "mode" and not lets_others_write)
         _change(call, shape, f"/proc/self/fd/{target}")
     finally:
         os.close(target)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 _RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _CONTINUE = 1
-_AT_NUMBER = 1
+_AT_NUMBER, _AND_ANSWER = 1, 2
 AT_FDCWD = -100
 _PAGE = 4096
 _PATH_MAX = 4096
@@ -111,8 +111,13 @@ class Notification:
 
     def answer_with_descriptor(self, ours: int, close_on_exec: bool) -> None:
         flags = os.O_CLOEXEC if close_on_exec else 0
-        theirs = fcntl.ioctl(self._listener, _ADD_FD, bytearray(struct.pack("QIIII", self._id, 0, ours, 0, flags)))
-        self.answer_with_value(theirs)
+        try:
+            fcntl.ioctl(self._listener, _ADD_FD, struct.pack("QIIII", self._id, _AND_ANSWER, ours, 0, flags))
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Linux 5.13 takes two steps.
+                raise
+            request = bytearray(struct.pack("QIIII", self._id, 0, ours, 0, flags))
+            self.answer_with_value(fcntl.ioctl(self._listener, _ADD_FD, request))
 
     def proceed(self) -> None:
         """Let the kernel run the call. Safe only where the decision rested on registers, which can't change."""

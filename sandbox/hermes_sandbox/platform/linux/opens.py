@@ -18,7 +18,7 @@ from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import OWN_PROC_FILES
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_OWN_PROC_FILE = re.compile(
+OWN_PROC_FILE = re.compile(
     rf"/proc/(?P<process>self|thread-self|[0-9]+)/(?P<file>(task/[0-9]+/)?({'|'.join(OWN_PROC_FILES)})|task)/?"
 )
 _PIPE_OR_SOCKET = re.compile(r"/proc/[0-9]+/fd/")  # a descriptor's link that leads to no file, which Landlock allows
@@ -59,7 +59,7 @@ class Opens:
         elif name == "execve":
             self._watch_open(paths[0], os.O_RDONLY)
         else:
-            self._watch_entries(paths, makes_first=name.startswith(("mkdir", "symlink")))
+            self._watch_entries(paths, makes_first=name.startswith(("mk", "symlink")))
 
     def _watch_open(self, path: str, flags: int) -> None:
         reach = self._confined.reach
@@ -124,7 +124,7 @@ def _fails_anyway(path: str, flags: int) -> bool:
 
 def _give_own_proc_file(call: Notification, path: str, flags: int) -> bool:
     """False unless it is one of the harmless files of a process in this sandbox."""
-    found = _OWN_PROC_FILE.fullmatch("/proc/self/mounts" if path == "/proc/mounts" else path)  # a link to it
+    found = OWN_PROC_FILE.fullmatch("/proc/self/mounts" if path == "/proc/mounts" else path)  # a link to it
     if not found:
         return False
     if found["process"] == "self":

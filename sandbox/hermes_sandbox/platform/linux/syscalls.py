@@ -65,10 +65,11 @@ class Profile(NamedTuple):
     subprocess: bool
     watch: bool = False
     one_program: bool = False
+    guarded: bool = False
 
     @classmethod
     def of(cls, policy: Policy, landlock_abi: int) -> "Profile":
-        return cls(landlock_abi, policy.subprocess, policy.watch, policy.one_program)
+        return cls(landlock_abi, policy.subprocess, policy.watch, policy.one_program, bool(policy.guarded))
 
 
 def _refuse(calls: str, error: int, *tests: Test, denial: Denial | None = None) -> Rule:
@@ -95,10 +96,10 @@ TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "sched_setscheduler": 0,
 _READ_XATTRS = "getxattr lgetxattr fgetxattr listxattr llistxattr"
 # Where each has its paths: the argument with the folder that a path starts from, if any, and the one with the path.
 PATH_CALLS: dict[str, tuple[tuple[int | None, int], ...]] = {
-    **dict.fromkeys(("open", "creat", "mkdir", "rmdir", "unlink", "execve"), ((None, 0),)),
-    **dict.fromkeys(("openat", "mkdirat", "unlinkat"), ((0, 1),)),
-    **dict.fromkeys(("renameat", "renameat2"), ((0, 1), (2, 3))),
-    "rename": ((None, 0), (None, 1)),
+    **dict.fromkeys(("open", "creat", "mkdir", "mknod", "rmdir", "unlink", "execve"), ((None, 0),)),
+    **dict.fromkeys(("openat", "mkdirat", "mknodat", "unlinkat"), ((0, 1),)),
+    **dict.fromkeys(("renameat", "renameat2", "linkat"), ((0, 1), (2, 3))),
+    **dict.fromkeys(("rename", "link"), ((None, 0), (None, 1))),
     "symlink": ((None, 1),),
     "symlinkat": ((1, 2),),
 }
@@ -186,6 +187,11 @@ def _files(profile: Profile) -> Iterator[Rule]:
         yield _refuse(call, errno.EACCES, _has(flags, os.O_ACCMODE))  # this mode asks Landlock for no right at all
         if profile.landlock_abi < landlock.TRUNCATE_ABI:  # an open that asks no right to write can still truncate
             yield _refuse(call, errno.EACCES, Test(flags, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC))
+    if profile.guarded:  # See `guarded_files`. An open of a folder, or with O_PATH, can read no file.
+        yield Rule(" ".join(name for name in PATH_CALLS if name not in ("open", "openat", "execve")), NOTIFY)
+        for call, flags in (("open", 1), ("openat", 2)):
+            yield Rule(call, NOTIFY, (Test(flags, os.O_PATH | os.O_DIRECTORY, 0),))
+            yield Rule(call, NOTIFY, (Test(flags, os.O_PATH | 0x400000, 0x400000),))
     # See `opens`. The keeper applies the refusals above before it lets any of these go on
     if profile.watch:
         yield Rule(" ".join(name for name in PATH_CALLS if name not in ("open", "openat")), NOTIFY)

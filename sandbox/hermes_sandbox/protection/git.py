@@ -1,0 +1,78 @@
+"""What must be known of git, so that it can do its ordinary work and still run nothing that a sandbox wrote."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+
+from hermes_sandbox.policy import MB
+
+MAX_CONFIG = MB
+_MAX_INDEX = 64 * MB
+
+# These settings run nothing, and make git read no other settings. `core.worktree` would aim a checkout elsewhere.
+_HARMLESS = re.compile(
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf|eol"
+    r"|safecrlf|quotepath|sparsecheckout|sparsecheckoutcone|longpaths)"
+    r"|(user|author|committer)\.(name|email)"
+    r"|remote\.\*\.(url|pushurl|fetch|push|tagopt|mirror|prune|promisor|partialclonefilter)|remote\.pushdefault"
+    r"|branch\.\*\.(remote|pushremote|merge|rebase|description)|branch\.autosetup(merge|rebase)"
+    r"|extensions\.(objectformat|refstorage|partialclone)|init\.defaultbranch"
+    r"|submodule\.active|submodule\.\*\.(url|active)"
+    r"|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune|merge\.(ff|conflictstyle)|rerere\.enabled"
+    r"|(commit|tag)\.gpgsign|(gc|maintenance)\.auto|(advice|color)\.\w+"
+)
+_HEADER = re.compile(r'\[([a-z]+)( "[^"\\\0-\x1f]*")?\]\r?', re.IGNORECASE | re.ASCII)
+# A value that names a helper with `::`, or that a program would take for an option, isn't plain.
+_PLAIN_SETTING = re.compile(
+    r'[ \t]*([a-z]+) *= *(?![ "]*-|.*::)(?:[^\\\0-\x1f]|\\["\\nt])*\r?', re.IGNORECASE | re.ASCII
+)
+_PATH_SETTING = re.compile(r"^\s*(hookspath|path)\s*=\s*(.+?)\s*$", re.IGNORECASE | re.MULTILINE)
+
+
+def runs_nothing_new(old: bytes, new: bytes) -> bool:
+    """Whether two configurations differ only in harmless settings that are plainly written."""
+    return list(_other_lines(old)) == list(_other_lines(new))
+
+
+def _other_lines(config: bytes) -> Iterator[tuple[str, str]]:
+    """Yields each line that isn't known to be harmless, with its section's header. A doubtful line counts as one."""
+    header = section = ""
+    for line in re.split(r"(?<!\\)(?<!\\\r)\n", config.decode("latin-1")):
+        if found := _HEADER.fullmatch(line):
+            header, section = line, found[1] + (".*" if found[2] else "")
+            continue
+        setting = _PLAIN_SETTING.fullmatch(line)
+        if line.strip(" \t\r") and not (setting and _HARMLESS.fullmatch(f"{section}.{setting[1]}".lower())):
+            yield header, line
+        if re.search(r"(^|\n)(\xef\xbb\xbf)?\s*\[", line):  # Only git knows which section this has started.
+            header, section = line, ""
+
+
+def named_files(git_folder: str) -> list[str]:
+    """The folder of hooks, and the other configurations, that this repository's own names."""
+    config = _read(f"{git_folder}/config", MAX_CONFIG)
+    found = []
+    for key, value in _PATH_SETTING.findall(os.fsdecode(config)):
+        start = git_folder if key.lower() == "path" else os.path.dirname(git_folder)
+        found.append(os.path.join(start, os.path.expanduser(value.strip('"'))))
+    return found
+
+
+def is_tracked_as_it_is(path: str, content: bytes) -> bool:
+    """Whether the nearest repository's index has this very content, which anyone who can run git can then read."""
+    blob = b"blob %d\0%s" % (len(content), content)
+    while path := path.rpartition("/")[0]:
+        if os.path.lexists(f"{path}/.git"):
+            index = _read(f"{path}/.git/index", _MAX_INDEX)
+            return any(hashlib.new(name, blob, usedforsecurity=False).digest() in index for name in ("sha1", "sha256"))
+    return False
+
+
+def _read(path: str, most: int) -> bytes:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+                return file.read(most) or b""
+    return b""

@@ -1,0 +1,53 @@
+"""Finds what is protected though its name doesn't show it: where a protected link leads, and what git is told to run.
+
+A sandbox can make none of these, so only the user's own changes outdate a survey.
+"""
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from hermes_sandbox.protection import git
+from hermes_sandbox.protection.rules import Mark, Rules, may_be_protected
+from hermes_sandbox.protection.tables import Protection
+from hermes_sandbox.system import links
+
+MAX_ENTRIES = 100_000  # The shallowest are looked at first.
+
+
+def survey(roots: Iterable[str], rules: Rules) -> dict[str, Mark]:
+    marks: dict[str, Mark] = {}
+    for path, mark in _leads(roots, rules):
+        route = links.follow(path)
+        for spot, own in ((route.end, mark), *((link, Mark(Protection.READ_ONLY)) for link in route.links)):
+            before = marks.get(spot, own)
+            marks[spot] = Mark(max(before.protection, own.protection), before.pending | own.pending)
+    return marks
+
+
+def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
+    folders, room = deque(roots), MAX_ENTRIES
+    git_rules = frozenset(each for each in rules.place("/x.git", is_folder=True).pending if each.group != "hide")
+    while folders and room > 0:
+        folder = folders.popleft()
+        place = rules.place(folder, is_folder=True)
+        if place.is_exempt or place.is_installed:
+            continue
+        entries: list[os.DirEntry[str]] = []
+        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+            entries = [entry for entry, _ in zip(listing, range(room), strict=False)]
+        room -= len(entries)
+        is_repository = any(entry.name == "HEAD" and not entry.is_dir() for entry in entries)
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if not (is_repository and entry.name in ("objects", "refs", "logs")):
+                    folders.append(entry.path)
+            elif entry.is_symlink() and (place.pending or place.writing or may_be_protected(entry.name)):
+                linked = rules.place(entry.path, is_folder=entry.is_dir())
+                if linked.writing or not linked.may_be_link:
+                    yield entry.path, Mark(linked.writing, linked.pending)
+        if is_repository:
+            yield from ((path, Mark(Protection.READ_ONLY)) for path in git.named_files(folder))
+            if git_rules.isdisjoint(place.pending):  # It is bare, or a .git file names it.
+                yield folder, Mark(Protection.NONE, git_rules)

@@ -1,0 +1,115 @@
+"""The names that are protected in every granted folder. Patterns are as in .gitignore, but match at any depth."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Protection(IntEnum):
+    """Where several apply, the highest wins."""
+
+    NONE = 0
+    GIT_CONFIG = 1  # It can be removed, or replaced by one that runs nothing new.
+    GIT_POINTER = 2  # It can be removed, but not made or changed.
+    READ_ONLY = 3
+    SECRET_WITH_TOKEN = 4  # It is read-only, and can be read only if there is no token in it.
+    DOTENV = 5  # It is a secret that opens as a comment.
+    SECRET = 6
+
+
+class Entry(NamedTuple):
+    patterns: str
+    protection: Protection
+    reason: str
+    files_only: bool = False
+    everywhere: bool = False  # It holds among installed packages too.
+
+
+# In each table the last entry that matches a name decides.
+SECRETS = (
+    # A folder of such a name is most often a virtual environment.
+    Entry(
+        ".env .env.* .env-* .env_* .env~ *.env .dev.vars .dev.vars.*", Protection.DOTENV, "variables", files_only=True
+    ),
+    Entry(
+        ".env*.example .env*.sample .env*.template .env*.dist .env*-example .env*_example .env*-sample .env*_sample "
+        ".env*-template .env*_template example.env sample.env template.env .dev.vars.example",
+        Protection.NONE,
+        "an example, which is committed for others to copy",
+    ),
+    Entry(".ssh id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk .gnupg", Protection.SECRET, "private keys"),
+    Entry(".netrc _netrc .git-credentials .config/git/credentials", Protection.SECRET, "passwords for hosts"),
+    Entry(".pgpass .my.cnf .mylogin.cnf", Protection.SECRET, "passwords for databases"),
+    Entry(
+        ".aws .azure .kube .config/gcloud .docker/config.json .vault-token .terraformrc .terraform.d/credentials.* "
+        "*.tfstate *.tfstate.backup",
+        Protection.SECRET,
+        "credentials for clouds and clusters",
+    ),
+    Entry(
+        ".pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials .config/gh/hosts.yml",
+        Protection.SECRET,
+        "tokens for registries and forges",
+    ),
+    Entry(".npmrc .yarnrc.yml", Protection.SECRET_WITH_TOKEN, "without it, packages would come from another registry"),
+    Entry(
+        ".claude/.credentials.json .claude.json .codex/auth.json .hermes/auth.json .streamlit/secrets.toml",
+        Protection.SECRET,
+        "agents' and applications' keys",
+    ),
+    Entry(".password-store .local/share/keyrings *.kdbx", Protection.SECRET, "stores of passwords"),
+)
+
+DRAFT = ".hermes-draft-"
+
+RUN_UNASKED = (
+    # `git status` enters any submodule that the index names, wherever it is.
+    Entry(
+        "*.git/config *.git/config.worktree *.git/worktrees/*/config.worktree *.git/modules/**/config "
+        "*.git/modules/**/config.worktree",
+        Protection.GIT_CONFIG,
+        "git runs the commands that these name",
+        everywhere=True,
+    ),
+    Entry("*.git/hooks/* *.git/modules/**/hooks/*", Protection.READ_ONLY, "git runs these", everywhere=True),
+    Entry("*.git/hooks/*.sample *.git/modules/**/hooks/*.sample", Protection.NONE, "git doesn't", everywhere=True),
+    Entry(
+        ".git HEAD *.git/commondir *.git/worktrees/*/commondir *.git/modules/**/commondir",
+        Protection.GIT_POINTER,
+        "each makes git take its settings from another folder",
+        files_only=True,
+        everywhere=True,
+    ),
+    Entry("*.git/**/HEAD", Protection.NONE, "this repository's settings are protected already", everywhere=True),
+    Entry(".gitconfig .config/git/config", Protection.READ_ONLY, "git's settings for every repository"),
+    Entry(
+        ".husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml lefthook-local.yml .lefthook",
+        Protection.READ_ONLY,
+        "git's hooks run what these say",
+    ),
+    Entry(".hg/hgrc", Protection.READ_ONLY, "Mercurial's hooks"),
+    Entry(
+        ".mcp.json .claude .cursor .codex .gemini .windsurf .continue .roo .kiro .opencode opencode.json "
+        ".aider.conf.yml",
+        Protection.READ_ONLY,
+        "agents start the servers and hooks that these name",
+    ),
+    Entry(
+        ".vscode *.code-workspace .idea .zed .devcontainer .devcontainer.json .exrc .nvim.lua .vimrc .dir-locals.el",
+        Protection.READ_ONLY,
+        "editors run tasks and code from these when a folder is opened",
+    ),
+    Entry(".envrc .mise.toml mise.toml .mise.local.toml mise.local.toml", Protection.READ_ONLY, "these run on `cd`"),
+    Entry(
+        ".profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .zshenv .zprofile .zshrc .zlogin "
+        ".zlogout .kshrc .cshrc .tcshrc .config/fish",
+        Protection.READ_ONLY,
+        "shells run these when they start or end",
+    ),
+    Entry(".config/autostart .config/systemd", Protection.READ_ONLY, "these start programs at login"),
+    Entry("hermes.toml hermes.lock", Protection.READ_ONLY, "these say what the next run may do"),
+    Entry(f"{DRAFT}*", Protection.READ_ONLY, "the keeper has judged this, and is about to rename it", everywhere=True),
+)
+
+# Packages ship editors' settings and dotenv files, and installing or removing them must work. What is in one of these
+# folders is public, and nothing that is protected can be moved there.
+INSTALLED_PACKAGES = ("node_modules", "site-packages", "dist-packages")
