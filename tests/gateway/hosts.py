@@ -105,6 +105,9 @@ class Api(http.server.BaseHTTPRequestHandler):
     def give_brotli(self):
         self.reply(self.credentials.encode()[::-1], Content_Encoding="br")
 
+    def give_labelled(self):
+        self.reply(self.credentials.encode(), Content_Encoding=unquote(self.query))
+
     def give_garbage(self):
         self.wfile.write(f"HTTP/1.1 200 OK\r\n{self.credentials} !\r\n\r\n".encode())
 
@@ -197,7 +200,7 @@ class Server(socketserver.ThreadingTCPServer):
         """Clients hang up on purpose here."""
 
 
-def serve(cleanup, handler=Api, certificate=None):
+def serve(cleanup, handler=Api, certificate=None, **tls):
     server = cleanup.enter_context(Server(("127.0.0.1", 0), handler))
     server.port, server.seen, server.filling = server.server_address[1], [], bytes(MB)
     server.released, server.abandoned = threading.Semaphore(0), threading.Event()
@@ -205,6 +208,8 @@ def serve(cleanup, handler=Api, certificate=None):
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         certificate.configure_cert(context)
+        for name, value in tls.items():
+            setattr(context, name, value)
         server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
     cleanup.callback(server.shutdown)

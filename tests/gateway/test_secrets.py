@@ -1,9 +1,11 @@
 """A worker has a placeholder, and only a secret's own hosts get its value."""
 
 import base64
+import contextlib
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from urllib.parse import quote, unquote
@@ -11,6 +13,7 @@ from urllib.parse import quote, unquote
 import psutil
 import pytest
 
+from gateway import hosts
 from gateway.world import CONTROL, OTHER_TOKEN, TOKEN, add_client, gateway_of
 from hermes_runner.project.egress import placeholder
 from support import call, eventually, is_running
@@ -182,6 +185,31 @@ def test_no_compression_is_asked_for_and_none_hides_an_echo(world, stand_in):
     assert world.run("holder", code, path="/gzip") == f"Bearer {stand_in}"
     assert world.api.seen[0].headers.get_all("Accept-Encoding") == ["identity"]
     assert "502" in world.attempt("holder", code, path="/brotli")["error"]
+
+
+@pytest.mark.parametrize("label", ["none", "UTF-8", "identity,%20binary"])
+def test_reply_whose_encoding_is_no_compression_is_passed_on_without_the_secret(world, stand_in, label):
+    assert world.run("holder", f"value = get(url + '/labelled?{label}')") == f"Bearer {stand_in}"
+    assert "502" in world.attempt("holder", f"get(url + '/labelled?{label},br')")["error"]
+
+
+def test_host_that_wants_a_client_certificate_is_said_to(world, project):
+    certificate = world.authority.issue_cert("localhost")
+    with contextlib.ExitStack() as cleanup:
+        servers = [
+            hosts.serve(cleanup, certificate=certificate, verify_mode=ssl.CERT_REQUIRED, maximum_version=version)
+            for version in (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3)
+        ]
+        add_client(project, "holder")
+        world.trust(project)
+        project.write(".env", f"TOKEN={TOKEN}")
+        listed = [f"localhost:{server.port}" for server in servers]
+        project.configure(f'[runner]\nca_bundle = "ca.pem"\n[sandbox.holder]\nsecrets = {{ TOKEN = {listed} }}')
+        runner = project.runner()
+
+        for server in servers:
+            result = call(runner, "holder", {"code": "get(url)", "url": server.url})
+            assert "it wants a client certificate" in result["error"]
 
 
 def test_compressed_reply_is_read_to_its_end_and_one_that_is_cut_short_fails(world, stand_in):

@@ -122,6 +122,8 @@ class Forwarder:
             status = await self._download(server, approved)
             if upload and status < 300:  # a host may accept a body before it has read it
                 await asyncio.wait([upload])
+        except streams.ClientCertificateError as error:  # TLS 1.3 says so only after the handshake
+            raise _NoReplyError(502, f"{approved.origin} was not reached: {error}.") from None
         except (OSError, h11.RemoteProtocolError):  # h11's message quotes what the host sent
             if upload and upload.done() and (fault := upload.result()):
                 raise fault from None
@@ -310,9 +312,10 @@ def _scrubbed(
 
 
 def _inflater(reply: h11.Response, approved: Approved) -> inflating.Inflater | None:
-    codings = [value.lower() for name, value in reply.headers if name == b"content-encoding" and value]
+    listed = b",".join(value for name, value in reply.headers if name == b"content-encoding").lower().split(b",")
+    codings = [coding for coding in map(bytes.strip, listed) if coding not in inflating.NOT_CODINGS]
     has_body = approved.request.method != b"HEAD" and reply.status_code not in (204, 304)
-    if not approved.scrubber or not has_body or codings in ([], [b"identity"]):
+    if not approved.scrubber or not has_body or not codings:
         return None
     if len(codings) > 1 or codings[0] not in inflating.CODINGS:
         raise _NoReplyError(502, f"{approved.origin} compressed its reply in a way that could hide a secret.")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from hermes_sandbox.gateway.streams import CHUNK
 
 CODINGS = (b"gzip", b"x-gzip", b"deflate")
+# Some hosts put these in Content-Encoding for a body that is as it seems. Any unknown word may be a compression.
+NOT_CODINGS = (b"", *b"identity none binary 7bit 8bit utf-8 utf8 ascii us-ascii iso-8859-1 windows-1252".split())
 _EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
 
 

@@ -14,6 +14,21 @@ from hermes_sandbox.policy import KB
 CHUNK = 256 * KB
 _RECORD = 16 * KB
 _LINGER = 5.0
+_CERTIFICATE_ALERTS = ("ALERT_CERTIFICATE_REQUIRED", "ALERT_BAD_CERTIFICATE", "ALERT_HANDSHAKE_FAILURE")
+
+
+class ClientCertificateError(OSError):
+    def __str__(self) -> str:
+        return (
+            "it wants a client certificate, which the gateway can't present. "
+            "Take the host out of secrets and http, and grant it with network"
+        )
+
+
+def _check_for_certificate_alert(tls: ssl.SSLObject, error: ssl.SSLError) -> None:
+    """TLS 1.2 has no alert of its own for this. But once a cipher is agreed, a host has nothing else to object to."""
+    if not tls.server_side and tls.cipher() and str(error.reason).endswith(_CERTIFICATE_ALERTS):
+        raise ClientCertificateError from None
 
 
 async def readable(connection: socket.socket) -> None:
@@ -49,9 +64,14 @@ class Stream:
         """Shake hands as a client of `host`, or as the server if there is no `host`."""
         tls = context.wrap_bio(self._incoming, self._outgoing, server_side=host is None, server_hostname=host)
         while self._tls is None:
-            with contextlib.suppress(ssl.SSLWantReadError):
+            try:
                 tls.do_handshake()
                 self._tls = tls
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLError as error:
+                _check_for_certificate_alert(tls, error)
+                raise
             await self._send_raw(self._outgoing.read())
             if self._tls is None:
                 data = await self._receive_raw()
@@ -127,6 +147,9 @@ class Stream:
             pass
         except ssl.SSLZeroReturnError:
             self._has_ended = True
+        except ssl.SSLError as error:
+            _check_for_certificate_alert(tls, error)
+            raise
         return b"".join(records)
 
     async def _receive_raw(self) -> bytes:

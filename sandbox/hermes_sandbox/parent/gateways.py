@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import ssl
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ import certifi
 
 from hermes_sandbox.faults import Cause, Fault, FaultError, start_failure
 from hermes_sandbox.network import http_rules
+from hermes_sandbox.parent import java_trust_store
 from hermes_sandbox.parent.gateway_link import GatewayLink
 from hermes_sandbox.parent.waiting import Steps, Wait
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
@@ -27,6 +29,7 @@ _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-
 _BUNDLE_VARIABLES = (
     *(BUNDLE_VARIABLE, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "DENO_CERT", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "PIP_CERT"),
+    *("HTTPLIB2_CA_CERTS", "CARGO_HTTP_CAINFO"),
 )
 
 
@@ -90,7 +93,11 @@ class Gateways:
         if not authorities:
             return policy
         path = self._bundle(authorities)
-        return replace(policy, read=(*policy.read, path), env={**policy.env, **dict.fromkeys(_BUNDLE_VARIABLES, path)})
+        store = path + java_trust_store.SUFFIX
+        # Of two options the later wins, so a trust store that the operator names is kept.
+        java = shlex.quote(f"-Djavax.net.ssl.trustStore={store}") + " " + policy.env.get("JAVA_TOOL_OPTIONS", "")
+        env = {**policy.env, **dict.fromkeys(_BUNDLE_VARIABLES, path), "JAVA_TOOL_OPTIONS": java}
+        return replace(policy, read=(*policy.read, path, store), env=env)
 
     def _bundle(self, authorities: str) -> str:
         with self._lock:
@@ -102,6 +109,8 @@ class Gateways:
                 certificates = dict.fromkeys(_CERTIFICATE.findall(authorities + _usual_authorities()))
                 with open(path, "w", encoding="ascii") as file:
                     file.writelines(f"{certificate}\n" for certificate in certificates)
+                with open(path + java_trust_store.SUFFIX, "wb") as store:
+                    store.write(java_trust_store.encode(list(map(ssl.PEM_cert_to_DER_cert, certificates))))
                 self._bundles[authorities] = path
             return self._bundles[authorities]
 
