@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_runner.config import values
 from hermes_runner.config.settings import SandboxConfig, Settings
@@ -86,6 +86,10 @@ class SuggestedGrant(NamedTuple):
 
 _NONE_POSSIBLE = SuggestedGrant({}, NO_GRANT)
 _UNWRITABLE_NAME = SuggestedGrant({}, "No grant is suggested, because its name can't be written in hermes.toml.")
+_NOT_ITS_WORKSPACE = SuggestedGrant(
+    {}, "That is the workspace of calls with no session. This session has its own, so give a path relative to that."
+)
+_SHARED_WORKSPACE = "All sessions would share that folder. With workspace = true instead, each works in its own."
 
 
 class GrantHints:
@@ -158,6 +162,11 @@ class GrantHints:
                 return SuggestedGrant({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
         return _NONE_POSSIBLE
 
+    def current(self, key: str) -> Any:
+        """A key's value, less what `workspace = true` adds. Written out, that would outlast a change of workspace."""
+        section = self._settings.sandboxes.get(self._sandbox, {})
+        return section.get(key, ()) if key == "write" and section.get("workspace") else getattr(self._config, key)
+
     def is_granted(self, variable: str) -> bool:
         return variable in self._config.env or variable in self._config.secrets
 
@@ -217,9 +226,12 @@ class GrantHints:
         exposed = self._objection(path, writing)
         if exposed:
             return SuggestedGrant({}, f"No grant allows this, because it covers {exposed}.")
-        if writing:
-            return self._for_writing(path)
-        return self._adding("read", self._as_written(_VERSIONED.sub("", path)))
+        offer = self._for_writing(path) if writing else self._adding("read", self._as_written(_VERSIONED.sub("", path)))
+        if not is_within(path, [os.path.realpath(self._settings.path(self._settings.runner.workspace))]):
+            return offer
+        if self._config.workspace:  # Only a session is refused this, and a grant would open it to them all.
+            return _NOT_ITS_WORKSPACE
+        return offer._replace(note=_SHARED_WORKSPACE) if offer.grants else offer
 
     def _for_protected(self, path: str) -> SuggestedGrant:
         if exposed := self._objection(path, True):
@@ -306,7 +318,7 @@ class GrantHints:
                 values.path(value)
             except ValueError:  # hermes.toml would then be refused
                 return _UNWRITABLE_NAME
-        return SuggestedGrant({key: list(dict.fromkeys([*getattr(self._config, key), value]))}, note)
+        return SuggestedGrant({key: list(dict.fromkeys([*self.current(key), value]))}, note)
 
 
 def _toml(value: object) -> str:

@@ -196,6 +196,24 @@ def test_tools_show_says_what_a_session_gets(project, tool, said):
     assert said in project.hermes("tools", "show", tool).stdout
 
 
+def test_no_hint_leads_sessions_into_the_projects_workspace_unawares(project):
+    for name in ("inside", "outside"):
+        project.tool(name, "open(args['path'], 'w')")
+    project.configure("[sandbox.inside]\nworkspace = true")
+    (project.path / "out").mkdir()
+    alice = project.runner().session("alice")
+
+    def hint(tool, path):
+        return call(alice, tool, {"path": str(project.path / path)})["hint"]
+
+    assert "relative" in hint("inside", "workspace/a") and "write =" not in hint("inside", "workspace/a")
+    assert "workspace = true" in hint("outside", "workspace/a")
+    assert hint("inside", "out/a").endswith('write = ["out"]')
+    arguments = json.dumps({"path": str(project.path / "out/a")})
+    learnt = project.hermes("tools", "learn", "inside", "--args", arguments, "--json")
+    assert json.loads(learnt.stdout)["grants"] == {"write": ["out"]}
+
+
 def test_host_can_name_a_folder_which_forget_leaves(project, tmp_path):
     checkout = tmp_path / "checkout"
     checkout.mkdir()

@@ -115,7 +115,7 @@ def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denia
 def _changes(trial: Trial, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
     changes = []
     for key, value in offer.grants.items():
-        old = getattr(trial.sandbox.config, key)
+        old = trial.sandbox.messages.grant_hints.current(key)
         if not isinstance(value, list):
             if value != old:
                 changes.append(KeyChange(key, value))
@@ -169,7 +169,7 @@ class Selection:
     def _with(self, proposal: Proposal) -> dict[str, Any]:
         grants = dict(self.grants)
         for key, value, added, removed, variable in proposal.changes:
-            old = grants.get(key, getattr(self._trial.sandbox.config, key))
+            old = grants.get(key, self._trial.sandbox.messages.grant_hints.current(key))
             if variable:
                 value = {name: list(hosts) for name, hosts in (*old.items(), (variable, added))}
             elif value is None:
