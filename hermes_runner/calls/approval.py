@@ -96,6 +96,8 @@ class Approvals:
                 return Outcome("{}", pause=Pause(name, shown, self._terms(attempt, workspace)))
         except FaultError as error:
             return attempt.failed(error.fault)
+        if caller.handle and not caller.handle.is_open:  # Another handle can keep its session, and so the question.
+            return attempt.failed(Fault(Cause.CANCELLED))
         if verdict is Verdict.APPROVED and (trouble := self._runtime.recorder.approved(attempt.record)):
             message = f"{name} was not run, because its approval can't be written to the log: {trouble}."
             return Failure(ErrorType.NOT_APPROVED, message).outcome(name)
@@ -123,9 +125,9 @@ class Approvals:
 
     def _freeze(self, attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
         if not keeps_apart(attempt.tool.sandbox, attempt.caller):
-            return (yield from _freeze(attempt, must_check))
+            return (yield from _freeze(attempt, must_check, self._runtime))
         with self._sessions.entered(attempt) as (_, inner):
-            return (yield from _freeze(inner, must_check))
+            return (yield from _freeze(inner, must_check, self._runtime))
 
     def _ask(self, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float) -> Steps[Verdict]:
         """Raises FaultError if the question is withdrawn."""
@@ -270,7 +272,7 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
     return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint).outcome(tool)
 
 
-def _freeze(attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
+def _freeze(attempt: Attempt, must_check: bool, runtime: Runtime) -> Steps[tuple[bytes, dict[str, Any]]]:
     """Returns the text that the handler will get, and its value to show. Raises FaultError.
 
     A worker repairs arguments that its schema refuses, which must not happen after a yes. So any that might need it are
@@ -284,7 +286,10 @@ def _freeze(attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, 
         limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
         request = requests.CheckArguments(tool.name, text)
         check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current)
-        text = (yield from tool.sandbox.pool.call(check)).result()
+        reply = yield from tool.sandbox.pool.call(check)
+        if reply.manifest:
+            runtime.current.note_manifest(tool.sandbox, reply.manifest)
+        text = reply.result()
         arguments = _parse(text)
     if arguments is None:
         raise FaultError(Fault(Cause.PROTOCOL, "it sent checked arguments that are not a JSON object"))

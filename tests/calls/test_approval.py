@@ -250,7 +250,7 @@ def test_nobody_is_asked_about_a_call_that_lacks_an_argument(project):
 
 def test_checking_arguments_takes_turns_with_other_sessions(project):
     project.tool("erase", "time.sleep(0.05)", top="import time", parameters=PARAMETERS)
-    project.configure("[tool.erase]\napprove = true")
+    project.configure("[tool.erase]\napprove = true\n[sandbox.erase]\nper_session = false")
     asked = []
     runner = project.runner(approve=lambda name, arguments, session: asked.append(session))
 
@@ -290,3 +290,14 @@ def test_an_approver_that_is_cancelled_has_tidied_up_when_the_call_returns(guard
 
     assert call(guarded.runner(approve=approve), "erase")["error_type"] == "not_approved"
     assert tidied
+
+
+def test_a_yes_after_its_session_object_is_closed_runs_nothing(project):
+    project.tool("erase", "open('out/ran', 'w')")
+    project.configure("[tool.erase]\napprove = true\n[sandbox.erase]\nper_session = false\nwrite = ['out']")
+    runner = project.runner(approve=lambda *_: closing.close() or True)
+
+    with runner.session("alice") as staying, runner.session("alice") as closing:
+        assert call(closing, "erase")["error_type"] == "cancelled"
+        assert not (project.path / "out/ran").exists()
+        assert "error" not in call(staying, "erase") and (project.path / "out/ran").exists()

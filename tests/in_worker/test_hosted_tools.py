@@ -150,7 +150,7 @@ def test_unknown_keyword_is_reported_and_the_tool_works(project):
 
 
 def test_model_is_offered_the_dynamic_schema_and_held_to_it(project):
-    overrides = {"parameters": {"type": "object", "required": ["day"]}}
+    overrides = {"parameters": {"type": "object", "properties": {"day": {}}, "required": ["day"]}}
     project.tool("subject", more=f"dynamic_schema_overrides=lambda: {overrides!r}")
     runner = project.runner()
 

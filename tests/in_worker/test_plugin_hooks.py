@@ -82,8 +82,8 @@ def test_hooks_block_and_redact_whoever_calls(project, start):
 
     assert call(runner, "ran") == ["modified", "fail", "raise", "break after"] * 2
     assert call(runner, "act", {"do": "read"}, session_id="s")["error_type"] == "denied"
-    seen = call(runner, "seen")
-    assert (seen[0], seen[-1]) == (["act", "blocked", ""], ["act", "error", "s"])
+    assert call(runner, "seen")[0] == ["act", "blocked", ""]
+    assert call(runner, "seen", session_id="s") == [["act", "error", "s"]]
     runner.close()
     assert "sk-123" not in str([project.log(), project.warnings])
 

@@ -8,6 +8,7 @@ import types
 import pytest
 
 from hermes_runner.mcp import content, progress
+from hermes_runner.results.outcome import from_handler
 from mcp_clients import connect, each_client, parsed
 
 pytestmark = pytest.mark.anyio
@@ -71,7 +72,8 @@ async def test_files_and_progress_reach_the_client(project, transport, revision)
 
 def test_audio_is_a_resource_for_a_client_from_before_audio():
     result = '{"_multimodal": true, "content": [{"type": "file", "file": {"file_data": "data:audio/wav;base64,d2F2"}}]}'
-    assert [block.type for block in content.blocks(result, "2024-11-05")] == ["resource"]
+    outcome = from_handler(result.encode(), limit=1000)
+    assert [block.type for block in content.blocks(outcome, "2024-11-05")] == ["resource"]
 
 
 async def test_a_client_that_does_not_read_holds_up_nothing_and_gets_the_latest():

@@ -117,6 +117,7 @@ def test_failing_listener_costs_no_call_and_no_limit(project, monkeypatch, name)
     runner = project.runner(cpu="200ms")
     worker = run(runner, "value = os.getpid()")["value"]
     heard = []
+    monkeypatch.setattr(Recorder, "called", lambda *_: None)  # That keeps a record too, but isn't the listener's.
     monkeypatch.setattr(Recorder, name, lambda *_, **__: heard.append(1) or sys.exit())
 
     run(runner, "print('printed'); threading.Timer(0.05, os._exit, [0]).start()")

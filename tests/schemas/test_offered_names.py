@@ -108,7 +108,7 @@ def test_only_names_change_even_in_what_the_worker_must_repair(sent, restored):
     assert offered_names.PropertyNames(SEARCH).restore(sent.encode()) == restored.encode()
 
 
-@pytest.mark.parametrize("sent", [{"a_b": 1, "a b": 2}, b'{"\\x": 1}', b'{"a_b": "cut', b"\xff"])
+@pytest.mark.parametrize("sent", [b'{"a_b": 1, "a b": 2}', b'{"\\x": 1}', b'{"a_b": "cut', b"\xff"])
 def test_what_cannot_be_restored_is_refused(sent):
     with pytest.raises(FaultError, match="invalid_arguments"):
         offered_names.PropertyNames(SEARCH).restore(sent)
