@@ -293,7 +293,7 @@ def test_an_approver_that_is_cancelled_has_tidied_up_when_the_call_returns(guard
 
 
 def test_a_yes_after_its_session_object_is_closed_runs_nothing(project):
-    project.tool("erase", "open('out/ran', 'w')")
+    project.tool("erase", "return [open('out/ran', 'w').name]")
     project.configure("[tool.erase]\napprove = true\n[sandbox.erase]\nper_session = false\nwrite = ['out']")
     runner = project.runner(approve=lambda *_: closing.close() or True)
 
