@@ -161,6 +161,8 @@ class ErrorMessages:
         if re.fullmatch(r"[\w.]+", fault.missing_module):
             has_header = "import" not in self.settings.sandboxes.get(self.sandbox, {})
             return for_missing(fault.missing_module, self.grant_hints, has_header)
+        if self.isolated and (hint := self.grant_hints.for_words(fault.words)):
+            return hint
         variables = [denial for denial in fault.denials if denial.action is Action.VARIABLE]
         for denial in reversed(variables):  # the likeliest is last
             if self.grant_hints.is_withheld(denial.target):

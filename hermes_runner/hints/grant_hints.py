@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hermes_runner.config import values
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.hints import proxy_hints
+from hermes_runner.hints import proxy_hints, toolchains
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
@@ -34,6 +34,7 @@ _AMBIENT = re.compile(
     r"(XDG|PYTHON|PYTEST|CONDA|PYENV|HERMES_RUNNER)\w*|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE"
 )
 _TOKEN = re.compile(r"(?i)(\w+_)?(TOKEN|API_?KEY|KEY|SECRET|PAT)(_\w+)?", re.ASCII)
+_WRONG_PASSWORD = re.compile(r"password authentication failed|Access denied for user|\bWRONGPASS\b")
 _VERSIONED = re.compile(r"/\.\.[^/]+/.*")  # In a Kubernetes volume, ..data links to the current version.
 _LARGEST_BUNDLE = 2**20
 
@@ -66,6 +67,8 @@ def attempt(denial: Denial) -> str:
             return f"connect to {target}"
         case Action.REQUEST:
             return f"send {target}"
+        case Action.PLACEHOLDER:
+            return f"use the secret {target}"
         case Action.SOCKET:
             return f"connect to the Unix socket {target}"
         case Action.VARIABLE:
@@ -111,6 +114,31 @@ class GrantHints:
         offer = self.offer_module(name)
         return self._as_text(offer) if offer else ""
 
+    def for_words(self, words: str) -> str:
+        """Empty unless a program's error shows what it lacks, though nothing was seen to be refused."""
+        if self._config.secrets and _WRONG_PASSWORD.search(words):
+            return self._for_placeholder(" or ".join(self._config.secrets))
+        needs = toolchains.needs(words)
+        if needs is None:
+            return ""
+        if not needs.read:
+            return needs.note
+        read = list(dict.fromkeys([*self._config.read, *needs.read]))
+        variables = {**needs.variables, **self._config.set_env}
+        grants: dict[str, object] = {"read": read} if read != list(self._config.read) else {}
+        if variables != dict(self._config.set_env):
+            grants["set_env"] = variables
+        return self._as_text(SuggestedGrant(grants, needs.note)) if grants else ""
+
+    def _for_placeholder(self, name: str) -> str:
+        where = f"under {table('sandbox', self._sandbox)} in {self._settings.file.name}"
+        return (
+            f"The tool has only a placeholder for {name}. That is replaced in the headers and query of HTTP requests, "
+            "but not in a path or a body, where a tool could publish the value, nor in another protocol, such as a "
+            f"database's. To give the tool the real value, move it from secrets to env {where}, "
+            "and its hosts to network."
+        )
+
     def offer_module(self, name: str) -> SuggestedGrant | None:
         for written in (".", "src", "lib"):
             path = self._settings.project / written / name
@@ -141,6 +169,8 @@ class GrantHints:
                 return self._for_host(denial.target)
             case Action.REQUEST:
                 return self._for_request(denial.target)
+            case Action.PLACEHOLDER:
+                return SuggestedGrant({}, self._for_placeholder(re.split(" in | over ", denial.target)[0]))
             case Action.SOCKET:
                 return self._for_socket(denial.target)
             case Action.VARIABLE:
@@ -322,6 +352,8 @@ class GrantHints:
 
 
 def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{name} = {_toml(each)}' for name, each in value.items())} }}"
     return json.dumps(value, ensure_ascii=False)  # for strings, lists and booleans, JSON is TOML
 
 

@@ -46,6 +46,7 @@ class Action(StrEnum):
     PROTECTED = "protected"
     NETWORK = "network"
     REQUEST = "request"  # an HTTP request that the gateway refused
+    PLACEHOLDER = "placeholder"  # The gateway left one as it was. The target is its secret's name, and where it went.
     SUBPROCESS = "subprocess"
     SHARED_MEMORY = "shared_memory"
     SOCKET = "socket"

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import h11
 
-from hermes_sandbox.faults import REFUSED_REQUEST
+from hermes_sandbox.faults import REFUSED_REQUEST, Action
 from hermes_sandbox.gateway import inflating, judging, streams
 from hermes_sandbox.gateway.dialing import DialError
 from hermes_sandbox.gateway.judging import Approved, MalformedError, RefusedError
@@ -33,7 +33,7 @@ class Owner(Protocol):
     rules: judging.Rules
 
     async def dial(self, destination: Destination, name: str, tls: bool) -> Stream: ...
-    async def refused(self, request: str) -> None: ...
+    async def refused(self, action: Action, target: str) -> None: ...
     def requested(self, method: str, host: str, path: str, status: int, note: str) -> None: ...
 
 
@@ -111,12 +111,15 @@ class Forwarder:
             return False
         approved = await self._judge(request)
         body = None if approved.is_streamed else await self._read_whole_body()
+        placeholders = self._owner.rules.placeholders()
+        await self._report(placeholders, judging.path_of(request).encode(), "path")
+        await self._report(placeholders, body or b"", "body")
         outgoing = judging.with_body_contained(approved.request, body)
         server, is_reused = await self._connect(approved.origin)
         upload = None
         try:
             if body is None:
-                upload = asyncio.create_task(self._upload(server, server.encode(outgoing)))
+                upload = asyncio.create_task(self._upload(server, server.encode(outgoing), placeholders))
             else:
                 await server.send_whole(outgoing, body)
             status = await self._download(server, approved)
@@ -157,10 +160,15 @@ class Forwarder:
         except MalformedError as error:
             raise _NoReplyError(400, f"The request {error}.") from None
         except RefusedError as error:
-            await self._owner.refused(str(error))
+            await self._owner.refused(Action.REQUEST, str(error))
             raise _NoReplyError(403, f"The sandbox doesn't allow {error}.") from None
         self._unlogged = (method, self._where(approved.origin.host), path)
         return approved
+
+    async def _report(self, placeholders: judging.Placeholders, sent: bytes, part: str) -> None:
+        """The request still leaves. If the host turns it down, this is why."""
+        for name in placeholders.names_in(sent):
+            await self._owner.refused(Action.PLACEHOLDER, f"{name} in the {part} of a request")
 
     async def _connect(self, origin: Origin) -> tuple[_Peer, bool]:
         """Returns a connection to `origin`, and whether it has been used before."""
@@ -175,12 +183,13 @@ class Forwarder:
         self._server, self._origin = _Peer(stream, h11.CLIENT), origin
         return self._server, False
 
-    async def _upload(self, server: _Peer, head: bytes) -> _NoReplyError | None:
+    async def _upload(self, server: _Peer, head: bytes, placeholders: judging.Placeholders) -> _NoReplyError | None:
         """Runs beside the download, as a host may answer early. Nothing is swapped, and trailers are dropped."""
         try:
             with contextlib.suppress(OSError):  # the host has stopped reading, and its reply may say why
                 await server.stream.send(head)
                 while isinstance(event := await self._read_event(_BODY_TIMEOUT), h11.Data):
+                    await self._report(placeholders, event.data, "body")
                     await server.stream.send(server.encode(event))
                 await server.stream.send(server.encode(h11.EndOfMessage()))
         except _NoReplyError as fault:

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -12,7 +12,7 @@ from hermes_sandbox.gateway.swapping import Scrubber, Swapper
 from hermes_sandbox.network import hosts, http_rules
 from hermes_sandbox.network.http_rules import Origin
 from hermes_sandbox.network.routing import Destination
-from hermes_sandbox.policy import KB, Egress
+from hermes_sandbox.policy import KB, Egress, Secret
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -45,6 +45,25 @@ class Approved(NamedTuple):
     note: str
 
 
+class Placeholders:
+    """Finds placeholders in what is sent as it is, which may come in pieces. Each is found once."""
+
+    def __init__(self, secrets: Iterable[Secret]) -> None:
+        self._unseen = {secret.name: secret.placeholder.encode() for secret in secrets}
+        self._overlap = max(map(len, self._unseen.values()), default=1)
+        self._tail = b""
+
+    def names_in(self, piece: bytes) -> list[str]:
+        if not self._unseen:
+            return []
+        data = self._tail + piece
+        self._tail = data[-self._overlap :]
+        found = [name for name, placeholder in self._unseen.items() if placeholder in data]
+        for name in found:
+            del self._unseen[name]
+        return found
+
+
 class Rules:
     """One route's secrets and `http` rules."""
 
@@ -55,6 +74,13 @@ class Rules:
 
     def intercepts(self, name: str, port: int) -> bool:
         return self._has_rules(name, port) or self._swapper(name, port) is not None
+
+    def secrets_of(self, destination: Destination) -> list[str]:
+        names, port = destination.names, destination.port
+        return [s.name for s, rules in self._secrets.items() if any(r.covers(n, port) for r in rules for n in names)]
+
+    def placeholders(self) -> Placeholders:
+        return Placeholders(self._secrets)
 
     def schemes_at(self, port: int) -> set[str]:
         return {rule.origin.scheme for rule in self._http if rule.origin.port == port}

@@ -5,7 +5,7 @@ import contextlib
 import socket
 from typing import Protocol
 
-from hermes_sandbox.faults import MAX_TARGET
+from hermes_sandbox.faults import MAX_TARGET, Action
 from hermes_sandbox.gateway import authority, dialing, forwarding, streams
 from hermes_sandbox.gateway.judging import Rules
 from hermes_sandbox.gateway.streams import Stream
@@ -66,6 +66,9 @@ class Route:
         elif "http" in rules.schemes_at(port):  # in plain HTTP, any request of the connection can name any host
             may_be_ours = True
         if may_be_ours:
+            is_not_http = tls_name is None and first.strip() and not first.lstrip()[:1].isalpha()
+            if is_not_http and (names := rules.secrets_of(destination)):
+                await self.refused(Action.PLACEHOLDER, f"{' or '.join(names)} over a connection that isn't HTTP")
             return await forwarding.Forwarder(self, client, destination, tls_name).run()
         return await self._relay(client, destination, destination.called(tls_name))
 
@@ -76,8 +79,8 @@ class Route:
     async def dial(self, destination: Destination, name: str, tls: bool) -> Stream:
         return await dialing.dial(destination, name, self._proxy, self._order.authorities if tls else None)
 
-    async def refused(self, request: str) -> None:
-        await self._reporter.report_refusal(messages.Refused(self._order.route, request[:MAX_TARGET]))
+    async def refused(self, action: Action, target: str) -> None:
+        await self._reporter.report_refusal(messages.Refused(self._order.route, action.value, target[:MAX_TARGET]))
 
     def requested(self, method: str, host: str, path: str, status: int, note: str) -> None:
         details = (method[:_LONGEST_METHOD], host[:MAX_TARGET], path[:MAX_TARGET], status, note[:MAX_TARGET])

@@ -1,4 +1,4 @@
-"""Just enough of DNS over TCP (RFC 1035) to give a worker's resolver addresses. No query is passed on as it came."""
+"""Just enough of DNS (RFC 1035) to give a worker's resolver addresses. No query is passed on as it came."""
 
 import re
 import socket
@@ -16,6 +16,7 @@ _ADDRESS_VERSION_BY_TYPE = {1: 4, 28: 6}
 _INTERNET = 1
 _MAX_ANSWERS = 32
 _MAX_NAME = 255
+_MAX_DATAGRAM = 512
 _TIMEOUT = 30
 
 
@@ -32,6 +33,14 @@ def serve(connection: socket.socket, look_up: Callable[[str], list[Address]]) ->
             connection.sendall(len(response).to_bytes(2) + response)
 
 
+def serve_datagrams(connection: socket.socket, look_up: Callable[[str], list[Address]]) -> None:
+    """The same, where each query is a message of its own. Nonsense gets no answer."""
+    while query := connection.recv(_MAX_DATAGRAM):
+        if question := _question(query):
+            name, kind, end = question
+            connection.send(_response(query[:end], kind, look_up(name), room=_MAX_DATAGRAM))
+
+
 def _question(query: bytes) -> tuple[str, int, int] | None:
     """The name, the type of record, and where the question ends."""
     labels, position = [], _HEADER.size
@@ -46,8 +55,10 @@ def _question(query: bytes) -> tuple[str, int, int] | None:
     return b".".join(labels).decode().lower(), int.from_bytes(query[position + 1 : position + 3]), end
 
 
-def _response(question: bytes, kind: int, addresses: list[Address]) -> bytes:
+def _response(question: bytes, kind: int, addresses: list[Address], room: int = 0xFFFF) -> bytes:
     matching = [a.packed for a in addresses if a.version == _ADDRESS_VERSION_BY_TYPE.get(kind)][:_MAX_ANSWERS]
+    if matching:
+        del matching[(room - len(question)) // (_ANSWER.size + len(matching[0])) :]
     flags = _RECURSIVE_RESPONSE | (0 if addresses else _NO_SUCH_NAME)
     header = _HEADER.pack(int.from_bytes(question[:2]), flags, 1, len(matching), 0, 0)
     answers = (_ANSWER.pack(_NAME_IN_QUESTION, kind, _INTERNET, 0, len(packed)) + packed for packed in matching)

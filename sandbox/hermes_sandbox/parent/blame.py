@@ -21,6 +21,12 @@ _COULD_NOT_CONNECT = re.compile(r"(not|n't|failed to|unable to) connect\b|connec
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
 # A host's own 403 comes with "Forbidden". curl and git give only the number.
 _FORBIDDEN = re.compile(rf"{REFUSED_REQUEST}|sandbox doesn't allow|\b403\b(?!.{{0,20}}Forbidden)")
+# What a host says to a placeholder, and what a database's client says to the gateway's HTTP.
+_NOT_ACCEPTED = re.compile(
+    r"\b40[0134]\b|unauthori[sz]ed|authenticat|(invalid|bad|wrong)[ _](api[ _]?)?(auth|token|key|client|credential)|"
+    r"SSL (negotiation|upgrade)|protocol error",
+    re.I,
+)
 _NO_ROOM = re.compile(r"thread|fork|temporarily unavailable|EAGAIN|CalledProcessError|BrokenProcessPool", re.I)
 
 # What else the keeper may have seen, where the worker suspects a refused system call.
@@ -70,7 +76,9 @@ def _confirms(denial: Denial, suspect: Denial, text: str) -> bool:
     if suspect.action is Action.SYSTEM_CALL:
         return denial.action in _SYSTEM_CALLS
     if suspect.action is Action.OTHER:  # a call that C code made, of any kind. A refused connection gives EACCES.
-        return denial.action not in (Action.NETWORK, Action.REQUEST) or not _NOT_PERMITTED.search(text)
+        return denial.action not in (Action.NETWORK, Action.REQUEST, Action.PLACEHOLDER) or not _NOT_PERMITTED.search(
+            text
+        )
     return denial.action is suspect.action and denial.target.endswith(suspect.target)
 
 
@@ -87,6 +95,8 @@ def is_behind(denial: Denial, text: str) -> bool:
             return is_refusal or bool(_CONNECTING.search(text))  # a look-up connects too
         case Action.REQUEST:
             return bool(_FORBIDDEN.search(text))
+        case Action.PLACEHOLDER:
+            return bool(_NOT_ACCEPTED.search(text))
         case Action.SOCKET:
             return _is_named(denial, text) or (is_refusal and bool(_CONNECTING.search(text)))
         case Action.READ | Action.WRITE | Action.SECRET | Action.PROTECTED:

@@ -151,9 +151,9 @@ class GatewayLink:
                 self.certificate = certificate
             case messages.Requested(route, method, host, path, status, note):
                 self._workers[route].listener.requested(HttpRequest(method, host, path, status, note))
-            case messages.Refused(route, request):
+            case messages.Refused(route, action, target):
                 self._refusals += 1
-                self._workers[route].link.note(Denied(Action.REQUEST, request, monotonic()))
+                self._workers[route].link.note(Denied(Action(action), target, monotonic()))
             case messages.Remarked(route, text):
                 self._workers[route].listener.remarked(text)
             case messages.RouteEnded(route):

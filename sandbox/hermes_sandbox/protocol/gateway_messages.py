@@ -48,7 +48,8 @@ class Requested(NamedTuple):
 
 class Refused(NamedTuple):
     route: int
-    request: str
+    action: str  # of a denial
+    target: str
 
 
 class Remarked(NamedTuple):
