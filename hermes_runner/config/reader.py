@@ -38,6 +38,7 @@ SECTIONS: Mapping[str, Keys] = {
         "python_path": values.paths,
         "network": values.network,
         "sockets": values.paths,
+        "listen": values.listen,
         "subprocess": values.switch,
         "workers": values.count(1),
         "concurrency": values.count(1, most=10_000),

@@ -29,6 +29,7 @@ class SandboxConfig:
     python_path: tuple[str, ...] = ()
     network: tuple[str, ...] = ()
     sockets: tuple[str, ...] = ()
+    listen: tuple[int, ...] = ()
     subprocess: bool = False
     workers: int = 1
     concurrency: int = 1
@@ -84,7 +85,7 @@ _BUILTIN_SECTIONS: dict[str, dict[str, Any]] = {
     "web": {"network": ("public",), "env": ("SEARXNG_URL",), "concurrency": 8, "per_session": False},
     "word_count": {"per_session": False},
     "clean_text": {"per_session": False},
-    "terminal": {"workspace": True, "subprocess": True},
+    "terminal": {"workspace": True, "subprocess": True, "listen": (0,)},
     "file": {"workspace": True},
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.errors import did_you_mean
-from hermes_sandbox.network import hosts
+from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import GB, KB, MB
 
 _QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*([a-z]*)\s*")
@@ -161,6 +161,15 @@ def network(value: Any) -> tuple[str, ...]:
         except ValueError as error:
             raise ValueError(f'{rule!r} should look like "example.com:443": {error}') from None
     return tuple(rules)
+
+
+def listen(value: Any) -> tuple[int, ...]:
+    if type(value) is bool:
+        return (ports.ANY,) if value else ()
+    try:
+        return tuple(dict.fromkeys(map(count(0, 65535), value if isinstance(value, list) else [value])))
+    except ValueError:
+        raise ValueError("expected ports up to 65535, such as [3000], with 0 for a free one, or true for any") from None
 
 
 def command(value: Any) -> tuple[str, ...]:

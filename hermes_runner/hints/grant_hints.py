@@ -13,8 +13,9 @@ from hermes_runner.config import values
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import proxy_hints, toolchains
+from hermes_runner.project import reserved_ports
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
-from hermes_sandbox.network import hosts
+from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.protection import rules
 from hermes_sandbox.protection.tables import Protection
@@ -65,6 +66,8 @@ def attempt(denial: Denial) -> str:
             return f"change the protected path {target}"
         case Action.NETWORK:
             return f"connect to {target}"
+        case Action.LISTEN:
+            return f"listen on {target}"
         case Action.REQUEST:
             return f"send {target}"
         case Action.PLACEHOLDER:
@@ -167,6 +170,8 @@ class GrantHints:
                 return self._for_protected(denial.target)
             case Action.NETWORK:
                 return self._for_host(denial.target)
+            case Action.LISTEN:
+                return self._for_port(denial.target)
             case Action.REQUEST:
                 return self._for_request(denial.target)
             case Action.PLACEHOLDER:
@@ -312,6 +317,22 @@ class GrantHints:
                 {}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}"
             )
         return self._adding("network", str(rule))
+
+    def _for_port(self, target: str) -> SuggestedGrant:
+        host, _, digits = target.rpartition(":")
+        if not re.fullmatch("[0-9]{1,5}", digits) or (port := int(digits)) > 65535:
+            return _NONE_POSSIBLE
+        if not ports.is_loopback(host.strip("[]")):
+            return SuggestedGrant({}, f"{NO_GRANT} A sandbox can listen only on loopback, such as 127.0.0.1.")
+        for rule in map(hosts.parse_rule, reserved_ports.of(self._settings)):
+            # Only the keeper looks up a name. If the port is granted, that is why it refused.
+            is_granted = port in self._config.listen or ports.ANY in self._config.listen
+            if rule.covers_port(port) and (is_granted or ports.is_loopback(rule.host)):
+                advice = "Use another port." if rule.port else "Give that host its port in secrets."
+                return SuggestedGrant({}, f"{NO_GRANT} A grant or the runner uses {rule}. {advice}")
+        if ports.ANY in self._config.listen:
+            return _NONE_POSSIBLE
+        return SuggestedGrant({"listen": list(dict.fromkeys([*self._config.listen, port]))})
 
     def _for_request(self, target: str) -> SuggestedGrant:
         from hermes_sandbox.network import http_rules

@@ -7,7 +7,7 @@ import re
 import socket
 from collections.abc import Collection
 
-from hermes_sandbox.faults import Action, Denial
+from hermes_sandbox.faults import IPV6_PROBE, Action, Denial
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import RESOLVER_FILES, SHARED_MEMORY
 
@@ -46,7 +46,7 @@ def is_probe(denial: Denial, programs: Collection[str], project: str) -> bool:
         case Action.SUBPROCESS:
             program = os.path.basename(target)
             return program in _ASKED_FOR_FACTS or (program in _TRIED_AFTER_LDCONFIG and "ldconfig" in programs)
-    return action is Action.SYSTEM_CALL
+    return action is Action.SYSTEM_CALL or denial == IPV6_PROBE
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.project import code_files, grants, layout, python_path
+from hermes_runner.project import code_files, grants, layout, python_path, reserved_ports
 from hermes_runner.project.requirements import Header
 from hermes_runner.project.scan import Claims
 from hermes_runner.project.state import StateFolder
@@ -168,6 +168,8 @@ class Source(ABC):
             secrets=tuple(variables.values()),
             network=config.network,
             sockets=tuple(map(resolve, config.sockets)),
+            listen=config.listen,
+            reserved=reserved_ports.of(settings) if config.listen else (),
             subprocess=config.subprocess,
             workers=config.workers,
             concurrency=config.concurrency,

@@ -45,6 +45,7 @@ class Action(StrEnum):
     SECRET = "secret"  # The file is in a granted folder, and so is the next.
     PROTECTED = "protected"
     NETWORK = "network"
+    LISTEN = "listen"  # on a TCP address and port
     REQUEST = "request"  # an HTTP request that the gateway refused
     PLACEHOLDER = "placeholder"  # The gateway left one as it was. The target is its secret's name, and where it went.
     SUBPROCESS = "subprocess"
@@ -65,6 +66,7 @@ class Denial(NamedTuple):
         return Denial(self.action, mask(self.target, secrets))
 
 
+IPV6_PROBE = Denial(Action.LISTEN, "[::1]:0")  # urllib3 tries this as it is imported, and does without.
 RAISING_LIMITS = Denial(Action.OTHER, "raise its own limits")
 FORBIDDEN_BY_YAMA = Denial(Action.OTHER, "make a system call that Yama keeps the runner from checking")
 

@@ -71,6 +71,8 @@ class Policy:
     routing: Routing | None = None  # made from `egress` when a worker starts
     ca_bundle: str = field(default="", repr=False)  # certificates, trusted as well as the usual authorities
     sockets: tuple[str, ...] = ()  # Unix sockets that it may connect to
+    listen: tuple[int, ...] = ()  # ports on loopback, as `ports` reads them
+    reserved: tuple[str, ...] = ()  # hosts that others connect to, whose ports `listen` leaves out
     subprocess: bool = False
     one_program: bool = False  # even without `subprocess`, the worker may fork once and exec once
     workers: int = 1
@@ -122,6 +124,7 @@ class Reach(NamedTuple):
     network: Sequence[str]
     subprocess: bool
     listed: Sequence[str]  # folders that have something hidden in them, so that `read` names their other entries
+    listens: bool = False
 
 
 class Layer(StrEnum):

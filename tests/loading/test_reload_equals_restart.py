@@ -35,6 +35,7 @@ return {
     "imports": works(lambda: __import__("extra")),
     "starts": works(lambda: subprocess.run(["true"])),
     "connects": works(lambda: socket.socket(socket.AF_UNIX).connect(f"{ROOT}/sockets/s")),
+    "listens": works(lambda: socket.create_server(("127.0.0.1", 0)).close()),
     "open_files": resource.getrlimit(resource.RLIMIT_NOFILE),
     "count": args["count"],
 }
@@ -59,6 +60,7 @@ VALUES = {
         "python_path": [["lib"]],
         "network": [["localhost:1"], ["localhost:2"]],
         "sockets": [["sockets/s"]],
+        "listen": [[0], [3000], True],
         "workers": [1, 2],
         "concurrency": [1, 3],
         "idle_timeout": ["10m", "20m"],

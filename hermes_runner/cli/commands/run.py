@@ -73,6 +73,10 @@ def command(
         raise click.UsageError("The prompt is empty. Leave it out for an interactive conversation.")
     text = read_arguments(arguments)
     out = output.reserve_stdout()
+    if base_url:
+        from hermes_runner.project import reserved_ports
+
+        reserved_ports.reserve(base_url)
     runner = options.open_runner()
     if tool is not None:
         return _call(runner, out, tool, text, save)

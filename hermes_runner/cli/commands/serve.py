@@ -66,6 +66,10 @@ def command(
     if address and not importlib.util.find_spec("prometheus_client"):
         raise missing_extra("mcp", "hermes serve --http")
     out = output.reserve_stdout()
+    if port:
+        from hermes_runner.project import reserved_ports
+
+        reserved_ports.reserve(f"http://localhost:{port}")
     runner = options.open_runner()  # Open it even for a snippet, since a client would hide a mistake in the project.
     if client:
         _print_config(ClientApp(client), runner.settings, address, soft_errors, out)

@@ -142,7 +142,8 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     read, listed = carving.around(hidden, [*system_paths.readable(), *order.policy.read])
     if order.cgroup:
         read += cgroup_quotas.down_to_leaf(order.cgroup)
-    return Reach(read, write, order.policy.network, order.policy.subprocess or order.policy.one_program, listed)
+    runs_programs = order.policy.subprocess or order.policy.one_program
+    return Reach(read, write, order.policy.network, runs_programs, listed, bool(order.policy.listen))
 
 
 def _hand_over(handshake: socket.socket, confinement: Confinement, listener: int | None) -> None:

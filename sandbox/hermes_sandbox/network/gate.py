@@ -18,10 +18,18 @@ if TYPE_CHECKING:
 _LOOPBACK = (ipaddress.IPv4Address("127.0.0.1"), ipaddress.IPv6Address("::1"))
 _STAND_INS = ipaddress.IPv4Network("240.0.0.0/8")  # reserved, so no host has one
 _MAX_STAND_INS = 4096
+_REVERSE_LOOPBACK = (".127.in-addr.arpa", _LOOPBACK[1].reverse_pointer)
 
 
 class Gate:
-    def __init__(self, rules: Iterable[str], deny: Callable[[Denial], None], routing: Routing | None = None) -> None:
+    def __init__(
+        self,
+        rules: Iterable[str],
+        deny: Callable[[Denial], None],
+        routing: Routing | None = None,
+        listens: bool = False,
+    ) -> None:
+        self._listens = listens
         self._allowed = hosts.AllowList(rules)
         self._deny = deny
         self._stand_ins: dict[str, hosts.Address] = {}
@@ -39,6 +47,10 @@ class Gate:
         It gets an address that stands in for it. The connection that follows is refused too, and shows the port.
         A name behind the proxy gets one as well, since only the proxy may be able to resolve it.
         """
+        if self._listens and name == "localhost":
+            return self._resolve(name)
+        if self._listens and name.endswith(_REVERSE_LOOPBACK):  # Servers ask for their own address's name.
+            return []
         if not self._allowed.allows_name(name):
             self._deny(Denial(Action.NETWORK, name))
         elif not (self._router and self._router.is_proxied(name)):
@@ -56,7 +68,7 @@ class Gate:
         with self._lock:
             names = [name for name, stand_in in self._stand_ins.items() if stand_in == address]
         if not names:
-            if self._allows(address, port):
+            if self.allows(address, port):
                 return router.by_address(address, port) if router else None
             names = [] if hosts.is_metadata(address) else self._allowed.names_of(address)
         elif router and (destination := router.by_name(names[-1], port)):
@@ -64,7 +76,11 @@ class Gate:
         self._deny(Denial(Action.NETWORK, str(hosts.HostRule(names[-1] if names else str(address), port))))
         raise OSError(errno.EACCES, "not granted")
 
-    def _allows(self, address: hosts.Address, port: int) -> bool:
+    def meant_by(self, address: hosts.Address) -> hosts.Address:
+        """Loopback for the address that stands in for localhost, and otherwise the same."""
+        return _LOOPBACK[0] if address == self._stand_ins.get("localhost") else address
+
+    def allows(self, address: hosts.Address, port: int) -> bool:
         if self._allowed.allows_address(address, port):
             return True
         for name in self._allowed.exact_names(port):  # the worker may know the address from elsewhere

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, REFUSED_REQUEST, Action, Cause, Denial, Fault
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, IPV6_PROBE, REFUSED_REQUEST, Action, Cause, Denial, Fault
 
 REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access denied|\bEACCES\b|\bEPERM\b", re.I)
 _NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.I)
@@ -16,6 +16,7 @@ _CONNECTING = re.compile(
     r"StatusCode\.UNAVAILABLE|NoBrokers|broker transport|brokers are down",
     re.I,
 )
+_LISTENING = re.compile(r"\b(bind|listen)", re.I)
 _ABOUT_VALUES = re.compile(r"(Value|Key|Index|Lookup|Type|Attribute|Assertion)Error\b")  # These often quote data.
 _COULD_NOT_CONNECT = re.compile(r"(not|n't|failed to|unable to) connect\b|connection failed", re.I)
 _ANSWERED = re.compile(r"refused|timed out|reset|certificate|authenticat|password", re.I)  # the sandbox let it through
@@ -74,7 +75,7 @@ def _ran_out_of_tasks(fault: Fault) -> bool:
 def _confirms(denial: Denial, suspect: Denial, text: str) -> bool:
     """The worker knows only the kind of call that failed, and perhaps how its target ends."""
     if suspect.action is Action.SYSTEM_CALL:
-        return denial.action in _SYSTEM_CALLS
+        return denial.action in _SYSTEM_CALLS or (denial.action is Action.LISTEN and denial != IPV6_PROBE)
     if suspect.action is Action.OTHER:  # a call that C code made, of any kind. A refused connection gives EACCES.
         return denial.action not in (Action.NETWORK, Action.REQUEST, Action.PLACEHOLDER) or not _NOT_PERMITTED.search(
             text
@@ -93,6 +94,8 @@ def is_behind(denial: Denial, text: str) -> bool:
             return is_connecting or (is_named and (is_refusal or "CalledProcessError" in text))
         case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
             return is_refusal or bool(_CONNECTING.search(text))  # a look-up connects too
+        case Action.LISTEN:
+            return is_refusal and bool(_LISTENING.search(text)) and (denial != IPV6_PROBE or "::1" in text)
         case Action.REQUEST:
             return bool(_FORBIDDEN.search(text))
         case Action.PLACEHOLDER:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from hermes_sandbox.faults import Action, Denial, Fault
+from hermes_sandbox.faults import IPV6_PROBE, Action, Denial, Fault
 from hermes_sandbox.masking import mask
 from hermes_sandbox.policy import Policy
 
@@ -45,7 +45,8 @@ class Masked:
         self._listener.printed(text)  # masked as it was read, since a secret can span two reads
 
     def denied(self, denial: Denial, is_culprit: bool = False) -> None:
-        if denial.action is not Action.SYSTEM_CALL or is_culprit or self._watching:
+        is_commonly_tried = denial.action is Action.SYSTEM_CALL or denial == IPV6_PROBE
+        if is_culprit or self._watching or not is_commonly_tried:
             self._listener.denied(denial.masked(self._secrets))
 
     def requested(self, request: HttpRequest) -> None:

@@ -218,13 +218,15 @@ class DenialObserver:
         _keep_latest(self._current().connections, _callers_place(), suspect, MAX_DENIALS)
 
     def _bind(self, _: object, address: Any) -> None:
-        # urllib3 tries IPv6 as it is imported, which would put a false alarm in the log of every tool that uses it.
-        if isinstance(address, tuple) and _caller().f_code.co_name != "_has_ipv6":
-            self._note(Action.OTHER, "listen for connections")
+        if isinstance(address, tuple):
+            suspect = Denial(Action.LISTEN, f":{address[1]}")
+            _keep_latest(self._current().connections, _callers_place(), suspect, MAX_DENIALS)
 
     def _host(self, host: Any, port: Any = None, *_: int) -> None:
         name = hosts.normal_name(os.fsdecode(host or ""))
         if not name or hosts.parse_address(name):  # the keeper will see where it connects
+            return
+        if name == "localhost" and self._reach.listens:
             return
         number = int(port) if str(port).isdigit() and int(port) else None
         if not self._hosts.allows_name(name, number):

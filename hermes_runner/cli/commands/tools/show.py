@@ -14,7 +14,7 @@ from hermes_runner.hints import grant_hints
 from hermes_runner.loading import inspection
 from hermes_runner.text import display
 from hermes_runner.text.display import plain
-from hermes_sandbox.network import hosts
+from hermes_sandbox.network import hosts, ports
 
 
 @click.command("show")
@@ -93,6 +93,9 @@ def _grants(sandbox: Sandbox) -> Iterator[str]:
     words = {hosts.ANY: "any host", hosts.PUBLIC: "public hosts (not loopback, private or link-local ones)"}
     reached = ", ".join(words.get(rule, rule) for rule in policy.network)
     yield f"It can connect to {reached}." if reached else "It has no network."
+    if policy.listen:
+        names = {ports.ANY: "any port", ports.FREE: "a free port"}
+        yield f"It can listen on loopback, on {' or '.join(names.get(port, f'port {port}') for port in policy.listen)}."
     for name, listed in config.secrets.items():
         unset = "" if name in policy.env else " It is not set."
         yield f"It sees a placeholder for {name}, whose value goes only to {', '.join(listed)}.{unset}"

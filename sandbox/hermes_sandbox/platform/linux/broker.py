@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import resource
+import socket
 
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, Action, Denial
 from hermes_sandbox.platform import processes, rlimits
@@ -87,8 +88,10 @@ class SeccompBroker:
             self._map_requests.answer(call)
         elif name == "fcntl":
             self._buffer_sizes.resize_pipe(call)
-        elif name == "setsockopt":
+        elif name == "setsockopt" and call.integer(2) == socket.SO_SNDBUF:
             self._buffer_sizes.resize_socket(call)
+        elif name == "setsockopt":
+            self._connections.answer(call, name)
         elif name in syscalls.TUNING_CALLS:
             self._tune(call, name)
         elif name == "pidfd_send_signal":

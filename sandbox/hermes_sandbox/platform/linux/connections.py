@@ -6,6 +6,7 @@ Every sandbox can make a TCP socket, so that the keeper sees where it would have
 import contextlib
 import errno
 import ipaddress
+import os
 import socket
 import sys
 import threading
@@ -15,7 +16,8 @@ from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.network import dns, hosts
 from hermes_sandbox.network.gate import Gate
 from hermes_sandbox.platform.interface import ConfinedWorker
-from hermes_sandbox.platform.linux import sockets
+from hermes_sandbox.platform.linux import interfaces, sockets
+from hermes_sandbox.platform.linux.loopback import Loopback
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.platform.linux.unix_sockets import LISTEN_ELSEWHERE, UnixSockets
 
@@ -24,11 +26,14 @@ _RESOLVER = (ipaddress.IPv4Address("127.0.0.1"), 53)
 _LONGEST_ADDRESS = 110  # a sockaddr_un
 _SOCKET_TYPE = 0xF
 _MAX_PENDING = 256
+_TCP_FAMILIES = {b"TCP\0": socket.AF_INET, b"TCPv6\0": socket.AF_INET6}
 
 
 class Connections:
     def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
-        self._gate = Gate(confined.policy.network, deny, confined.policy.routing)
+        self._gate = Gate(confined.policy.network, deny, confined.policy.routing, bool(confined.policy.listen))
+        self._loopback = Loopback(confined.policy, deny)
+        self._lists_interfaces = confined.reach.subprocess or confined.reach.listens
         self._gateway = confined.gateway
         self._unix = UnixSockets(confined, deny)
         self._deny = deny
@@ -38,10 +43,11 @@ class Connections:
         if name == "socket":
             self._socket(call)
         elif name == "connect":
-            self._start_connecting(call)
+            self._in_thread(call, lambda: self._connect(call))
         elif name == "listen":
-            self._unix.listen(call)
-            call.answer()
+            self._listen(call)
+        elif name == "setsockopt":
+            self._loopback.set_option(call)
         else:
             self._bind(call)
 
@@ -53,43 +59,80 @@ class Connections:
         if is_tcp or (family == socket.AF_UNIX and kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)):
             call.proceed()
             return
+        if (family, protocol) == (socket.AF_NETLINK, socket.NETLINK_ROUTE) and self._lists_interfaces:
+            self._in_thread(call, lambda: _list_interfaces(call))
+            return
         is_udp = is_internet and kind == socket.SOCK_DGRAM
         self._deny(Denial(Action.SYSTEM_CALL, "open a UDP socket" if is_udp else "open a socket that isn't a stream"))
         call.answer(errno.EACCES)
 
     def _bind(self, call: Notification) -> None:
-        address = _read_address(call)
-        if _family(address) != socket.AF_UNIX:
+        raw = _read_address(call)
+        if _family(raw) in _TCP_FAMILIES.values():
+            self._in_thread(call, lambda: self._bind_port(call, raw))
+            return
+        if _family(raw) == socket.AF_UNIX:
+            self._unix.bind(call, raw)
+        elif _family(raw) != socket.AF_NETLINK or any(raw[2:]):  # getifaddrs binds to no address, and needs none.
             self._deny(LISTEN_ELSEWHERE)
-            raise OSError(errno.EACCES, "not a Unix socket")
-        self._unix.bind(call, address)
+            raise OSError(errno.EACCES, "not a Unix or TCP socket")
         call.answer()
 
-    def _start_connecting(self, call: Notification) -> None:
+    def _bind_port(self, call: Notification, raw: bytes) -> None:
+        address, port = _parse(raw)
+        if address.version == 4 and _family(raw) == socket.AF_INET6:
+            address = ipaddress.IPv6Address(f"::ffff:{address}")
+        self._loopback.bind(call, self._gate.meant_by(address), port)
+        call.answer()
+
+    def _listen(self, call: Notification) -> None:
+        protocol = os.getxattr(f"/proc/{call.thread}/fd/{call.integer(0)}", "system.sockprotoname")
+        if protocol in _TCP_FAMILIES:
+            self._in_thread(call, lambda: self._listen_on_port(call, _TCP_FAMILIES[protocol]))
+        else:
+            self._unix.listen(call)
+            call.answer()
+
+    def _listen_on_port(self, call: Notification, family: int) -> None:
+        self._loopback.listen(call, family)
+        call.answer()
+
+    def _in_thread(self, call: Notification, answer: Callable[[], None]) -> None:
         """Looking up and connecting can take minutes, so each has a thread."""
+
+        def run() -> None:
+            with call.answering_errors(), contextlib.ExitStack() as cleanup:
+                cleanup.callback(self._pending.release)
+                answer()
+
         if not self._pending.acquire(blocking=False):
             raise OSError(errno.EAGAIN, "too many connections at once")
         try:
-            threading.Thread(target=self._connect, args=(call,), daemon=True).start()
+            threading.Thread(target=run, daemon=True).start()
         except RuntimeError as error:
             self._pending.release()
             raise OSError(errno.EAGAIN, "no thread") from error
 
     def _connect(self, call: Notification) -> None:
-        with call.answering_errors(), contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._pending.release)
-            raw = _read_address(call)
-            if _family(raw) == socket.AF_UNIX:
-                self._unix.connect(call, raw)
-            elif _parse(raw) == _RESOLVER:
-                self._answer_queries(call)
-                return
-            elif destination := self._gate.check(*_parse(raw)):
-                self._hand_to_gateway(call, destination.encode())
-            else:
-                with sockets.borrow(call, _family(raw)) as connection:
-                    sockets.connect(connection, raw)
-            call.answer()
+        raw = _read_address(call)
+        if _family(raw) == socket.AF_UNIX:
+            self._unix.connect(call, raw)
+        elif _parse(raw) == _RESOLVER:
+            self._answer_queries(call)
+            return
+        elif not self._loopback.connect(call, _family(raw), *_parse(raw)):
+            self._connect_by_grant(call, raw)
+        call.answer()
+
+    def _connect_by_grant(self, call: Notification, raw: bytes) -> None:
+        address, port = _parse(raw)
+        if self._loopback.is_vacant(address, port) and not self._gate.allows(address, port):
+            raise OSError(errno.ECONNREFUSED, "nothing listens there")
+        if destination := self._gate.check(address, port):
+            self._hand_to_gateway(call, destination.encode())
+        else:
+            with sockets.borrow(call, _family(raw)) as connection:
+                sockets.connect(connection, raw)
 
     def _hand_to_gateway(self, call: Notification, destination: bytes) -> None:
         if self._gateway is None:
@@ -107,6 +150,16 @@ class Connections:
             call.answer()
             with contextlib.suppress(OSError):
                 dns.serve(ours, self._gate.look_up)
+
+
+def _list_interfaces(call: Notification) -> None:
+    ours, theirs = interfaces.new_pair()
+    with ours:
+        with theirs:
+            theirs.setblocking(not call.integer(1) & socket.SOCK_NONBLOCK)
+            call.answer_with_descriptor(theirs.fileno(), close_on_exec=bool(call.integer(1) & socket.SOCK_CLOEXEC))
+        with contextlib.suppress(OSError):
+            interfaces.serve(ours)
 
 
 def _read_address(call: Notification) -> bytes:

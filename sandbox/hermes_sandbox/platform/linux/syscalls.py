@@ -225,6 +225,9 @@ def _processes(profile: Profile) -> Iterator[Rule]:
 
 def _sockets() -> Iterator[Rule]:
     yield Rule("socket connect bind listen", NOTIFY)
+    # See `loopback`
+    for level, option in ((socket.SOL_SOCKET, socket.SO_REUSEPORT), (socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)):
+        yield Rule("setsockopt", NOTIFY, (_is(1, level), _is(2, option)))
     # asyncio needs a stream pair. A datagram pair could send to any named socket, and SOCK_RAW makes one too
     yield _refuse("socketpair", errno.EACCES, _is_not(0, socket.AF_UNIX))
     for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
