@@ -22,8 +22,8 @@ TOOLSETS: dict[str, dict[str, Any]] = {
         "includes": [],
     },
     "terminal": {
-        "description": "Run shell commands in the workspace",
-        "tools": ["terminal"],
+        "description": "Run shell commands and background jobs in the workspace",
+        "tools": ["terminal", "process"],
         "includes": [],
     },
     "file": {

@@ -57,7 +57,7 @@ assert api.validate_toolset("web") and not api.validate_toolset("mine")
 api.create_custom_toolset("mine", "Mine", tools=["word_count"], includes=["terminal"])
 api.create_custom_toolset("broken", "Broken", tools=["absent"])
 assert api.validate_toolset("mine") and not api.validate_toolset("broken")
-assert api.get_toolset_info("mine")["resolved_tools"] == ["terminal", "word_count"]
+assert api.get_toolset_info("mine")["resolved_tools"] == ["process", "terminal", "word_count"]
 api.print_toolset_tree("mine")
 """
 
@@ -80,7 +80,7 @@ assert get_toolset_names() == sorted(get_all_toolsets()) == sorted(TOOLSETS)
 assert resolve_toolset("web") == sorted(get_toolset("web")["tools"])
 print(*resolve_multiple_toolsets(["web", "terminal"]))
 """
-    assert python(environment, tmp_path, script) == "terminal web_extract web_search\n"
+    assert python(environment, tmp_path, script) == "process terminal web_extract web_search\n"
 
 
 def test_toolsets_module_validates_with_the_current_projects_tools(project, environment):
@@ -112,4 +112,4 @@ def test_tool_can_import_toolsets(project, environment):
     project.tool("subject", "return toolsets.resolve_toolset('terminal')", top="import toolsets")
     script = "import hermes_runner; print(hermes_runner.Runner('.').call('subject', {}))"
 
-    assert python(environment, project.path, script) == '["terminal"]\n'
+    assert python(environment, project.path, script) == '["process", "terminal"]\n'

@@ -141,7 +141,9 @@ class Dispatcher:
     def _send(self, attempt: Attempt) -> Steps[Outcome]:
         caller, tool, current = attempt.caller, attempt.tool, self.runtime.current
         name, sandbox = tool.name, tool.sandbox
-        request = requests.Invoke(name, attempt.arguments, caller.task_id, caller.session, caller.user_task)
+        request = requests.Invoke(
+            name, attempt.arguments, tool.limits.timeout, caller.task_id, caller.session, caller.user_task
+        )
         on_progress = caller.on_progress and self._catching_errors(caller.on_progress, sandbox.name)
         call = Call(name, request, tool.limits, caller.session, on_progress, caller.wants_output, attempt.is_current)
         reply = yield from sandbox.pool.call(call)

@@ -90,7 +90,7 @@ class _Assembly:
         held = [claim for claim in configured if holder and claim.sandbox.name == holder.sandbox.name]
         if configured:
             self.settle(name, held or configured)
-        elif lister and name not in self._unpinned:
+        elif lister and name not in self._unpinned and not self._went_with_terminal(name):
             self._explain_missing(name, lister)
 
     def settle(self, name: str, claims: list[_Claim]) -> None:
@@ -117,6 +117,11 @@ class _Assembly:
         self.missing[name] = MissingTool(
             Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: {reason}", pins.advice())
         )
+
+    def _went_with_terminal(self, name: str) -> bool:
+        """A project's own terminal.py replaces the built-in file, and need not have jobs."""
+        source = self._catalog.sources.get("terminal")
+        return name == "process" and source is not None and not source.is_builtin
 
     def _suspects(self, name: str) -> list[_Claim]:
         """A broken file that computes its names may have this one. A plugin may, only if it says so."""
@@ -154,7 +159,10 @@ class _Assembly:
             return
         if sandbox.config.from_session and registration.unavailable != DIFFERS:
             registration = replace(registration, unavailable=needs_session(sandbox.config.from_session))
-        needs_approval = self._catalog.settings.needs_approval(sandbox.name, name)
+        settings = self._catalog.settings
+        # Input to a shell is a command, so `process` needs approval as `terminal` does, unless it has its own setting.
+        follows_terminal = name == "process" and sandbox.policy.jobs and "approve" not in settings.tools.get(name, {})
+        needs_approval = settings.needs_approval(sandbox.name, "terminal" if follows_terminal else name)
         tool = self.tools[name] = Tool(registration, sandbox, limits, needs_approval)
         if tool.hidden:
             self.problems.append(tool.hidden)

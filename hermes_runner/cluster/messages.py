@@ -33,6 +33,7 @@ class Receipt(NamedTuple):
     seconds: float = 0.0
     restarts: int = 0
     progress: Sequence[Report] = ()  # the latest, since the node's report of them may come after this, or never
+    has_jobs: bool = False
 
 
 def encode(message: object) -> bytes:

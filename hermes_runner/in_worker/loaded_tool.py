@@ -22,6 +22,7 @@ from hermes_runner.registry import (
 from hermes_runner.schemas.digests import DIFFERS, digest
 from hermes_runner.strict_json import MAX_SCHEMA_SIZE
 from hermes_sandbox.faults import rejected
+from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread
 
 _AVAILABILITY_LASTS = 30.0
@@ -114,5 +115,6 @@ class LoadedTool:
         """What the handler returns, which may be still to await."""
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
+        current_call.timeout.set(request.timeout)
         keywords = {key: getattr(request, key) for key in self._keywords} if self._keywords else {}
         return self._handler(self._validator.validate(request.arguments), **keywords)

@@ -91,6 +91,8 @@ class Builder:
             )
         if config.per_session and config.home:
             policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")
+        if source.name == "terminal":  # A project's own copy of the built-in file has jobs too.
+            policy = dataclasses.replace(policy, jobs=True)
         pin = self._pin(source)
         pins = {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)

@@ -9,6 +9,7 @@ class Invoke(NamedTuple):
 
     tool: str
     arguments: bytes
+    timeout: float
     # A handler gets those of these keywords that it takes.
     task_id: str | None
     session_id: str | None

@@ -78,6 +78,7 @@ class Policy:
     workers: int = 1
     concurrency: int = 1  # calls under way at once in one worker
     idle_timeout: float | None = None
+    jobs: bool = False  # Its processes go on between calls, and a worker that has one is not idle.
     fresh: bool = False
     home: str | None = None  # None: a temporary one
     cwd: str | None = None  # None: the home

@@ -20,6 +20,7 @@ FOR_EVER = 1e9
 class Worker:
     def __init__(self, pool):
         self.pool, self.tickets, self.usable, self.since = pool, {}, True, pool.world.now
+        self.jobs_end = 0.0
 
     @property
     def room(self):

@@ -94,7 +94,17 @@ def test_timeout_kills_the_command_and_its_children_and_keeps_the_output(run, th
 def test_sandboxs_timeout_is_the_ceiling(project):
     runner = project.runner("terminal", timeout=1)
 
-    assert call(runner, "terminal", {"command": "sleep 20", "timeout": 600})["error_type"] == "timeout"
+    result = call(runner, "terminal", {"command": "echo begun; sleep 20", "timeout": 600})
+
+    assert (result["error_type"], result["output"]) == ("timeout", "begun\n")
+
+
+def test_workdir_starts_at_the_workspace_and_lasts_for_one_command(project, run):
+    run("mkdir sub")
+
+    assert run("pwd", workdir="sub")["output"] == f"{project.path}/workspace/sub\n"
+    assert run("pwd")["output"] == f"{project.path}/workspace\n"
+    assert "'nowhere' is not a folder" in run("pwd", workdir="nowhere")["error"]
 
 
 @pytest.mark.parametrize(

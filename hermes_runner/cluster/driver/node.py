@@ -43,9 +43,12 @@ class NodeState(StrEnum):
     REFUSED = "refused"
 
 
-class SessionSlot(Protocol):
+class ReportedSlot(Protocol):
     def note_empty(self, finished: int) -> None:
         """The node has no worker in it, after that many calls."""
+
+    def note_jobless(self, finished: int) -> None:
+        """Its worker has no jobs left, after that many calls."""
 
 
 class Node:
@@ -63,7 +66,8 @@ class Node:
         self.calls: dict[tuple[int, int], PendingReceipt] = {}  # in flight, by slot and number
         self.spare_threads = extra_threads  # Each call beyond a worker's first needs one.
         self.vacated: list[int] = []  # slots, for the next report to take with it
-        self.session_slots: dict[int, SessionSlot] = {}
+        self.session_slots: dict[int, ReportedSlot] = {}
+        self.job_slots: dict[int, ReportedSlot] = {}  # those that have had jobs
         self.leaving: deque[list[int]] = deque()  # the slots that the latest reports took, whose events may still come
         self.unanswered: int | None = None  # how many rounds have passed without an answer
         self.actor = _RemoteActor.options(

@@ -210,6 +210,9 @@ class Nodes:
                 for number, finished in report.get("emptied", ()):
                     if emptied := node.session_slots.get(number):
                         emptied.note_empty(finished)
+                for number, finished in report.get("jobless", ()):
+                    if jobless := node.job_slots.get(number):
+                        jobless.note_jobless(finished)
                 for (slot, number), latest in report.get("progress", ()):
                     pending = node.calls.get((slot, number))
                     if pending:

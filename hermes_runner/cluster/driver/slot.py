@@ -1,6 +1,7 @@
 """The place of one worker on one node. The scheduler hands slots out as it does local workers."""
 
 import itertools
+import math
 from collections.abc import Callable
 from time import monotonic
 
@@ -22,6 +23,7 @@ class Slot:
         self.id = next(_ids)
         self.node = node
         self.since = monotonic()
+        self.jobs_end = 0.0
         self.tickets: dict[Ticket, int] = {}  # each with its number: the node runs them in that order
         self.opened = False  # the node knows which sandbox it is for
         self.restarts = 0
@@ -68,13 +70,24 @@ class Slot:
             self._is_empty = True
             self._review(self)
 
+    def note_jobless(self, finished: int) -> None:
+        """A report can be older than the receipt of a call that started another job."""
+        if finished == self._admitted and self.jobs_end == math.inf:
+            self.jobs_end = monotonic()
+
     def discard(self) -> None:
+        self.node.job_slots.pop(self.id, None)
         self.discarded = True
         self.node.vacated.append(self.id)
 
     def learn_from(self, receipt: Receipt) -> None:
         self.opened = self.opened or (receipt.reply is not None and receipt.reply.fault is None)
         self.restarts = max(self.restarts, receipt.restarts)
+        if receipt.has_jobs:
+            self.jobs_end = math.inf
+            self.node.job_slots[self.id] = self
+        elif receipt.reply and len(self.tickets) == 1 and self.jobs_end == math.inf:
+            self.jobs_end = monotonic()
         if self._concurrency > 1:
             return
         if receipt.reply is None or receipt.seconds > SLOW:

@@ -17,6 +17,7 @@ import ray
 from hermes_runner import __version__
 from hermes_runner.backends.backend import Context
 from hermes_runner.backends.local import LocalBackend
+from hermes_runner.backends.session_pools import SessionPools
 from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
@@ -33,6 +34,7 @@ from hermes_runner.telemetry import status
 from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call, OutdatedError, Reply
+from hermes_sandbox.parent.pool import WorkerPool
 from hermes_sandbox.policy import Limits
 from hermes_sandbox.storage import locks
 from hermes_sandbox.storage.scratch import Scratch
@@ -52,6 +54,12 @@ class _Slot:
     sandbox: Sandbox | None = None  # None for the one that reads toolsets.py
     session: str | None = None
     is_closed: bool = False
+    had_jobs: bool = False  # what its latest receipt said
+
+    @property
+    def has_jobs(self) -> bool:
+        pool = self.pool.sessionless if isinstance(self.pool, SessionPools) else self.pool
+        return isinstance(pool, WorkerPool) and pool.has_jobs
 
 
 def _answer(action: Callable[..., object], *arguments: object) -> bytes:
@@ -159,7 +167,9 @@ class Actor:
         if reply.fault:
             reply = reply._replace(fault=self._with_node(reply.fault, slot))
         restarts = slot.pool.restarts if slot.pool else 0
-        return messages.encode(Receipt(self._relay.plain_reply(reply), monotonic() - began, restarts, progress))
+        has_jobs = slot.had_jobs = slot.has_jobs
+        reply = self._relay.plain_reply(reply)
+        return messages.encode(Receipt(reply, monotonic() - began, restarts, progress, has_jobs))
 
     def _slot(self, number: int) -> _Slot:
         with self._slots_lock:
@@ -237,7 +247,16 @@ class Actor:
             if pool := self._vacate(number):
                 pool.drain()
         report = {"events": self._relay.take(), "workers": self._workers(), "progress": self._progress.take()}
-        return messages.encode({**report, "emptied": self._emptied()})
+        return messages.encode({**report, "emptied": self._emptied(), "jobless": self._jobless()})
+
+    def _jobless(self) -> list[tuple[int, int]]:
+        """The slots whose jobs have ended, each with the number of calls that it has had."""
+        jobless = []
+        for number, slot in self._slots.copy().items():
+            finished = slot.order.finished
+            if slot.had_jobs and finished is not None and not slot.has_jobs:
+                jobless.append((number, finished))
+        return jobless
 
     def _emptied(self) -> list[tuple[int, int]]:
         """The sessions' slots whose workers have ended, each with the number of calls that it has had."""

@@ -1,10 +1,27 @@
 """Decides whether a worker has used more CPU time than its calls allow."""
 
+import math
+from time import monotonic
 from typing import NamedTuple
 
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.parent.worker_state import WorkerState
 from hermes_sandbox.platform import processes
+
+_JOBS_SHARE = 0.1  # of one core
+
+
+class _JobAllowance:
+    """Jobs may use a little CPU for nothing, so that a server that mostly sleeps never runs out."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._taken_at = monotonic()
+
+    def take(self) -> float:
+        """What has built up since the last time."""
+        before, self._taken_at = self._taken_at, monotonic()
+        return (self._taken_at - before) * _JOBS_SHARE if self._worker.jobs_end == math.inf else 0.0
 
 
 class CpuBudget:
@@ -15,6 +32,7 @@ class CpuBudget:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._allowance = _JobAllowance(worker)
         self._left = 0.0
         self._used = 0.0
         self._granted = 0.0
@@ -25,11 +43,11 @@ class CpuBudget:
         granted = worker.cpu_granted
         budgets = {call.id: call.limits.cpu for call in list(worker.unanswered.values())}
         budgets = budgets or {-2 - worker.last_id: worker.policy.limits.cpu}
-        most = sum(budgets.values())
+        most, free = sum(budgets.values()), self._allowance.take()
         if self._calls.isdisjoint(budgets) or worker.state is WorkerState.STARTING:
             self._left = most
         else:
-            self._left = min(self._left + (granted - self._granted) - (used - self._used), most)
+            self._left = min(self._left + free + (granted - self._granted) - (used - self._used), most)
         self._calls, self._used, self._granted = set(budgets), used, granted
         return self._left < 0
 
@@ -49,6 +67,7 @@ class Runaways:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._allowance = _JobAllowance(worker)
         self._served = 0.0
         self._threads: dict[int, _Thread] = {}
 
@@ -62,7 +81,7 @@ class Runaways:
         # In this order, a call that ends meanwhile counts twice, and is never missed.
         allowed = budget + sum(call.limits.cpu for call in list(worker.unanswered.values()))
         served = worker.time_served
-        explained, self._served = served - self._served, served
+        explained, self._served = served - self._served + self._allowance.take(), served
         before, self._threads = self._threads, {}
         for thread, (cpu, is_working) in times.items():
             old = before.get(thread, _Thread(cpu))

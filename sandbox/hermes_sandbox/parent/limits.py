@@ -1,6 +1,7 @@
 """Checks one worker against the limits that the kernel can't enforce, by sampling what it uses."""
 
 import contextlib
+import math
 import signal
 
 from hermes_sandbox.faults import Cause, Fault, describe
@@ -62,6 +63,8 @@ class LimitChecker:
         self._clocks = clocks if used.pids == self._pids else [None]
         self._pids = used.pids
 
+        if worker.jobs_end == math.inf and len(used.pids) <= 1:
+            worker.look_for_jobs()
         if used.memory > policy.limits.memory:
             return Fault(Cause.MEMORY)
         if used.tasks > policy.max_tasks and is_confined:

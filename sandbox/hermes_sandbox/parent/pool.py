@@ -1,5 +1,6 @@
 """One sandbox's workers. A call here gets one, is sent to it, and ends in a result or a fault."""
 
+import math
 import time
 from dataclasses import replace
 from time import monotonic
@@ -15,6 +16,7 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.parent.worker import UndeliveredError, Worker
 from hermes_sandbox.policy import Confinement, Policy, Program
+from hermes_sandbox.protocol.job_notes import Dismissal
 from hermes_sandbox.protocol.replies import FaultReply, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
@@ -55,6 +57,11 @@ class WorkerPool:
         _, queue = self._own_place()
         return bool(queue.workers)
 
+    @property
+    def has_jobs(self) -> bool:
+        _, queue = self._own_place()
+        return any(worker.jobs_end == math.inf for worker in list(queue.workers))
+
     def call(self, call: Call) -> Steps[Reply]:
         """Raises OutdatedError. Whatever else goes wrong is the reply's fault."""
         scheduler, queue = self._own_place()
@@ -75,6 +82,8 @@ class WorkerPool:
                     continue
                 except FaultError as error:
                     raise FaultError(self._complete(error.fault, worker, exchange)) from None
+                if self.policy.jobs:
+                    worker.look_for_jobs()
                 body = self._body_of(answer, worker, exchange)
                 has_own_denials = self.policy.one_program and len(worker.tickets) == 1
                 denials = tuple(_denials_since(worker, exchange.sent_at)) if has_own_denials else ()
@@ -131,9 +140,15 @@ class WorkerPool:
         scheduler = supervisor.scheduler
 
         def new_worker() -> Worker:
-            return Worker(name, policy, supervisor.new_scratch(), listener, scheduler.review)
+            return Worker(name, policy, supervisor.new_scratch(), listener, scheduler.review, dismissal)
 
-        return scheduler, Queue(name, policy, new_worker)
+        def dismissal() -> Dismissal:
+            if scheduler.closed or queue.is_closed:
+                return Dismissal.CLOSED
+            return Dismissal.REPLACED if queue.draining else Dismissal.ROOM
+
+        queue = Queue(name, policy, new_worker)
+        return scheduler, queue
 
     def _await_load(self, worker: Worker, exchange: Exchange) -> Steps[bytes]:
         try:

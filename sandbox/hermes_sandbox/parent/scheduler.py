@@ -11,6 +11,7 @@ and `release` puts things right from any point, however often it is called.
 
 import contextlib
 import itertools
+import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from time import monotonic
@@ -24,6 +25,7 @@ from hermes_sandbox.system import native
 
 MAX_WAITING = 10_000  # for each sandbox, however many queues it has
 EXTRA_WORKER_IDLE_TIMEOUT = 60.0  # how long a sandbox's workers beyond the first may be idle
+JOBS_HOLD_PLACE = 1800.0  # After this long with no call, a worker with jobs can be ended to make room.
 
 _SHORTAGE_LASTS = 1.0
 _OVERLOAD_LASTS = 2.0
@@ -46,6 +48,7 @@ class Schedulable(Protocol):
     """A worker, as the scheduler sees it. Its methods are called with the scheduler's lock held."""
 
     since: float  # when it was last left with no call
+    jobs_end: float  # when its last job ended. It is infinite while one runs, and such a worker isn't idle.
 
     @property
     def tickets(self) -> Collection[Ticket]: ...
@@ -152,7 +155,7 @@ class Scheduler(Generic[W]):
         """Workers beyond a lower cap end as soon as they have no calls."""
         with self._lock:
             self._max_workers = max_workers
-            for worker, queue in sorted(self._queues.items(), key=lambda pair: pair[0].since):
+            for worker, queue in sorted(self._queues.items(), key=lambda pair: _worth(*pair)):
                 self._file(worker, queue)
             self._serve()
 
@@ -263,7 +266,7 @@ class Scheduler(Generic[W]):
         with self._lock:
             for queue in {queue for queue in self._queues.values() if queue.idle}:
                 for worker in list(queue.idle):
-                    idle_for = now - worker.since
+                    idle_for = now - max(worker.since, worker.jobs_end)
                     is_extra = len(queue.workers) > 1 and idle_for > EXTRA_WORKER_IDLE_TIMEOUT
                     if is_extra or (queue.idle_timeout is not None and idle_for > queue.idle_timeout):
                         self._remove(worker, queue)
@@ -415,14 +418,20 @@ class Scheduler(Generic[W]):
         """At the cap, end the idle worker that will be missed least, if this queue has the better claim."""
         if not self._is_full() or (queue.is_uncapped and monotonic() >= self._shortage[1]):
             return True
-        own = len(queue.workers)
+        own, now = len(queue.workers), monotonic()
         spare = [
             (worker, other)
             for worker, other in self._queues.items()
             if worker in other.idle
             and not other.is_uncapped  # Ending it would free no place.
+            and (worker.jobs_end < math.inf or now - worker.since > JOBS_HOLD_PLACE)
             and (not own or len(other.workers) > (own + 1 if other.lines else 1))
         ]
         if spare:
-            self._remove(*min(spare, key=lambda pair: (len(pair[1].workers) == 1, pair[0].since)))
+            self._remove(*min(spare, key=lambda pair: _worth(*pair)))
         return bool(spare)
+
+
+def _worth(worker: W, queue: Queue[W]) -> tuple[bool, bool, float]:
+    """Of the idle workers, the lowest is missed least."""
+    return worker.jobs_end == math.inf, len(queue.workers) == 1, worker.since

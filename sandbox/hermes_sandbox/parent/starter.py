@@ -5,6 +5,7 @@ from dataclasses import replace
 from time import monotonic
 
 from hermes_sandbox.faults import Cause, Fault, FaultError, start_failure
+from hermes_sandbox.parent import jobs
 from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.scheduler import Queue, Ticket
 from hermes_sandbox.parent.supervisor import Supervisor
@@ -111,7 +112,8 @@ class Starter:
 
     def _await_confinement(self, worker: Worker) -> Steps[None]:
         link = worker.link
-        order = Order(worker.policy, self._program, worker.scratch, link.leaf.folder if link.leaf else None)
+        policy = jobs.announced(worker.policy, worker.scratch)
+        order = Order(policy, self._program, worker.scratch, link.leaf.folder if link.leaf else None)
         if order.policy.egress or order.policy.ca_bundle:
             yield from self._supervisor.gateways().send_order(worker, order)
         else:

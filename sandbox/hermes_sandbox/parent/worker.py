@@ -13,6 +13,7 @@ from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.masking import mask
+from hermes_sandbox.parent import jobs
 from hermes_sandbox.parent.channel import Channel
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.exchange import Exchange
@@ -20,9 +21,11 @@ from hermes_sandbox.parent.keeper_link import KeeperLink
 from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.parent.waiting import Event, Steps, Wait
 from hermes_sandbox.parent.worker_state import TRANSITIONS, WorkerChange, WorkerState
+from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
+from hermes_sandbox.protocol.job_notes import Dismissal
 from hermes_sandbox.protocol.replies import MAX_MANIFEST, FaultReply, Manifest, Message, Progress, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request
 from hermes_sandbox.storage.scratch import Scratch
@@ -58,8 +61,12 @@ class Worker:
         scratch: Scratch,
         listener: Listener,
         on_change: Callable[["Worker"], object],
+        dismissal: Callable[[], Dismissal],
     ) -> None:
-        """`on_change` is called, with no lock held, when its room may have changed and no call has left it."""
+        """`on_change` is called, with no lock held, when its room may have changed and no call has left it.
+
+        `dismissal` says why its pool would now discard a worker that is sound.
+        """
         self.sandbox = sandbox
         self.policy = policy
         self.scratch = scratch
@@ -68,6 +75,7 @@ class Worker:
         self.folders = [scratch.root, *filter(None, [policy.home, policy.own_workspace])]  # what `disk` counts
         self.state = WorkerState.STARTING
         self.since = monotonic()  # when it took that state
+        self.jobs_end = 0.0  # when its last job was seen to have ended. It is infinite while one runs.
         self.tickets: dict[Ticket, Exchange | None] = {}  # the calls that the scheduler gave it, oldest first
         self.unanswered: dict[int, Exchange] = {}  # the calls that it was sent
         self.abandoned: dict[int, Exchange] = {}  # the unanswered calls whose callers have left
@@ -78,6 +86,7 @@ class Worker:
         self.kill_reason: Fault | None = None
         self.single_use = False
         self.is_open = False
+        self._dismissal = dismissal
         self._shared = False  # it has loaded, and takes several calls at once
         self._last_read = 0.0
         self._lock = native.RLock()
@@ -160,10 +169,23 @@ class Worker:
     def discard(self) -> None:
         """Give up a worker that has no caller left. The monitor waits for its keeper to end."""
         with self._lock:
+            if self.policy.jobs and self.is_open and self.state is not WorkerState.DEAD:
+                death = self.link.cause_of_death() if self.link.ended or self.is_ending else None
+                jobs.leave_note(self.policy, self.scratch, self.kill_reason or death or self._dismissal())
             self.change(WorkerChange.DISCARDED)
             if self.is_open:
                 self.link.stop(wait=False, with_stack=False)
                 self.channel.close()
+
+    def look_for_jobs(self) -> None:
+        """Any process beside the worker is a job. The kernel is asked, and not the worker."""
+        with self._lock:
+            keeper = self.link.keeper
+            with contextlib.suppress(OSError):  # The monitor ends a worker that it can't measure.
+                if keeper and not self.policy.fresh and len(processes.descendants(keeper.pid)) > 1:
+                    self.jobs_end = math.inf
+                elif self.jobs_end == math.inf:
+                    self.jobs_end = monotonic()
 
     def disown(self) -> None:
         """In a fork of the host, its descriptors are closed, and their numbers may come to mean something else."""
@@ -313,9 +335,11 @@ class Worker:
     # Calls whose callers have left.
 
     def _abandon(self, exchange: Exchange) -> None:
+        if self.state is _STOPPING:  # It is ending already, and not for this reason.
+            return
         if not self._shared or not exchange.span[1]:  # Without a span, its request may be only partly queued.
             self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
-        elif not exchange.stop_by and self.state is not _STOPPING:
+        elif not exchange.stop_by:
             now = monotonic()
             exchange.stop_by = max(min(now + _STOP_TIMEOUT, exchange.deadline), now + _LATE_STOP_TIMEOUT)
             self.since = now  # Its idle time may begin here.

@@ -1,6 +1,7 @@
 """Finds the call that some code is part of, so that it can report progress and knows how much it may return."""
 
 import contextvars
+import math
 from typing import Protocol
 
 
@@ -14,6 +15,7 @@ Current = tuple[Sink, int, int]  # with the call's id, and the size of its large
 # A worker that runs one call at a time sets the first, which reaches the threads that the call starts too.
 sole: Current | None = None
 of_context: contextvars.ContextVar[Current | None] = contextvars.ContextVar("call", default=None)
+timeout: contextvars.ContextVar[float] = contextvars.ContextVar("timeout", default=math.inf)  # the call's, in seconds
 cancelled: dict[int, bool] = {}  # the ids of running calls that were told to stop, each with whether it timed out
 
 
