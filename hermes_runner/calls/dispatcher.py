@@ -227,7 +227,8 @@ def _outcome_of(reply: Reply, tool: Tool, caller: Caller) -> Outcome:
     """Raises FaultError."""
     outcome = from_handler(reply.result(), tool.limits.output)
     if outcome.own_error is None:
-        return outcome
+        is_command = tool.sandbox.source.is_builtin and tool.name in ("terminal", "process")
+        return tool.sandbox.messages.with_command_hint(outcome) if is_command else outcome
     secrets = tool.sandbox.policy.secrets
     # A server catches its own exceptions, so a refusal shows only in the words of its result.
     if reply.denials and (culprit := blame.behind_words(reply.denials, outcome.own_error)):

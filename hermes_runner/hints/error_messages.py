@@ -1,5 +1,6 @@
 """Words a sandbox's fault for the model that made the call, with a hint for its operator."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from hermes_runner.config.values import show_duration, show_limit, show_size
 from hermes_runner.errors import program
 from hermes_runner.hints import grant_hints, proxy_hints
 from hermes_runner.hints.grant_hints import GrantHints
-from hermes_runner.results.outcome import ErrorType, Failure
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome, dumps
 from hermes_sandbox.faults import Action, Cause, Fault
 from hermes_sandbox.policy import Limits, Policy
 
@@ -35,6 +36,7 @@ _UNSEEN_REFUSAL = re.compile(
     r"permission denied|operation not permitted|\bEACCES\b|\bEPERM\b|unable to open|cannot open|can't open",
     re.IGNORECASE,
 )
+_LAST_WORDS = 4000
 _NO_MODULE = re.compile(r"No module named '?(\w+)")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _RUNNER_FRAME = re.compile(
@@ -71,6 +73,16 @@ class ErrorMessages:
         if fault.lost_state:
             message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
         return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
+
+    def with_command_hint(self, outcome: Outcome) -> Outcome:
+        """A shell command that fails is no failed call, so its hint goes into the result."""
+        try:
+            fields = json.loads(outcome.result)
+            words = fields["output"][-_LAST_WORDS:] if fields["exit_code"] and self.isolated else ""
+            hint = words and self.grant_hints.for_words(words)
+        except (ValueError, TypeError, KeyError):  # The result is the worker's word.
+            return outcome
+        return outcome._replace(result=dumps({"hint": hint, **fields})) if hint else outcome
 
     def queue_advice(self, is_capped: bool) -> str:
         """Say what to change when a sandbox's calls wait long for a worker."""

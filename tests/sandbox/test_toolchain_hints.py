@@ -22,3 +22,12 @@ def test_following_the_hint_makes_it_work(project, program):
     project.configure(hint.partition("\n")[2] + "\nsubprocess = true")
 
     assert call(project.runner(), "builder", arguments) == {"value": 0}
+
+
+def test_terminal_gives_the_hint_with_a_failed_commands_output(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUSTUP_HOME", str(tmp_path))
+    runner = project.runner("terminal")
+    command = "echo 'error: rustup could not choose a version of cargo to run'; exit {}"
+
+    assert f'RUSTUP_HOME = "{tmp_path}"' in call(runner, "terminal", {"command": command.format(1)})["hint"]
+    assert "hint" not in call(runner, "terminal", {"command": command.format(0)})
