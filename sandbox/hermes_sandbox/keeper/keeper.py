@@ -65,6 +65,7 @@ class Keeper:
     def __init__(self, link: socket.socket, parent: int | None, lent: list[int]) -> None:
         self._link = link
         self._lent = lent
+        self._terminals = tuple(filter(os.isatty, lent))
         self._parent = parent
         self._inbox = bytearray()
         self._worker = 0
@@ -148,7 +149,7 @@ class Keeper:
             finally:
                 os._exit(1)
         theirs.close()
-        for fd in (*pipes, *self._lent):
+        for fd in {*pipes, *self._lent} - set(self._terminals):
             os.close(fd)
         with contextlib.suppress(OSError):  # If this fails, it fails in the worker too, which reports it.
             _confiner.drop_privileges()
@@ -200,7 +201,14 @@ class Keeper:
                 self._poller.register(self._held_calls, select.POLLIN)
                 reach = lockdown.reach_of(order, message.private_shared_memory)
                 confined = ConfinedWorker(
-                    self._worker, order.policy, reach, message, order.writable, order.scratch.root, self._gateway
+                    self._worker,
+                    order.policy,
+                    reach,
+                    message,
+                    order.writable,
+                    order.scratch.root,
+                    self._gateway,
+                    self._terminals,
                 )
                 self._broker = _confiner.new_broker(self._held_calls, confined, self)
             self._report(message)

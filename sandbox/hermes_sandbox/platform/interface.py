@@ -113,6 +113,7 @@ class ConfinedWorker(NamedTuple):
     writable: list[str]  # its own and its granted folders
     scratch: str
     gateway: "socket.socket | None" = None  # takes the connections that the policy's `routing` names
+    lent_terminals: tuple[int, ...] = ()  # These are descriptors of terminals that were made for this worker.
 
 
 class Confiner(Protocol):

@@ -28,6 +28,7 @@ from hermes_sandbox.platform.linux.map_requests import MapRequests
 from hermes_sandbox.platform.linux.notification import Notification, proc_field
 from hermes_sandbox.platform.linux.opens import Opens
 from hermes_sandbox.platform.linux.syscalls import Profile
+from hermes_sandbox.platform.linux.terminals import Terminals
 
 
 class SeccompBroker:
@@ -39,8 +40,9 @@ class SeccompBroker:
         self._may_fork = self._may_exec = confined.policy.one_program and not confined.policy.subprocess
         self._rules = seccomp.held_calls(Profile.of(confined.policy, confined.confinement.landlock_abi))
         self._connections = Connections(confined, listener.denied)
-        self._opens = Opens(confined, listener.denied)
-        self._guarded = GuardedFiles(confined, listener.denied) if confined.policy.guarded else None
+        terminals = Terminals(confined)
+        self._opens = Opens(confined, listener.denied, terminals)
+        self._guarded = GuardedFiles(confined, listener.denied, terminals) if confined.policy.guarded else None
         self._map_requests = MapRequests(confined)
         self._buffer_sizes = BufferSizes(confined.policy.limits.memory)
         self._may_discard_children = False

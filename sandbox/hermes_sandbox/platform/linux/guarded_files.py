@@ -21,8 +21,9 @@ from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import libc, lookup, seccomp
 from hermes_sandbox.platform.linux.lookup import Found
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
-from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE
+from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
+from hermes_sandbox.platform.linux.terminals import Terminals, is_terminal
 from hermes_sandbox.protection import git, survey, tables
 from hermes_sandbox.protection.rules import Place, Rules
 from hermes_sandbox.protection.tables import Protection
@@ -47,8 +48,9 @@ class _Elsewhere(Exception):
 
 
 class GuardedFiles:
-    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None], terminals: Terminals) -> None:
         self._confined = confined
+        self._terminals = terminals
         self._deny = deny
         self._rules = Rules(confined.policy, confined.reach)
         self._survey_due = 0.0
@@ -139,6 +141,10 @@ class GuardedFiles:
         follow = not (flags & os.O_NOFOLLOW or is_exclusive)
         with self._find(call, name, 0, follow, follow_slash=not flags & os.O_CREAT) as found:
             path = found.path
+            if found.file is not None and is_terminal(found.status):  # Opened here, /dev/tty would be the keeper's.
+                if self._terminals.give(call, found.status, flags):
+                    return None
+                raise self._refusal(Action.WRITE if flags & os.O_ACCMODE else Action.READ, path)
             place = self._place(path, found.is_folder) if path.startswith("/") else _NAMELESS
             if flags & os.O_ACCMODE != os.O_RDONLY and not place.is_guarded:
                 raise _Elsewhere
@@ -162,7 +168,7 @@ class GuardedFiles:
             elif not found.is_folder and self._stands_in(call, found, path, place):
                 return _hand_over(call, _stand_in(), flags)
             elif not self._is_readable(call, path, place):
-                raise self._refusal(Action.READ, path)
+                raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
             flags = flags & ~os.O_NOFOLLOW | os.O_NOCTTY
             if stat.S_ISFIFO(found.status.st_mode) and place is not _NAMELESS and not flags & os.O_NONBLOCK:
                 return self._open_pipe(call, found, flags)

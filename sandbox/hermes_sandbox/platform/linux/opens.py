@@ -1,10 +1,11 @@
 """Held calls that name a file. No guard depends on these: the kernel runs each, and Landlock still has its say.
 
 Landlock's rules are made before a child exists, so they can't name its folder in /proc. The keeper opens those files
-for it. And where the policy asks to watch, the keeper reports the paths that Landlock is about to refuse.
+for it, and terminals. Where the policy asks to watch, the keeper reports the paths that Landlock is about to refuse.
 """
 
 import contextlib
+import errno
 import os
 import re
 from collections.abc import Callable
@@ -14,10 +15,13 @@ from hermes_sandbox.platform import processes
 from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
+from hermes_sandbox.platform.linux.terminals import Terminals
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system.system_paths import OWN_PROC_FILES
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# These can export secrets, so they stay closed. bash complains of a refusal, but not of a file that is missing.
+SEEM_MISSING = ("/etc/bash.bashrc", "/etc/profile")
 OWN_PROC_FILE = re.compile(
     rf"/proc/(?P<process>self|thread-self|[0-9]+)/(?P<file>(task/[0-9]+/)?({'|'.join(OWN_PROC_FILES)})|task)/?"
 )
@@ -33,12 +37,14 @@ _LINKS_TO_SELF = {
 
 
 class Opens:
-    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None]) -> None:
+    def __init__(self, confined: ConfinedWorker, deny: Callable[[Denial], None], terminals: Terminals) -> None:
         self._confined = confined
+        self._terminals = terminals
         self._deny = deny
         _pin_proc_files(confined)
 
     def answer(self, call: Notification, name: str) -> None:
+        device = None
         with contextlib.suppress(OSError):  # the kernel will find the same fault, or the caller has gone
             if name in ("open", "openat"):
                 position = PATH_CALLS[name][0][1]
@@ -46,7 +52,15 @@ class Opens:
                 flags = call.integer(position + 1)
                 if not flags & _WRITING and path.startswith("/proc/") and _give_own_proc_file(call, path, flags):
                     return
-            if self._confined.policy.watch:
+                if path in SEEM_MISSING and not flags & _WRITING and not is_within(path, self._confined.reach.read):
+                    call.answer(errno.ENOENT)
+                    return
+                if path.startswith(("/dev/", "/proc/")):  # By any other path, Landlock refuses a terminal.
+                    device = os.stat(_whole_path(call, None, position), follow_symlinks=not flags & os.O_NOFOLLOW)
+        if device and self._terminals.give(call, device, flags):
+            return
+        if self._confined.policy.watch:
+            with contextlib.suppress(OSError):
                 self._watch(call, name)
         call.proceed()
 

@@ -29,7 +29,15 @@ _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
 _IOCTL_TYPE = 0xFF00
 _AT_FDCWD = -100 & _INT
-_NOT_PLAIN_READING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | os.O_PATH
+_NEVER_A_DEVICE = os.O_EXCL | os.O_PATH
+# See ioctl_tty(2). These leave out typing (TIOCSTI), the console (TIOCLINUX, TIOCCONS) and line disciplines (TIOCSETD).
+# They leave out TIOCGPTPEER too, which Landlock would refuse, so that libc opens the other side by its path.
+_TERMINAL_CONTROLS = (
+    *(0x5402, 0x5403, 0x5404, 0x402C542B, 0x402C542C, 0x402C542D, 0x5414),  # setting its modes and size
+    *(0x5409, 0x540A, 0x540B, 0x5411),  # draining, pausing, flushing and measuring its queues
+    *(0x540E, 0x540F, 0x5410, 0x5422, 0x5429),  # its session and foreground group
+    *(0x80045430, 0x40045431, 0x5420),  # a master's number, lock and packet mode
+)
 
 
 class Test(NamedTuple):
@@ -146,6 +154,7 @@ KNOWN = (
         setsockopt accept accept4"""),
     # Is it a terminal, how wide, how much is unread, non-blocking, close on exec. Nothing that types or configures
     *(Rule("ioctl", tests=(_is(1, code),)) for code in (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)),
+    *(Rule("ioctl", tests=(_is(1, code),)) for code in _TERMINAL_CONTROLS),  # These are narrowed below.
     # Cloning files (FICLONE), and their flags and extents. Programs that copy expect these errors, and not ENOSYS
     Rule("ioctl", errno.EOPNOTSUPP, (Test(1, _IOCTL_TYPE, 0x9400),)),
     Rule("ioctl", errno.ENOTTY, (Test(1, _IOCTL_TYPE, 0x6600),)),
@@ -192,6 +201,8 @@ def _files(profile: Profile) -> Iterator[Rule]:
         for call, flags in (("open", 1), ("openat", 2)):
             yield Rule(call, NOTIFY, (Test(flags, os.O_PATH | os.O_DIRECTORY, 0),))
             yield Rule(call, NOTIFY, (Test(flags, os.O_PATH | 0x400000, 0x400000),))
+    if not (profile.subprocess or profile.one_program):  # It can have no terminal of its own.
+        yield from (Rule("ioctl", errno.ENOTTY, (_is(1, code),)) for code in _TERMINAL_CONTROLS)
     # See `opens`. The keeper applies the refusals above before it lets any of these go on
     if profile.watch:
         yield Rule(" ".join(name for name in PATH_CALLS if name not in ("open", "openat")), NOTIFY)
@@ -199,8 +210,8 @@ def _files(profile: Profile) -> Iterator[Rule]:
         yield Rule("open", NOTIFY, (Test(1, os.O_PATH, 0),))
         yield Rule("openat", NOTIFY, (Test(2, os.O_PATH, 0),))
     elif profile.subprocess or profile.one_program:  # but not from a folder's descriptor, as in a walk of a large tree
-        yield Rule("open", NOTIFY, (Test(1, _NOT_PLAIN_READING, 0),))
-        yield Rule("openat", NOTIFY, (_is(0, _AT_FDCWD), Test(2, _NOT_PLAIN_READING, 0)))
+        yield Rule("open", NOTIFY, (Test(1, _NEVER_A_DEVICE, 0),))
+        yield Rule("openat", NOTIFY, (_is(0, _AT_FDCWD), Test(2, _NEVER_A_DEVICE, 0)))
 
 
 def _processes(profile: Profile) -> Iterator[Rule]:
