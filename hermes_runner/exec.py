@@ -18,6 +18,7 @@ from hermes_runner.hints import grant_hints
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.loading.builder import Builder
 from hermes_runner.loading.runtime import Runtime
+from hermes_runner.project.command import surroundings
 from hermes_runner.project.command.installers import CommandError, MissingProgramError
 from hermes_runner.project.layout import is_sandbox_name
 from hermes_runner.project.scan import Claims
@@ -89,7 +90,7 @@ def run(
 ) -> CommandExit:
     """Returns once all that it started has ended. `lent` is the command's three streams, and a pipe of signals."""
     with contextlib.closing(Runtime(settings, [], warn, LocalBackend)) as runtime:
-        sandbox = build(runtime, name, command, lent)
+        sandbox = build(runtime, name, command, lent, warn)
         if settings.needs_approval(name):
             section = grant_hints.table("sandbox", name)
             warn(f"approve in {section} is for tools. Nothing that this command does is asked about.")
@@ -161,6 +162,8 @@ def _outcome(ending: CommandExit) -> Outcome:
 
 
 _ENTRY = "hermes_runner.in_worker.foreground:load"
+_TERMINAL_VARIABLES = ("TERM", "COLORTERM")
+_TERMINAL_FILES = ("/etc/terminfo", "/etc/inputrc")
 
 
 class NotRunnableError(RunnerError):
@@ -171,7 +174,9 @@ class NotFoundError(RunnerError):
     exit_status = 127
 
 
-def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, ...]) -> Sandbox:
+def build(
+    runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, ...], warn: Callable[[str], None]
+) -> Sandbox:
     """Raises RunnerError."""
     settings = runtime.catalog.settings
     builder = runtime.new_builder(settings)
@@ -182,10 +187,25 @@ def build(runtime: Runtime, name: str, command: Sequence[str], lent: tuple[int, 
         kind = NotFoundError if isinstance(error, MissingProgramError) else NotRunnableError
         raise kind(f"The command can't be run: {error}.") from None
 
-    program = Program(_ENTRY, setups.of(setup), lent)
+    variables, at_terminal = dict(usual.policy.env), os.isatty(lent[0])
+    if at_terminal:
+        variables = {key: os.environ[key] for key in _TERMINAL_VARIABLES if key in os.environ} | variables
+        readable += [path for path in _TERMINAL_FILES if os.path.exists(path) and not os.path.islink(path)]
+    if "PATH" not in variables:
+        reach = (*usual.policy.read, *usual.policy.write, *readable)
+        setup = setup._replace(bin_folders=surroundings.search_path(setup.bin_folders, reach))
+        if at_terminal and usual.policy.subprocess:
+            for users, found in surroundings.replaced_programs(setup.bin_folders, reach):
+                section = grant_hints.table("sandbox", name)
+                warn(f"The sandbox can't read {users}, and finds {found}. To keep yours, add to read in {section}.")
+    may_run_git = usual.policy.subprocess or os.path.basename(command[0]) == "git"
+    identity = surroundings.git_identity(usual.policy.cwd or "/") if may_run_git else {}
+
+    program = Program(_ENTRY, setups.of(setup, setups.ExecSetup(identity)), lent)
     policy = replace(
         usual.policy,
         read=(*usual.policy.read, *readable),
+        env=variables,
         one_program=True,
         watch=True,  # only the keeper can see what another program is refused
         workers=1,

@@ -1,10 +1,11 @@
-"""Carries this process's streams and signals to a confined command, through pipes.
+"""Carries this process's streams and signals to a confined command, through pipes or a terminal of its own.
 
 The command never gets the real descriptors. With a terminal it could read what is typed after its turn, and with a
 file it could seek, and so read or overwrite more than it was given.
 """
 
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -12,6 +13,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from typing import TextIO
+
+from hermes_runner.cli import lent_terminal
 
 _CHUNK = 64 * 1024
 _TAIL = 4000
@@ -33,10 +36,16 @@ class StreamRelay:
         self.write_error: OSError | None = None  # the error that lost some of the command's output
         self._outputs: list[threading.Thread] = []
         stdout, stderr = _descriptor(sys.stdout), _descriptor(sys.stderr)
-        far_stderr = self._open_output(stderr, is_errors=True)
-        # Two pipes to one place would lose the order of their lines.
-        far_stdout = os.dup(far_stderr) if os.path.sameopenfile(stdout, stderr) else self._open_output(stdout)
-        far_stdin, self._input = os.pipe()
+        is_one_place = os.path.sameopenfile(stdout, stderr)  # Two ways to it would lose the order of their lines.
+        self._terminal = lent_terminal.LentTerminal() if lent_terminal.is_wanted() else None
+        if self._terminal:
+            output = self._terminal.near, self._terminal.far
+            far_stdin, self._input = os.dup(self._terminal.far), os.dup(self._terminal.near)
+        else:
+            output = os.pipe()
+            far_stdin, self._input = os.pipe()
+        far_stdout = self._open_output(*output, stdout, is_errors=is_one_place)
+        far_stderr = os.dup(far_stdout) if is_one_place else self._open_output(*os.pipe(), stderr, is_errors=True)
         far_signals, self._signals = os.pipe()
         os.set_blocking(self._signals, False)
         self.far_ends = (far_stdin, far_stdout, far_stderr, far_signals)
@@ -44,11 +53,14 @@ class StreamRelay:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Passes on input and signals meanwhile. Python writes each signal's number to the pipe, as one byte."""
-        handlers = {number: _stop_too if number == signal.SIGTSTP else _do_nothing for number in _FORWARDED}
+        handlers = dict.fromkeys(_FORWARDED, self._act_on)
         # An ignored signal stays ignored, as nohup expects.
         wanted = [number for number in handlers if signal.getsignal(number) is not signal.SIG_IGN]
         signal.set_wakeup_fd(self._signals, warn_on_full_buffer=False)
         previous = {number: signal.signal(number, handlers[number]) for number in wanted}
+        if self._terminal:
+            previous[signal.SIGWINCH] = signal.signal(signal.SIGWINCH, self._act_on)
+            self._terminal.take_keyboard()
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a terminal is then an empty input
         threading.Thread(target=self._copy, args=(sys.stdin.fileno(), self._input, self._input), daemon=True).start()
         try:
@@ -58,15 +70,31 @@ class StreamRelay:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """Lets this process print a line of its own meanwhile."""
+        return self._terminal.paused() if self._terminal else contextlib.nullcontext()
+
     def finish(self) -> None:
         """Wait until all output has been passed on. Call this once the command and all that it started have ended."""
-        for fd in self.far_ends:
-            os.close(fd)
-        for thread in self._outputs:
-            thread.join()
+        try:
+            for fd in self.far_ends:
+                os.close(fd)
+            for thread in self._outputs:
+                thread.join()
+        finally:
+            if self._terminal:
+                self._terminal.return_keyboard()
 
-    def _open_output(self, target: int, is_errors: bool = False) -> int:
-        near, far = os.pipe()
+    def _act_on(self, number: int, _: object) -> None:
+        if number == signal.SIGTSTP:
+            with self.paused():
+                os.kill(os.getpid(), signal.SIGSTOP)
+        elif self._terminal and number == signal.SIGCONT:
+            self._terminal.take_keyboard()
+        elif self._terminal and number == signal.SIGWINCH:
+            self._terminal.resize()
+
+    def _open_output(self, near: int, far: int, target: int, is_errors: bool) -> int:
         self._outputs.append(threading.Thread(target=self._copy, args=(near, target, near, is_errors), daemon=True))
         self._outputs[-1].start()
         return far
@@ -94,6 +122,10 @@ def _read(fd: int) -> bytes:
             return os.read(fd, _CHUNK)
         except BlockingIOError:  # whoever started us may have made it so, as Node does
             select.select([fd], [], [])
+        except OSError as error:
+            if error.errno != errno.EIO:  # This is how a terminal ends.
+                raise
+            return b""
 
 
 def _write(fd: int, data: bytes) -> None:
@@ -102,11 +134,3 @@ def _write(fd: int, data: bytes) -> None:
             data = data[os.write(fd, data) :]
         except BlockingIOError:
             select.select([], [fd], [])
-
-
-def _do_nothing(*_: object) -> None:
-    pass
-
-
-def _stop_too(*_: object) -> None:
-    os.kill(os.getpid(), signal.SIGSTOP)

@@ -1,11 +1,14 @@
 """The program of `hermes exec`'s worker. Its one call runs the command, and replies with the exit status."""
 
 import contextlib
+import fcntl
+import json
 import os
 import select
 import signal
 import subprocess
-from collections.abc import Callable
+import termios
+from collections.abc import Callable, Mapping
 
 from hermes_runner.protocol import setups
 from hermes_sandbox.faults import rejected
@@ -28,9 +31,12 @@ def _run(setup: setups.Setup) -> int:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     path = os.pathsep.join([*launch.bin_folders, *os.get_exec_path()])
     variables = {**os.environ, **launch.variables, "PATH": path}
+    if identity := setups.read(setups.ExecSetup, setup).git_identity:
+        variables = {**variables, **_git_defaults(identity)}
+    lead = _lead_terminal if os.isatty(stdin) else os.setpgrp
     try:
         child = subprocess.Popen(
-            launch.command, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, process_group=0
+            launch.command, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, preexec_fn=lead
         )
     except OSError as error:
         raise rejected("load_failed", error.strerror or str(error)) from None
@@ -42,7 +48,22 @@ def _run(setup: setups.Setup) -> int:
     return status
 
 
+def _lead_terminal() -> None:
+    os.setsid()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _git_defaults(identity: Mapping[str, str]) -> dict[str, str]:
+    """The file takes the place of the system's, so any other configuration overrides it."""
+    path = os.path.join(os.environ["TMPDIR"], ".gitconfig-user")
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"[user]\n{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in identity.items())
+    return {"GIT_CONFIG_SYSTEM": path, "GIT_CONFIG_NOSYSTEM": "0"}
+
+
 def _forward(numbers: bytes, pid: int) -> None:
     for number in numbers:
+        if number == signal.SIGWINCH:  # Its own terminal tells it, once that has the new size.
+            continue
         with contextlib.suppress(OSError):  # it has ended
             os.kill(-pid if number in _FOR_THE_GROUP else pid, number)

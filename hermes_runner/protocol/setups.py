@@ -61,6 +61,10 @@ class LaunchSetup(NamedTuple):
     bin_folders: Sequence[str]
 
 
+class ExecSetup(NamedTuple):
+    git_identity: Mapping[str, str]  # These are the keys of git's [user] section.
+
+
 class CommandSetup(NamedTuple):
     prefix: str = ""
     longest_line: int = 0

@@ -1,9 +1,6 @@
 """`hermes exec` runs any command under a sandbox's grants and limits, as if it had been run directly."""
 
-import contextlib
 import json
-import os
-import pty
 import signal
 import socket
 import subprocess
@@ -159,26 +156,6 @@ def test_nothing_outlives_the_command(project, end):
     eventually(lambda: not is_running(child))
 
 
-def test_command_holds_only_pipes_when_we_are_on_a_terminal(project):
-    code = """if True:
-        import os, stat
-        held = [fd for fd in range(256) if os.path.exists(f"/proc/self/fd/{fd}")]
-        print(held, [stat.S_ISFIFO(os.fstat(fd).st_mode) for fd in held], input(), flush=True)
-        os.write(2, b"in order\\n"), os.write(1, b"end\\n")
-    """
-    ours, theirs = pty.openpty()
-    process = start(project, *python(code), stdin=theirs, stdout=theirs, stderr=theirs)
-    os.close(theirs)
-    os.write(ours, b"typed\n")
-    shown = b""
-    with contextlib.suppress(OSError), open(ours, "rb", 0) as terminal:
-        while data := terminal.read(999):
-            shown += data
-
-    assert process.wait() == 0
-    assert shown.decode().splitlines() == ["typed", "[0, 1, 2] [True, True, True] typed", "in order", "end"]
-
-
 def test_reader_that_leaves_gives_the_command_sigpipe(project):
     process = start(project, "head", "-c", "100000000", "/dev/zero", stdin=subprocess.DEVNULL)
     process.stdout.read(1)
@@ -213,7 +190,7 @@ def test_link_that_a_sandbox_planted_gains_it_nothing(project):
     ("config", "program", "status", "said"),
     [
         ("[sandbox.boxy]", "true", 2, "Did you mean 'boxy'"),
-        ("[sandbox.box]\nwrite = ['.']", "true", 2, "is refused"),
+        ("[sandbox.box]\nwrite = ['hermes.toml']", "true", 2, "is refused"),
         ("[sandbox.box]", "no-such-program", 127, "no-such-program is not in"),
         ("[sandbox.box]", "./hermes.toml", 126, "not executable"),
     ],

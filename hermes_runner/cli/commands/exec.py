@@ -20,12 +20,13 @@ from hermes_runner.text.printable import printable
 def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
     """Run any command under a sandbox's grants and limits.
 
-    Its streams, signals and exit status pass through. The status is 124 after a timeout, 125 if the sandbox failed or
-    ended it for another limit, 126 if it can't be run, and 127 if it isn't found.
+    Its streams, signals and exit status pass through, and at a terminal it gets one of its own. The status is 124
+    after a timeout, 125 if the sandbox failed or ended it for another limit, 126 if it can't be run, and 127 if it
+    isn't found.
 
     \b
     Example:
-      hermes exec --sandbox terminal -- ls -l
+      hermes exec --sandbox terminal --workspace . -- bash
     """
     from hermes_runner import exec
     from hermes_runner.cli.relay import StreamRelay
@@ -34,9 +35,16 @@ def command(sandbox: str, words: tuple[str, ...], **limits: str | None) -> int:
     overrides = {"confinement": given.get("confinement"), "workspace": reader.chosen_folder(given.get("workspace"))}
     settings = reader.load(given.get("project"), given.get("config"), **overrides, **limits)
     relay = StreamRelay()
-    with relay.running():
-        ending = exec.run(settings, sandbox, words, relay.far_ends, options.warn)
-    relay.finish()
+
+    def warn(message: str) -> None:
+        with relay.paused():
+            options.warn(message)
+
+    try:
+        with relay.running():
+            ending = exec.run(settings, sandbox, words, relay.far_ends, warn)
+    finally:
+        relay.finish()
     for failure in ending.explain(relay.last_errors.decode(errors="replace")):
         click.echo(printable(f"error: {failure.message}"), err=True)
         if failure.hint:

@@ -44,7 +44,8 @@ def resolve(
     venv = Path(os.path.realpath(project / ".venv"))
     search_path = _search_path(venv, config, settings)
     words, is_synced = _without_installer(command, project, project if in_workspace else cwd, synced, by_hand)
-    words[0] = program_files.find(words[0], project, search_path)
+    starts_from = cwd if by_hand and os.path.isfile(cwd / words[0]) else project
+    words[0] = program_files.find(words[0], starts_from, search_path)
     words, files = program_files.with_interpreters(words, project, search_path)
     if in_workspace and (own := program_files.script_of(words, project)):
         place = next(place for place, word in enumerate(words) if os.path.join(project, word) == own)
@@ -55,7 +56,7 @@ def resolve(
 
     needed = [*files, *filter(None, [script])]
     if by_hand:
-        granted_already = [guard.resolve(path) for path in (*config.read, *config.write)]
+        granted_already = [*map(guard.resolve, (*config.read, *config.write)), *system_paths.readable()]
         needed = [path for path in needed if not is_within(guard.resolve(path), granted_already)]
     wanted = [*program_files.installation(words[0]), *program_files.python_environment(Path(words[0]).parent.parent)]
     if script and program_files.is_javascript(words[0]) and not is_synced:
