@@ -46,6 +46,8 @@ class Guard:
         code |= {Path(path): "code in python_path" for path in self._python_path.code}
         code |= {path: f"the code of {name}" for name, paths in elsewhere.items() for path in paths}
         installed = (*system_paths.package_folders(), os.path.dirname(os.__file__), os.path.dirname(sys.executable))
+        if sys.prefix != sys.base_prefix:  # It says where the standard library is.
+            installed += (os.path.join(sys.prefix, "pyvenv.cfg"),)
         own = (system_paths.PACKAGE, str(layout.PACKAGE), str(BUILTIN_TOOLS), str(BUILTIN_PROJECT / "toolsets.py"))
         code |= {Path(path): _INSTALLATION for path in (*installed, *own) if Path(path) not in code}
         if settings.runner.cgroup:
@@ -75,7 +77,10 @@ class Guard:
         """Returns the policy with these granted paths guarded. One that doesn't exist yet may come to be a folder."""
         folders = tuple(dict.fromkeys(path for path in granted if os.path.isdir(path) or not os.path.lexists(path)))
         secret = tuple(path for path in self._unreadable if is_within(path, folders))
-        read_only = tuple(path for path in self._read_only if is_within(path, folders))
+        # A secret that was moved into another sandbox's home could be read there. Naming that home allows it.
+        homes = (self.resolve(each["home"]) for each in self._settings.sandboxes.values() if each.get("home"))
+        others = [home for home in homes if home not in folders and not is_within(policy.home or "/", [home])]
+        read_only = tuple(path for path in (*self._read_only, *others) if is_within(path, folders))
         return dataclasses.replace(policy, guarded=folders, read_only=read_only, secret=secret)
 
     def _objection_to_covering(self, path: str, writing: bool) -> str | None:

@@ -18,7 +18,7 @@ _HARMLESS = re.compile(
     r"|(user|author|committer)\.(name|email)"
     r"|remote\.\*\.(url|pushurl|fetch|push|tagopt|mirror|prune|promisor|partialclonefilter)|remote\.pushdefault"
     r"|branch\.\*\.(remote|pushremote|merge|rebase|description)|branch\.autosetup(merge|rebase)"
-    r"|extensions\.(objectformat|refstorage|partialclone)|init\.defaultbranch"
+    r"|extensions\.(objectformat|refstorage|partialclone|worktreeconfig)|index\.sparse|init\.defaultbranch"
     r"|submodule\.active|submodule\.\*\.(url|active)"
     r"|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune|merge\.(ff|conflictstyle)|rerere\.enabled"
     r"|(commit|tag)\.gpgsign|(gc|maintenance)\.auto|(advice|color)\.\w+"
@@ -26,9 +26,9 @@ _HARMLESS = re.compile(
 _HEADER = re.compile(r'\[([a-z]+)( "[^"\\\0-\x1f]*")?\]\r?', re.IGNORECASE | re.ASCII)
 # A value that names a helper with `::`, or that a program would take for an option, isn't plain.
 _PLAIN_SETTING = re.compile(
-    r'[ \t]*([a-z]+) *= *(?![ "]*-|.*::)(?:[^\\\0-\x1f]|\\["\\nt])*\r?', re.IGNORECASE | re.ASCII
+    r'[ \t]*([a-z]+) *= *+(?![ "]*-|.*:"*+:)(?:[^\\\0-\x1f]|\\["\\nt])*+\r?', re.IGNORECASE | re.ASCII
 )
-_PATH_SETTING = re.compile(r"^\s*(hookspath|path)\s*=\s*(.+?)\s*$", re.IGNORECASE | re.MULTILINE)
+_PATH_SETTING = re.compile(r"^[ \t]*(hookspath|path)[ \t]*=[ \t]*+(.*\S)", re.IGNORECASE | re.MULTILINE)
 
 
 def runs_nothing_new(old: bytes, new: bytes) -> bool:
@@ -58,6 +58,12 @@ def named_files(git_folder: str) -> list[str]:
         start = git_folder if key.lower() == "path" else os.path.dirname(git_folder)
         found.append(os.path.join(start, os.path.expanduser(value.strip('"'))))
     return found
+
+
+def folder_named_by(pointer: str) -> str | None:
+    """Where a .git that is a file says that the repository is."""
+    before, _, folder = os.fsdecode(_read(pointer, MAX_CONFIG)).partition("gitdir: ")
+    return os.path.join(os.path.dirname(pointer), folder.rstrip("\r\n")) if folder and not before else None
 
 
 def is_tracked_as_it_is(path: str, content: bytes) -> bool:

@@ -84,7 +84,7 @@ class Rules:
     def mark(self, found: dict[str, Mark]) -> None:
         """Replace the marks that a survey of the folders gave."""
         self._marks = {**found, **self._fixed}
-        self._holders = {holder for path in (*self._marks, *self._named) for holder in _down_to(path)}
+        self._holders = {holder for path in (*self._marks, *self._named, *self._exempt) for holder in _down_to(path)}
         self._special = self._holders | self._readable | self._writable
         self._folders: dict[str, Place] = {}
 

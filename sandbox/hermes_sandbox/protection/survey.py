@@ -1,6 +1,7 @@
 """Finds what is protected though its name doesn't show it: where a protected link leads, and what git is told to run.
 
-A sandbox can make none of these, so only the user's own changes outdate a survey.
+A sandbox can make none of these, so only the user's own changes outdate a survey. Nor may it hide one from the next
+survey, so whatever is read on the way to one is marked too, and must stay in place and readable.
 """
 
 import contextlib
@@ -29,6 +30,8 @@ def survey(roots: Iterable[str], rules: Rules) -> dict[str, Mark]:
 def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
     folders, room = deque(roots), MAX_ENTRIES
     git_rules = frozenset(each for each in rules.place("/x.git", is_folder=True).pending if each.group != "hide")
+    for root in folders:  # No number of other files can crowd these out.
+        yield from _named_by_config(f"{root}/.git")
     while folders and room > 0:
         folder = folders.popleft()
         place = rules.place(folder, is_folder=True)
@@ -38,7 +41,8 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
             entries = [entry for entry, _ in zip(listing, range(room), strict=False)]
         room -= len(entries)
-        is_repository = any(entry.name == "HEAD" and not entry.is_dir() for entry in entries)
+        # A sandbox can take HEAD out of a .git, and put it back later.
+        is_repository = folder.endswith(".git") or any(entry.name == "HEAD" and not entry.is_dir() for entry in entries)
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 if not (is_repository and entry.name in ("objects", "refs", "logs")):
@@ -47,7 +51,14 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
                 linked = rules.place(entry.path, is_folder=entry.is_dir())
                 if linked.writing or not linked.may_be_link:
                     yield entry.path, Mark(linked.writing, linked.pending)
+            elif entry.name == ".git" and (named := git.folder_named_by(entry.path)):
+                yield from ((entry.path, Mark(Protection.NONE)), (named, Mark(Protection.NONE, git_rules)))
         if is_repository:
-            yield from ((path, Mark(Protection.READ_ONLY)) for path in git.named_files(folder))
+            yield from _named_by_config(folder)
             if git_rules.isdisjoint(place.pending):  # It is bare, or a .git file names it.
                 yield folder, Mark(Protection.NONE, git_rules)
+
+
+def _named_by_config(git_folder: str) -> Iterator[tuple[str, Mark]]:
+    for path in git.named_files(git_folder):
+        yield from ((path, Mark(Protection.READ_ONLY)), (f"{git_folder}/config", Mark(Protection.NONE)))

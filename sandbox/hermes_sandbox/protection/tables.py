@@ -64,13 +64,19 @@ DRAFT = ".hermes-draft-"
 RUN_UNASKED = (
     # `git status` enters any submodule that the index names, wherever it is.
     Entry(
-        "*.git/config *.git/config.worktree *.git/worktrees/*/config.worktree *.git/modules/**/config "
-        "*.git/modules/**/config.worktree",
+        "*.git/config *.git/config.worktree *.git/worktrees/*/config *.git/worktrees/*/config.worktree "
+        "*.git/modules/**/config *.git/modules/**/config.worktree",
         Protection.GIT_CONFIG,
         "git runs the commands that these name",
         everywhere=True,
     ),
-    Entry("*.git/hooks/* *.git/modules/**/hooks/*", Protection.READ_ONLY, "git runs these", everywhere=True),
+    # A worktree that has lost its commondir is a repository, with settings and hooks of its own.
+    Entry(
+        "*.git/hooks/* *.git/worktrees/*/hooks/* *.git/modules/**/hooks/*",
+        Protection.READ_ONLY,
+        "git runs these",
+        everywhere=True,
+    ),
     Entry("*.git/hooks/*.sample *.git/modules/**/hooks/*.sample", Protection.NONE, "git doesn't", everywhere=True),
     Entry(
         ".git HEAD *.git/commondir *.git/worktrees/*/commondir *.git/modules/**/commondir",
@@ -106,6 +112,12 @@ RUN_UNASKED = (
         "shells run these when they start or end",
     ),
     Entry(".config/autostart .config/systemd", Protection.READ_ONLY, "these start programs at login"),
+    Entry(
+        "sitecustomize sitecustomize.py sitecustomize.pyc sitecustomize.*so "
+        "usercustomize usercustomize.py usercustomize.pyc usercustomize.*so",
+        Protection.READ_ONLY,
+        "every Python imports these as it starts, where the folder is installed for editing",
+    ),
     Entry("hermes.toml hermes.lock", Protection.READ_ONLY, "these say what the next run may do"),
     Entry(f"{DRAFT}*", Protection.READ_ONLY, "the keeper has judged this, and is about to rename it", everywhere=True),
 )

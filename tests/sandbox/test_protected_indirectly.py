@@ -1,0 +1,107 @@
+"""What is protected because something else leads to it stays so, whatever a sandbox does to the way there."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from hermes_sandbox.protection import git
+from machines import add_executor
+from support import call
+
+CANARY = "canary-52c0de"
+GIT = "git -c user.name=Tester -c user.email=tester@example.com"
+SHELL = "value = subprocess.run(['bash', '-c', script], cwd=folder, text=True, stdout=-1, stderr=-2).stdout"
+
+
+def as_user(project, script):
+    (project.path / "work").mkdir(exist_ok=True)
+    subprocess.run(["bash", "-ec", script], cwd=project.path / "work", check=True, capture_output=True)
+
+
+def confined(project, *scripts, grants=""):
+    """Each script gets a new worker, whose keeper remembers nothing of the last one's."""
+    add_executor(project, "agent")
+    project.configure(f'[sandbox.agent]\nwrite = ["work"]\nsubprocess = true\n{grants}')
+    output = ""
+    for script in scripts:
+        with project.runner() as runner:
+            output += call(runner, "agent", {"code": SHELL, "folder": f"{project.path}/work", "script": script})[
+                "value"
+            ]
+    return output
+
+
+@pytest.mark.parametrize("blinding", ["mv r/.git/HEAD r/.git/was"])
+def test_the_folder_of_hooks_cannot_be_kept_from_the_survey(project, blinding):
+    as_user(project, "git init -q r; git -C r config core.hooksPath scripts; mkdir r/scripts")
+    assert "Permission denied" in confined(project, blinding, "echo x > r/scripts/pre-commit")
+    assert not (project.path / "work/r/scripts/pre-commit").exists()
+
+
+def test_a_linked_worktree_cannot_be_given_settings_of_its_own(project):
+    as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty; git worktree add -q ../linked")
+    confined(
+        project,
+        f"""cd .git/worktrees/linked; rm commondir; cp -r ../../objects ../../refs .; mkdir hooks; echo x > hooks/update
+        printf '[core]\\nrepositoryformatversion = 0\\nfsmonitor = touch {project.path}/ran\\n' > config""",
+    )
+    subprocess.run(["git", "status"], cwd=project.path / "linked", capture_output=True)
+    assert not (project.path / "ran").exists()
+    assert not (project.path / "work/.git/worktrees/linked/hooks/update").exists()
+
+
+def test_a_folder_that_a_git_file_names_is_protected_without_its_head(project):
+    as_user(project, "git init -q --separate-git-dir store r")
+    assert "Permission denied" in confined(project, "rm store/HEAD", "echo x > store/hooks/update")
+    assert not (project.path / "work/store/hooks/update").exists()
+
+
+def test_a_secret_cannot_be_moved_to_where_the_home_was(project):
+    as_user(project, f"mkdir app; echo {CANARY} > app/.netrc")
+    script = "mv var old; mkdir new; mv app new/home; mv -T new var; cat var/home/.netrc"
+    assert CANARY not in confined(project, script, grants='home = "work/var/home"')
+
+
+def test_a_secret_cannot_be_moved_into_another_sandboxs_home(project):
+    as_user(project, f"mkdir app other; echo {CANARY} > app/.netrc")
+    add_executor(project, "other")
+    confined(project, "mv app other/; mv -T app other", grants='[sandbox.other]\nhome = "work/other"')
+    assert not os.listdir(project.path / "work/other")
+
+
+def test_a_sparse_checkout_can_be_set_up(project):
+    as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty")
+    assert confined(project, "git sparse-checkout set src && git sparse-checkout disable && echo done") == "done\n"
+
+
+def test_a_configuration_full_of_blanks_holds_nothing_up(tmp_path):
+    (tmp_path / "config").write_text("\n" * 400_000 + f"path = a{' ' * 400_000}b \n")
+    assert git.named_files(str(tmp_path)) == [f"{tmp_path}/a{' ' * 400_000}b"]
+    assert not git.runs_nothing_new(b"", b"[user]\nname =" + b" " * 900_000 + b"::")
+
+
+@pytest.mark.parametrize("url", ["ext::x", 'ext:"":x', '"ext:":x', '""-x'])
+def test_quotes_hide_no_helper_in_an_address(url):
+    assert not git.runs_nothing_new(b"", f'[remote "origin"]\nurl = {url}\n'.encode())
+
+
+def test_the_runners_environment_in_a_granted_project_cannot_be_given_another_python(project):
+    environment = project.path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    [packages] = environment.glob("lib/*/site-packages")
+    installed = [path for path in sys.path if path.endswith("site-packages")]
+    (packages / "own.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in installed))
+    before = (environment / "pyvenv.cfg").read_text()
+    project.tool("agent", "open('venv/pyvenv.cfg', 'w').close()")
+    project.configure('[sandbox.agent]\nwrite = ["."]')
+    command = [environment / "bin/python", "-Pm", "hermes_runner"]
+    output = project.start("run", "-t", "test", "--jsonl", command=command).communicate('{"name": "agent"}\n')[0]
+    assert "pyvenv.cfg" in output and (environment / "pyvenv.cfg").read_text() == before
+
+
+def test_python_is_given_nothing_to_run_as_it_starts(project):
+    as_user(project, "mkdir src")
+    confined(project, "cd src; touch sitecustomize.py usercustomize.pyc; mkdir sitecustomize")
+    assert not os.listdir(project.path / "work/src")
