@@ -196,8 +196,8 @@ def build(
         setup = setup._replace(bin_folders=surroundings.search_path(setup.bin_folders, reach))
         if at_terminal and usual.policy.subprocess:
             for users, found in surroundings.replaced_programs(setup.bin_folders, reach):
-                section = grant_hints.table("sandbox", name)
-                warn(f"The sandbox can't read {users}, and finds {found}. To keep yours, add to read in {section}.")
+                advice = f"To keep yours, add where it is installed to read in {grant_hints.table('sandbox', name)}."
+                warn(f"The sandbox can't read {users}, and finds {found}. {advice}")
     may_run_git = usual.policy.subprocess or os.path.basename(command[0]) == "git"
     identity = surroundings.git_identity(usual.policy.cwd or "/") if may_run_git else {}
 

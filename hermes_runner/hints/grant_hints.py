@@ -14,7 +14,7 @@ from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import proxy_hints, toolchains
 from hermes_runner.project import reserved_ports
-from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, RAISING_LIMITS, Action, Denial
+from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, OPENING_TERMINAL, RAISING_LIMITS, Action, Denial
 from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.protection import rules
@@ -187,6 +187,8 @@ class GrantHints:
             case Action.SHARED_MEMORY:
                 warning = "This host allows no private /dev/shm, and that folder is shared with every other program."
                 return self._adding("write", "/dev/shm", warning)
+            case Action.OTHER if denial == OPENING_TERMINAL and not self._config.subprocess:
+                return SuggestedGrant({"subprocess": True})
             case Action.OTHER if denial == RAISING_LIMITS:
                 section = table("sandbox", self._sandbox)
                 return SuggestedGrant(

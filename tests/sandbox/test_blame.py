@@ -143,7 +143,9 @@ def test_limit_that_a_pools_child_meets_is_named(project):
 
 
 def test_refused_pseudo_terminal_is_named(run):
-    assert "tried to open a pseudo-terminal" in run("import pty; pty.openpty()")["error"]
+    result = run("import pty; pty.openpty()")
+
+    assert "tried to open a pseudo-terminal" in result["error"] and "subprocess = true" in result["hint"]
 
 
 def test_raising_a_limit_points_to_its_key(run):

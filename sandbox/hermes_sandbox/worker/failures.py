@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from hermes_sandbox.faults import RAISING_LIMITS, Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.faults import OPENING_TERMINAL, RAISING_LIMITS, Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.worker.denials import Attempts, DenialObserver, Line, resolve
 
 _LIMITS_BY_ERRNO = {errno.ENOMEM: Cause.MEMORY, errno.EFBIG: Cause.DISK, errno.EMFILE: Cause.OPEN_FILES}
@@ -133,7 +133,7 @@ def _culprit(
     if type(error) is ValueError and "not allowed to raise maximum limit" in summarise(error):
         return RAISING_LIMITS
     if type(error) is OSError and error.args == ("out of pty devices",):  # the standard library's guess
-        return Denial(Action.OTHER, "open a pseudo-terminal")
+        return OPENING_TERMINAL
     if isinstance(error, socket.gaierror):
         return attempts.made_at(lines, denials, Action.NETWORK)
     if not isinstance(error, OSError) or _kernel_errno(error) not in _REFUSALS:
