@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import many_calls
+import repository
 import serving
 import sessions
 import starting
@@ -36,6 +37,7 @@ PARTS = [
     many_calls.side_by_side,
     many_calls.overload,
     gateway.with_a_secret,
+    repository.in_a_repository,
     serving.over_http,
     serving.beside_a_large_request,
     starting.cold,
