@@ -61,8 +61,9 @@ def perform(
     shape = _SHAPES[name]
     target = _open_target(call, shape)
     try:
-        is_shared_memory = confined.confinement.private_shared_memory and _in_callers_shared_memory(call, target)
         location = call.path_of(target)
+        may_be_shared_memory = confined.confinement.private_shared_memory and location.startswith(SHARED_MEMORY)
+        is_shared_memory = may_be_shared_memory and _in_callers_shared_memory(call, target)
         call.confirm()
         if not (is_shared_memory or is_within(location, confined.writable)):
             deny(Denial(Action.WRITE, location))

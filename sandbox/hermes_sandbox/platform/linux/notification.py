@@ -148,5 +148,11 @@ def _has_mount(process: str, mount: int) -> bool:
 
 
 def proc_field(path: str, name: str) -> bytes:
-    with open(path, "rb") as file:
-        return (b"\n" + file.read()).partition(f"\n{name}:".encode())[2].partition(b"\n")[0]
+    """Most held calls need one of these, and `open` would take twice as long."""
+    fd, text = os.open(path, os.O_RDONLY), b"\n"
+    try:
+        while chunk := os.read(fd, _PAGE):
+            text += chunk
+    finally:
+        os.close(fd)
+    return text.partition(f"\n{name}:".encode())[2].partition(b"\n")[0]
