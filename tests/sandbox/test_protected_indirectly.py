@@ -33,11 +33,19 @@ def confined(project, *scripts, grants=""):
     return output
 
 
-@pytest.mark.parametrize("blinding", ["mv r/.git/HEAD r/.git/was"])
+@pytest.mark.parametrize(
+    "blinding", ["mv r/.git/HEAD r/.git/was", "chmod 0 r/.git/config", "chmod 311 r/.git", "chmod 311 r", "chmod 311 ."]
+)
 def test_the_folder_of_hooks_cannot_be_kept_from_the_survey(project, blinding):
     as_user(project, "git init -q r; git -C r config core.hooksPath scripts; mkdir r/scripts")
     assert "Permission denied" in confined(project, blinding, "echo x > r/scripts/pre-commit")
     assert not (project.path / "work/r/scripts/pre-commit").exists()
+
+
+def test_a_secret_behind_a_link_cannot_be_kept_from_the_survey(project):
+    as_user(project, f"mkdir app; echo {CANARY} > values; ln -s ../values app/.netrc")
+    output = confined(project, "chmod 311 app", "cat values; mkdir plain; chmod 0 plain && chmod 750 app && echo done")
+    assert CANARY not in output and output.endswith("done\n")
 
 
 def test_a_linked_worktree_cannot_be_given_settings_of_its_own(project):
@@ -105,3 +113,9 @@ def test_python_is_given_nothing_to_run_as_it_starts(project):
     as_user(project, "mkdir src")
     confined(project, "cd src; touch sitecustomize.py usercustomize.pyc; mkdir sitecustomize")
     assert not os.listdir(project.path / "work/src")
+
+
+def test_a_killed_reader_of_a_named_pipe_leaves_nothing_waiting(project):
+    script = """mkfifo pipe; for i in {1..40}; do timeout 0.05 cat pipe; done
+        timeout 0.5 sh -c 'echo lost > pipe'; echo $?; echo through > pipe & cat pipe"""
+    assert confined(project, script) == "124\nthrough\n"

@@ -69,9 +69,8 @@ def perform(
             deny(Denial(Action.WRITE, location))
             raise OSError(errno.EPERM, "outside the writable folders")
         if guarded and not is_shared_memory:
-            mode = os.fstat(target).st_mode
-            lets_others_write = call.arguments[shape.value] & ~mode & (stat.S_IWGRP | stat.S_IWOTH)
-            guarded.check_change(location, stat.S_ISDIR(mode), shape.change == "mode" and not lets_others_write)
+            new_mode = call.arguments[shape.value] if shape.change == "mode" else None
+            guarded.check_change(location, os.fstat(target).st_mode, new_mode)
         _change(call, shape, f"/proc/self/fd/{target}")
     finally:
         os.close(target)

@@ -12,7 +12,6 @@ import fcntl
 import os
 import re
 import stat
-import threading
 from collections.abc import Callable, Iterator
 from time import monotonic
 
@@ -24,6 +23,7 @@ from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, p
 from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.platform.linux.terminals import Terminals, is_terminal
+from hermes_sandbox.platform.linux.waiting_opens import WaitingOpens
 from hermes_sandbox.protection import git, survey, tables
 from hermes_sandbox.protection.rules import Place, Rules
 from hermes_sandbox.protection.tables import Protection
@@ -34,7 +34,6 @@ _O_TMPFILE = 0o20000000  # This is its own bit, without O_DIRECTORY.
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
 _ALLOW_SEALING, _ADD_SEALS, _ALL_SEALS = 2, 1033, 0xF
-_MAX_WAITING_OPENS = 32
 _SURVEY_LASTS, _SURVEY_SHARE = 1.0, 0.02  # seconds at least, and the most of the keeper's time that surveys may take
 _TOKEN = re.compile(
     rb"(?i)(_auth(token)?|_password|npmauth(token|ident)\"?)\s*[=:]\s*(?![\s\"']*\$\{)\S|://[^/\s@]+:[^/\s@]+@"
@@ -54,7 +53,7 @@ class GuardedFiles:
         self._deny = deny
         self._rules = Rules(confined.policy, confined.reach)
         self._survey_due = 0.0
-        self._waiting_opens = threading.Semaphore(_MAX_WAITING_OPENS)
+        self._waiting_opens = WaitingOpens()
 
     def answer(self, call: Notification, name: str) -> bool:
         """Returns False for a call that can safely be left to the kernel. Raises OSError for the caller."""
@@ -79,9 +78,14 @@ class GuardedFiles:
         call.answer()
         return True
 
-    def check_change(self, path: str, is_folder: bool, is_harmless_mode: bool) -> None:
+    def check_change(self, path: str, mode: int, new_mode: int | None) -> None:
         """Raises OSError if a file's mode, owner, times or length may not be changed."""
-        place = self._place(path, is_folder)
+        place = self._place(path, stat.S_ISDIR(mode))
+        is_harmless_mode = new_mode is not None and not new_mode & ~mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if new_mode is not None and place.is_guarded and place.holds_fixed_path:
+            needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(mode) else 0)  # The next survey must get through.
+            if mode & ~new_mode & needed:
+                raise self._refusal(Action.PROTECTED, path)
         # `git init` changes its configuration's mode, to see whether the file system keeps modes.
         if place.is_guarded and not (place.writing is Protection.GIT_CONFIG and is_harmless_mode):
             self._require_writable(path, place)
@@ -170,8 +174,10 @@ class GuardedFiles:
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
             flags = flags & ~os.O_NOFOLLOW | os.O_NOCTTY
-            if stat.S_ISFIFO(found.status.st_mode) and place is not _NAMELESS and not flags & os.O_NONBLOCK:
-                return self._open_pipe(call, found, flags)
+            if stat.S_ISFIFO(found.status.st_mode) and place is not _NAMELESS:
+                self._waiting_opens.end_abandoned()
+                if not flags & os.O_NONBLOCK:
+                    return self._waiting_opens.start(call, handle, flags)
             with _umask_of(call) if flags & _O_TMPFILE else contextlib.nullcontext():
                 fd = os.open(handle, flags, mode)
             return _hand_over(call, fd, flags)
@@ -196,23 +202,6 @@ class GuardedFiles:
         if is_own:
             return place.is_readable or bool(OWN_PROC_FILE.fullmatch(path))
         return place.is_readable and os.path.basename(path) in _PUBLIC_PROC_FILES
-
-    def _open_pipe(self, call: Notification, found: Found, flags: int) -> None:
-        """This waits for the other end, which must hold up no other call."""
-
-        def wait() -> None:
-            try:
-                with call.answering_errors():
-                    _hand_over(call, os.open(f"/proc/self/fd/{pipe}", flags), flags)
-            finally:
-                os.close(pipe)
-                self._waiting_opens.release()
-
-        pipe = os.open(found.handle, os.O_PATH)
-        if not self._waiting_opens.acquire(blocking=False):
-            os.close(pipe)
-            raise _error(errno.ENFILE)
-        threading.Thread(target=wait, daemon=True).start()
 
     # Making and removing names.
 
