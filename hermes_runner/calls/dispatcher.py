@@ -59,7 +59,7 @@ class Dispatcher:
         span = _start_span(name, catalog.tools.get(name)) if "opentelemetry.trace" in sys.modules else None
         try:
             outcome = yield from self._find(name, arguments, caller, record)
-        except (GeneratorExit, KeyboardInterrupt):
+        except BaseException:  # The host's signal handler can raise anything.
             self._keep(record, Failure(ErrorType.CANCELLED, f"{name} was cancelled by its caller").outcome(name), span)
             raise
         if outcome.failure and outcome.failure.type is ErrorType.CANCELLED and not self.runtime.is_closed:
