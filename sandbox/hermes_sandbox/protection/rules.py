@@ -59,6 +59,7 @@ def prepare() -> None:
     _builtin()
 
 
+@functools.lru_cache(_MAX_CACHED)
 def may_be_protected(name: str) -> bool:
     return bool(_builtin()[1].match(name))
 

@@ -4,16 +4,22 @@ The keeper can't hand the path to the kernel whole: /proc/self would be its own,
 to either. What comes back is descriptors, so nothing that the caller does next can change what was found.
 """
 
+import contextlib
 import errno
 import os
 import re
 import stat
+import struct
 
 from hermes_sandbox.platform import processes
+from hermes_sandbox.platform.linux import libc
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 
 _STEP = os.O_PATH | os.O_NOFOLLOW
 _MAX_LINKS = 40
+_FEW_NAMES = 3
+_OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4  # The number is the same on every architecture.
+_FOLDER_WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
 _PROCESS = re.compile(r"/proc/([0-9]+)(?:/|\Z)")
 
 
@@ -107,6 +113,10 @@ def _starting_folder(call: Notification, start: int, path: bytes) -> int:
 def _walk(call: Notification, found: Found, path: bytes, follow: bool, follow_slash: bool) -> None:
     names, links = _names(path), 0
     found.wants_folder = path.endswith(b"/")
+    if len(names) > _FEW_NAMES:
+        with contextlib.suppress(OSError):  # The walk will meet the same link or error, and deal with it.
+            found.enter(_open_without_links(found.folder, b"/".join(reversed(names[1:]))))
+            del names[1:]
     while True:
         name = names.pop()
         if names:
@@ -141,6 +151,11 @@ def _walk(call: Notification, found: Found, path: bytes, follow: bool, follow_sl
             found.wants_folder |= not names and target.endswith(b"/")
             names += _names(target)
         found.hold(None)
+
+
+def _open_without_links(start: int, path: bytes) -> int:
+    """A path that has no link in it means the same to the keeper as to the caller."""
+    return libc.call("syscall", _OPENAT2, start, path, _FOLDER_WITHOUT_LINKS, len(_FOLDER_WITHOUT_LINKS))
 
 
 def _names(path: bytes) -> list[bytes]:
