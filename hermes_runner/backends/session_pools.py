@@ -35,6 +35,9 @@ class SessionPools:
             self._past_restarts += pool.restarts
             self._pools.pop(pool, None)
 
+    def count_restart(self) -> None:
+        self._past_restarts += 1
+
     @property
     def restarts(self) -> int:
         return self._past_restarts + sum(pool.restarts for pool in list(self._pools))

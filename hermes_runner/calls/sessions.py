@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from time import monotonic
+from typing import NamedTuple
 
 from hermes_runner.backends.backend import PlacedPool
 from hermes_runner.backends.session_pools import SessionPools
@@ -25,7 +26,7 @@ from hermes_sandbox.parent.call import OutdatedError
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
-MAX_LOSSES = 50_000  # The latest are remembered, at about 250 bytes each.
+MAX_LOSSES = 50_000  # The latest are remembered, at about 300 bytes each.
 MAX_UNHELD = 1000  # This many sessions keep their values for a while, though they have neither handles nor workers.
 
 LOST_MEMORY = (
@@ -51,6 +52,13 @@ class SessionSandbox:
         return self.spec.id if self.spec else None
 
 
+class _Loss(NamedTuple):
+    """A session's workers in this sandbox have ended."""
+
+    sandbox: str
+    needs_notice: bool
+
+
 @dataclass
 class _Opened:
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -72,7 +80,7 @@ class Sessions:
         self._current: dict[tuple[str | None, str], SessionSandbox] = {}  # by session and sandbox
         self._by_session: dict[str | None, set[SessionSandbox]] = {}  # This includes those that were replaced.
         self._idle: dict[SessionSandbox, None] = {}  # the sandboxes that have no calls
-        self._losses: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # for each session, where it lost its state
+        self._losses: OrderedDict[str, tuple[_Loss, ...]] = OrderedDict()  # by session
         self._dropped: list[str] = []  # the sessions of which a handle was garbage collected
         self._unheld: OrderedDict[str, float] = OrderedDict()  # since when each has had neither handles nor workers
         self.reset_after_fork()
@@ -139,7 +147,7 @@ class Sessions:
         while True:
             try:
                 with self.entered(attempt) as (own, inner):
-                    restarts = own.pool.restarts
+                    restarts = _restarts_by_next_call(own.pool)
                     outcome = yield from proceed(inner)
                     fault = outcome.failure.fault if outcome.failure else None
                     if fault and fault.lost_state:  # The error already tells the caller of the loss.
@@ -182,7 +190,10 @@ class Sessions:
                 if replaced:
                     self._note_loss(replaced)
                     replaced.pool.drain()
-                own.follows_a_loss = self._pop_loss(own)
+                if loss := self._pop_loss(own):
+                    own.follows_a_loss = loss.needs_notice
+                    if spec and not replaced:  # The session's new pool can't know that it replaces a worker.
+                        own.owner.count_restart()
                 self._by_session.setdefault(session, set()).add(own)
                 self._current[session, sandbox.name] = own
                 if session is not None:
@@ -249,18 +260,18 @@ class Sessions:
 
     def _note_loss(self, own: SessionSandbox) -> None:
         had_a_worker = own.pool.confinement is not None
-        if own.follows_a_loss or (had_a_worker and own.restarts_told <= own.pool.restarts):
-            key = _key(own.session)
-            self._losses[key] = (*self._losses.pop(key, ()), own.sandbox.name)
+        if own.follows_a_loss or had_a_worker:
+            key, needs_notice = _key(own.session), own.follows_a_loss or own.restarts_told <= own.pool.restarts
+            self._losses[key] = (*self._losses.pop(key, ()), _Loss(own.sandbox.name, needs_notice))
             if len(self._losses) > MAX_LOSSES:
                 self._losses.popitem(last=False)
 
-    def _pop_loss(self, own: SessionSandbox) -> bool:
+    def _pop_loss(self, own: SessionSandbox) -> _Loss | None:
         key, name = _key(own.session), own.sandbox.name
         lost = self._losses.pop(key, ())
-        if others := tuple(each for each in lost if each != name):
+        if others := tuple(each for each in lost if each.sandbox != name):
             self._losses[key] = others
-        return name in lost
+        return next((each for each in lost if each.sandbox == name), None)
 
     def _drop(self, own: SessionSandbox) -> None:
         self._idle.pop(own, None)

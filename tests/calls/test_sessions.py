@@ -187,6 +187,18 @@ def test_an_idle_session_expires_keeps_its_values_and_is_told_once(start):
     assert "session_notice" not in call(runner, "note")  # the worker that expired had only loaded the file
 
 
+@pytest.mark.parametrize("session", [None, "alice"])
+def test_a_restart_is_counted_however_long_after_the_crash_it_comes(start, session):
+    runner = start()
+    for restarts in range(3):
+        assert call(runner, "crash", session_id=session)["error_type"] == "crashed"
+        assert runner.status()["sandboxes"][0]["restarts"] == restarts
+        eventually(lambda: not runner._dispatcher.sessions._by_session)
+    assert "session_notice" not in call(runner, "note", session_id=session)
+    call(runner, "note", session_id="bob")
+    assert runner.status()["sandboxes"][0]["restarts"] == 3
+
+
 def test_max_workers_holds_and_any_result_can_carry_the_notice(start):
     runner = start(max_workers=1)
     call(runner, "note", session_id="alice")
@@ -288,7 +300,7 @@ def test_a_mapping_takes_the_place_of_the_file_and_is_checked_as_it_is(project):
         ({"limits": {"timeout": object()}}, "config: timeout"),
         ({"limits": {"timeout": None}}, "is None"),
         ({"limits": {1: 2}}, "must be strings"),
-        ({"sandbox": {"read": {"write": ["."]}}}, "is refused"),
+        ({"sandbox": {"read": {"write": ["tools"]}}}, "is refused"),
     ]:
         with pytest.raises(ConfigError, match=complaint):
             project.runner(config=config)
