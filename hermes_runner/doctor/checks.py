@@ -214,7 +214,9 @@ class _Checks:
         other = self._listen(socket.AF_INET, socket.SOCK_STREAM)
         udp = self._listen(socket.AF_INET, socket.SOCK_DGRAM)
         yield Check("tcp", "TCP is refused", self._refused("use_socket", *tcp))
-        yield Check("udp", "UDP is refused", self._refused("use_socket", *udp))
+        # With a grant, a worker gets a UDP socket for looking up names. That must not reach even the granted port.
+        grants = ((), ("{}:{}".format(*udp[2]),))
+        yield Check("udp", "UDP is refused", all(self._refused("use_socket", *udp, network=each) for each in grants))
         unix = self._listen(socket.AF_UNIX, socket.SOCK_STREAM)
         yield Check("unix", "Unix sockets are refused", self._refused("use_socket", *unix))
         granted = ("{}:{}".format(*tcp[2]),)

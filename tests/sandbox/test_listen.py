@@ -1,13 +1,17 @@
 """`listen`, with real servers and clients on loopback."""
 
 import contextlib
+import ipaddress
 import json
+import os
+import select
 import shutil
 import socket
 
 import pytest
 
 from hermes_runner import ConfigError
+from hermes_sandbox.platform.linux import tcp_listeners
 from machines import MACHINES, Site, add_executor, machine_rows
 from support import call, eventually
 
@@ -41,7 +45,7 @@ def site(request):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES[request.param], cleanup)
         site.fixed, site.granted, site.model = unused_ports(3)
-        for name in ("server", "neighbour", "narrow", "plain"):
+        for name in ("server", "neighbour", "narrow", "plain", "ungranted"):
             add_executor(site.project, name)
         site.project.configure(f"""
             [model]
@@ -208,6 +212,11 @@ def test_refused_port_is_a_denial_with_its_hint(site, code):
     assert f"listen = [{site.fixed}, {site.fixed - 1000}]" in result["hint"]
 
 
+def test_server_that_looks_up_localhost_first_is_told_to_listen(site):
+    code = "import asyncio; asyncio.run(asyncio.start_server(print, 'localhost', 3000))"
+    assert "listen = [3000]" in site.call("ungranted", code=code)["hint"]
+
+
 def test_other_addresses_are_refused(site):
     result = site.call("neighbour", code=LISTEN, host="192.0.2.1", port=0)
     assert "only on loopback" in result["hint"]
@@ -280,6 +289,15 @@ def test_refusal_that_the_tool_catches_is_logged_but_a_probe_is_not(project):
     assert "listen = [3000]" in denied[0]["hint"]
 
 
+def test_model_server_that_a_flag_names_is_reserved(project):
+    [port] = unused_ports(1)
+    project.tool("squatter", "return {}", top=f"import socket\nkept = socket.create_server(('', {port}))")
+    project.configure("[sandbox.squatter]\nlisten = true")
+
+    result = project.hermes("run", "-t", "test", "--model", "m", "--base-url", f"http://localhost:{port}", "hello")
+    assert f"uses localhost:{port}" in result.stderr
+
+
 def test_terminal_has_free_ports_by_default(project):
     script = "import socket; s = socket.create_server(('', 0)); socket.create_connection(s.getsockname()); print('ok')"
     assert (
@@ -292,3 +310,12 @@ def test_value_that_is_no_port_is_refused(project, value):
     project.configure(f"[sandbox.x]\nlisten = {value}")
     with pytest.raises(ConfigError, match="expected ports"):
         project.runner()
+
+
+def test_both_of_the_kernels_lists_have_a_listener_and_its_waiting_connection():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        select.select([server], [], [], 20)
+        expected = (ipaddress.ip_address("127.0.0.1"), server.getsockname()[1], os.fstat(server.fileno()).st_ino, 1)
+
+        assert expected in tcp_listeners.read()
+        assert expected in tcp_listeners.from_proc("tcp")

@@ -204,12 +204,16 @@ class DenialObserver:
             self._path(Action.WRITE, path)
 
     def _socket(self, _: object, family: int, kind: int, __: int) -> None:
+        if self._reach.network and family != socket.AF_UNIX:  # The keeper will see what a UDP socket is used for.
+            return
         # With a `fileno` it wraps a socket that exists, as socketpair does.
         if kind != -1 and kind & 0xF == socket.SOCK_DGRAM and _caller().f_locals.get("fileno") is None:
             self._note(Action.OTHER, "open a datagram socket" if family == socket.AF_UNIX else "open a UDP socket")
 
-    def _connect(self, _: object, address: Any) -> None:
-        if isinstance(address, tuple):
+    def _connect(self, connection: socket.socket, address: Any) -> None:
+        if connection.type == socket.SOCK_DGRAM:
+            suspect = Denial(Action.SYSTEM_CALL, "")
+        elif isinstance(address, tuple):
             suspect = Denial(Action.NETWORK, f":{address[1]}")
         elif os.fsdecode(address).startswith("\0"):
             suspect = Denial(Action.SYSTEM_CALL, "")
@@ -217,8 +221,8 @@ class DenialObserver:
             suspect = Denial(Action.SOCKET, resolve(os.fsdecode(address)))
         _keep_latest(self._current().connections, _callers_place(), suspect, MAX_DENIALS)
 
-    def _bind(self, _: object, address: Any) -> None:
-        if isinstance(address, tuple):
+    def _bind(self, server: socket.socket, address: Any) -> None:
+        if isinstance(address, tuple) and server.type != socket.SOCK_DGRAM:
             suspect = Denial(Action.LISTEN, f":{address[1]}")
             _keep_latest(self._current().connections, _callers_place(), suspect, MAX_DENIALS)
 
@@ -226,7 +230,7 @@ class DenialObserver:
         name = hosts.normal_name(os.fsdecode(host or ""))
         if not name or hosts.parse_address(name):  # the keeper will see where it connects
             return
-        if name == "localhost" and self._reach.listens:
+        if name == "localhost":  # Only the keeper will see whether that is to connect or to listen.
             return
         number = int(port) if str(port).isdigit() and int(port) else None
         if not self._hosts.allows_name(name, number):

@@ -82,7 +82,7 @@ class SeccompBroker:
                 self._opens.answer(call, name)
         elif name in ("clone", "fork", "vfork"):
             self._clone(call, is_thread=name == "clone" and bool(call.arguments[0] & syscalls.CLONE_THREAD))
-        elif name in ("socket", "connect", "bind", "listen"):
+        elif name in ("socket", "connect", "bind", "listen", *syscalls.DATAGRAM_CALLS):
             self._connections.answer(call, name)
         elif name == "rt_sigaction":
             self._may_discard_children |= child_signal.answer(call)

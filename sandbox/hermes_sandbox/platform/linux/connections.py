@@ -16,7 +16,8 @@ from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.network import dns, hosts
 from hermes_sandbox.network.gate import Gate
 from hermes_sandbox.platform.interface import ConfinedWorker
-from hermes_sandbox.platform.linux import interfaces, sockets
+from hermes_sandbox.platform.linux import interfaces, sockets, syscalls
+from hermes_sandbox.platform.linux.datagrams import Datagrams
 from hermes_sandbox.platform.linux.loopback import Loopback
 from hermes_sandbox.platform.linux.notification import Notification
 from hermes_sandbox.platform.linux.unix_sockets import LISTEN_ELSEWHERE, UnixSockets
@@ -36,12 +37,18 @@ class Connections:
         self._lists_interfaces = confined.reach.subprocess or confined.reach.listens
         self._gateway = confined.gateway
         self._unix = UnixSockets(confined, deny)
+        self._datagrams = Datagrams(syscalls.udp_numbers(confined.policy), self._gate.look_up, deny)
+        self._looks_up_by_udp = bool(confined.policy.network)
         self._deny = deny
         self._pending = threading.BoundedSemaphore(_MAX_PENDING)
 
     def answer(self, call: Notification, name: str) -> None:
         if name == "socket":
             self._socket(call)
+        elif udp_family := self._datagrams.family_of(call):
+            self._datagrams.answer(call, name, udp_family)
+        elif name in syscalls.DATAGRAM_CALLS:  # Another kind of socket has one of those numbers.
+            call.proceed()
         elif name == "connect":
             self._in_thread(call, lambda: self._connect(call))
         elif name == "listen":
@@ -52,7 +59,7 @@ class Connections:
             self._bind(call)
 
     def _socket(self, call: Notification) -> None:
-        """Allow only sockets that reach nothing without `connect`. That rules out datagrams and MPTCP."""
+        """Allow only sockets that reach nothing without `connect`. That rules out real datagrams and MPTCP."""
         family, kind, protocol = call.integer(0), call.integer(1) & _SOCKET_TYPE, call.integer(2)
         is_internet = family in (socket.AF_INET, socket.AF_INET6)
         is_tcp = is_internet and kind == socket.SOCK_STREAM and protocol in (0, socket.IPPROTO_TCP)
@@ -63,6 +70,9 @@ class Connections:
             self._in_thread(call, lambda: _list_interfaces(call))
             return
         is_udp = is_internet and kind == socket.SOCK_DGRAM
+        if is_udp and protocol in (0, socket.IPPROTO_UDP) and self._looks_up_by_udp:
+            self._datagrams.open(call)
+            return
         self._deny(Denial(Action.SYSTEM_CALL, "open a UDP socket" if is_udp else "open a socket that isn't a stream"))
         call.answer(errno.EACCES)
 

@@ -29,6 +29,7 @@ _MSG_FASTOPEN = 0x20000000
 _SOCKET_TYPE = 0xF
 _IOCTL_TYPE = 0xFF00
 _AT_FDCWD = -100 & _INT
+_FD_SETSIZE = 1024
 _NEVER_A_DEVICE = os.O_EXCL | os.O_PATH
 # See ioctl_tty(2). These leave out typing (TIOCSTI), the console (TIOCLINUX, TIOCCONS) and line disciplines (TIOCSETD).
 # They leave out TIOCGPTPEER too, which Landlock would refuse, so that libc opens the other side by its path.
@@ -74,10 +75,25 @@ class Profile(NamedTuple):
     watch: bool = False
     one_program: bool = False
     guarded: bool = False
+    udp_numbers: range = range(0)
 
     @classmethod
     def of(cls, policy: Policy, landlock_abi: int) -> "Profile":
-        return cls(landlock_abi, policy.subprocess, policy.watch, policy.one_program, bool(policy.guarded))
+        guarded = bool(policy.guarded)
+        return cls(landlock_abi, policy.subprocess, policy.watch, policy.one_program, guarded, udp_numbers(policy))
+
+
+def udp_numbers(policy: Policy) -> range:
+    """The descriptors at which `datagrams` puts its sockets, since a filter can tell sockets apart only by number.
+
+    They are among the last that a process would use, `select` takes them, and one mask matches them all.
+    """
+    if not policy.network:
+        return range(0)
+    limit = min(policy.limits.open_files, _FD_SETSIZE)
+    count = 32 if limit >= 128 else 4
+    end = limit - limit % count
+    return range(end - count, end)
 
 
 def _refuse(calls: str, error: int, *tests: Test, denial: Denial | None = None) -> Rule:
@@ -98,6 +114,7 @@ def _has(argument: int, bits: int) -> Test:
 
 METADATA_CALLS = """chmod fchmod fchmodat chown fchown lchown fchownat utimensat truncate
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
+DATAGRAM_CALLS = ("sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg", "getsockname")
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 # Limits, CPUs, scheduling and priority, and the argument that says whose
 TUNING_CALLS = {"prlimit64": 0, "sched_setaffinity": 0, "sched_setscheduler": 0, "sched_setparam": 0, "setpriority": 1}
@@ -178,7 +195,7 @@ def restrictions(profile: Profile) -> Iterator[Rule]:
     yield _refuse(_NEVER, errno.EPERM)
     yield from _files(profile)
     yield from _processes(profile)
-    yield from _sockets()
+    yield from _sockets(profile)
     yield from _hidden_use()
 
 
@@ -234,8 +251,10 @@ def _processes(profile: Profile) -> Iterator[Rule]:
         yield Rule(SIGNAL_CALLS, NOTIFY)
 
 
-def _sockets() -> Iterator[Rule]:
+def _sockets(profile: Profile) -> Iterator[Rule]:
     yield Rule("socket connect bind listen", NOTIFY)
+    if numbers := profile.udp_numbers:  # See `datagrams`
+        yield Rule(" ".join(DATAGRAM_CALLS), NOTIFY, (Test(0, _INT & -len(numbers), numbers.start),))
     # See `loopback`
     for level, option in ((socket.SOL_SOCKET, socket.SO_REUSEPORT), (socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)):
         yield Rule("setsockopt", NOTIFY, (_is(1, level), _is(2, option)))
