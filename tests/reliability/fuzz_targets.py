@@ -10,7 +10,20 @@ from hermes_sandbox.protocol import frames, replies
 from reliability import hostile
 
 CALL_IDS = (hostile.CALL_ID, 8, 300, 70_000)  # under way at once. msgpack gives them different lengths.
-TARGETS = ("/a/b", "/nowhere/project/c", "[::1]:80", "GET https://a.test/b", "sh", "", "/run/a", "A", "x", "y")
+TARGETS = {
+    Action.READ: "/a/b",
+    Action.WRITE: "/nowhere/project/c",
+    Action.SECRET: "/nowhere/project/.env",
+    Action.PROTECTED: "/nowhere/project/.git/config",
+    Action.NETWORK: "[::1]:80",
+    Action.LISTEN: "127.0.0.1:8000",
+    Action.REQUEST: "GET https://a.test/b",
+    Action.PLACEHOLDER: "A a.test",
+    Action.SUBPROCESS: "sh",
+    Action.SHARED_MEMORY: "",
+    Action.SOCKET: "/run/a",
+    Action.VARIABLE: "A",
+}
 CHECKS = (hostile.check_body, hostile.check_notes, hostile.check_report, hostile.check_progress, hostile.check_requests)
 
 
@@ -37,7 +50,8 @@ def seeds():
     tool = LoadedTool(entry, Validators(coerce=True).make(entry), 1, False)
     yield b"\x02" + json.dumps({"tools": [tool.describe()]}).encode()
     for cause in Cause:
-        for action, target in zip(Action, TARGETS, strict=True):
+        for action in Action:
+            target = TARGETS.get(action, "x")
             fault = Fault(
                 cause,
                 "123",
