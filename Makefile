@@ -6,6 +6,9 @@ FUZZ_SECONDS ?= 600
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
+# Containers often set this, and each process would then compile the tests, and much else, again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-core lint bench soak fuzz
 
 demo: $(VENV)/.runner
