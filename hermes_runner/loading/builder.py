@@ -23,7 +23,7 @@ from hermes_runner.schemas.digests import digest
 from hermes_runner.sources import code_digests, discovery
 from hermes_runner.sources.source import Site, Source
 from hermes_sandbox.parent.events import Listener
-from hermes_sandbox.policy import Policy, Program
+from hermes_sandbox.policy import Policy, Program, is_within
 
 TOOLSETS_SANDBOX = "toolsets.py"  # No tool file's stem can be this.
 
@@ -113,7 +113,8 @@ class Builder:
             if session.workspace and self.guard.check_workspace(own) != own:  # A reload may have changed the rules.
                 raise ConfigError(f"The session's workspace {own} has become a link.")
             changes["write"] = (own, *(path for path in policy.write if path != shared))
-            changes["cwd"] = own if policy.cwd == shared else policy.cwd
+            if policy.cwd and is_within(policy.cwd, [shared]):
+                changes["cwd"] = str(Path(own, os.path.relpath(policy.cwd, shared)))
             changes["own_workspace"] = None if session.workspace else own
             granted = [*(path for path in policy.guarded if path != shared), *filter(None, [session.workspace])]
             if shared in map(self.guard.resolve, config.read):

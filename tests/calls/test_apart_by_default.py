@@ -5,6 +5,7 @@ import io
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -403,3 +404,32 @@ def test_status_is_what_the_command_shows(project):
     theirs, ours = eventually(shown, 60), runner.status()
     assert ours.keys() == theirs.keys() and ours["workers"][0].keys() == theirs["workers"][0].keys()
     assert (ours["pid"], ours["sandboxes"]) == (theirs["pid"], theirs["sandboxes"])
+
+
+@pytest.fixture
+def in_subfolder(project):
+    project.tool("where", "return {'cwd': os.getcwd(), 'files': os.listdir()}", top="import os")
+    project.write("workspace/a/b/shared", "")
+    project.configure("[sandbox.where]\nworkspace = true\ncwd = 'workspace/a/b'")
+    return project.runner()
+
+
+def test_a_cwd_inside_the_workspace_is_inside_each_sessions_own(in_subfolder, tmp_path):
+    alice, bob = in_subfolder.session("alice"), in_subfolder.session("bob")
+    alice.write_file("a/b/hers", b"")
+    (tmp_path / "named/a/b").mkdir(parents=True)
+    carol = in_subfolder.session("carol", workspace=tmp_path / "named")
+
+    assert [call(each, "where")["files"] for each in (in_subfolder, alice, bob)] == [["shared"], ["hers"], []]
+    assert call(carol, "where")["cwd"] == str(tmp_path / "named/a/b")
+
+
+def test_a_sessions_cwd_is_not_made_through_a_link(in_subfolder, tmp_path):
+    with in_subfolder.session("alice") as alice:
+        above = os.path.dirname(call(alice, "where")["cwd"])
+    shutil.rmtree(above)
+    (tmp_path / "outside").mkdir()
+    os.symlink(tmp_path / "outside", above)
+
+    assert call(in_subfolder.session("alice"), "where")["error_type"] == "unavailable"
+    assert not os.listdir(tmp_path / "outside")

@@ -1,5 +1,6 @@
 """Turns a new fork into a confined worker. The order of the steps matters, and user code comes after all of them."""
 
+import contextlib
 import os
 import shlex
 import socket
@@ -11,7 +12,7 @@ from hermes_sandbox.faults import Cause, describe, start_failure
 from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
-from hermes_sandbox.policy import Confinement, Layer, Reach
+from hermes_sandbox.policy import Confinement, Layer, Reach, is_within
 from hermes_sandbox.protection import tables
 from hermes_sandbox.protection.tables import Protection
 from hermes_sandbox.protocol import keeper_messages
@@ -41,7 +42,7 @@ def enter(
             with attempting(Layer.PRIVILEGES, missing):
                 _confiner.die_with(keeper)
             _set_environment(order)
-            os.chdir(policy.cwd or order.home)
+            _change_folder(policy.cwd or order.home, policy.own_workspace)
 
             reach = reach_of(order, private_shared_memory)
             carved = (path for path in reach.read if os.path.dirname(path) in reach.listed)
@@ -79,6 +80,20 @@ def _make_folders(order: Order) -> None:
         if not os.path.lexists(path):
             refuse_link(path, os.path.realpath(path))
             os.makedirs(path, mode, exist_ok=True)
+
+
+def _change_folder(cwd: str, own_workspace: str | None) -> None:
+    """A session's workspace starts empty, so a working folder inside it is made, through no link of its tools."""
+    if not (own_workspace and is_within(cwd, [own_workspace])):
+        os.chdir(cwd)
+        return
+    os.chdir(own_workspace)
+    for name in filter(None, cwd.removeprefix(own_workspace).split("/")):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name)
+        folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        os.fchdir(folder)
+        os.close(folder)
 
 
 def _try_private_shared_memory(order: Order) -> bool:
