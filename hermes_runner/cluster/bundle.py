@@ -36,7 +36,9 @@ def pack(settings: Settings, sources: Iterable[Source]) -> Bundle:
     # A new Settings also leaves behind what the old one has read from .env.
     runner = dataclasses.replace(settings.runner, tool_dirs=tool_dirs, ca_bundle=ca_bundle)
     sandboxes = {name: _with_relative_imports(settings, section) for name, section in settings.sandboxes.items()}
-    packer = _Packer(dataclasses.replace(settings, runner=runner, sandboxes=sandboxes, model=ModelSettings()))
+    originals = tuple(map(settings.path, filter(None, [*settings.runner.tool_dirs, settings.runner.ca_bundle])))
+    sent = dataclasses.replace(settings, runner=runner, sandboxes=sandboxes, originals=originals, model=ModelSettings())
+    packer = _Packer(sent)
     own = [] if settings.project == layout.BUILTIN_PROJECT else [settings.project / name for name in CODE]
     for path in own:
         packer.add(str(path))

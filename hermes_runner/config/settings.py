@@ -103,6 +103,7 @@ class Settings:
     clients: Mapping[str, ClientSettings] = field(default_factory=dict)
     uses_lock: bool = True  # false for the command that writes hermes.lock
     supplied: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # a session's variables
+    originals: tuple[str, ...] = ()  # On a cluster's node, `runner` names copies of these. The disk may be shared.
 
     def __post_init__(self) -> None:
         _check_spelling(str(self.project))

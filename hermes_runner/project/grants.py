@@ -39,6 +39,7 @@ class Guard:
         code |= {Path(settings.path(folder)): "a folder in tool_dirs" for folder in settings.runner.tool_dirs}
         if settings.runner.ca_bundle:
             code[Path(settings.path(settings.runner.ca_bundle))] = "the authorities in ca_bundle"
+        code |= dict.fromkeys(map(Path, settings.originals), "the driver's tool_dirs or ca_bundle")
         self._python_path = python_path.of_every_sandbox(settings)
         self._python_path_entries = {
             entry for each in settings.sandboxes.values() for entry in each.get("python_path", ())

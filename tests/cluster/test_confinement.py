@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from hermes_runner import RunnerError
+from protected_project import ORDINARY, furnish, probe
 from support import call, eventually
 
 
@@ -99,3 +100,12 @@ def test_a_module_in_the_current_folder_is_not_imported_by_an_actor(project, clu
 
     assert (done.returncode, done.stdout, done.stderr) == (0, "{}\n", "")
     assert not os.path.exists(tmp_path / "imported")
+
+
+@pytest.mark.parametrize("grant", ["write = ['.']", "workspace = true"])
+def test_files_are_protected_on_a_node_that_shares_the_projects_disk(project, cluster, grant):
+    furnish(project, f"{grant}\nhide = ['*.pem']")
+    runner = project.runner(ray=cluster.address)
+    caller = runner.session("alice", workspace=project.path) if "workspace" in grant else runner
+
+    assert probe(caller, project) == ORDINARY
