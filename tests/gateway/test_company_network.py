@@ -5,6 +5,7 @@ import json
 import ssl
 
 import pytest
+import trustme
 
 from gateway import hosts
 from gateway.test_secrets import BEARER, CLIENTS, need
@@ -195,16 +196,32 @@ def test_mistake_is_refused_at_start_and_no_secret_is_repeated(project, monkeypa
 @pytest.mark.parametrize(
     ("setting", "grant", "words"),
     [
-        ("ca_bundle = 'data/ca.pem'", "write = 'data'", "the authorities in ca_bundle"),
+        ("ca_bundle = 'data/ca.pem'", "write = 'data/ca.pem'", "the authorities in ca_bundle"),
         ("proxy = 'http://me:canary@proxy.test'", "read = 'hermes.toml'", "the proxy's password"),
     ],
 )
-def test_no_grant_covers_the_bundle_or_the_proxys_password(project, setting, grant, words):
+def test_no_grant_names_the_bundle_or_the_proxys_password(project, setting, grant, words):
     add_client(project, "client")
     project.configure(f"runner.{setting}\nsandbox.client.{grant}")
 
     with pytest.raises(ConfigError, match=words):
         project.runner()
+
+
+def test_bundle_and_proxys_password_are_protected_in_a_granted_folder(project):
+    authority = trustme.CA().cert_pem.bytes()
+    bundle = project.write("data/ca.pem", authority)
+    project.write("data/other.pem", "")
+    project.tool("touch", "open(args['path'], args['mode']).close(); return {}")
+    project.configure(
+        "runner.ca_bundle = 'data/ca.pem'\nrunner.proxy = 'http://me:canary@127.0.0.1:1'\nsandbox.touch.write = '.'"
+    )
+    runner = project.runner()
+
+    assert call(runner, "touch", {"path": "data/other.pem", "mode": "w"}) == {}
+    assert call(runner, "touch", {"path": "data/ca.pem", "mode": "w"})["error_type"] == "denied"
+    assert call(runner, "touch", {"path": "hermes.toml", "mode": "r"})["error_type"] == "denied"
+    assert bundle.read_bytes() == authority
 
 
 def test_no_isolate_refuses_by_name(project):
