@@ -55,9 +55,9 @@ def remount_proc(hidepid):
 def test_child_that_proc_hides_ends_its_worker(cleanup, hidepid):
     cleanup.callback(remount_proc, 0)
     remount_proc(hidepid)
-    settings = "subprocess = true\nprocesses = 8\nwrite = ['out']"
-    site, call = start(cleanup, Machine(user="ordinary", refused=DOCKER), settings)
-    tally = site.project.path / "out/tally"
+    _, call = start(cleanup, Machine(user="ordinary", refused=DOCKER), "subprocess = true\nprocesses = 8")
+    # In a granted folder it would have the keeper open every file, which it can't do for a child that it can't see.
+    tally = Path(call("subject", code="value = os.environ['HOME']")["value"], "tally")
 
     assert call("subject", code=CHILDREN, tally=str(tally), mode=0o755, count=3, seconds=1) == {"value": None}
     assert tally.read_text() == "3"
@@ -69,11 +69,11 @@ def test_child_that_proc_hides_ends_its_worker(cleanup, hidepid):
     assert int(tally.read_text() or 0) < 8
 
 
-def start_under_yama(cleanup, machine):
+def start_under_yama(cleanup, machine, settings=""):
     cleanup.callback(YAMA.write_text, YAMA.read_text())
     YAMA.write_text("2")
     port = cleanup.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-    _, call = start(cleanup, machine, f"network = ['127.0.0.1:{port}', 'localhost:{port}']")
+    _, call = start(cleanup, machine, f"network = ['127.0.0.1:{port}', 'localhost:{port}']\n{settings}")
     return lambda code: call("subject", code=code, port=port)
 
 
@@ -95,6 +95,26 @@ def test_under_yama_with_no_namespaces_the_error_names_it(cleanup):
         assert "Yama" in result["error"]
         assert "ptrace_scope" in result["hint"]
     assert run("value = len(Path(os.__file__).read_bytes()) > 0") == {"value": True}
+
+
+def test_under_yama_a_granted_folder_is_protected_in_a_user_namespace(cleanup):
+    run = start_under_yama(cleanup, Machine(user="ordinary"), "write = ['out']")
+
+    assert run("value = Path('out/notes').write_text('x')") == {"value": 1}
+    assert run("Path('out/.envrc').write_text('x')")["error_type"] == "denied"
+
+
+def test_under_yama_with_no_namespaces_a_sandbox_with_a_granted_folder_does_not_start(cleanup):
+    cleanup.callback(YAMA.write_text, YAMA.read_text())
+    YAMA.write_text("2")
+    site = Site(Machine(user="ordinary", refused=DOCKER), cleanup)
+    site.project.tool("subject", "return open('out/notes', 'w').write('x')")
+    site.project.configure("[sandbox.subject]\nload_timeout = '60s'\nwrite = ['out']")
+
+    printed = site.hermes("run", "-t", "test", "--call", "subject") + (site.folder / "stderr").read_text()
+
+    assert "can't be protected" in printed and "ptrace_scope" in printed
+    assert not (site.project.path / "out/notes").exists()
 
 
 def test_granted_proc_files_outlast_the_kernels_caches(cleanup):
