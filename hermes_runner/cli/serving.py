@@ -19,9 +19,7 @@ from hermes_runner.config.values import show_duration
 from hermes_runner.errors import ConfigError
 from hermes_runner.mcp import offer, stdio, tokens
 from hermes_runner.mcp.address import Address
-from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.drain import Drain
-from hermes_runner.mcp.server import ToolServer
 from hermes_runner.runner import Runner
 from hermes_runner.text.printable import printable
 
@@ -33,7 +31,7 @@ _PERIOD = 60.0  # seconds
 def over_stdio(runner: Runner, soft_errors: bool, out: TextIO) -> None:
     if os.isatty(0):
         click.echo("Waiting for an MCP client on standard input. --print-config shows how to add one.", err=True)
-    _run(runner, stdio.serve(runner, ToolServer(Calls(runner), soft_errors), out))
+    _run(runner, stdio.serve(runner, soft_errors, out))
 
 
 def over_http(runner: Runner, soft_errors: bool, address: Address, drain_seconds: float | None) -> None:
@@ -119,7 +117,7 @@ def _run(runner: Runner, serving: Coroutine[Any, Any, None], on_sigterm: Callabl
 
 
 def _exit(number: signal.Signals) -> None:
-    """Exit without unwinding, since the SDK reads standard input on a thread that nothing can interrupt."""
+    """Exit without unwinding, which would wait for streams that never end, and for tools that run in this process."""
     if number is not signal.SIGINT:  # a supervisor takes death by its own signal for a clean stop
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)

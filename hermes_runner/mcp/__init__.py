@@ -1,1 +1,1 @@
-"""An MCP server in front of a `Runner`. Only `client_config` works without the mcp extra."""
+"""An MCP server in front of a `Runner`. Only HTTP needs the mcp extra, whose SDK takes over a second to import."""

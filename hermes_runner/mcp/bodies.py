@@ -38,7 +38,7 @@ class Bodies:
             if not await _feed(reader, chunks, messages.MAX_ENVELOPE):
                 await held.enter_async_context(self._room_for(declared or largest, 2 * largest))
                 await _feed(reader, chunks, largest)
-            yield reader.finish() if reader.size else Message(b"", b"")
+            yield reader.finish() if reader.size else Message(b"", {}, {})
 
     @contextlib.asynccontextmanager
     async def _room_for(self, size: int, allowance: int) -> AsyncIterator[None]:

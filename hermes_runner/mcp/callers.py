@@ -12,11 +12,11 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette import types as asgi
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.mcp import messages, tokens
+from hermes_runner.mcp import messages, sdk, tokens, wire
 from hermes_runner.mcp.address import PATH
 from hermes_runner.mcp.bodies import Bodies
 from hermes_runner.mcp.calls import Calls
-from hermes_runner.mcp.server import ToolServer
+from hermes_runner.mcp.server import Methods
 from hermes_runner.runner import Runner
 
 _log = logging.getLogger(__name__)
@@ -25,11 +25,11 @@ _log = logging.getLogger(__name__)
 class TokenHolder:
     """The holder of one token. Each has its own server, so that no caller can reach another's sessions."""
 
-    def __init__(self, name: str | None, calls: Calls, soft_errors: bool, security: TransportSecuritySettings) -> None:
+    def __init__(self, name: str | None, calls: Calls, methods: Methods, security: TransportSecuritySettings) -> None:
         self.name = name  # None is the holder of the server's own token.
         self.bodies = Bodies(calls.runner)
         self._calls = calls
-        self._server = ToolServer(calls, soft_errors)
+        self._server = sdk.SdkServer(methods, calls.offer)
         self._app = self._server.streamable_http_app(
             streamable_http_path=PATH,
             transport_security=security,
@@ -66,15 +66,16 @@ class TokenHolder:
     async def answer(self, body: messages.Message, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         await self._started.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
-        scope["state"][messages.ARGUMENTS] = body.arguments
+        scope["state"][sdk.PARAMS] = body.params
         # The SDK has to see arguments that are repeated in headers, to compare the two.
-        text = body.whole if body.tool in self._server.header_schemas else body.envelope
+        has_headers = wire.get(body.params, "name", str) in self._calls.offer.view.header_schemas
+        text = body.whole if has_headers else body.envelope
         unread: list[asgi.Message] = [{"type": "http.request", "body": text}]
 
         async def replay() -> asgi.Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, replay, send)
+        await self._app(scope, replay, sdk.unsealing(send))
 
 
 class Callers:

@@ -3,19 +3,15 @@
 import functools
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
-from mcp import types
-from mcp.server.context import ServerRequestContext
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
-from hermes_runner.calls.caller import Approver, Caller
+from hermes_runner.calls.caller import Caller
 from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
+from hermes_runner.mcp.elicitation import Conversation, InputRequired
 from hermes_runner.mcp.offer import ServedTools
+from hermes_runner.mcp.request import Request, optional
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.runner import Runner
-from hermes_sandbox.parent.call import OnProgress
 
 Count = Callable[[str, str, float], None]
 """Is told each call's tool, outcome and seconds."""
@@ -38,12 +34,10 @@ class Calls:
         """Cancels the calls that wait for an answer, which no request holds."""
         self._questions.close()
 
-    async def make(
-        self, context: ServerRequestContext[None], params: types.CallToolRequestParams, on_progress: OnProgress | None
-    ) -> Outcome | types.InputRequiredResult:
-        name, arguments = params.name, _arguments(context.request)
-        if params.request_state is not None:
-            resumed = await self._questions.resume(params, arguments, on_progress)
+    async def make(self, request: Request, name: str, arguments: bytes) -> Outcome | InputRequired:
+        """Raises RpcError."""
+        if (state := optional(request.params, "requestState", str)) is not None:
+            resumed = await self._questions.resume(request, state, name, arguments)
             reason = "The answer came too late, was used already, or was about another call. Call it again."
             return resumed or self._refuse(name, Failure(ErrorType.NOT_APPROVED, f"{name} was not run. {reason}"))
         refusal = self.offer.refusal(name)
@@ -58,19 +52,19 @@ class Calls:
 
         perform = functools.partial(self._perform, name, arguments)
         tool = self.offer.catalog.tools.get(name)  # None for one that this call may yet load
-        if (tool and not tool.needs_approval) or not elicitation.is_supported(context):
-            return await perform(on_progress, None)
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            return await self._questions.begin(name, arguments, on_progress, perform)
-        return await perform(on_progress, elicitation.by_request(context))
+        if request.is_stateless and elicitation.modes(request) and (tool is None or tool.needs_approval):
+            return await self._questions.begin(request, name, arguments, perform)
+        return await perform(Conversation(request))
 
-    async def _perform(
-        self, name: str, arguments: bytes, on_progress: OnProgress | None, approve: Approver | None
-    ) -> Outcome:
+    async def _perform(self, name: str, arguments: bytes, conversation: Conversation) -> Outcome:
         began, label = monotonic(), str(ErrorType.CANCELLED)
         tool = self.offer.catalog.tools.get(name)
         given = messages.within_limit(arguments, tool.limits.input) if tool else arguments
-        caller = Caller(self._client, on_progress=on_progress, approver=approve, refusal=self.offer.refusal)
+        can_ask = "form" in elicitation.modes(conversation.request)
+        approve = conversation.approve if can_ask and conversation.can_wait else None
+        caller = Caller(
+            self._client, on_progress=conversation.on_progress, approver=approve, refusal=self.offer.refusal
+        )
         self._bytes_held += len(arguments)
         try:
             with self._drain.call():
@@ -84,9 +78,3 @@ class Calls:
     def _refuse(self, name: str, failure: Failure) -> Outcome:
         self._count(name, failure.type, 0)
         return self.runner.refuse(name, failure, self._client)
-
-
-def _arguments(request: Any) -> bytes:
-    """The text that the transport kept from the SDK. Over stdio, it stands in place of an HTTP request."""
-    text: bytes | None = request.scope["state"][messages.ARGUMENTS] if hasattr(request, "scope") else request
-    return text or b"{}"

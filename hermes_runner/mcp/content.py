@@ -4,18 +4,16 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-from mcp import types
-
 from hermes_runner.results import presentation
 from hermes_runner.results.attachments import Attachment
 from hermes_runner.results.outcome import Outcome
 from hermes_runner.strict_json import too_deep
 
 _FIRST_WITH_AUDIO = "2025-03-26"
-_DEEPEST = 190  # the SDK's parser stops at 200, and a response has levels of its own
+_DEEPEST = 190  # the Python client's parser stops at 200, and a response has levels of its own
 
 
-def blocks(outcome: Outcome, revision: str) -> list[types.ContentBlock]:
+def blocks(outcome: Outcome, revision: str) -> list[dict[str, Any]]:
     return [_block(part, revision) for part in outcome.parts]
 
 
@@ -26,23 +24,19 @@ def structured(outcome: Outcome, output_schema: dict[str, Any]) -> Any:
     try:
         value = outcome.structured
         value = json.loads(presentation.well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
-    except ValueError:  # The SDK would round a long number, for example. The text still has it.
+    except ValueError:  # A client would round a long number, for example. The text still has it.
         return None
     return value if isinstance(value, dict) == (output_schema["type"] == "object") else None
 
 
-def _block(part: str | Attachment, revision: str) -> types.ContentBlock:
+def _block(part: str | Attachment, revision: str) -> dict[str, Any]:
     if isinstance(part, str):
-        return types.TextContent(text=part)
+        return {"type": "text", "text": part}
     if part.is_image:
-        return types.ImageContent(data=part.base64, mime_type=part.media_type)
+        return {"type": "image", "data": part.base64, "mimeType": part.media_type}
     if part.media_type.startswith("audio/") and revision >= _FIRST_WITH_AUDIO:
-        return types.AudioContent(data=part.base64, mime_type=part.media_type)
+        return {"type": "audio", "data": part.base64, "mimeType": part.media_type}
     uri = f"attachment:///{quote(part.name)}"  # with file:, a tool could point a client at the client's own files
     text = part.text
-    if text is not None:
-        return types.EmbeddedResource(
-            resource=types.TextResourceContents(uri=uri, mime_type=part.media_type, text=text)
-        )
-    blob = types.BlobResourceContents(uri=uri, mime_type=part.media_type, blob=part.base64)
-    return types.EmbeddedResource(resource=blob)
+    body = {"blob": part.base64} if text is None else {"text": text}
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": part.media_type, **body}}

@@ -1,99 +1,171 @@
-"""Asks the person behind an MCP client to approve a call.
+"""Asks the person behind an MCP client a question: ours about approval, or one of a server's.
 
 A client that shook hands is sent a request while its call waits. A stateless client can't be sent one. It gets the
-question as its call's result, and calls again with the answer, so its first call is kept waiting here meanwhile.
+questions as its call's result, and calls again with the answers, so its first call is kept waiting here meanwhile.
 """
 
 import asyncio
 import json
 import secrets
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
-from mcp import types
-from mcp.server.context import ServerRequestContext
+from msgspec import Raw
 
-from hermes_runner.calls.caller import Approver
+from hermes_runner.mcp import progress, wire
+from hermes_runner.mcp.request import Request, optional
+from hermes_runner.mcp.wire import Members
 from hermes_runner.results.outcome import Outcome
 from hermes_runner.text.printable import visible_json
-from hermes_sandbox.parent.call import OnProgress
 
-Perform = Callable[[OnProgress | None, Approver], Coroutine[Any, Any, Outcome]]
-
-_KEY = "approval"
+_METHOD = "elicitation/create"
+_APPROVAL = "approval"  # the key of our own question
 _FIELD = "approve"
 # Some clients accept a form by themselves if it asks for nothing, or fill in its defaults.
-_FORM: dict[str, Any] = {
-    "type": "object",
-    "properties": {_FIELD: {"type": "boolean", "title": "Run it"}},
-    "required": [_FIELD],
-}
-_MOST_OPEN = 100  # questions for one caller, since each holds its call's arguments. The oldest make way.
+_FORM = {"type": "object", "properties": {_FIELD: {"type": "boolean", "title": "Run it"}}, "required": [_FIELD]}
+_ACTIONS = ("accept", "decline", "cancel")
+_MOST_OPEN = 100  # calls of one caller's, since each holds its arguments. The oldest make way.
 
 
-def is_supported(context: ServerRequestContext[None]) -> bool:
+def modes(request: Request) -> set[str]:
     """A client that names no mode of elicitation has forms, which were once the only mode."""
-    capabilities = context.session.client_capabilities
-    modes = capabilities.elicitation if capabilities else None
-    return modes is not None and (modes.form is not None or modes.url is None)
+    declared = request.capabilities.get("elicitation")
+    if not isinstance(declared, dict):
+        return set()
+    return {mode for mode in ("form", "url") if declared.get(mode) is not None} or {"form"}
 
 
-def by_request(context: ServerRequestContext[None]) -> Approver:
-    async def approve(name: str, arguments: dict[str, Any], _: str | None) -> bool:
-        answer = await context.session.elicit_form(_question(name, arguments), _FORM, context.request_id)
-        return _is_yes(answer)
+class Conversation:
+    """All that passes between one call and its client before the result."""
 
-    return approve
+    def __init__(self, request: Request) -> None:
+        self.turn_to(request)
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the call can wait for an answer."""
+        return not self.request.is_stateless or isinstance(self, _HeldCall)
+
+    def turn_to(self, request: Request) -> None:
+        self.request = request  # the one that is waiting for the call
+        self.on_progress = progress.reporter(request)
+
+    async def approve(self, name: str, arguments: dict[str, Any], _: str | None) -> bool:
+        """The question has none of the tool's own words, which could talk a person into a yes."""
+        message = f"Run {name} with these arguments?\n{visible_json(arguments)}"
+        params = wire.encode({"mode": "form", "message": message, "requestedSchema": _FORM})
+        answer = wire.members(await self._ask(_APPROVAL, params))
+        content = wire.get(answer, "content", Members) or {}
+        return wire.get(answer, "action", str) == "accept" and wire.get(content, _FIELD, bool) is True
+
+    async def _ask(self, key: str, params: bytes) -> bytes:
+        await self.request.outbox.flush()
+        answer = await self.request.channel.ask(_METHOD, params)
+        if not _is_answer(answer):
+            raise LookupError("the client's answer has no action")
+        return answer
 
 
-def _is_yes(answer: types.ElicitResult) -> bool:
-    return answer.action == "accept" and (answer.content or {}).get(_FIELD) is True
+def _is_answer(answer: bytes | Raw) -> bool:
+    try:
+        return wire.get(wire.members(answer), "action", str) in _ACTIONS
+    except ValueError:
+        return False
 
 
-def _question(name: str, arguments: dict[str, Any]) -> str:
-    """It has none of the tool's own words, which could talk a person into a yes."""
-    return f"Run {name} with these arguments?\n{visible_json(arguments)}"
+Perform = Callable[[Conversation], Coroutine[Any, Any, Outcome]]
 
 
-class _HeldCall:
-    def __init__(self, name: str, arguments: bytes, on_progress: OnProgress | None, perform: Perform) -> None:
-        self.name = name
+class InputRequired(NamedTuple):
+    """A stateless client has to answer these before its call can go on."""
+
+    questions: dict[str, bytes]
+    state: str
+
+    def result(self) -> dict[str, Any]:
+        requests = {key: {"method": _METHOD, "params": Raw(params)} for key, params in self.questions.items()}
+        return {"resultType": "input_required", "inputRequests": requests, "requestState": self.state}
+
+
+class _Question(NamedTuple):
+    params: bytes
+    answer: asyncio.Future[bytes]
+
+
+class _HeldCall(Conversation):
+    def __init__(self, request: Request, subject: tuple[str, str], arguments: bytes, perform: Perform) -> None:
+        super().__init__(request)
+        self.subject = subject
         self.arguments = arguments
-        self.on_progress = on_progress  # that of the request which is waiting for it
-        loop = asyncio.get_running_loop()
-        self.question: asyncio.Future[str] = loop.create_future()
-        self.answer: asyncio.Future[bool] = loop.create_future()
-        self.task = loop.create_task(perform(self._report, self._approve))
+        self.shown: dict[str, _Question] = {}  # Only these can be answered.
+        self._open: dict[str, _Question] = {}
+        self._changed = asyncio.Event()
+        self.task = asyncio.create_task(perform(self))
+        self.task.add_done_callback(lambda _: self._changed.set())
+        # The first request may not ask for progress, though a later one does.
+        self.on_progress = self._report
 
-    async def _approve(self, name: str, arguments: dict[str, Any], _: str | None) -> bool:
-        self.question.set_result(_question(name, arguments))
-        return await asyncio.shield(self.answer)
+    def turn_to(self, request: Request) -> None:
+        self.request = request
+        self._on_progress = progress.reporter(request)
 
     def _report(self, message: str, done: float | None, total: float | None) -> None:
-        if self.on_progress:
-            self.on_progress(message, done, total)
+        if self._on_progress:
+            self._on_progress(message, done, total)
+
+    async def _ask(self, key: str, params: bytes) -> bytes:
+        question = self._open[key] = _Question(params, asyncio.get_running_loop().create_future())
+        self._changed.set()
+        try:
+            return await question.answer
+        finally:
+            del self._open[key]
+
+    async def next_round(self) -> None:
+        """Waits until the call has ended, or has questions to show."""
+        while not self.task.done():
+            self.shown = {key: question for key, question in self._open.items() if not question.answer.done()}
+            if self.shown:
+                return
+            self._changed.clear()
+            await self._changed.wait()
 
 
 class OpenQuestions:
-    """One caller's unanswered questions.
+    """One stateless caller's calls that wait for answers.
 
     An answer releases the very call that was shown, so it can't serve for another, or serve twice.
     """
 
     def __init__(self) -> None:
-        self._held: dict[str, _HeldCall] = {}  # by the `requestState` that was sent with the question
+        self._held: dict[str, _HeldCall] = {}  # by the `requestState` that was sent with the questions
 
     def close(self) -> None:
         for call in self._held.values():
             call.task.cancel()
 
-    async def begin(
-        self, name: str, arguments: bytes, on_progress: OnProgress | None, perform: Perform
-    ) -> Outcome | types.InputRequiredResult:
-        call = _HeldCall(name, arguments, on_progress, perform)
-        either: list[asyncio.Future[Any]] = [call.task, call.question]
+    async def begin(self, request: Request, name: str, arguments: bytes, perform: Perform) -> Outcome | InputRequired:
+        return await self._go_on(_HeldCall(request, (request.method, name), arguments, perform))
+
+    async def resume(self, request: Request, state: str, name: str, arguments: bytes) -> Outcome | InputRequired | None:
+        """None if no such question is open about this call. Raises RpcError."""
+        call = self._held.get(state)
+        if call is None or call.subject != (request.method, name) or not _are_same(call.arguments, arguments):
+            return None
+        given = optional(request.params, "inputResponses", Members) or {}
+        answers = {key: bytes(given[key]) for key in call.shown if key in given and _is_answer(given[key])}
+        if not answers:
+            return _asking(call, state)
+        call.turn_to(request)
+        del self._held[state]
+        for key, answer in answers.items():
+            if not call.shown[key].answer.done():
+                call.shown[key].answer.set_result(answer)
+        return await self._go_on(call)
+
+    async def _go_on(self, call: _HeldCall) -> Outcome | InputRequired:
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            await call.next_round()
         except asyncio.CancelledError:
             call.task.cancel()
             raise
@@ -106,29 +178,12 @@ class OpenQuestions:
         call.task.add_done_callback(lambda _: self._held.pop(state, None))  # The call may end before any answer comes.
         return _asking(call, state)
 
-    async def resume(
-        self, params: types.CallToolRequestParams, arguments: bytes, on_progress: OnProgress | None
-    ) -> Outcome | types.InputRequiredResult | None:
-        """None if no such question is open about this call."""
-        state = params.request_state or ""
-        call = self._held.get(state)
-        if call is None or call.name != params.name or not _are_same(call.arguments, arguments):
-            return None
-        answer = (params.input_responses or {}).get(_KEY)
-        if not isinstance(answer, types.ElicitResult):
-            return _asking(call, state)
-        del self._held[state]
-        call.on_progress = on_progress
-        call.answer.set_result(_is_yes(answer))
-        return await call.task
+
+def _asking(call: _HeldCall, state: str) -> InputRequired:
+    return InputRequired({key: question.params for key, question in call.shown.items()}, state)
 
 
 def _are_same(first: bytes, second: bytes) -> bool:
     """A client may write the members in another order the second time. Numbers are compared by their digits."""
     parse = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
     return first == second or bool(parse(first.decode()) == parse(second.decode()))
-
-
-def _asking(call: _HeldCall, state: str) -> types.InputRequiredResult:
-    form = types.ElicitRequestFormParams(message=call.question.result(), requested_schema=_FORM)
-    return types.InputRequiredResult(input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=state)

@@ -16,8 +16,10 @@ from hermes_runner.mcp.callers import Callers, TokenHolder
 from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.connections import Acceptor, HttpConnection
 from hermes_runner.mcp.drain import Drain
+from hermes_runner.mcp.listeners import Listeners
 from hermes_runner.mcp.metrics import Metrics
 from hermes_runner.mcp.routes import CONNECTION, Routes
+from hermes_runner.mcp.server import Methods
 from hermes_runner.runner import Runner
 
 _BACKLOG = 2048
@@ -42,9 +44,11 @@ async def serve(
     """`made_up` is the token for as long as the project has none."""
     metrics = Metrics(runner)
     security = _security(address)
+    listeners = Listeners(runner)
 
     def new_caller(name: str | None) -> TokenHolder:
-        return TokenHolder(name, Calls(runner, name, drain, metrics.count), soft_errors, security)
+        calls = Calls(runner, name, drain, metrics.count)
+        return TokenHolder(name, calls, Methods(calls, listeners, soft_errors), security)
 
     def new_protocol(connection: HttpConnection) -> asyncio.Protocol:
         protocol: Callable[..., asyncio.Protocol] = config.http_protocol_class
@@ -59,7 +63,7 @@ async def serve(
         http_server = _Uvicorn(config)
         drain.is_sending = http_server.is_sending
         callers.refresh()
-        with runner.watching(callers.refresh_soon):
+        with listeners.running(), runner.watching(callers.refresh_soon):
             group.create_task(acceptor.run())
             await http_server.serve(sockets=[])
 

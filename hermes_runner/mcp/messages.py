@@ -1,7 +1,7 @@
 """Reads a client's message within fixed bounds, and keeps a call's arguments as the text that the client wrote.
 
 A parser holds the GIL, so a long parse would stall every client, on any thread. The SDK's parser also rounds numbers.
-So a message is measured as it arrives, and the SDK is given what is left of it without its arguments.
+So a message is measured as it arrives, and over HTTP the SDK is given what is left of it without its arguments.
 """
 
 import contextlib
@@ -11,16 +11,15 @@ import re
 from typing import Any, NamedTuple
 
 import msgspec
-from mcp import types
 
 from hermes_runner.config.values import show_size
+from hermes_runner.mcp import wire
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import KB, MB
 
 MAX_VALUES = 250_000
 MAX_DEPTH = 256
 MAX_ENVELOPE = 128 * KB  # all of a message but its arguments
-ARGUMENTS = "hermes_runner.arguments"  # a key in the state of an HTTP request
 
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - _STEP.keys())
@@ -45,18 +44,24 @@ _parse_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).de
 
 class Message(NamedTuple):
     whole: bytes
-    envelope: bytes
-    arguments: bytes | None = None
-    tool: str | None = None
+    members: wire.Members
+    params: wire.Members
+
+    @property
+    def envelope(self) -> bytes:
+        if "arguments" not in self.params:
+            return self.whole
+        return wire.encode({**self.members, "params": {**self.params, "arguments": {}}})
 
 
 class RefusedMessageError(Exception):
     def __init__(
-        self, reason: str, status: int, request_id: types.RequestId | None = None, code: int = types.INVALID_REQUEST
+        self, reason: str, status: int, request_id: wire.Id | None = None, code: int = wire.INVALID_REQUEST
     ) -> None:
         super().__init__(reason)
         self.status = status  # the HTTP status
-        self.reply = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=reason))
+        self.request_id = request_id
+        self.reply = wire.response(request_id, wire.RpcError(code, reason))
 
 
 def largest(runner: Runner) -> int:
@@ -111,13 +116,14 @@ class Reader:
             whole.decode()  # msgspec doesn't check the text that it skips
             params = _skim(whole).params
             if len(whole) - len(params.arguments if params else b"") <= MAX_ENVELOPE:
-                return _split(whole) if params and params.arguments else Message(whole, whole)
+                members = _members(whole)
+                return Message(whole, members, _members(members["params"]) if params else {})
         except msgspec.ValidationError:
             reason = "Invalid request: it must be an object, and so must its params."
             raise RefusedMessageError(reason, 400, self._request_id()) from None
         except (msgspec.DecodeError, UnicodeError):
             reason = "Parse error: the request is not JSON in UTF-8."
-            raise RefusedMessageError(reason, 400, self._request_id(), types.PARSE_ERROR) from None
+            raise RefusedMessageError(reason, 400, self._request_id(), wire.PARSE_ERROR) from None
         reason = f"The request has over {show_size(MAX_ENVELOPE)} outside params.arguments. Send less there."
         raise RefusedMessageError(reason, 413, self._request_id())
 
@@ -130,7 +136,7 @@ class Reader:
             return f"The request has over {MAX_VALUES:,} values. Send fewer, or send them as one string."
         return None
 
-    def _request_id(self) -> types.RequestId | None:
+    def _request_id(self) -> wire.Id | None:
         """Clients write it before `params` or after, so it is among the plain members at one end."""
         first = _FIRST_MEMBERS.match(self._start)
         last = _LAST_MEMBERS.search(self._end) if self._shape.depth == 0 else None
@@ -169,16 +175,3 @@ class _Shape:
         outside = parts[self._in_string :: 2]
         self._in_string ^= len(parts) % 2 == 0
         return b'"'.join([*outside, b""] if self._in_string else outside).translate(None, b" \t\r\n")
-
-
-def _split(whole: bytes) -> Message:
-    request = _members(whole)
-    params = _members(request["params"])
-    arguments = bytes(params["arguments"])
-    if arguments == b"null":
-        return Message(whole, whole)
-    is_object = arguments.startswith(b"{")
-    stand_in: object = {} if is_object else []  # the SDK refuses a list in its own words
-    envelope = msgspec.json.encode({**request, "params": {**params, "arguments": stand_in}})
-    name = msgspec.json.decode(params.get("name", b"null"))
-    return Message(whole, envelope, arguments if is_object else None, name if isinstance(name, str) else None)

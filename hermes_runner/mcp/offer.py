@@ -6,6 +6,7 @@ from dataclasses import replace
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.errors import ConfigError, did_you_mean
+from hermes_runner.mcp.view import View
 from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.runner import Runner
 
@@ -15,13 +16,17 @@ class ServedTools:
         """`client` names a `[client.NAME]`. None is whoever started the server, or has its own token."""
         self._runner = runner
         self._client = client
-        self._latest: tuple[Catalog, Catalog] | None = None  # the runner's, and the client's part of it
+        self._latest: tuple[Catalog, View] | None = None  # the runner's, and the client's part of it
 
     @property
     def catalog(self) -> Catalog:
+        return self.view.catalog
+
+    @property
+    def view(self) -> View:
         whole, latest = self._runner.catalog, self._latest
         if latest is None or latest[0] is not whole:
-            latest = self._latest = (whole, _narrowed(whole, self._client))
+            latest = self._latest = (whole, View(_narrowed(whole, self._client)))
         return latest[1]
 
     def refusal(self, name: str) -> Failure | None:

@@ -1,63 +1,41 @@
 """Passes a call's progress on to the client that asked for it."""
 
 import asyncio
-import collections
-import contextlib
 import math
-from collections.abc import AsyncIterator
+import threading
 
-from mcp.server.session import ServerSession
-
+from hermes_runner.mcp import wire
+from hermes_runner.mcp.request import Request, optional
 from hermes_runner.text.printable import printable
 from hermes_sandbox.parent.call import OnProgress
 
-_HELD = 32  # how many reports wait for a slow client before the oldest are dropped
 _STEP = 0.001  # too small to show, or to overtake the tool's own count
 
 
-@contextlib.asynccontextmanager
-async def relayed(session: ServerSession) -> AsyncIterator[OnProgress]:
-    """Gives an `on_progress` that never waits. All that it holds is sent before the result, as none may follow that."""
-    relay = _Relay(session)
-    sending = asyncio.create_task(relay.send())
-    try:
-        yield relay.add
-        relay.close()
-        await sending
-    finally:
-        sending.cancel()
+def reporter(request: Request) -> OnProgress | None:
+    """Gives an `on_progress` that never waits, if the request asks for progress. Raises RpcError."""
+    token = optional(request.meta, "progressToken", wire.Id)
+    if token is None:
+        return None
+    loop, thread = asyncio.get_running_loop(), threading.get_ident()
+    last: float | None = None
 
+    def report(message: str, done: float | None, total: float | None) -> None:
+        nonlocal last
+        if threading.get_ident() != thread:  # Without isolation, a tool calls this on its own thread.
+            loop.call_soon_threadsafe(report, message, done, total)
+            return
+        last = _increased(last, done)
+        if not math.isfinite(last):
+            return
+        params = {"progressToken": token, "progress": last}
+        if total is not None and last <= total < math.inf:
+            params["total"] = total
+        if message:
+            params["message"] = printable(message)
+        request.outbox.add("notifications/progress", wire.encode(params))
 
-class _Relay:
-    def __init__(self, session: ServerSession) -> None:
-        self._session = session
-        self._loop = asyncio.get_running_loop()
-        self._reports: collections.deque[tuple[str, float | None, float | None]] = collections.deque(maxlen=_HELD)
-        self._changed = asyncio.Event()
-        self._closed = False
-
-    def add(self, message: str, done: float | None, total: float | None) -> None:
-        """Without isolation, it can be called on a tool's own thread."""
-        self._reports.append((message, done, total))
-        self._loop.call_soon_threadsafe(self._changed.set)
-
-    def close(self) -> None:
-        self._closed = True
-        self._changed.set()
-
-    async def send(self) -> None:
-        last = None
-        while self._reports or not self._closed:
-            if not self._reports:
-                await self._changed.wait()
-                self._changed.clear()
-                continue
-            message, done, total = self._reports.popleft()
-            last = _increased(last, done)
-            if total is not None and total < last:
-                total = None
-            if math.isfinite(last):
-                await self._session.report_progress(last, total, printable(message) or None)
+    return report
 
 
 def _increased(last: float | None, done: float | None) -> float:

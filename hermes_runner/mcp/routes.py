@@ -89,4 +89,4 @@ def _unauthorized(message: str) -> Response:
 
 def _refusal(refused: RefusedMessageError) -> Response:
     headers = {408: {"Connection": "close"}, 429: {"Connection": "close", "Retry-After": "1"}}.get(refused.status)
-    return Response(refused.reply.model_dump_json(exclude_unset=True), refused.status, headers, "application/json")
+    return Response(refused.reply, refused.status, headers, "application/json")

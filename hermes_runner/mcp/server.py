@@ -1,113 +1,141 @@
-"""The protocol's handlers, the same on every transport and in both revisions."""
+"""The protocol's methods, the same on every transport and in both eras."""
 
 import asyncio
 import contextlib
-import json
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from mcp import types
-from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.server.models import InitializationOptions
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
-from mcp_types.version import LATEST_MODERN_VERSION
-
-from hermes_runner import __version__
-from hermes_runner.mcp import content, listing, progress
+from hermes_runner.mcp import content, listing, wire
 from hermes_runner.mcp.calls import Calls
-from hermes_runner.results.outcome import Outcome
+from hermes_runner.mcp.elicitation import InputRequired
+from hermes_runner.mcp.listeners import Listener, Listeners
+from hermes_runner.mcp.request import Channel, Outbox, Request, optional, required
+from hermes_runner.mcp.wire import Members, RpcError
 
-Context = ServerRequestContext[None]
+Result = dict[str, Any]
+
+_LISTS = ("tools", "prompts", "resources")
+_ONLY_HANDSHAKE = {"initialize", "ping"}
+_ONLY_STATELESS = {"server/discover", "subscriptions/listen"}
+_CACHEABLE = {"server/discover", "tools/list"}
+_MOST_STREAMS = 1024
+
+_log = logging.getLogger(__name__)
 
 
-class ToolServer(Server[None]):
+def negotiate(params: Members) -> tuple[str, dict[str, Any]]:
+    """The revision that an `initialize` leads to, and the client's capabilities. Raises RpcError."""
+    wanted, capabilities = required(params, "protocolVersion", str), required(params, "capabilities", dict)
+    required(params, "clientInfo", Members)
+    return wanted if wanted in wire.HANDSHAKE_REVISIONS else wire.HANDSHAKE_REVISIONS[-1], capabilities
+
+
+class Methods:
     """Serves one caller."""
 
-    def __init__(self, calls: Calls, soft_errors: bool) -> None:
+    def __init__(self, calls: Calls, listeners: Listeners, soft_errors: bool) -> None:
         self._calls = calls
+        self._offer = calls.offer
+        self._listeners = listeners
         self._soft_errors = soft_errors
-        self._changes = InMemorySubscriptionBus()
-        # the schemas of tools whose arguments are repeated in HTTP headers
-        self.header_schemas: dict[str, dict[str, Any]] = {}
-        super().__init__(
-            "hermes-runner",
-            version=__version__,
-            lifespan=lambda _: self._watching_tools(),
-            # Without this, each call would list every tool.
-            get_tool_input_schema=lambda name: self.header_schemas.get(name),
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
-            on_subscriptions_listen=ListenHandler(self._changes),
-        )
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._relay_changes)
+        self._streams = 0
+        self._handlers: dict[str, Callable[[Request], Awaitable[Result]]] = {
+            "initialize": self._initialize,
+            "ping": self._ping,
+            "server/discover": self._discover,
+            "subscriptions/listen": self._listen,
+            "tools/list": self._list_tools,
+            "tools/call": self._call_tool,
+        }
 
-    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        """The HTTP transport calls this itself, with no way to pass options."""
-        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+    def has(self, method: str, is_stateless: bool) -> bool:
+        return method in self._handlers and method not in (_ONLY_HANDSHAKE if is_stateless else _ONLY_STATELESS)
 
-    async def _list_tools(self, context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+    @contextlib.contextmanager
+    def connection(self, channel: Channel) -> Iterator[Listener]:
+        """Lasts as long as a client that shook hands, which is told of changes without asking."""
+        with contextlib.closing(Outbox(channel)) as outbox:
+            listener = Listener(self._calls, outbox, _LISTS)
+            with self._listeners.including(listener):
+                yield listener
+
+    async def answer(self, request: Request) -> bytes | RpcError:
+        """Gives the result's JSON. The request's notifications have been sent by then, as none may follow it."""
+        with contextlib.closing(request.outbox):
+            answer: bytes | RpcError
+            try:
+                if not self.has(request.method, request.is_stateless):
+                    raise wire.no_such_method(request.method)
+                result = await self._handlers[request.method](request)
+                answer = wire.encode(self._stamped(request.method, result) if request.is_stateless else result)
+            except RpcError as error:
+                answer = error
+            except Exception:
+                _log.exception("A request for %s failed.", request.method)
+                answer = RpcError(wire.INTERNAL_ERROR, "Internal server error")
+            await request.outbox.flush()
+            return answer
+
+    def _stamped(self, method: str, result: Result) -> Result:
+        """Adds what the stateless revision requires of a result."""
+        is_complete = result.setdefault("resultType", "complete") == "complete"
+        hints = {"ttlMs": 0, "cacheScope": "private"} if is_complete and method in _CACHEABLE else {}
+        return {**hints, **result, "_meta": {wire.SERVER_INFO: self._offer.view.info}}
+
+    async def _initialize(self, request: Request) -> Result:
+        revision, _ = negotiate(request.params)
+        view = self._offer.view
+        return {"protocolVersion": revision, "capabilities": view.capabilities, "serverInfo": view.info}
+
+    async def _discover(self, _: Request) -> Result:
+        return {"supportedVersions": [wire.STATELESS], "capabilities": self._offer.view.capabilities}
+
+    async def _ping(self, _: Request) -> Result:
+        return {}
+
+    async def _listen(self, request: Request) -> Result:
+        """It ends only when the client cancels it."""
+        wanted = required(request.params, "notifications", Members)
+        if self._streams >= _MOST_STREAMS:
+            raise RpcError(wire.INTERNAL_ERROR, f"You have {_MOST_STREAMS} subscriptions open. End one first.")
+        lists = [name for name in _LISTS if wire.get(wanted, f"{name}ListChanged", bool)]
+        honoured = {f"{name}ListChanged": True for name in lists}
+        listener = Listener(self._calls, request.outbox, lists, request.id)
+        self._streams += 1
+        try:
+            with self._listeners.including(listener):
+                params = {"notifications": honoured, "_meta": {wire.SUBSCRIPTION: request.id}}
+                request.outbox.add("notifications/subscriptions/acknowledged", wire.encode(params))
+                return await asyncio.Future()
+        finally:
+            self._streams -= 1
+
+    async def _list_tools(self, request: Request) -> Result:
+        optional(request.params, "cursor", str)
         # A client holds every result without isError to the output schema, and a soft error wouldn't fit it.
         with_output = not self._soft_errors
-        tools = [listing.tool(schema, context.protocol_version, with_output) for schema in self._schemas()]
-        return types.ListToolsResult(tools=tools)
+        return {"tools": [listing.tool(schema, request.revision, with_output) for schema in self._offer.view.schemas]}
 
-    async def _call_tool(
-        self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
-        if context.meta and context.meta.get("progress_token") is not None:
-            async with progress.relayed(context.session) as on_progress:
-                outcome = await self._calls.make(context, params, on_progress)
-        else:
-            outcome = await self._calls.make(context, params, None)
-        if isinstance(outcome, types.InputRequiredResult):
-            return outcome
-        return self._result(params.name, outcome, context.protocol_version)
-
-    def _result(self, name: str, outcome: Outcome, revision: str) -> types.CallToolResult:
-        blocks = content.blocks(outcome, revision)
-        result = types.CallToolResult(content=blocks, is_error=outcome.failed and not self._soft_errors)
-        tool = self._calls.offer.catalog.tools.get(name)
-        output_schema = listing.output_schema(tool.registration.schema, revision) if tool else None
+    async def _call_tool(self, request: Request) -> Result:
+        name = required(request.params, "name", str)
+        outcome = await self._calls.make(request, name, _arguments(request.params))
+        if isinstance(outcome, InputRequired):
+            return outcome.result()
+        blocks = content.blocks(outcome, request.revision)
+        result: Result = {"content": blocks, "isError": outcome.failed and not self._soft_errors}
+        tool = self._offer.catalog.tools.get(name)
+        output_schema = listing.output_schema(tool.registration.schema, request.revision) if tool else None
         if output_schema and not outcome.failed:
             value = content.structured(outcome, output_schema)
             if value is not None:
-                result.structured_content = value
+                result["structuredContent"] = value
         return result
 
-    def _schemas(self) -> list[listing.Schema]:
-        tools = sorted(self._calls.offer.catalog.tools.items())
-        return [tool.registration.schema for _, tool in tools if not tool.registration.unavailable]
 
-    @contextlib.asynccontextmanager
-    async def _watching_tools(self) -> AsyncIterator[None]:
-        loop = asyncio.get_running_loop()
-        announced = self._schemas()
-        self.header_schemas = _header_schemas(announced)
-
-        def announce() -> None:
-            nonlocal announced
-            previous = announced
-            announced = self._schemas()
-            if announced != previous:  # a new list costs a client its prompt cache
-                self.header_schemas = _header_schemas(announced)
-                asyncio.run_coroutine_threadsafe(self._changes.publish(ToolsListChanged()), loop)
-
-        with self._calls.runner.watching(announce):
-            yield
-
-    async def _relay_changes(self, context: Context, _: types.NotificationParams) -> None:
-        """A client that shook hands is told without subscribing. The end of its connection cancels this."""
-        changed = asyncio.Event()
-        unsubscribe = self._changes.subscribe(lambda _: changed.set())
-        try:
-            while await changed.wait():
-                changed.clear()
-                await context.session.send_tool_list_changed()
-        finally:
-            unsubscribe()
-
-
-def _header_schemas(schemas: list[listing.Schema]) -> dict[str, listing.Schema]:
-    with_headers = [schema for schema in schemas if '"x-mcp-header"' in json.dumps(schema)]
-    return {schema["name"]: listing.input_schema(schema, LATEST_MODERN_VERSION) for schema in with_headers}
+def _arguments(params: Members) -> bytes:
+    """They stay as the text that the client wrote."""
+    text = bytes(params.get("arguments", b"null"))
+    if text != b"null" and not text.startswith(b"{"):
+        raise RpcError(wire.INVALID_PARAMS, "Invalid params: arguments must be an object.")
+    return b"{}" if text == b"null" else text

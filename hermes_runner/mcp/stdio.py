@@ -1,71 +1,144 @@
 """Serves the one client that started this process, until it goes."""
 
-import os
-from collections import deque
-from collections.abc import AsyncIterator
-from typing import Any, BinaryIO, TextIO, cast
+import asyncio
+import contextlib
+import itertools
+from typing import Any, TextIO
 
-import anyio
-from mcp.server.stdio import stdio_server
-from mcp.shared.message import ServerMessageMetadata, SessionMessage
+from msgspec import Raw
 
-from hermes_runner.mcp import messages
-from hermes_runner.mcp.server import ToolServer
+from hermes_runner.config.values import show_size
+from hermes_runner.mcp import messages, server, wire
+from hermes_runner.mcp.calls import Calls
+from hermes_runner.mcp.listeners import Listeners
+from hermes_runner.mcp.pipes import Pipes
+from hermes_runner.mcp.request import Request
+from hermes_runner.mcp.wire import Members, RpcError
 from hermes_runner.runner import Runner
-from hermes_sandbox.policy import KB
+from hermes_sandbox.policy import MB
 
-_PIECE = 256 * KB
+MOST_UNREAD = 128 * MB  # Calls that are under way go on ending while a client reads nothing.
+_GRACE = 0.2  # seconds for the calls that the end cancelled to say so
 
 
-async def serve(runner: Runner, server: ToolServer, out: TextIO) -> None:
-    arguments: deque[bytes | None] = deque()  # one for each line that the SDK has, and has yet to pass on
-    to_server, requests = anyio.create_memory_object_stream[SessionMessage | Exception]()
+async def serve(runner: Runner, soft_errors: bool, out: TextIO) -> None:
+    listeners = Listeners(runner)
+    methods = server.Methods(Calls(runner), listeners, soft_errors)
+    with listeners.running(), contextlib.ExitStack() as stack:
+        pipes = stack.enter_context(contextlib.closing(Pipes(out.fileno())))
+        connection = _Connection(methods, pipes, stack)
+        await pipes.read(lambda: messages.Reader(messages.largest(runner)), connection.receive)
+        await asyncio.sleep(0)  # What can be answered at once still is.
+        runner.close()  # This comes before any cancelling, which would kill a server that could end by itself.
+        await connection.finish()
+        await pipes.flush()
 
-    async def envelopes() -> AsyncIterator[str]:
-        async for line in _lines(runner, _reserve_stdin()):
+
+class _Connection:
+    """The JSON-RPC of one client. Its first request settles which era it speaks."""
+
+    def __init__(self, methods: server.Methods, pipes: Pipes, stack: contextlib.ExitStack) -> None:
+        self._methods = methods
+        self._pipes = pipes
+        self._stack = stack
+        self._is_stateless: bool | None = None
+        self._handshake: tuple[str, dict[str, Any]] | None = None  # the revision, and the client's capabilities
+        self._tasks: dict[asyncio.Task[None], wire.Id] = {}
+        self._asked: dict[wire.Id, asyncio.Future[Members]] = {}
+        self._ids = itertools.count(1)
+
+    def receive(self, line: messages.Reader) -> None:
+        try:
+            message = line.finish()
+        except messages.RefusedMessageError as refused:
+            if refused.request_id is not None or refused.status == 413:  # Anything else may be no request at all.
+                self._pipes.write(refused.reply)
+            return
+        members = message.members
+        method, request_id = wire.get(members, "method", str), wire.get(members, "id", wire.Id)
+        if "method" not in members:
+            if (asked := self._asked.get(request_id)) and not asked.done():
+                asked.set_result(members)
+        elif request_id is None and ("id" not in members or (method or "").startswith("notifications/")):
+            if method == "notifications/cancelled":
+                self._cancel(wire.get(message.params, "requestId", wire.Id))
+        elif request_id is None or method is None or wire.get(members, "jsonrpc", str) != "2.0":
+            reason = 'Invalid request: it needs "jsonrpc": "2.0", a method, and an id that is a string or an integer.'
+            self._respond(request_id, RpcError(wire.INVALID_REQUEST, reason))
+        else:
             try:
-                message = line.finish()
-            except messages.RefusedMessageError as refused:
-                if refused.reply.id is not None or refused.status == 413:  # anything else may be no request at all
-                    await responses.send(SessionMessage(refused.reply))
-            else:
-                arguments.append(message.arguments)
-                yield message.envelope.decode()
+                self._start(Request(request_id, method, message.params, self))
+            except RpcError as error:
+                self._respond(request_id, error)
 
-    async def rejoin() -> None:
-        async with to_server:
-            async for item in parsed:
-                text = arguments.popleft()
-                if isinstance(item, SessionMessage):
-                    item.metadata = ServerMessageMetadata(request_context=text)
-                await to_server.send(item)
+    def _start(self, request: Request) -> None:
+        """Raises RpcError."""
+        has_envelope = wire.REVISION in request.meta and request.method != "initialize"
+        if self._is_stateless is None:
+            self._is_stateless = has_envelope
+        if not self._is_stateless:
+            self._check_handshake(request, has_envelope)
+        elif request.method == "initialize":
+            reason = f"This connection began at {wire.STATELESS}, which has no handshake."
+            raise wire.unsupported_revision(reason, wire.get(request.params, "protocolVersion", str))
+        else:
+            request.open_envelope()
+        task = asyncio.create_task(self._answer(request))
+        self._tasks[task] = request.id
+        task.add_done_callback(self._tasks.pop)
 
-    try:
-        async with (
-            stdio_server(cast(Any, envelopes()), anyio.wrap_file(out)) as (parsed, responses),
-            anyio.create_task_group() as group,
-        ):
-            group.start_soon(rejoin)
-            await server.run(requests, responses, server.create_initialization_options())
-    except* (ConnectionError, anyio.BrokenResourceError):
-        pass  # it went without reading its last response
+    def _check_handshake(self, request: Request, has_envelope: bool) -> None:
+        if has_envelope:
+            reason = f"This connection began with a handshake, so it takes no requests of {wire.STATELESS}."
+            raise RpcError(wire.INVALID_REQUEST, reason)
+        if request.method == "initialize":
+            is_first, self._handshake = self._handshake is None, server.negotiate(request.params)
+            if is_first:
+                self._stack.enter_context(self._methods.connection(self))
+        elif self._handshake is None and request.method != "ping" and self._methods.has(request.method, False):
+            raise RpcError(wire.INVALID_PARAMS, "Send initialize before any other request.")
+        request.shake_hands(*self._handshake or (wire.HANDSHAKE_REVISIONS[-1], {}))
 
+    async def _answer(self, request: Request) -> None:
+        self._respond(request.id, await self._methods.answer(request))
 
-def _reserve_stdin() -> BinaryIO:
-    """Returns standard input, and leaves an empty one for everyone else: without isolation, for tools too."""
-    reserved = open(os.dup(0), "rb", closefd=False)  # noqa: SIM115 - a thread may be reading it to the last
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return reserved
+    def _respond(self, request_id: wire.Id | None, answer: bytes | RpcError) -> None:
+        if self._pipes.unread > MOST_UNREAD:
+            reason = f"The request ended, but its answer was dropped: you had left {show_size(MOST_UNREAD)} unread."
+            answer = RpcError(wire.INTERNAL_ERROR, reason)
+        self._pipes.write(wire.response(request_id, answer))
 
+    def _cancel(self, request_id: wire.Id | None) -> None:
+        """A request that was cancelled gets no answer."""
+        for task, its_id in self._tasks.items():
+            if its_id == request_id:
+                task.cancel()
 
-async def _lines(runner: Runner, stream: BinaryIO) -> AsyncIterator[messages.Reader]:
-    line = None
-    while piece := await anyio.to_thread.run_sync(stream.readline, _PIECE):
-        line = line or messages.Reader(messages.largest(runner))
-        line.feed(piece)
-        if piece.endswith(b"\n"):
-            yield line
-            line = None
-    if line:
-        yield line
+    async def finish(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_GRACE)
+        for task in self._tasks:
+            task.cancel()
+
+    async def notify(self, method: str, params: bytes) -> None:
+        await self._pipes.has_room.wait()
+        self._send(method=method, params=Raw(params))
+
+    async def ask(self, method: str, params: bytes) -> bytes:
+        await self._pipes.has_room.wait()
+        request_id = next(self._ids)
+        self._asked[request_id] = asyncio.get_running_loop().create_future()
+        self._send(id=request_id, method=method, params=Raw(params))
+        try:
+            response = await self._asked[request_id]
+        except asyncio.CancelledError:
+            self._send(method="notifications/cancelled", params={"requestId": request_id})
+            raise
+        finally:
+            del self._asked[request_id]
+        if "result" not in response:
+            raise LookupError("the client answered with an error")
+        return bytes(response["result"])
+
+    def _send(self, **members: object) -> None:
+        self._pipes.write(wire.encode({"jsonrpc": "2.0", **members}))

@@ -3,11 +3,12 @@
 import asyncio
 import base64
 import itertools
+import json
 import types
 
 import pytest
 
-from hermes_runner.mcp import content, progress
+from hermes_runner.mcp import content, progress, request, wire
 from hermes_runner.results.outcome import from_handler
 from mcp_clients import connect, each_client, parsed
 
@@ -73,20 +74,23 @@ async def test_files_and_progress_reach_the_client(project, transport, revision)
 def test_audio_is_a_resource_for_a_client_from_before_audio():
     result = '{"_multimodal": true, "content": [{"type": "file", "file": {"file_data": "data:audio/wav;base64,d2F2"}}]}'
     outcome = from_handler(result.encode(), limit=1000)
-    assert [block.type for block in content.blocks(outcome, "2024-11-05")] == ["resource"]
+    assert [block["type"] for block in content.blocks(outcome, "2024-11-05")] == ["resource"]
 
 
 async def test_a_client_that_does_not_read_holds_up_nothing_and_gets_the_latest():
     reading = asyncio.Event()
     sent = []
 
-    async def report_progress(done, total, message):
+    async def notify(method, params):
         await reading.wait()
-        sent.append(done)
+        sent.append(json.loads(params)["progress"])
 
-    async with progress.relayed(types.SimpleNamespace(report_progress=report_progress)) as on_progress:
-        for done in range(1000):
-            on_progress("", done, None)
-            await asyncio.sleep(0)
-        reading.set()
+    params = wire.members(b'{"_meta": {"progressToken": 1}}')
+    call = request.Request(1, "tools/call", params, types.SimpleNamespace(notify=notify))
+    on_progress = progress.reporter(call)
+    for done in range(1000):
+        on_progress("a" * (request.MOST_WAITING // 32), done, None)
+        await asyncio.sleep(0)
+    reading.set()
+    await call.outbox.flush()
     assert len(sent) < 40 and sent[-1] == 999

@@ -7,6 +7,7 @@ import random
 import httpx
 import psutil
 import pytest
+from msgspec import Raw
 
 from hermes_runner.mcp.messages import MAX_DEPTH, MAX_VALUES, Reader, RefusedMessageError
 from mcp_clients import BEARER, STATELESS, Wire, connect, each_client, opening, parsed, start_http
@@ -173,7 +174,7 @@ def test_the_bounds_are_exact_however_a_message_is_cut_into_pieces(monkeypatch, 
         value, count, depth = random_value(rng)
         arguments = json.dumps({"a": value}, indent=rng.choice([None, 1]), ensure_ascii=False).encode()
         text = b'{"params": {"arguments": %s}}' % arguments
-        assert read(count + 3, depth + 3).arguments == arguments
+        assert read(count + 3, depth + 3).params["arguments"] == Raw(arguments)
         for bounds in ((count + 2, depth + 3), (count + 3, depth + 2)):
             with pytest.raises(RefusedMessageError):
                 read(*bounds)

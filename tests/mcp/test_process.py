@@ -89,6 +89,6 @@ def test_a_mistake_in_the_toolset_exits_2_with_nothing_on_standard_output(projec
 def test_an_sdk_that_is_too_old_gets_the_install_command(project, tmp_path):
     project.write("../old/mcp-1.26.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: mcp\nVersion: 1.26.0\n")
     program = f"import sys; sys.path.insert(0, {str(tmp_path / 'old')!r}); import hermes_runner.__main__ as m; m.main()"
-    process = project.start("serve", "-t", "text_processing", command=[sys.executable, "-c", program])
+    process = project.start("serve", "-t", "text_processing", "--http", 0, command=[sys.executable, "-c", program])
     [line] = process.communicate(timeout=60)[1].splitlines()
     assert process.returncode == 2 and f"{sys.executable} -m " in line and "[mcp" in line

@@ -1,7 +1,5 @@
 """`hermes serve`: an MCP server."""
 
-import importlib.metadata
-import importlib.util
 from typing import TextIO
 
 import click
@@ -62,9 +60,8 @@ def command(
         if value and port is None:
             raise click.UsageError(f"{flag} needs --http PORT.")
     address = None if port is None else Address.parse(host, port, names)
-    _require_sdk()
-    if address and not importlib.util.find_spec("prometheus_client"):
-        raise missing_extra("mcp", "hermes serve --http")
+    if address:
+        _require_sdk()
     out = output.reserve_stdout()
     if port:
         from hermes_runner.project import reserved_ports
@@ -83,12 +80,15 @@ def command(
 
 
 def _require_sdk() -> None:
+    import importlib.metadata
+    import importlib.util
+
     try:
         is_usable = int(importlib.metadata.version("mcp").partition(".")[0]) >= 2
     except importlib.metadata.PackageNotFoundError:
         is_usable = False
-    if not is_usable:
-        raise missing_extra("mcp", "hermes serve")
+    if not is_usable or not importlib.util.find_spec("prometheus_client"):
+        raise missing_extra("mcp", "hermes serve --http")
 
 
 def _print_config(

@@ -1,0 +1,110 @@
+"""The protocol's constants, and JSON of which only the members that we need are parsed, so the rest passes whole."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS = "2026-07-28"
+
+# These are keys of `_meta`.
+REVISION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002  # The stateless revision has INVALID_PARAMS in its place.
+UNSUPPORTED_REVISION = -32022
+URL_REQUIRED = -32042
+
+Id = int | str
+Members = dict[str, Raw]
+NULL = Raw(b"null")
+
+encode = msgspec.json.Encoder().encode
+_members = msgspec.json.Decoder(Members).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_SURROGATE_ESCAPE = re.compile(rb"(\\\\)|\\(?=u[dD][89a-fA-F])")
+_HIDDEN_BACKSLASH = b"\xff"  # UTF-8 never has this byte.
+
+
+class RpcError(Exception):
+    """Answers a request. `body` is the JSON of the error object."""
+
+    def __init__(self, code: int, message: str, data: object = None, body: bytes | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.body = body or encode({"code": code, "message": message} | ({} if data is None else {"data": data}))
+
+
+def unsupported_revision(message: str, requested: str | None) -> RpcError:
+    data = {"supported": [STATELESS]} | ({} if requested is None else {"requested": requested})
+    return RpcError(UNSUPPORTED_REVISION, message, data)
+
+
+def no_such_method(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, "Method not found", method)
+
+
+def members(text: bytes | Raw) -> Members:
+    """Raises ValueError unless it is a JSON object in UTF-8."""
+    try:
+        return _split(_members, text)  # type: ignore[no-any-return]
+    except ValueError:
+        return {name: _restored(value) for name, value in _split(_members, text, hide=True).items()}
+
+
+def items(text: bytes | Raw) -> list[Raw]:
+    """Raises ValueError unless it is a JSON array in UTF-8."""
+    try:
+        return _split(_items, text)  # type: ignore[no-any-return]
+    except ValueError:
+        return [_restored(value) for value in _split(_items, text, hide=True)]
+
+
+def _split(decode: Any, text: bytes | Raw, hide: bool = False) -> Any:
+    """msgspec refuses half of a surrogate pair, which JavaScript writes when it cuts a string. `hide` disguises it."""
+    str(text, "utf-8")  # msgspec doesn't check the text that it skips.
+    if hide:
+        text = _SURROGATE_ESCAPE.sub(lambda found: found[1] or _HIDDEN_BACKSLASH, bytes(text))
+    try:
+        return decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _restored(value: Raw) -> Raw:
+    return Raw(bytes(value).replace(_HIDDEN_BACKSLASH, b"\\"))
+
+
+def get(source: Members, name: str, kind: Any) -> Any:
+    """The member's value, or None if it is missing or of another kind."""
+    if name not in source:
+        return None
+    try:
+        if kind is Members:
+            return members(source[name])
+        return items(source[name]) if kind is list else msgspec.json.decode(source[name], type=kind)
+    except (msgspec.DecodeError, ValueError):
+        return None
+
+
+def response(request_id: Id | None, answer: bytes | RpcError) -> bytes:
+    kind, body = (b"error", answer.body) if isinstance(answer, RpcError) else (b"result", answer)
+    return b'{"jsonrpc":"2.0","id":%s,"%s":%s}' % (encode(request_id), kind, body)
+
+
+def one_line(text: bytes) -> bytes:
+    """Valid JSON has line breaks only between its tokens. Both transports would end a message at one."""
+    return text.replace(b"\n", b" ").replace(b"\r", b" ")
