@@ -18,7 +18,7 @@ from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config import mapping, reader
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
-from hermes_runner.loading.runtime import Runtime
+from hermes_runner.loading.runtime import Notice, Runtime
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results.outcome import Failure, Outcome
 from hermes_runner.schemas.formats import Format, for_models
@@ -223,6 +223,15 @@ class Runner:
             yield
         finally:
             self._runtime.current.on_change.remove(on_change)
+
+    @contextlib.contextmanager
+    def hearing(self, on_notice: Callable[[Notice], None]) -> Iterator[None]:
+        """Meanwhile, `on_notice` gets the servers' notifications that belong to no call, on any thread."""
+        self._runtime.on_notice.append(on_notice)
+        try:
+            yield
+        finally:
+            self._runtime.on_notice.remove(on_notice)
 
 
 def log_warning(message: str) -> None:

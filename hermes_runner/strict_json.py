@@ -172,6 +172,11 @@ def as_written(value: Any) -> str:
     return value.literal if isinstance(value, LongNumber) else _encode(value)
 
 
+def encoded(value: Any) -> bytes:
+    """`as_written` in UTF-8, in which a lone surrogate has to be an escape."""
+    return as_written(value).encode(errors="backslashreplace")
+
+
 # Looking into text
 
 

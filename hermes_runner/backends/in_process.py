@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
@@ -17,6 +18,7 @@ from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import grant_hints
 from hermes_runner.project import session_homes
+from hermes_runner.registry import finish
 from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Cause, FaultError
 from hermes_sandbox.parent.call import Call, IsCurrent, OutdatedError, Reply
@@ -38,6 +40,7 @@ class InProcessBackend:
 
     def __init__(self, context: Context) -> None:
         self._state = context.state
+        self._pools: weakref.WeakSet[InProcessPool] = weakref.WeakSet()
 
     def prepare(self, settings: Settings, sources: Collection[Source]) -> NewPool:
         for name, section in settings.sandboxes.items():
@@ -46,7 +49,14 @@ class InProcessBackend:
                     f"{key} in {grant_hints.table('sandbox', name)} can't be used with --no-isolate, because every "
                     f"session would share this process. Run without --no-isolate, or drop {key}."
                 )
-        return InProcessPool
+        return self._new_pool
+
+    def _new_pool(
+        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
+    ) -> "InProcessPool":
+        pool = InProcessPool(policy, program, listener)
+        self._pools.add(pool)
+        return pool
 
     def workspace(self, session: str, settings: Settings) -> NoReturn:
         raise ConfigError("A session has no workspace of its own with --no-isolate, or isolate=False.")
@@ -67,7 +77,8 @@ class InProcessBackend:
         return os.getpid()
 
     def close(self) -> None:
-        pass
+        for pool in list(self._pools):
+            pool.close()
 
 
 class InProcessPool:
@@ -77,9 +88,7 @@ class InProcessPool:
     confinement = None
     has_workers = False
 
-    def __init__(
-        self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
-    ) -> None:
+    def __init__(self, policy: Policy, program: Program, listener: Listener) -> None:
         self._policy = policy
         self._program = program
         self._remark = Masked(listener, policy).remarked
@@ -102,7 +111,11 @@ class InProcessPool:
             return Reply(fault=error.fault, manifest=sink.manifest)
 
     def drain(self) -> None:
-        """There are no workers to end."""
+        """There are no workers to end, but a server may have something to save."""
+        if self._loaded and (close := self._loaded.close):
+            with contextlib.suppress(FaultError), self._running(loading=False):
+                self._loaded = None
+                finish(close())
 
     close = drain
 

@@ -285,7 +285,7 @@ def _freeze(attempt: Attempt, must_check: bool, runtime: Runtime) -> Steps[tuple
     if must_check or arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
         limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
         request = requests.CheckArguments(tool.name, text)
-        check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current)
+        check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current, read_only=True)
         reply = yield from tool.sandbox.pool.call(check)
         if reply.manifest:
             runtime.current.note_manifest(tool.sandbox, reply.manifest)

@@ -28,6 +28,15 @@ class Answer(NamedTuple):
     arguments: dict[str, Any] | None = None  # They are None where the framework itself ties the answer to them.
 
 
+class Client(NamedTuple):
+    """An MCP client, which gets a server's answers whole. Its calls are driven by an event loop."""
+
+    meta: bytes  # the request's `_meta`, as JSON
+    notify: Callable[[str, bytes], None]  # It takes a method and its params.
+    # It takes the sandbox's name, the server's key for the question, and its params. It raises if it can't ask.
+    elicit: Callable[[str, str, bytes], Awaitable[bytes]]
+
+
 class Caller(NamedTuple):
     session: str | None = None
     task_id: str | None = None
@@ -43,6 +52,7 @@ class Caller(NamedTuple):
     answer: Answer | None = None  # The call resumes a pause.
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
     wants_output: bool = False  # Someone is there to read what the tool printed.
+    client: Client | None = None
 
 
 def optional_text(value: object) -> str | None:

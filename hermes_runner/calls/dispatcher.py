@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from hermes_runner.calls import arguments as packing
 from hermes_runner.calls.approval import Approvals
 from hermes_runner.calls.attempt import Attempt, Step
-from hermes_runner.calls.caller import Approver, Caller, Handle
+from hermes_runner.calls.caller import Approver, Caller, Client, Handle
 from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.catalog.catalog import Tool
 from hermes_runner.errors import ConfigError
@@ -30,7 +30,7 @@ from hermes_runner.results.outcome import ErrorType, Failure, Outcome, from_hand
 from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
 from hermes_sandbox.parent import blame
-from hermes_sandbox.parent.call import Call, OnProgress, OutdatedError, Reply
+from hermes_sandbox.parent.call import Answerer, Call, OnProgress, OutdatedError, Reply
 from hermes_sandbox.parent.waiting import Steps
 
 if TYPE_CHECKING:
@@ -92,6 +92,8 @@ class Dispatcher:
         while True:
             try:
                 found = (caller.refusal and caller.refusal(name)) or current.catalog.tools.get(name)
+                if found is None and caller.client:
+                    found = current.catalog.methods.get(name)
                 if found is None:
                     missing = current.catalog.missing.get(name)
                     record.sandbox = missing.retry if missing else None
@@ -123,7 +125,7 @@ class Dispatcher:
     def _renewed(self, attempt: Attempt) -> Attempt | None:
         """Point an approved attempt at the latest catalog's tool. Returns None if the tool or its grants changed."""
         caller, tool = attempt.caller, attempt.tool
-        latest = self.runtime.catalog.tools.get(tool.name)
+        latest = self.runtime.catalog.latest(tool)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
             return None
         if latest.sandbox.pool is not tool.sandbox.pool and not _differ_only_in_values(latest, tool):
@@ -132,7 +134,7 @@ class Dispatcher:
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
         """Whether the caller may still have the tool, with the same pool and limits, and no new need for approval."""
-        latest = self.runtime.catalog.tools.get(tool.name)
+        latest = self.runtime.catalog.latest(tool)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
             return False
         is_now_guarded = latest.needs_approval and not tool.needs_approval
@@ -141,16 +143,19 @@ class Dispatcher:
     def _send(self, attempt: Attempt) -> Steps[Outcome]:
         caller, tool, current = attempt.caller, attempt.tool, self.runtime.current
         name, sandbox = tool.name, tool.sandbox
-        request = requests.Invoke(
-            name, attempt.arguments, tool.limits.timeout, caller.task_id, caller.session, caller.user_task
-        )
+        client = caller.client if tool.forwards or tool.registration.definition else None
         on_progress = caller.on_progress and self._catching_errors(caller.on_progress, sandbox.name)
-        call = Call(name, request, tool.limits, caller.session, on_progress, caller.wants_output, attempt.is_current)
+        answerer = client and self._relay_to(client, tool)
+        request = _request(attempt, client)
+        call = Call(
+            name, request, tool.limits, caller.session, on_progress, caller.wants_output, attempt.is_current,
+            tool.is_read_only, answerer,
+        )  # fmt: skip
         reply = yield from sandbox.pool.call(call)
         if reply.manifest:
             current.note_manifest(sandbox, reply.manifest)
         try:
-            outcome = _outcome_of(reply, tool, caller)
+            outcome = _outcome_of(reply, tool, caller, is_whole=client is not None)
         except FaultError as error:
             if error.fault.rejection == ErrorType.UNAVAILABLE:
                 current.note_availability(sandbox, {name: error.fault.detail})
@@ -158,6 +163,11 @@ class Dispatcher:
         if tool.registration.unavailable:
             current.note_availability(sandbox, {name: ""})
         return outcome
+
+    def _relay_to(self, client: Client, tool: Tool) -> Answerer:
+        from hermes_runner.calls.client_relay import ClientRelay  # It imports asyncio.
+
+        return ClientRelay(client, tool.sandbox, self.runtime.catalog.settings.runner.approval_timeout)
 
     def _catching_errors(self, on_progress: OnProgress, sandbox: str) -> OnProgress:
         has_failed = False
@@ -223,9 +233,24 @@ class Dispatcher:
         self._approvals.reset_after_fork()
 
 
-def _outcome_of(reply: Reply, tool: Tool, caller: Caller) -> Outcome:
+def _request(attempt: Attempt, client: Client | None) -> requests.ToolRequest:
+    caller, tool = attempt.caller, attempt.tool
+    if client and tool.forwards:
+        return requests.Forward(*tool.forwards, attempt.arguments, client.meta, caller.session)
+    meta = client.meta if client else None
+    return requests.Invoke(
+        tool.name, attempt.arguments, tool.limits.timeout, caller.task_id, caller.session, caller.user_task, meta
+    )
+
+
+def _outcome_of(reply: Reply, tool: Tool, caller: Caller, is_whole: bool) -> Outcome:
     """Raises FaultError."""
-    outcome = from_handler(reply.result(), tool.limits.output)
+    if is_whole:
+        from hermes_runner.results import server_messages  # It imports msgspec.
+
+        outcome = server_messages.outcome(reply.result())
+    else:
+        outcome = from_handler(reply.result(), tool.limits.output)
     if outcome.own_error is None:
         is_command = tool.sandbox.source.is_builtin and tool.name in ("terminal", "process")
         return tool.sandbox.messages.with_command_hint(outcome) if is_command else outcome

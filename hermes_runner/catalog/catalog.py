@@ -1,14 +1,17 @@
 """A snapshot of which tools exist: the sandbox that has each, and why the others can't be had. No I/O."""
 
+import itertools
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from hermes_runner.catalog import pins
+from hermes_runner.catalog import pins, servers
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import Registration
 from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.catalog.servers import Server
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import nearest, program
@@ -35,10 +38,27 @@ class Tool:
     sandbox: Sandbox
     limits: Limits
     needs_approval: bool
+    forwards: tuple[int, str] | None = None  # It stands for this server's MCP method, which is called as a tool is.
 
     @property
     def name(self) -> str:
         return self.registration.name
+
+    @cached_property
+    def is_read_only(self) -> bool:
+        annotations = self.registration.schema.get("annotations")
+        return bool(self.forwards) or (isinstance(annotations, dict) and annotations.get("readOnlyHint") is True)
+
+    @cached_property
+    def listed(self) -> dict[str, Any]:
+        """A server's tool as its server lists it, under the name that MCP clients know it by."""
+        schema, rest = self.registration.schema, self.registration.definition or {}
+        listed = {
+            key: schema[key] for key in ("title", "description", "annotations", "outputSchema") if schema.get(key)
+        }
+        own_name = self.sandbox.config.prefix + rest.get("name", "")
+        name = own_name if re.sub("[./]", "_", own_name) == self.name else self.name
+        return {"inputSchema": schema.get("parameters", {"type": "object"}), **rest, **listed, "name": name}
 
     @cached_property
     def renamed(self) -> offered_names.PropertyNames | None:
@@ -115,6 +135,28 @@ class Catalog:
     def stand_ins(self) -> Mapping[str, str]:
         """What models are offered in place of the tools' names that their APIs refuse."""
         return offered_names.for_tools({*self.tools, *self.missing})
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        """The MCP servers whose own toolsets are chosen."""
+        chosen = self.graph.resolve(self.chosen).toolsets
+        loaded = [sandbox for name, sandbox in sorted(self.sandboxes.items()) if name in chosen and not sandbox.fault]
+        return [server for sandbox in loaded for server in servers.of(sandbox)]
+
+    @cached_property
+    def methods(self) -> Mapping[str, Tool]:
+        """The requests that an MCP client may make of those servers."""
+        methods = {}
+        for server, method in itertools.product(self.servers, servers.METHODS):
+            name, sandbox = server.call_name(method), server.sandbox
+            needs_approval = method in servers.WITH_CONTENT and self.settings.needs_approval(sandbox.name)
+            registration, limits = Registration(name, sandbox.name, {}), self.settings.limits_for(sandbox.name)
+            methods[name] = Tool(registration, sandbox, limits, needs_approval, (server.number, method))
+        return methods
+
+    def latest(self, tool: Tool) -> Tool | None:
+        """What this catalog has in the place of an earlier catalog's tool."""
+        return (self.methods if tool.forwards else self.tools).get(tool.name)
 
     def real_name(self, offered: str) -> str:
         return next((name for name, stand_in in self.stand_ins.items() if stand_in == offered), offered)

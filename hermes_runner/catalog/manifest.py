@@ -2,8 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, fields
-from typing import Any, NoReturn, get_origin
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, NoReturn, get_origin
 
 from hermes_runner import strict_json
 from hermes_runner.catalog.diagnostics import Kind, Problem
@@ -11,6 +11,7 @@ from hermes_runner.strict_json import MAX_SCHEMA_DEPTH, MAX_SCHEMA_SIZE, too_dee
 from hermes_sandbox.faults import Cause, Fault, FaultError
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # what OpenAI's and Anthropic's APIs accept
+_MAX_SERVERS = 100
 _MAX_CONTAINERS = 300_000  # two bytes of JSON can cost a hundred of memory
 
 
@@ -19,19 +20,20 @@ class Registration:
     name: str
     toolset: str
     schema: dict[str, Any]
-    requires_env: list[str]
-    description: str
-    emoji: str
-    max_result_size_chars: int  # 0 for none
-    is_async: bool
-    override: bool
-    declared: bool
-    conditional: bool  # only a running worker can say whether it is offered, or how
-    line: int
-    registered_twice: bool
-    flaw: str  # what is wrong with the schema
-    unavailable: str
-    needs_jsonschema: bool  # Then the launcher imports it for later workers.
+    requires_env: list[str] = field(default_factory=list)
+    description: str = ""
+    emoji: str = ""
+    max_result_size_chars: int = 0  # 0 for none
+    is_async: bool = False
+    override: bool = False
+    declared: bool = False
+    conditional: bool = False  # only a running worker can say whether it is offered, or how
+    line: int = 0
+    registered_twice: bool = False
+    flaw: str = ""  # what is wrong with the schema
+    unavailable: str = ""
+    needs_jsonschema: bool = False  # Then the launcher imports it for later workers.
+    definition: dict[str, Any] | None = None  # A server's tool has what its server listed beyond the schema.
 
     def problem(self, place: str) -> Problem | None:
         """What makes it unfit to offer a model."""
@@ -54,20 +56,58 @@ class Registration:
         return None
 
 
-_FIELDS = {field.name: get_origin(field.type) or field.type for field in fields(Registration)}
+@dataclass(frozen=True)
+class ServerOffer:
+    """What an MCP server says of itself, and its prompts."""
+
+    info: dict[str, Any]
+    instructions: str
+    capabilities: dict[str, Any]
+    prompts: list[dict[str, Any]]
 
 
-def read_tools(report: bytes) -> list[Registration]:
-    if type(tools := read_object(report).get("tools")) is not list:
+class Manifest(NamedTuple):
+    tools: list[Registration]
+    servers: list[ServerOffer]
+
+
+_FIELDS = {each.name: get_origin(each.type) or each.type for each in fields(Registration)}
+_SERVER_FIELDS = {each.name: get_origin(each.type) or each.type for each in fields(ServerOffer)}
+
+
+def read(report: bytes) -> Manifest:
+    """Raises FaultError."""
+    document = read_object(report)
+    return Manifest(_read_tools(document.get("tools"), len(report)), _read_servers(document.get("servers", [])))
+
+
+def _read_servers(servers: Any) -> list[ServerOffer]:
+    if type(servers) is not list or len(servers) > _MAX_SERVERS:
+        _refuse()
+    for server in servers:
+        if type(server) is not dict or {name: type(value) for name, value in server.items()} != _SERVER_FIELDS:
+            _refuse()
+        if not all(type(prompt) is dict and type(prompt.get("name")) is str for prompt in server["prompts"]):
+            _refuse()
+    return [ServerOffer(**server) for server in servers]
+
+
+def _read_tools(tools: Any, size: int) -> list[Registration]:
+    if type(tools) is not list:
         _refuse()
     for tool in tools:
-        if type(tool) is not dict or {name: type(value) for name, value in tool.items()} != _FIELDS:
+        if type(tool) is not dict or tool.keys() != _FIELDS.keys():
+            _refuse()
+        if any(type(value) is not _FIELDS[name] for name, value in tool.items() if name != "definition"):
+            _refuse()
+        definition = tool["definition"]
+        if definition is not None and not (type(definition) is dict and type(definition.get("name")) is str):
             _refuse()
         if not all(type(name) is str for name in tool["requires_env"]):
             _refuse()
         if not tool["flaw"] and not isinstance(tool["schema"].get("parameters", {}), dict | bool):
             _refuse()
-        if len(report) > MAX_SCHEMA_SIZE and len(json.dumps(tool["schema"])) > MAX_SCHEMA_SIZE:
+        if size > MAX_SCHEMA_SIZE and len(json.dumps(tool["schema"])) > MAX_SCHEMA_SIZE:
             _refuse()
     return [Registration(**tool) for tool in tools]
 

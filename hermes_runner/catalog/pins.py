@@ -54,7 +54,6 @@ def _registration(name: str, tool: PinnedTool) -> Registration:
         name=name,
         toolset=tool.toolset,
         schema=tool.schema,
-        requires_env=[],
         description=tool.schema.get("description", "") if traits.description is None else traits.description,
         emoji=traits.emoji,
         max_result_size_chars=traits.max_result_size_chars,
@@ -62,9 +61,4 @@ def _registration(name: str, tool: PinnedTool) -> Registration:
         override=traits.override,
         declared=traits.declared,
         conditional=traits.conditional,
-        line=0,
-        registered_twice=False,
-        flaw="",
-        unavailable="",
-        needs_jsonschema=False,
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from hermes_runner.catalog.manifest import Registration
+from hermes_runner.catalog.manifest import Registration, ServerOffer
 from hermes_runner.config.settings import SandboxConfig
 from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.project.lock_file import Pin
@@ -78,6 +78,7 @@ class Sandbox:
     pool: Pool
     manifest_pool: Pool  # the one to ask what it registers, which is nearly always the same
     registrations: tuple[Registration, ...] = ()
+    servers: tuple[ServerOffer, ...] = ()
     fault: Fault | None = None  # why it didn't load
     pin: Pin | None = None
     unpinned: tuple[Registration, ...] = ()  # what it registered that its pin doesn't have

@@ -10,11 +10,12 @@ from typing import Any
 
 from hermes_runner.config import env_file
 from hermes_runner.errors import ConfigError
-from hermes_sandbox.policy import Limits
+from hermes_sandbox.policy import MB, Limits
 
 LIMIT_NAMES = tuple(vars(Limits()))
 _NOT_CONFIG = (*LIMIT_NAMES, "approve")
 SESSION_IDLE_TIMEOUT = 30 * 60.0
+_SERVER_OUTPUT = 16 * MB  # A screenshot is a few megabytes, and some servers send it twice.
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,9 @@ class Settings:
     def limits_for(self, sandbox: str | None = None, tool: str | None = None) -> Limits:
         sections = {**self.sandboxes.get(sandbox or "", {}), **self.tools.get(tool or "", {})}
         own = {key: value for key, value in sections.items() if key in LIMIT_NAMES}
-        return Limits(**{**self.limits, **own, **self.overrides})
+        is_configured = "command" in sections or "import" in sections
+        defaults = {"output": _SERVER_OUTPUT} if is_configured else {}
+        return Limits(**{**defaults, **self.limits, **own, **self.overrides})
 
     def needs_approval(self, sandbox: str, tool: str | None = None) -> bool:
         for_sandbox = self.sandboxes.get(sandbox, {}).get("approve", False)

@@ -70,7 +70,9 @@ class ErrorMessages:
             message = f"{tool} was interrupted, and may have run. Its worker had several calls, and {reason}"
         else:
             kind, message, hint = self._explain(fault, tool, limits, tool)
-        if fault.lost_state:
+        if fault.lost_state and self.policy.server:
+            message = f"{message.rstrip('.')}. Its server was ended, so its state is lost, but for what it had saved."
+        elif fault.lost_state:
             message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
         return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
 

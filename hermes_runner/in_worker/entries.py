@@ -4,18 +4,21 @@ import importlib
 import json
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hermes_runner.in_worker import importing
 from hermes_runner.in_worker.arguments.validator import Validators
 from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.registrations import Registrations
 from hermes_runner.protocol import requests, setups
-from hermes_runner.registry import event_loop, registry
+from hermes_runner.registry import event_loop, finish, registry
 from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker import current_call
 from hermes_sandbox.worker.program import InThread, Loaded
+
+if TYPE_CHECKING:
+    from hermes_runner.in_worker.mcp.hosting import Servers
 
 
 def load_tools(setup: setups.Setup, remark: Callable[[str], None]) -> Loaded:
@@ -23,36 +26,45 @@ def load_tools(setup: setups.Setup, remark: Callable[[str], None]) -> Loaded:
     importing.prepare(setups.read(setups.SearchPath, setup), common.isolated)
     tools = _Tools(common, remark)
     loader = importlib.import_module(f"hermes_runner.in_worker.loaders.{common.loader}")
-    server = tools.collect(lambda: loader.load(setup, remark))
-    if hasattr(server, "on_change"):  # only a server's tools can change once they are loaded
-        server.on_change = lambda: tools.revise(server.register)
-    return Loaded(tools.manifest(), tools.handle, tools.handle_async, event_loop)
+    tools.collect(lambda: loader.load(setup, remark))
+    close = tools.servers.close if tools.servers else None
+    return Loaded(tools.manifest(), tools.handle, tools.handle_async, event_loop, close)
 
 
 class _Tools:
     def __init__(self, common: setups.CommonSetup, remark: Callable[[str], None]) -> None:
+        self.servers: Servers | None = None
         self._sandbox, self._pins = common.name, common.pins
         self._remark = remark
         self._validators = Validators(common.coerce)
         self._tools: dict[str, LoadedTool] = {}
         registry.validate = self._validators.validate_dispatched
 
-    def collect(self, register: Callable[[], Any]) -> Any:
-        """Its tools become those that the function registers. Returns what that returns."""
+    def collect(self, register: Callable[[], Any]) -> None:
+        """Its tools become those that the function registers."""
         with Registrations(self._sandbox, self._remark) as registrations:
             returned = register()
         wrap = getattr(returned, "wrap", lambda entry: entry)  # a plugin's hooks
-        tools = {
-            entry.name: LoadedTool(wrap(entry), self._validators.make(entry), line, registered_twice)
-            for entry, line, registered_twice in registrations.own()
-        }
+        if hasattr(returned, "servers"):
+            self._follow(returned)
+        tools = {}
+        for entry, line, registered_twice in registrations.own():
+            if self.servers:
+                tools[entry.name] = self.servers.load_tool(entry, self._validators, line, registered_twice)
+            else:
+                tools[entry.name] = LoadedTool(wrap(entry), self._validators.make(entry), line, registered_twice)
         if self._pins is not None:  # the runner checks too, but may have offered these before this worker started
             for name, tool in tools.items():
                 tool.hold_to(self._pins.get(name))
         self._tools = tools
-        return returned
 
-    def revise(self, register: Callable[[], None]) -> None:
+    def _follow(self, servers: "Servers") -> None:
+        """Only a server's tools can change once they are loaded."""
+        self.servers = servers
+        for server in servers.servers:
+            server.on_change = lambda: self._revise(servers.register)
+
+    def _revise(self, register: Callable[[], object]) -> None:
         self.collect(register)
         for name, tool in self._tools.items():
             if tool.differs:  # `tools lock --check` starts another server, which may not show this
@@ -61,7 +73,8 @@ class _Tools:
             self._remark("changed its tools, and the new list is too long to pass on. Raise output for its sandbox")
 
     def manifest(self) -> bytes:
-        return json.dumps({"tools": [tool.describe() for tool in self._tools.values()]}).encode()
+        servers = [server.describe() for server in self.servers.servers] if self.servers else []
+        return json.dumps({"tools": [tool.describe() for tool in self._tools.values()], "servers": servers}).encode()
 
     def handle(self, fields: Sequence[Any]) -> bytes:
         request = requests.decode(fields)
@@ -69,14 +82,26 @@ class _Tools:
             return self._tool(request.tool).invoke(request)
         if isinstance(request, requests.CheckArguments):
             return self._tool(request.tool).checked(request.arguments)
+        if isinstance(request, requests.Forward):
+            body: bytes = finish(self._servers().forward(request))
+            return body
         return json.dumps({name: tool.check_availability() for name, tool in self._tools.items()}).encode()
 
     async def handle_async(self, fields: Sequence[Any], in_thread: InThread) -> bytes:
         request = requests.decode(fields)
         if isinstance(request, requests.Invoke):
             return await self._tool(request.tool).invoke_beside_others(request, in_thread)
+        if isinstance(request, requests.Forward):
+            return await self._servers().forward(request)
+        if isinstance(request, requests.CheckAvailability) and self.servers:
+            await self.servers.refresh()
         body: bytes = await in_thread(lambda: self.handle(fields))
         return body
+
+    def _servers(self) -> "Servers":
+        if self.servers is None:
+            raise rejected("load_failed", "its sandbox no longer has a server")
+        return self.servers
 
     def _tool(self, name: str) -> LoadedTool:
         if name in self._tools:

@@ -30,6 +30,8 @@ _LONGEST_REASON = 500
 
 
 class LoadedTool:
+    definition: dict[str, Any] | None = None  # A server's tool has what its server listed beyond its schema.
+
     def __init__(self, entry: ToolEntry, validator: Validator, line: int, registered_twice: bool) -> None:
         assert entry.handler is not None, "register() insists on one"
         self._entry, self._handler = entry, entry.handler
@@ -80,6 +82,7 @@ class LoadedTool:
             "needs_jsonschema": self._validator.needs_jsonschema,
             "flaw": self._validator.flaw,
             "unavailable": self._unavailable,
+            "definition": self.definition,
         }
 
     def checked(self, arguments: bytes) -> bytes:
@@ -116,5 +119,8 @@ class LoadedTool:
         if self._available_until < monotonic() and self.check_availability():
             raise rejected("unavailable", self._unavailable)
         current_call.timeout.set(request.timeout)
+        return self._run(request)
+
+    def _run(self, request: Invoke) -> Any:
         keywords = {key: getattr(request, key) for key in self._keywords} if self._keywords else {}
         return self._handler(self._validator.validate(request.arguments), **keywords)

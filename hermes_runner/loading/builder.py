@@ -18,7 +18,7 @@ from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.project import grants, layout, lock_file, session_homes
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_runner.project.state import StateFolder
-from hermes_runner.protocol import setups
+from hermes_runner.protocol import asks, setups
 from hermes_runner.schemas.digests import digest
 from hermes_runner.sources import code_digests, discovery
 from hermes_runner.sources.source import Site, Source
@@ -93,10 +93,19 @@ class Builder:
             policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")
         if source.name == "terminal":  # A project's own copy of the built-in file has jobs too.
             policy = dataclasses.replace(policy, jobs=True)
+        # Code that gets its concurrency by default may have been written for one call at a time.
+        is_default = config.concurrency != self.settings.config_for(source.name, source.is_builtin).concurrency
+        policy = dataclasses.replace(policy, ordered=is_default)
+        if source.is_toolset:
+            is_server = not config.fresh
+            policy = dataclasses.replace(
+                policy, asks=True, server=is_server, exclusive=is_server and config.workers == 1
+            )
         pin = self._pin(source)
         pins = {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)
-        return SandboxSpec(source.name, config, policy, Program(_LOAD_TOOLS, setups.of(common, *own_setup)))
+        program = Program(_LOAD_TOOLS, setups.of(common, _roots(policy), *own_setup))
+        return SandboxSpec(source.name, config, policy, program)
 
     def _for_session(self, sandbox: Sandbox, session: SessionSpec) -> Sandbox:
         """Raises ConfigError."""
@@ -122,8 +131,9 @@ class Builder:
             policy = self.guard.guarding(policy, granted)
         policy = dataclasses.replace(policy, **changes)
         messages = dataclasses.replace(sandbox.messages, policy=policy, session=session.id)
-        pool = self._new_pool(sandbox.name, policy, sandbox.spec.program, self._new_listener(messages), session)
-        spec = dataclasses.replace(sandbox.spec, policy=policy)
+        program = Program(_LOAD_TOOLS, {**sandbox.spec.program.setup, **setups.of(_roots(policy))})
+        pool = self._new_pool(sandbox.name, policy, program, self._new_listener(messages), session)
+        spec = dataclasses.replace(sandbox.spec, policy=policy, program=program)
         return dataclasses.replace(sandbox, spec=spec, messages=messages, pool=pool, manifest_pool=pool)
 
     def _with_values(self, sandbox: Sandbox, values: Mapping[str, str]) -> Policy:
@@ -166,3 +176,8 @@ class Builder:
     def _messages(self, name: str, shown: str, path: str, policy: Policy, config: SandboxConfig) -> ErrorMessages:
         hints = GrantHints(name, config, self.settings, self.guard.objection)
         return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
+
+
+def _roots(policy: Policy) -> asks.RootsSetup:
+    """The workspace is first, which is where a server saves by default."""
+    return asks.RootsSetup(list(dict.fromkeys([*policy.write, *policy.opened])))

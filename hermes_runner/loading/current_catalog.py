@@ -19,6 +19,8 @@ from hermes_sandbox.parent.call import Call, OutdatedError
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
+_BETWEEN_LISTS = 0.1  # A server can announce changes without end.
+
 
 class CurrentCatalog:
     def __init__(self, catalog: Catalog, backend: Backend, upkeep: Callable[[], None]) -> None:
@@ -30,7 +32,10 @@ class CurrentCatalog:
 
     def reset_after_fork(self) -> None:
         self._lock = native.RLock()
-        self._poller = Poller(lambda: self.catalog, self.note_availability)
+        self._poller = Poller(lambda: self.catalog, self._ask)
+        # These sandboxes are being asked for new lists. True means that one must be asked again.
+        self._changed: dict[str, bool] = {}
+        self._changed_lock = native.Lock()
 
     def adopt(self, catalog: Catalog) -> None:
         """Serve calls from it from now on. Calls on sandboxes that are no longer wanted finish first."""
@@ -81,6 +86,39 @@ class CurrentCatalog:
             if latest and (changed := loader.if_changed(latest, latest_manifest)):
                 self._replace(changed)
 
+    def note_lists_changed(self, name: str) -> None:
+        """A server has announced new tools or prompts. They are fetched on another thread."""
+        with self._changed_lock:
+            is_being_asked, self._changed[name] = name in self._changed, True
+            if not is_being_asked:
+                try:
+                    native.Thread(functools.partial(self._fetch_lists, name))
+                except RuntimeError:  # No thread can be had now, and the server's next call will bring them.
+                    del self._changed[name]
+
+    def _fetch_lists(self, name: str) -> None:
+        while True:
+            with self._changed_lock:
+                if not self._changed.pop(name):
+                    return
+                self._changed[name] = False
+            sandbox = self.catalog.sandboxes.get(name)
+            if sandbox and sandbox.pool.has_workers:
+                self._ask(sandbox)
+            native.sleep(_BETWEEN_LISTS)
+
+    def _ask(self, sandbox: Sandbox) -> None:
+        """Ask a worker what has become of its tools."""
+        limits = sandbox.policy.limits
+        limits = replace(limits, timeout=limits.load_timeout)
+        is_current = functools.partial(self._has_pool_of, sandbox)
+        call = Call("", requests.CheckAvailability(), limits, is_current=is_current, read_only=True)
+        with contextlib.suppress(FaultError, OutdatedError):  # Its tools then stay as they are.
+            reply = waiting.run(sandbox.pool.call(call))
+            if reply.manifest:
+                self.note_manifest(sandbox, reply.manifest)
+            self.note_availability(sandbox, manifest.read_object(reply.result()))
+
     def close(self) -> None:
         self._poller.stop()
 
@@ -124,9 +162,9 @@ def _with_availability(sandbox: Sandbox, reasons: Mapping[str, object]) -> Sandb
 class Poller:
     """Asks about hidden tools on a thread of its own, less and less often. It ends once there are none."""
 
-    def __init__(self, catalog: Callable[[], Catalog], heard: Callable[[Sandbox, Mapping[str, object]], None]) -> None:
+    def __init__(self, catalog: Callable[[], Catalog], ask: Callable[[Sandbox], None]) -> None:
         self._catalog = catalog
-        self._heard = heard
+        self._ask = ask
         self._active = native.Lock()
         self._open = native.Lock()
         self._open.acquire()
@@ -152,14 +190,3 @@ class Poller:
             pause = min(2 * pause, _LONGEST_PAUSE)
         self._active.release()
         self.start()  # A tool may have been hidden just now.
-
-    def _ask(self, sandbox: Sandbox) -> None:
-        limits = sandbox.policy.limits
-        limits = dataclasses.replace(limits, timeout=limits.load_timeout)
-
-        def is_current() -> bool:
-            return any(each.pool is sandbox.pool for each in self._catalog().sandboxes.values())
-
-        call = Call("", requests.CheckAvailability(), limits, is_current=is_current)
-        with contextlib.suppress(FaultError, OutdatedError):  # Its tools then stay as they are.
-            self._heard(sandbox, manifest.read_object(waiting.run(sandbox.pool.call(call)).result()))

@@ -36,9 +36,11 @@ def load(sandbox: Sandbox, is_current: IsCurrent | None = None) -> waiting.Steps
 
 def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
     """The sandbox with the tools that a worker reports, as far as its pin allows. Raises FaultError."""
-    tools = manifest.read_tools(report)
+    tools, servers = manifest.read(report)
+    if not sandbox.source.is_toolset:  # No other kind of source is trusted to speak MCP to a client.
+        tools, servers = [replace(tool, definition=None) if tool.definition else tool for tool in tools], []
     tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
-    return replace(sandbox, registrations=tuple(tools), unpinned=tuple(new), fault=None)
+    return replace(sandbox, registrations=tuple(tools), servers=tuple(servers), unpinned=tuple(new), fault=None)
 
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
@@ -46,7 +48,7 @@ def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
 
     A pinned sandbox may not have run before, and a server's list may differ.
     """
-    is_followed = sandbox.pin is not None or sandbox.source.tools_can_change
+    is_followed = sandbox.pin is not None or sandbox.source.tools_can_change or sandbox.servers
     if not is_followed:
         return None
     try:
@@ -57,7 +59,7 @@ def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
 
 
 def _offer(sandbox: Sandbox) -> object:
-    return {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}
+    return {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}, sandbox.servers
 
 
 class Loader:
@@ -160,7 +162,7 @@ class Loader:
             sandbox = self._build(source, _all_async(tools), before)
             return replace(sandbox, registrations=tools, unpinned=(), is_presumed=False)
         sandbox = sandbox if before else self.builder.build(source)
-        sandbox = yield from load(replace(sandbox, registrations=(), unpinned=(), is_presumed=False))
+        sandbox = yield from load(replace(sandbox, registrations=(), servers=(), unpinned=(), is_presumed=False))
         # Only loading shows what its concurrency should be, and a worker's is fixed when it starts.
         all_async = _all_async(sandbox.registrations)
         if sandbox.fault or (all_async == source.claims.all_async and not before):
@@ -214,7 +216,7 @@ class Loader:
 
 
 def _with_tools_of(loaded: Sandbox, sandbox: Sandbox) -> Sandbox:
-    return replace(sandbox, registrations=loaded.registrations, unpinned=loaded.unpinned)
+    return replace(sandbox, registrations=loaded.registrations, servers=loaded.servers, unpinned=loaded.unpinned)
 
 
 def _all_async(tools: Collection[manifest.Registration]) -> bool:

@@ -1,11 +1,13 @@
 """What one runner has running: its back end, its catalog, its log and its status file."""
 
 import atexit
+import contextlib
+import functools
 import json
 import os
 import weakref
 from collections.abc import Callable, Collection
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hermes_runner.backends.backend import Context, NewBackend
 from hermes_runner.backends.local import LocalBackend
@@ -13,10 +15,12 @@ from hermes_runner.catalog import lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind
 from hermes_runner.config.settings import Settings
+from hermes_runner.hints.error_messages import ErrorMessages
 from hermes_runner.loading.builder import Builder
 from hermes_runner.loading.current_catalog import CurrentCatalog
 from hermes_runner.loading.loader import Loader
 from hermes_runner.project import state
+from hermes_runner.protocol import asks
 from hermes_runner.telemetry import status
 from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.telemetry.recorder import Recorder
@@ -29,6 +33,16 @@ class Dependent(Protocol):
     def close(self) -> None: ...
 
     def reset_after_fork(self) -> None: ...
+
+
+class Notice(NamedTuple):
+    """A server's notification that belongs to no call."""
+
+    sandbox: str
+    session: str | None  # whose own worker it comes from
+    server: int
+    method: str
+    params: bytes
 
 
 class Runtime:
@@ -49,6 +63,7 @@ class Runtime:
         self.recorder = Recorder(self.state.log(settings.project), warn, on_event)
         self.dependents: list[Dependent] = []
         self.on_upkeep: list[Callable[[], None]] = []
+        self.on_notice: list[Callable[[Notice], None]] = []  # These are called on any thread, and mustn't block.
         self.is_closed = False
         self._status = status.StatusFile(self.state.runners, self._describe)
         self._closing = native.Lock()
@@ -61,7 +76,21 @@ class Runtime:
         return self.current.catalog
 
     def new_builder(self, settings: Settings) -> Builder:
-        return Builder(settings, self.state, self.backend, self.recorder.listener)
+        new_listener = functools.partial(self.recorder.listener, on_notice=self._noticed)
+        return Builder(settings, self.state, self.backend, new_listener)
+
+    def _noticed(self, origin: ErrorMessages, message: bytes) -> None:
+        ask = asks.decode(message)
+        if ask and ask.name == asks.LISTS_CHANGED:
+            if origin.session is None:  # The catalog is everyone's, so a session's own server can't change it.
+                self.current.note_lists_changed(origin.sandbox)
+        elif self.on_notice:
+            from hermes_runner.results import server_messages  # It imports msgspec.
+
+            if notification := server_messages.notification(message, origin.policy.secrets):
+                for listener in list(self.on_notice):
+                    with contextlib.suppress(Exception):  # This thread is in the middle of a worker's replies.
+                        listener(Notice(origin.sandbox, origin.session, *notification))
 
     def new_loader(self, settings: Settings, lazy: bool = False) -> Loader:
         return Loader(self.new_builder(settings), self.catalog.chosen, self.recorder, lazy)

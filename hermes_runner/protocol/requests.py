@@ -14,7 +14,19 @@ class Invoke(NamedTuple):
     task_id: str | None
     session_id: str | None
     user_task: str | None
+    meta: bytes | None = None  # With an MCP client's `_meta`, the reply is the server's whole answer, as in `Forward`.
     tag: str = "invoke"
+
+
+class Forward(NamedTuple):
+    """Any other MCP request. The reply is an object with the server's `result` or its `error`."""
+
+    server: int
+    method: str
+    params: bytes
+    meta: bytes
+    session_id: str | None
+    tag: str = "forward"
 
 
 class CheckArguments(NamedTuple):
@@ -26,15 +38,18 @@ class CheckArguments(NamedTuple):
 
 
 class CheckAvailability(NamedTuple):
-    """The reply maps each tool to the reason why it is unavailable, or to an empty string."""
+    """The reply maps each tool to the reason why it is unavailable, or to an empty string.
+
+    Servers are first asked for any lists that they have changed.
+    """
 
     tag: str = "check availability"
 
 
-ToolRequest = Invoke | CheckArguments | CheckAvailability
+ToolRequest = Invoke | Forward | CheckArguments | CheckAvailability
 
 _TYPES: dict[str, type[ToolRequest]] = {
-    each._field_defaults["tag"]: each for each in (Invoke, CheckArguments, CheckAvailability)
+    each._field_defaults["tag"]: each for each in (Invoke, Forward, CheckArguments, CheckAvailability)
 }
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hermes_runner import strict_json
 from hermes_runner.results import presentation
@@ -76,22 +76,25 @@ class Outcome(NamedTuple):
     printed: str = ""  # It is kept beside an own error, where someone is there to read it.
     notices: tuple[str, ...] = ()  # what the runner has to tell the model as well
     pause: Pause | None = None
+    hint: str = ""  # It goes with an own error.
+    answer: Literal["result", "error"] | None = None  # `result` is this member of an MCP server's own answer.
 
     @property
     def text(self) -> str:
-        """The result with its notices, which make it an object if it isn't one. Its own text stays as it is."""
-        if not self.notices:
+        """The result with its hint and notices, which make it an object. Its own text stays as it is."""
+        if not (self.notices or self.hint):
             return self.result
         result = self.result.strip()
         members = result[1:-1].strip() if result.startswith("{") else f'"result": {result}'
-        notice = f'"session_notice": {dumps(" ".join(self.notices))}'
-        return f"{{{', '.join(filter(None, [members, notice]))}}}"
+        hint = self.hint and f'"hint": {dumps(self.hint)}'
+        notice = self.notices and f'"session_notice": {dumps(" ".join(self.notices))}'
+        return f"{{{', '.join(filter(None, [members, hint, notice or '']))}}}"
 
     @property
     def parts(self) -> list[str | Attachment]:
         """The text and files of a multimodal result. Any other result is one part, which is its text."""
         parts = presentation.multimodal_parts(self.result)
-        return [self.text] if parts is None else [*parts, *self.notices]
+        return [self.text] if parts is None else [*parts, *filter(None, [self.hint]), *self.notices]
 
     @property
     def structured(self) -> Any:
@@ -136,8 +139,13 @@ def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:
     """A result that reports an error often quotes a request, in any of its strings."""
     if outcome.own_error is None or not secrets:
         return outcome
-    text = _JSON_STRING.sub(lambda found: _masked(found[0], secrets), outcome.result)
-    return outcome._replace(result=text, own_error=mask(outcome.own_error, secrets))
+    return outcome._replace(
+        result=with_strings_masked(outcome.result, secrets), own_error=mask(outcome.own_error, secrets)
+    )
+
+
+def with_strings_masked(json_text: str, secrets: Sequence[str]) -> str:
+    return _JSON_STRING.sub(lambda found: _masked(found[0], secrets), json_text)
 
 
 def _masked(json_string: str, secrets: Sequence[str]) -> str:

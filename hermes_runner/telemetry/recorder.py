@@ -26,6 +26,8 @@ _BACKLOG = 5000  # records; past this, the caller writes them itself
 _MAX_REMARKS = 50
 _LONG_WAIT, _LONG_WAIT_REPEAT = 1.0, 60.0
 
+OnNotice = Callable[[ErrorMessages, bytes], None]
+
 
 class Recorder:
     def __init__(self, log: Path, warn: Callable[[str], None], on_event: OnEvent | None = None) -> None:
@@ -46,9 +48,9 @@ class Recorder:
         self._call_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)  # far from any other runner's
         self._feed = EventFeed(self._on_event, self._warn) if self._on_event else None
 
-    def listener(self, messages: ErrorMessages) -> Listener:
+    def listener(self, messages: ErrorMessages, on_notice: OnNotice = lambda *_: None) -> Listener:
         """Make the listener for one sandbox's pool."""
-        return _SandboxEvents(self, messages)
+        return _SandboxEvents(self, messages, on_notice)
 
     def called(self, record: CallRecord, outcome: Outcome) -> None:
         record.call_id = record.call_id or next(self._call_ids)
@@ -132,7 +134,8 @@ class Recorder:
 
 
 class _SandboxEvents:
-    def __init__(self, recorder: Recorder, messages: ErrorMessages) -> None:
+    def __init__(self, recorder: Recorder, messages: ErrorMessages, on_notice: OnNotice) -> None:
+        self._on_notice = on_notice
         self._recorder = recorder
         self._messages = messages
         self._sandbox = messages.sandbox
@@ -165,6 +168,9 @@ class _SandboxEvents:
 
     def remarked(self, text: str) -> None:
         self._recorder.remarked(self._sandbox, text)
+
+    def noticed(self, notice: bytes) -> None:
+        self._on_notice(self._messages, notice)
 
     def lost(self, fault: Fault) -> None:
         failure = self._messages.failure(fault, "An idle worker", self._messages.policy.limits)

@@ -77,6 +77,11 @@ class Policy:
     one_program: bool = False  # even without `subprocess`, the worker may fork once and exec once
     workers: int = 1
     concurrency: int = 1  # calls under way at once in one worker
+    ordered: bool = False  # Only calls that are read-only run side by side. The rest take turns, in order of arrival.
+    server: bool = False  # Its program gets time to stop a call, and to save its state before it is ended.
+    exclusive: bool = False  # A worker starts only once the one that had its home before has ended.
+    interruptible: bool = False  # A call that is out of time gets SIGINT first. The worker is ended only if it goes on.
+    asks: bool = False  # Its program may ask things of the parent, in messages of up to `limits.input`.
     idle_timeout: float | None = None
     jobs: bool = False  # Its processes go on between calls, and a worker that has one is not idle.
     fresh: bool = False
@@ -97,6 +102,11 @@ class Policy:
         if self.fresh:
             return self.limits.processes + 1
         return self.limits.processes + (self.concurrency if self.concurrency > 1 else 0)
+
+    @property
+    def can_cancel(self) -> bool:
+        """Whether its calls are tasks on an event loop, so that one can be cancelled and leave the worker running."""
+        return self.concurrency > 1 or (self.server and self.one_program)
 
     def to_wire(self) -> dict[str, Any]:
         withheld = {"secrets": (), "egress": None, "ca_bundle": ""}

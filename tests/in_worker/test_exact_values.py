@@ -10,7 +10,8 @@ from fractions import Fraction
 import pytest
 
 from hermes_runner import strict_json
-from hermes_runner.in_worker.loaders.command import connection, content
+from hermes_runner.in_worker.loaders.command import stdio
+from hermes_runner.in_worker.mcp import content
 from support import Project
 
 TOOLS = """
@@ -231,7 +232,7 @@ def pairs(text):
 
 def test_servers_structured_result_keeps_its_digits():
     line = b'{"jsonrpc": "2.0", "result": {"structuredContent": {"sum": 12345678901234567.89}}}'
-    [message] = connection._parse(line)
+    [message] = stdio._parse(line)
 
     assert content.as_result(message["result"], has_output_schema=True) == '{"sum": 12345678901234567.89}'
 

@@ -183,7 +183,8 @@ def test_exception_that_the_sdk_hides_goes_to_the_log_and_not_to_the_model(proje
     with project.runner(["s"]) as runner:
         said = [runner.call(name, {}) for name in ("high", "low")]
 
-    assert all('"error_type": "exception"' in text and "of-another-user" not in text for text in said), said
+    assert all('"error": ' in text and "of-another-user" not in text for text in said), said
+    assert sum("of-another-user" in str(each) for each in project.log()) >= 2
     assert "of-another-user" in next(each["trace"] for each in project.log() if each["event"] == "call")
 
 
@@ -257,6 +258,8 @@ def test_servers_work_that_outlasts_its_timeout_ends_the_worker(project):
     runner = project.runner(["slow"])
     before = call(runner, "pid")
 
-    assert call(runner, "on_thread")["error_type"] == "timeout"
+    failure = call(runner, "on_thread")
+
+    assert failure["error_type"] == "timeout" and "state is lost" in failure["error"]
     eventually(lambda: not is_running(before))
     assert call(runner, "pid") != before

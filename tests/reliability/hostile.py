@@ -98,7 +98,7 @@ def check_notes(data):
 
 def check_report(data):
     with contextlib.suppress(FaultError):
-        for registration in manifest.read_tools(data):
+        for registration in manifest.read(data).tools:
             if registration.problem("tools/subject.py") is None:
                 assert manifest.TOOL_NAME.fullmatch(registration.schema["name"])
                 json.dumps(registration.schema, allow_nan=False)

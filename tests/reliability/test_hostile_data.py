@@ -139,7 +139,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
         data = json.dumps({"tools": [tool]}).encode()
         hostile.check_report(data)
         try:
-            [registration] = manifest.read_tools(data)
+            [registration] = manifest.read(data).tools
         except FaultError:
             outcomes["malformed"] += 1
         else:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hermes_runner import strict_json
-from hermes_runner.in_worker.loaders.command.content import as_result
+from hermes_runner.in_worker.mcp.content import as_result
 from hermes_runner.results.outcome import Outcome
 
 LONG = "12345678901234567.89"

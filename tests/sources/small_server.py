@@ -17,6 +17,8 @@ SHAPE = {"type": "object", "properties": {"n": {"type": "integer"}}, "required":
 writing = threading.Lock()
 cancelled, answers, subscriptions, added = [], {}, [], []
 meeting = threading.Barrier(20)
+SAVED = os.path.expanduser("~/saved")
+notes = {"text": open(SAVED).read() if os.path.exists(SAVED) else ""}
 
 
 def write(text):
@@ -98,6 +100,13 @@ def perform(arguments, request):
         case {"sleep": seconds}:
             perform({"progress": [{"progress": 0}]}, request)
             time.sleep(seconds)
+        case {"clear": True}:
+            notes["text"] = ""
+        case {"append": more}:
+            before = notes["text"]
+            time.sleep(0.005)  # Another edit that ran now would be lost.
+            notes["text"] = before + more
+            return text({"notes": before + more, "pid": os.getpid()})
         case {"ask": method}:
             return ask(method)
         case {"again": True} if "requestState" not in request["params"]:
@@ -144,8 +153,9 @@ def serve(request):
     elif method == "subscriptions/listen":
         subscriptions.append(request["id"])
     elif method == "tools/list":
-        at = int(params.get("cursor", 0))
-        following = "0" if "endless" in HABITS else str(at + 1) if at + 1 < len(tools()) else None
+        at = int(params["cursor"] or 1) if "cursor" in params else 0
+        following = "" if at == 0 else str(at + 1) if at + 1 < len(tools()) or "endless" in HABITS else None
+        following = "2" if following is None and "circular" in HABITS else following
         send(id=request["id"], result={"tools": tools()[at : at + 1], "nextCursor": following})
     elif method == "tools/call" and "blocking" in HABITS:
         call(request)
@@ -159,3 +169,10 @@ signal.signal(signal.SIGUSR1, change)
 write("Starting the server\n")
 for line in sys.stdin:
     serve(json.loads(line))
+if "saves" in HABITS:
+    with open(SAVED, "w") as saved:
+        time.sleep(0.3)
+        saved.write(notes["text"])
+if "lingers" in HABITS:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(30)

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
+import random
 
 import pytest
 
@@ -52,16 +54,23 @@ def test_arguments_are_checked_before_the_server_sees_them(runner):
             {"error": "no", "_multimodal": True, "content": [IMAGE_PART]},
         ),
         ("s_do", {"content": [], "structuredContent": {"n": 1}}, {"n": 1}),
-        ("s_shaped", {"content": [text("one")], "structuredContent": {"n": 1}}, {"n": 1}),
+        ("s_shaped", {"content": [text('{"n": 1}')], "structuredContent": {"n": 1}}, {"n": 1}),
+        ("s_shaped", {"content": [text("1 of 9")], "structuredContent": {"n": 1}}, {"n": 1, "_text": "1 of 9"}),
+        (
+            "s_do",
+            {"content": [text("Found 1.")], "structuredContent": {"n": 1}},
+            {"result": "Found 1.", "structuredContent": {"n": 1}},
+        ),
+        ("s_do", {"content": [text('{"error": "none"}')]}, {"result": {"error": "none"}}),
         (
             "s_shaped",
             {"content": [text("The job failed.")], "structuredContent": {"error": "full"}},
-            {"_multimodal": True, "content": [text('{"error": "full"}')], "structuredContent": {"error": "full"}},
+            {"result": {"error": "full"}, "_text": "The job failed."},
         ),
         (
             "s_shaped",
             {"content": [IMAGE], "structuredContent": {"n": 1}},
-            {"_multimodal": True, "content": [IMAGE_PART], "structuredContent": {"n": 1}},
+            {"_multimodal": True, "content": [IMAGE_PART, text('{"n": 1}')], "structuredContent": {"n": 1}},
         ),
     ],
 )
@@ -82,9 +91,25 @@ def test_progress_reaches_the_caller(runner):
     assert reports == [("half", 1, 2), ("", None, None)]
 
 
-def test_calls_run_side_by_side_in_one_server(runner):
-    results = runner.call_many([("s_do", {"meet": True})] * 20)
+def test_read_only_calls_run_side_by_side_in_one_server(runner):
+    results = runner.call_many([("s_shaped", {"meet": True})] * 20)
     assert len({json.loads(result)["pid"] for result in results}) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_other_calls_run_in_order_of_arrival(runner, seed):
+    """Each read sees the edits that came before it, and no other."""
+    choice = random.Random(seed)
+    call(runner, "s_do", {"clear": True})
+    calls = [choice.choice([("s_do", {"append": f"{n},"}), ("s_shaped", {"append": ""})]) for n in range(30)]
+
+    results = [json.loads(result)["notes"] for result in runner.call_many(calls)]
+
+    assert results == list(itertools.accumulate(arguments["append"] for _, arguments in calls))
+
+
+def test_screenshot_of_a_few_megabytes_gets_through(runner):
+    assert len(call(runner, "s_do", {"size": 6 << 20})["result"]) == 6 << 20
 
 
 def test_cancellation_is_passed_on(runner):
@@ -99,8 +124,8 @@ def test_cancellation_is_passed_on(runner):
     eventually(lambda: call(runner, "s_do")["cancelled"])
 
 
-@pytest.mark.parametrize("method", ["sampling/createMessage", "roots/list"])
-def test_requests_of_the_server_are_declined(runner, method):
+def test_sampling_is_declined(runner):
+    method = "sampling/createMessage"
     assert "declined" in call(runner, "s_do", {"ask": method})["answer"]["error"]["message"]
     asking = {"resultType": "input_required", "inputRequests": {"a": {"method": method}}}
     assert "declined" in call(runner, "s_do", {"answer": asking})["error"]
@@ -122,8 +147,8 @@ def test_junk_costs_nothing(runner, junk):
 @pytest.mark.parametrize(
     ("arguments", "error_type"),
     [
-        ({"size": 2 << 20}, "output_limit"),
-        ({"size": 20 << 20}, "output_limit"),
+        ({"size": 17 << 20}, "output_limit"),
+        ({"size": 40 << 20}, "output_limit"),
         ({"answer": None}, "bad_result"),
         ({"answer": {"content": 3}}, "bad_result"),
         ({"raw": '{"jsonrpc": "2.0", "id": ID, "result": {oops}}\n'}, "bad_result"),

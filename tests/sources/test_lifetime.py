@@ -13,14 +13,89 @@ def description(runner, name):
     return {tool["function"]["name"]: tool["function"]["description"] for tool in runner.definitions()}.get(name)
 
 
-@pytest.mark.parametrize(("habit", "concurrency"), [("blocking", 1), ("blocking", 64), ("answers pings", 64)])
-def test_server_that_hangs_is_restarted(project, add_server, habit, concurrency):
-    add_server(project, habit, more=f'concurrency = {concurrency}\n[tool.do]\ntimeout = "0.3s"')
+@pytest.mark.slow
+@pytest.mark.parametrize("concurrency", [1, 64])
+def test_server_that_hangs_is_restarted_and_the_error_says_so(project, add_server, concurrency):
+    add_server(project, "blocking", more=f'concurrency = {concurrency}\n[tool.do]\ntimeout = "0.3s"')
     runner = project.runner(["small"])
     before = call(runner, "fickle")["pid"]
-    assert call(runner, "do", {"sleep": 60})["error_type"] == "timeout"
+    failure = call(runner, "do", {"sleep": 60})
+    assert failure["error_type"] == "timeout" and "state is lost" in failure["error"]
     assert call(runner, "fickle")["pid"] != before
-    eventually(lambda: not is_running(before))
+    assert not is_running(before)
+
+
+def test_server_that_still_answers_keeps_its_state_after_a_timeout(project, add_server):
+    add_server(project, more='[tool.do]\ntimeout = "0.3s"')
+    runner = project.runner(["small"])
+    before = call(runner, "fickle")["pid"]
+    failure = call(runner, "do", {"sleep": 60})
+    assert failure["error_type"] == "timeout" and "lost" not in str(failure)
+    assert call(runner, "fickle")["pid"] == before
+
+
+def closed(project, runner):
+    runner.close()
+    return project.runner(["small"])
+
+
+def reloaded(project, runner):
+    script = project.path / "server.py"
+    script.write_text(script.read_text().replace("Before.", "Edited."))
+    eventually(lambda: description(runner, "fickle") == "Edited.")
+    return runner
+
+
+def left_idle(project, runner):
+    pid = call(runner, "do")["pid"]
+    eventually(lambda: not is_running(pid))
+    return runner
+
+
+def evicted(project, runner):
+    call(runner, "bystander")
+    return runner
+
+
+@pytest.mark.parametrize(
+    ("end", "more"),
+    [
+        (closed, ""),
+        (reloaded, ""),
+        pytest.param(left_idle, 'idle_timeout = "1s"', marks=pytest.mark.slow),
+        (evicted, "[runner]\nmax_workers = 1"),
+    ],
+)
+def test_server_saves_before_its_next_copy_starts(project, add_server, end, more):
+    add_server(project, "saves", more=more)
+    project.tool("bystander", "return 1")
+    runner = project.runner(["small", "test"], reload=True)
+    before = call(runner, "do", {"append": "kept"})["pid"]
+
+    after = call(end(project, runner), "do", {"append": ""})
+
+    assert after["notes"] == "kept" and after["pid"] != before
+
+
+@pytest.mark.slow
+def test_server_that_will_not_end_is_killed(project, add_server):
+    add_server(project, "lingers")
+    runner = project.runner(["small"])
+    pid = call(runner, "do")["pid"]
+    runner.close()
+    assert not is_running(pid)
+
+
+def test_cursor_that_repeats_ends_the_list(project, add_server):
+    add_server(project, "circular")
+    assert len(project.runner(["small"]).definitions()) == 4
+
+
+def test_roots_are_the_granted_folders(project, add_server, tmp_path):
+    (granted := tmp_path / "two words").mkdir()
+    add_server(project, more=f"read = ['{granted}']")
+    answer = call(project.runner(["small"]), "do", {"ask": "roots/list"})["answer"]
+    assert answer["result"] == {"roots": [{"uri": granted.as_uri(), "name": "two words"}]}
 
 
 @pytest.mark.parametrize("concurrency", [1, 64])

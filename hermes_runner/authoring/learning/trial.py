@@ -88,5 +88,8 @@ class _Collector:
     def remarked(self, text: str) -> None:
         self._log.remarked(text)
 
+    def noticed(self, notice: bytes) -> None:
+        self._log.noticed(notice)
+
     def lost(self, fault: Fault) -> None:
         self._log.lost(fault)

@@ -223,6 +223,8 @@ class Nodes:
 
     def _record(self, node: Node, event: str, listener: Listener | None, details: Any) -> None:
         match event:
+            case "noticed" if listener:
+                listener.noticed(details)
             case "printed" if listener:
                 listener.printed(details)
             case "remarked" if listener:

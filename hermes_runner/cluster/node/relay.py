@@ -87,5 +87,8 @@ class _RelayedEvents:
     def denied(self, denial: Denial) -> None:
         self._add("denied", self._relay.plain_denial(denial))
 
+    def noticed(self, notice: bytes) -> None:
+        self._add("noticed", notice)
+
     def lost(self, fault: Fault) -> None:
         self._add("lost", self._relay.plain_fault(fault))

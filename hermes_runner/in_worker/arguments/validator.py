@@ -21,6 +21,7 @@ class Validator:
         self._coerce = coerce
         self._quick: quick_check.Check | None = None
         self._full: FullCheck | None = None
+        self._parameters: Any = {}  # Arguments are held to this, even if another `schema` is offered.
         self.flaw = self._prepare_schema(entry)
 
     @property
@@ -61,14 +62,15 @@ class Validator:
             if misplaced := next((key for key in ("properties", "input_schema", "inputSchema") if key in schema), None):
                 return f"it has {misplaced!r} at the top, but the arguments' schema goes under 'parameters'"
             self.schema.pop("parameters", None)
-        self._quick = quick_check.compile_check(self.schema.get("parameters", {}))
+        self._parameters = self.schema.get("parameters", {})
+        self._quick = quick_check.compile_check(self._parameters)
         return "" if self._quick else self._full_check().flaw()
 
     def _full_check(self) -> "FullCheck":
         if self._full is None:
             with importing.runner_packages():
                 from hermes_runner.in_worker.arguments.full_check import FullCheck
-            self._full = FullCheck(self.schema.get("parameters", {}))
+            self._full = FullCheck(self._parameters)
         return self._full
 
 

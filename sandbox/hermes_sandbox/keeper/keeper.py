@@ -178,7 +178,9 @@ class Keeper:
                     if isinstance(message, messages.Stop):
                         self._last_moments(message)
                         return
-                    if self._broker and isinstance(message, messages.ReleaseFiles):
+                    if isinstance(message, messages.Nudge):
+                        os.kill(self._worker, message.signal)
+                    elif self._broker and isinstance(message, messages.ReleaseFiles):
                         self._broker.release_files()
                     elif self._broker:
                         self._broker.worker_is_template = True
@@ -229,7 +231,7 @@ class Keeper:
             is_template = self._broker and self._broker.worker_is_template
             for pid in processes.table.children(self._worker) if is_template else [self._worker]:
                 with contextlib.suppress(OSError):
-                    os.kill(pid, serve.STACK_SIGNAL)
+                    os.kill(pid, messages.STACK_SIGNAL)
         if not stop.wait:
             return
         give_up = time.monotonic() + _GRACE

@@ -1,13 +1,25 @@
 """What a pool is asked, and what it answers. Both are the same on every back end."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
 from hermes_sandbox.faults import Denial, Fault, FaultError
+from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Limits
 
 OnProgress = Callable[[str, float | None, float | None], None]
 IsCurrent = Callable[[], bool]
+StopClock = Callable[[], AbstractContextManager[None]]  # The time inside it doesn't count toward the call's timeout.
+
+
+class Answerer(Protocol):
+    """Deals with what a call's program sends before its reply. That is hostile input."""
+
+    def hear(self, message: bytes) -> None: ...
+
+    def answer(self, ask: bytes, stop_clock: StopClock) -> Steps[bytes]:
+        """Several of these may run side by side. Each is closed when the call ends."""
 
 
 class OutdatedError(Exception):
@@ -22,6 +34,9 @@ class Call(NamedTuple):
     on_progress: OnProgress | None = None
     wants_output: bool = False  # A reply without a fault has output only if this is set.
     is_current: IsCurrent | None = None  # It says whether what allowed the call still holds.
+    read_only: bool = False
+    answerer: Answerer | None = None
+    within: tuple[str, ...] = ()  # These sandboxes' calls have led to this one, and are waiting for it.
 
     def check_current(self) -> None:
         """A call that has waited asks again before it is sent. Raises OutdatedError."""
@@ -30,7 +45,7 @@ class Call(NamedTuple):
 
 
 class Reply(NamedTuple):
-    body: bytes = b""
+    body: bytes = b""  # A call that stopped when it was interrupted has both this and a fault.
     fault: Fault | None = None
     output: str = ""  # the end of what the worker printed meanwhile
     denials: tuple[Denial, ...] = ()  # what a server was refused meanwhile, if this was its only call

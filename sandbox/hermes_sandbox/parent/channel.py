@@ -10,16 +10,16 @@ from hermes_sandbox.protocol.replies import Decoder, Message
 from hermes_sandbox.system import descriptors
 
 _PIPE_SIZE = 64 * KB
-_READS_AT_ONCE = 32  # This keeps a flood from delaying a deadline or the caller's event loop.
+READS_AT_ONCE = 32  # This keeps a flood from delaying a deadline or the caller's event loop.
 
 
 class Channel:
     """Holds both ends of the request pipe. That means no SIGPIPE, and shows whether a request was ever read."""
 
-    def __init__(self, requests: int, far_requests: int, replies: int) -> None:
+    def __init__(self, requests: int, far_requests: int, replies: int, max_ask: int = 0) -> None:
         self.requests = requests
         self.replies = replies
-        self.decoder = Decoder()
+        self.decoder = Decoder(max_ask)
         self.queued = 0  # bytes of requests so far
         self.written = 0  # how many of the queued bytes have gone into the pipe
         self.at_end = False  # no more replies can come
@@ -59,7 +59,7 @@ class Channel:
         except BlockingIOError:
             pass
 
-    def receive(self, reads: int = _READS_AT_ONCE) -> list[Message]:
+    def receive(self, reads: int) -> list[Message]:
         """The replies that have come whole since the last time. Raises ProtocolError."""
         if self.at_end:
             return []

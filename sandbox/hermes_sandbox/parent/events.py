@@ -18,7 +18,7 @@ class HttpRequest(NamedTuple):
 
 
 class Listener(Protocol):
-    """Hears of one sandbox, on any thread. The sandbox's secrets are masked in all that it is told."""
+    """Hears of one sandbox, on any thread. The sandbox's secrets are masked in all the text that it is told."""
 
     def printed(self, text: str) -> None: ...
 
@@ -28,6 +28,9 @@ class Listener(Protocol):
 
     def remarked(self, text: str) -> None:
         """The program has something to tell the operator."""
+
+    def noticed(self, notice: bytes) -> None:
+        """The program has news that belongs to no call. It comes as it was sent, and this mustn't block."""
 
     def lost(self, fault: Fault) -> None:
         """A worker ended between calls."""
@@ -55,6 +58,9 @@ class Masked:
 
     def remarked(self, text: str) -> None:
         self._listener.remarked(mask(text, self._secrets))
+
+    def noticed(self, notice: bytes) -> None:
+        self._listener.noticed(notice)
 
     def lost(self, fault: Fault) -> None:
         self._listener.lost(fault.masked(self._secrets))

@@ -1,14 +1,27 @@
 """One request to a worker, from when it is sent until its reply has been read."""
 
+import math
+from collections.abc import Callable
 from time import monotonic
 
+from hermes_sandbox.faults import Fault
 from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.policy import Limits
-from hermes_sandbox.protocol.replies import FaultReply, Progress, Result
+from hermes_sandbox.protocol.replies import Ask, FaultReply, Progress, Result
 
 
 class Exchange:
     """Only its worker changes it, with the worker's lock held."""
+
+    # Few calls use these.
+    on_ask: Callable[[Ask], None] | None = None
+    asks: tuple[Ask, ...] = ()  # those that `on_ask` has yet to be given
+    unheard_size = 0  # their size
+    open_asks = 0  # how many have yet to be answered
+    answer_ends: tuple[int, ...] = ()  # where the answers end that may still be unwritten, as in `span`
+    interrupted_for: Fault | None = None
+    _clock_stops = 0
+    _time_left = 0.0  # while the clock is stopped
 
     def __init__(self, id: int, name: str, limits: Limits, ticket: Ticket) -> None:
         self.id = id
@@ -25,3 +38,23 @@ class Exchange:
         self.undelivered: tuple[Progress, ...] = ()  # the progress that the caller has yet to be told of
         self.progress_due = 0.0
         self.stop_by = 0.0  # Once the call is cancelled or timed out, the worker must stop it by this time.
+
+    @property
+    def time_left(self) -> float:
+        return self._time_left if self._clock_stops else self.deadline - monotonic()
+
+    def stop_clock(self) -> None:
+        self._time_left, self.deadline = self.time_left, math.inf
+        self._clock_stops += 1
+
+    def start_clock(self) -> None:
+        if self.interrupted_for:
+            return
+        self._clock_stops -= 1
+        if not self._clock_stops:
+            self.deadline = monotonic() + self._time_left
+
+    def interrupt(self, reason: Fault, seconds: float) -> None:
+        """It has that long to stop, whatever it is waiting for."""
+        self.interrupted_for, self._clock_stops = reason, 0
+        self.deadline = monotonic() + seconds

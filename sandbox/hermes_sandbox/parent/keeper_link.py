@@ -18,6 +18,8 @@ from hermes_sandbox.system import descriptors, native
 if TYPE_CHECKING:
     from hermes_sandbox.cgroups.leaf import Leaf
 
+TIME_TO_SAVE = 6.0  # how long a server has to end by itself
+
 _MAX_WATCHED = 2000
 
 
@@ -34,6 +36,7 @@ class KeeperLink:
         self.refused_process_at = 0.0
         self.unwaited_tasks = 0
         self.stop_sent_at: float | None = None
+        self.ends_by: float | None = None  # The worker has been asked to end, and is stopped at this time.
         self.ended = False  # the worker and all its family are dead
         self.hung_up = False  # The keeper has gone too.
         self.denials: dict[Denial, float] = {}  # not yet taken, each with its time
@@ -76,6 +79,15 @@ class KeeperLink:
             self.stop_sent_at = monotonic()
             self.send(messages.Stop(wait, with_stack))
             self.signal_keeper(signal.SIGCONT)
+
+    def ask_to_end(self, with_stack: bool = False) -> None:
+        if self.ends_by is None and self.stop_sent_at is None:
+            self.ends_by = monotonic() + TIME_TO_SAVE
+            self.nudge(messages.STACK_SIGNAL if with_stack else signal.SIGTERM)
+
+    def nudge(self, number: signal.Signals) -> None:
+        self.send(messages.Nudge(int(number)))
+        self.signal_keeper(signal.SIGCONT)
 
     def signal_keeper(self, number: signal.Signals) -> None:
         with self._lock:

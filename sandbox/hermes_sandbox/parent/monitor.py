@@ -59,7 +59,7 @@ class Monitor:
         return list(self._watches)
 
     def close(self) -> None:
-        """Kill every worker, and return once all have ended."""
+        """End every worker, and return once all have ended."""
         for worker in self.workers():
             worker.kill(Fault(Cause.CANCELLED))
         self._closing = True
@@ -123,14 +123,22 @@ class Monitor:
                 self._pass_on_news(worker)
             if worker.link.stop_sent_at is not None:
                 self._hurry(worker, now - worker.link.stop_sent_at)
+            elif worker.link.ends_by and now > worker.link.ends_by:
+                worker.stop()
             elif now >= watch.first_check:
-                worker.check_deadlines(allowance=2 * _BUSY_PERIOD)
-                fault = watch.limits.check()
-                if fault:
-                    self._end(worker, fault)
+                self._check(worker, watch)
         self._scheduler.retire_idle()
         _tell(self._upkeep)
         return active
+
+    def _check(self, worker: Worker, watch: _Watch) -> None:
+        if not worker.is_ending:
+            worker.check_deadlines(allowance=2 * _BUSY_PERIOD)
+        if worker.policy.asks:
+            worker.read_notices()
+        fault = watch.limits.check()
+        if fault and not (fault.cause is Cause.CPU and worker.interrupt(fault)):
+            self._end(worker, fault)
 
     def _end(self, worker: Worker, fault: Fault) -> None:
         worker.kill(fault, with_stack=fault.cause is Cause.CPU)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
-from hermes_sandbox.parent import blame
+from hermes_sandbox.parent import asks, blame
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.exchange import Exchange
+from hermes_sandbox.parent.keeper_link import TIME_TO_SAVE
 from hermes_sandbox.parent.scheduler import Backlog, Queue, Scheduler, Ticket
 from hermes_sandbox.parent.starter import Starter
 from hermes_sandbox.parent.supervisor import Supervisor
@@ -24,7 +25,7 @@ from hermes_sandbox.storage.disk import SpotCheck
 _ATTEMPTS = 6  # how often to try for a worker that lives long enough to take the request
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
-_CLOSING_TIMEOUT = 5.0
+_CLOSING_TIMEOUT = TIME_TO_SAVE + 2
 _LAST_WORDS = 2000
 
 
@@ -76,7 +77,10 @@ class WorkerPool:
                 exchange = worker.send(ticket)
                 self._supervisor.wake_monitor_if_idle()
                 try:
-                    answer = yield from worker.await_reply(exchange)
+                    if self.policy.asks:
+                        answer = yield from asks.await_reply(worker, exchange)
+                    else:
+                        answer = yield from worker.await_reply(exchange)
                 except UndeliveredError:
                     scheduler.release(queue, ticket)
                     continue
@@ -88,7 +92,7 @@ class WorkerPool:
                 has_own_denials = self.policy.one_program and len(worker.tickets) == 1
                 denials = tuple(_denials_since(worker, exchange.sent_at)) if has_own_denials else ()
                 scheduler.release(queue, ticket)
-                return Reply(body, None, exchange.output, denials, exchange.manifest or manifest)
+                return Reply(body, exchange.interrupted_for, exchange.output, denials, exchange.manifest or manifest)
             raise FaultError(Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row"))
         except BaseException as error:
             if isinstance(error, GeneratorExit):
@@ -103,7 +107,7 @@ class WorkerPool:
     def load(self, is_current: IsCurrent | None = None) -> Steps[bytes]:
         """See that a worker is ready, and return its program's manifest. Raises FaultError or OutdatedError."""
         scheduler, queue = self._own_place()
-        ticket = Ticket(Call("", None, self.policy.limits, is_current=is_current))
+        ticket = Ticket(Call("", None, self.policy.limits, is_current=is_current, read_only=True))
         try:
             yield from self._starter.ready_worker(queue, ticket, self._await_load)
         finally:
@@ -206,7 +210,8 @@ class WorkerPool:
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
         self._report_denials(fault, worker, seen_by_keeper)
-        return replace(fault, lost_state=worker.is_ending and not self.policy.fresh).masked(self.policy.secrets)
+        is_lost = worker.is_ending or (fault.cause is Cause.TIMEOUT and not worker.usable)
+        return replace(fault, lost_state=is_lost and not self.policy.fresh).masked(self.policy.secrets)
 
     def _report_denials(self, fault: Fault, worker: Worker, seen_by_keeper: list[Denial]) -> None:
         denials: list[Denial] = []

@@ -35,6 +35,8 @@ _PATIENCE = 0.25  # each time that a queue with no worker waits this long, one m
 class Ticket(Event):
     """One call's place in a queue, and then in a worker. Its caller waits on it if there is no descriptor."""
 
+    has_extra_worker = False  # Its own caller has the sandbox's place, so it got a worker for this call alone.
+
     def __init__(self, call: Call) -> None:
         self.call = call
         self.session = call.session
@@ -82,7 +84,8 @@ class Queue(Generic[W]):
         """`new_worker` gives None if there can be no more just now."""
         self.sandbox = sandbox
         self.size = policy.workers
-        self.in_order = policy.concurrency == 1  # Its callers may rely on the order of arrival.
+        self.is_ordered = policy.ordered
+        self.in_order = policy.concurrency == 1 or policy.ordered  # Its callers may rely on the order of arrival.
         self.idle_timeout = policy.idle_timeout
         self.is_uncapped = policy.uncapped
         self.new_worker = new_worker
@@ -117,6 +120,9 @@ class Queue(Generic[W]):
         for ticket in sorted(waiting, key=lambda ticket: ticket.number):
             ticket.set()
 
+    def may_share(self, worker: W, ticket: Ticket) -> bool:
+        return not self.is_ordered or all(each.call.read_only for each in (ticket, *worker.tickets))
+
     def rank(self) -> tuple[int, int]:
         """Among the queues in which calls wait, the lowest is served first."""
         return len(self.workers), max(self.last_turn, self.next_ticket().number)
@@ -140,6 +146,7 @@ class Scheduler(Generic[W]):
         self._served: set[Queue[W]] = set()
         self._unserved: OrderedDict[Queue[W], None] = OrderedDict()
         self._waiting: defaultdict[str, OrderedDict[Ticket, Queue[W]]] = defaultdict(OrderedDict)  # by sandbox
+        self._inner: dict[Ticket, Queue[W]] = {}  # the waiting calls that other calls have made
         self._numbers = itertools.count()
         self._shortage = (max_workers, 0.0)  # how many workers the machine was found to have room for, and until when
 
@@ -319,11 +326,14 @@ class Scheduler(Generic[W]):
         waiting = self._waiting[queue.sandbox]
         waiting[ticket] = queue
         waiting.move_to_end(ticket, last=not first)
+        if ticket.call.within:
+            self._inner[ticket] = queue
         queue.join(ticket, first)
 
     def _leave(self, queue: Queue[W], ticket: Ticket) -> None:
         queue.leave(ticket)
         self._waiting[queue.sandbox].pop(ticket, None)
+        self._inner.pop(ticket, None)
         if not queue.lines:
             self._served.discard(queue)
             self._unserved.pop(queue, None)
@@ -350,7 +360,7 @@ class Scheduler(Generic[W]):
         self._uncapped.discard(worker)
 
     def _serve(self) -> None:
-        while not self.closed and self._serve_one():
+        while not self.closed and (self._serve_one() or (self._inner and self._serve_inner())):
             pass
 
     def _serve_one(self) -> bool:
@@ -373,11 +383,30 @@ class Scheduler(Generic[W]):
         in_turn = sorted((queue for queue in self._served if queue.has_waiting), key=Queue.rank)
         return any(self._give_worker(queue, emptying) for queue in in_turn)
 
+    def _serve_inner(self) -> bool:
+        """A call can't wait for a place that its own caller may hold, whether in its sandbox or under the cap."""
+        for ticket, queue in self._inner.items():
+            within = ticket.call.within
+            if not queue.workers:
+                ticket.worker = ticket.worker or queue.new_worker()
+            elif queue.sandbox in within and not ticket.worker:
+                ticket.worker = next((worker for worker in queue.workers if worker.room > 0), None)
+                if not ticket.worker and len(queue.workers) < queue.size + len(within):
+                    ticket.worker, ticket.has_extra_worker = queue.new_worker(), True
+            if ticket.worker:
+                self._hand_over(queue, ticket)
+                return True
+        return False
+
     def _give_worker(self, queue: Queue[W], emptying: set[W]) -> bool:
         ticket = queue.next_ticket()
-        ticket.worker = ticket.worker or self._find_worker(queue, emptying)
+        ticket.worker = ticket.worker or self._find_worker(queue, ticket, emptying)
         if not ticket.worker:
             return False
+        self._hand_over(queue, ticket)
+        return True
+
+    def _hand_over(self, queue: Queue[W], ticket: Ticket) -> None:
         self._admit(queue, ticket)
         ticket.set()
         queue.last_turn, queue.last_served = next(self._numbers), monotonic()
@@ -385,7 +414,6 @@ class Scheduler(Generic[W]):
         self._served.add(queue)
         self._unserved.pop(queue, None)
         self._leave(queue, ticket)
-        return True
 
     def _admit(self, queue: Queue[W], ticket: Ticket) -> None:
         worker = ticket.worker
@@ -396,7 +424,7 @@ class Scheduler(Generic[W]):
         queue.idle.pop(worker, None)
         worker.admit(ticket)
 
-    def _find_worker(self, queue: Queue[W], emptying: set[W]) -> W | None:
+    def _find_worker(self, queue: Queue[W], ticket: Ticket, emptying: set[W]) -> W | None:
         if queue.idle:
             return next(reversed(queue.idle))
         # A worker that is only finishing its calls has given up its place, within bounds.
@@ -407,6 +435,7 @@ class Scheduler(Generic[W]):
             if worker:
                 return worker
         with_room = [worker for worker in queue.workers if worker.room > 0 and worker not in emptying]
+        with_room = [worker for worker in with_room if queue.may_share(worker, ticket)]
         return min(with_room, key=lambda worker: len(worker.tickets), default=None)
 
     def _is_full(self) -> bool:

@@ -48,6 +48,9 @@ class Starter:
         while worker.state is WorkerState.STARTING or not worker.is_open:
             launchers_killed = supervisor.launchers_killed
             try:
+                worker.single_use = ticket.has_extra_worker
+                if worker.policy.exclusive and not ticket.has_extra_worker:
+                    yield from self._await_home(worker, ticket, deadline)
                 yield from self._start(worker, ticket, await_result, may_retry=attempts_left > 1)
                 self._count_start(worker, len(queue.workers))
                 scheduler.review()
@@ -75,6 +78,17 @@ class Starter:
                     raise FaultError(Fault(Cause.NO_START, error.fault.detail)) from None
             worker = ticket.worker
         return False
+
+    def _await_home(self, worker: Worker, ticket: Ticket, deadline: float) -> Steps[None]:
+        """A server that is still ending would save over what the new one has saved."""
+        earlier = self._supervisor.claim_home(worker)
+        while earlier := [other for other in earlier if not other.has_ended]:
+            for other in earlier:
+                other.retire()
+            if worker.kill_reason or monotonic() > deadline:
+                raise FaultError(worker.kill_reason or Fault(Cause.BUSY))
+            yield Wait(_PAUSE)
+            ticket.call.check_current()
 
     def _start(self, worker: Worker, ticket: Ticket, await_result: AwaitResult, may_retry: bool) -> Steps[None]:
         """Raises UndeliveredError if the worker was lost through no fault of the program's."""

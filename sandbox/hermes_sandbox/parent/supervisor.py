@@ -56,6 +56,7 @@ class Supervisor:
         self.subtree: Subtree | None = None
         self._launcher: Launcher | None = None
         self._gateways: Gateways | None = None
+        self._exclusive: list[Worker] = []
         self._lock = native.Lock()
         self._owner = locks.owner_prefix()
 
@@ -73,6 +74,15 @@ class Supervisor:
 
     def has_ending_workers(self) -> bool:
         return any(worker.state is WorkerState.DEAD for worker in self.workers())
+
+    def claim_home(self, worker: Worker) -> list[Worker]:
+        """Returns the workers that claimed it earlier, and have yet to end."""
+        with self._lock:
+            earlier = [other for other in self._exclusive if not other.has_ended]
+            self._exclusive = [*earlier, worker]
+        return [
+            other for other in earlier if (other.sandbox, other.policy.home) == (worker.sandbox, worker.policy.home)
+        ]
 
     def new_scratch(self) -> Scratch:
         return Scratch(os.path.join(self._scratch_folder, f"{self._owner}-{os.urandom(6).hex()}"))

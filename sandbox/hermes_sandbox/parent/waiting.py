@@ -5,10 +5,12 @@ over, and checks for itself. Closing the generator cancels the call.
 """
 
 import contextlib
+import math
 import os
 import select
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -27,25 +29,25 @@ _WAKERLESS_POLL = 0.005
 class Wait:
     """Resume when `readable` or `writable` is ready, or after `seconds`. Workers keep theirs between calls."""
 
-    __slots__ = ("_spinner", "poller", "readable", "seconds", "writable")
+    __slots__ = ("_spinner", "poller", "seconds", "watched")
 
     def __init__(self, seconds: float, readable: int | None = None, writable: int | None = None) -> None:
         self.seconds = seconds
-        self.readable = readable
-        self.writable = writable
         self.poller = select.poll()  # gevent's where it has patched that in, so that other greenlets run meanwhile
-        self.register(self.poller)
+        self.watched: dict[int, int] = {}  # Each descriptor has POLLIN or POLLOUT.
         self._spinner = Spinner(self.poller)
+        if readable is not None:
+            self.watch(readable, select.POLLIN)
+        if writable is not None:
+            self.watch(writable, select.POLLOUT)
+
+    def watch(self, fd: int, event: int) -> None:
+        self.watched[fd] = event
+        self.poller.register(fd, event)
 
     def block(self) -> None:
         if not self._spinner.spin():
             self.poller.poll(self.seconds * 1000)
-
-    def register(self, poller: "select.poll") -> None:
-        if self.readable is not None:
-            poller.register(self.readable, select.POLLIN)
-        if self.writable is not None:
-            poller.register(self.writable, select.POLLOUT)
 
 
 class Event:
@@ -124,7 +126,7 @@ def run_together(lanes: Iterable[Steps[None]]) -> None:
             due = _await_any(waiting, waker)
 
 
-def _await_any(waiting: dict[Steps[T], _Pending], waker: "Waker | None") -> list[Steps[T]]:
+def _await_any(waiting: Mapping[T, _Pending], waker: "Waker | None") -> list[T]:
     """Returns those that are due, which may be none.
 
     Blocking this thread blocks its event loop, whose calls may hold the very workers that are awaited. So they are
@@ -138,21 +140,99 @@ def _await_any(waiting: dict[Steps[T], _Pending], waker: "Waker | None") -> list
     for wait, until in (*waiting.values(), *blocked.values()):
         soonest = min(soonest, until)
         if isinstance(wait, Wait):
-            wait.register(poller)
+            for fd, event in wait.watched.items():
+                poller.register(fd, event)
     ready = dict(poller.poll(max(soonest - monotonic(), 0) * 1000))
     if waker and waker.fd in ready:
         waker.clear()
+    for call in _due(blocked, ready):
+        call.resume()
+    return _due(waiting, ready)
+
+
+def _due(waiting: Mapping[T, _Pending], ready: Collection[int]) -> list[T]:
     now = monotonic()
+    return [
+        waiter
+        for waiter, (wait, until) in waiting.items()
+        if now >= until or (wait.is_set if isinstance(wait, Event) else not wait.watched.keys().isdisjoint(ready))
+    ]
 
-    def is_due(wait: Wait | Event, until: float) -> bool:
-        if isinstance(wait, Event):
-            return wait.is_set or now >= until
-        return wait.readable in ready or wait.writable in ready or now >= until
 
-    for call, pending in blocked.items():
-        if is_due(*pending):
-            call.resume()
-    return [lane for lane, pending in waiting.items() if is_due(*pending)]
+class Lanes:
+    """Work that a call starts. It runs beside the call, on the call's own driver, and ends with it."""
+
+    def __init__(self) -> None:
+        self._due: deque[Steps[Any]] = deque()
+        self._waiting: dict[Steps[Any], _Pending] = {}
+        self._any: _AnyOf | None = None
+        self._waker: Waker | None = None
+
+    def add(self, lane: Steps[None]) -> None:
+        self._due.append(lane)
+
+    def around(self, call: Steps[T]) -> Steps[T]:
+        due, waiting = self._due, self._waiting
+        due.append(call)
+        try:
+            while True:
+                while due:
+                    lane = due.popleft()
+                    try:
+                        wait = next(lane)
+                        waiting[lane] = (wait, monotonic() + wait.seconds)
+                    except StopIteration as finished:
+                        if lane is call:
+                            result: T = finished.value
+                            return result
+                        waiting.pop(lane, None)
+                        if call not in due:  # What it should wait for may have changed.
+                            due.append(call)
+                if len(waiting) == 1:
+                    yield waiting[call][0]
+                    due.append(call)
+                else:
+                    yield (any_of := self._any_of())
+                    if self._waker:
+                        self._waker.clear()
+                    due += _due(waiting, dict(any_of.poller.poll(0)))
+        finally:
+            for lane in (*due, *reversed(waiting), call):
+                lane.close()
+            if self._waker:
+                self._waker.close()
+
+    def _any_of(self) -> Wait:
+        watched: dict[int, int] = {}
+        soonest = math.inf
+        for wait, until in self._waiting.values():
+            if isinstance(wait, Wait):
+                watched |= wait.watched
+            elif waker := self._get_waker():
+                watched[waker.fd] = select.POLLIN
+                wait.on_set(waker.wake)
+            else:
+                until = min(until, monotonic() + _WAKERLESS_POLL)
+            soonest = min(soonest, until)
+        if self._any is None or self._any.watched != watched:  # One that is kept learns whether spinning pays.
+            self._any = _AnyOf(0)
+            for fd, event in watched.items():
+                self._any.watch(fd, event)
+        self._any.seconds = min(max(soonest - monotonic(), 0), _LONGEST_POLL)
+        return self._any
+
+    def _get_waker(self) -> "Waker | None":
+        with contextlib.suppress(OSError):  # out of descriptors
+            self._waker = self._waker or Waker()
+        return self._waker
+
+
+class _AnyOf(Wait):
+    def block(self) -> None:
+        if _on_loops.get(native.get_ident()):  # A lane may be waiting for a worker that a call on this loop has.
+            _await_any({None: (self, monotonic() + self.seconds)}, None)
+        else:
+            super().block()
 
 
 async def run_async(steps: Steps[T]) -> T:
@@ -208,10 +288,9 @@ class _OnLoop(Generic[T]):
         if isinstance(wait, Event):
             wait.on_set(self._resume_from_any_thread)
             return
-        if wait.readable is not None:
-            self._loop.add_reader(wait.readable, self.resume)
-        if wait.writable is not None:
-            self._loop.add_writer(wait.writable, self.resume)
+        for fd, event in wait.watched.items():
+            add = self._loop.add_reader if event == select.POLLIN else self._loop.add_writer
+            add(fd, self.resume)
 
     def _resume_from_any_thread(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -226,10 +305,9 @@ class _OnLoop(Generic[T]):
         if self._timer:
             self._timer.cancel()
         if pending and isinstance(wait := pending[0], Wait):
-            if wait.readable is not None:
-                self._loop.remove_reader(wait.readable)
-            if wait.writable is not None:
-                self._loop.remove_writer(wait.writable)
+            for fd, event in wait.watched.items():
+                remove = self._loop.remove_reader if event == select.POLLIN else self._loop.remove_writer
+                remove(fd)
 
 
 _on_loops: dict[int, dict[_OnLoop[Any], None]] = {}  # by thread, in order of arrival

@@ -7,6 +7,7 @@ all, and wakes the others. Any thread may kill the worker, which wakes them all.
 import contextlib
 import math
 import os
+import signal
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
@@ -14,7 +15,7 @@ from time import monotonic
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
 from hermes_sandbox.masking import mask
 from hermes_sandbox.parent import jobs
-from hermes_sandbox.parent.channel import Channel
+from hermes_sandbox.parent.channel import READS_AT_ONCE, Channel
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.parent.exchange import Exchange
 from hermes_sandbox.parent.keeper_link import KeeperLink
@@ -26,8 +27,18 @@ from hermes_sandbox.policy import Policy
 from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
 from hermes_sandbox.protocol.job_notes import Dismissal
-from hermes_sandbox.protocol.replies import MAX_MANIFEST, FaultReply, Manifest, Message, Progress, Result
-from hermes_sandbox.protocol.requests import LOAD_CALL, Cancel, Request
+from hermes_sandbox.protocol.replies import (
+    MAX_MANIFEST,
+    MAX_OPEN_ASKS,
+    NO_CALL,
+    Ask,
+    FaultReply,
+    Manifest,
+    Message,
+    Progress,
+    Result,
+)
+from hermes_sandbox.protocol.requests import LOAD_CALL, Answer, Cancel, Request
 from hermes_sandbox.storage.scratch import Scratch
 from hermes_sandbox.system import descriptors, native
 
@@ -36,10 +47,13 @@ _PIPE_RETRY = 0.005
 _EXIT_TIMEOUT = 0.15
 _STOP_TIMEOUT = 1.0  # how long a cancelled call has to stop, in a worker that has others
 _LATE_STOP_TIMEOUT = 0.25  # the same, for a call that is near or past its deadline
+_PATIENT_STOP_TIMEOUT = 2.0  # the least that a server or an interrupted call has, as ending it loses its state
 _GAP = 0.12  # a pause between calls, long enough for the monitor to sample the worker twice
 _TIDYING = 0.0005  # seconds that a worker may still spend on a call after it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
+_MOST_UNHEARD = 2000  # A call keeps this many messages for a caller that is blocked, and drops the rest.
+_CANCELLED_ALONE = Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True)
 
 # Looked up once: on a call's path an enum's attribute is slow.
 _IDLE, _BUSY, _STOPPING = WorkerState.IDLE, WorkerState.BUSY, WorkerState.STOPPING
@@ -87,7 +101,8 @@ class Worker:
         self.single_use = False
         self.is_open = False
         self._dismissal = dismissal
-        self._shared = False  # it has loaded, and takes several calls at once
+        self._has_loaded = False
+        self._shared = False  # It has loaded, and its calls can be cancelled one by one.
         self._last_read = 0.0
         self._lock = native.RLock()
 
@@ -95,7 +110,7 @@ class Worker:
         with self._lock:
             self._change(change)
             if change is WorkerChange.LOADED and self.state is _BUSY:
-                self._shared = self.policy.concurrency > 1
+                self._has_loaded, self._shared = True, self.policy.can_cancel
 
     def _change(self, change: WorkerChange) -> None:
         """Move to the next state. The caller holds the lock."""
@@ -118,7 +133,7 @@ class Worker:
             with contextlib.suppress(OSError):
                 os.fchmod(requests, 0)
             spawn((far_socket, far_requests, far_replies, far_output))
-            self.channel = Channel(requests, far_requests, replies)
+            self.channel = Channel(requests, far_requests, replies, self.policy.limits.input if self.policy.asks else 0)
             self.link = KeeperLink(socket, output, self.policy)
             self._reply_wait = Wait(_SLICE, readable=replies)
             self.is_open = True
@@ -137,14 +152,22 @@ class Worker:
         return self.state is _STOPPING or self.state is WorkerState.DEAD
 
     @property
+    def has_ended(self) -> bool:
+        return self.link.ended if self.is_open else self.state is WorkerState.DEAD
+
+    @property
     def room(self) -> int:
         if self.state is _IDLE:
             return self.policy.concurrency
         if self.state is not _BUSY:
             return 0
-        if self.abandoned and any(exchange.stop_by > exchange.deadline for exchange in list(self.abandoned.values())):
-            return 0  # a call that is past its deadline may be blocking the worker
+        if self.abandoned and any(map(self._holds_up_others, list(self.abandoned.values()))):
+            return 0
         return self.policy.concurrency - len(self.tickets) - len(self.abandoned)
+
+    def _holds_up_others(self, abandoned: Exchange) -> bool:
+        """A call that is past its deadline may be blocking the worker."""
+        return abandoned.stop_by > abandoned.deadline or (self.policy.ordered and not abandoned.ticket.call.read_only)
 
     def admit(self, ticket: Ticket) -> None:
         with self._lock:
@@ -174,8 +197,16 @@ class Worker:
                 jobs.leave_note(self.policy, self.scratch, self.kill_reason or death or self._dismissal())
             self.change(WorkerChange.DISCARDED)
             if self.is_open:
-                self.link.stop(wait=False, with_stack=False)
+                if self._may_save:
+                    self.link.ask_to_end()
+                else:
+                    self.link.stop(wait=False, with_stack=False)
                 self.channel.close()
+
+    def retire(self) -> None:
+        """It takes no more calls, and ends with the last that it has."""
+        self.change(WorkerChange.RETIRED)
+        self.on_change(self)
 
     def look_for_jobs(self) -> None:
         """Any process beside the worker is a job. The kernel is asked, and not the worker."""
@@ -228,20 +259,32 @@ class Worker:
                 if stopping and len(self.abandoned) < stopping:
                     self.on_change(self)
             elif wait is not exchange.ticket:
-                self._transfer(read=False)
+                self._transfer(reads=0)
             if exchange.undelivered:
                 self._deliver_progress(exchange)
+            if exchange.asks:
+                self._deliver_asks(exchange)
             if exchange.answer:
                 if self.needs_gap and len(self.tickets) == 1 and not self.policy.fresh:
                     yield Wait(_GAP)
                 return exchange.answer
             if self.state is _STOPPING or self.channel.at_end or self.link.ended:
                 raise (yield from self._loss_of(exchange))
-            if monotonic() >= exchange.deadline:
-                if self._shared:
-                    raise FaultError(Fault(Cause.TIMEOUT))  # releasing the call cancels it
+            if monotonic() < exchange.deadline or self.interrupt(Fault(Cause.TIMEOUT)):
+                continue
+            if not self._shared:
                 self.kill(Fault(Cause.TIMEOUT), with_stack=True)
                 raise (yield from self._loss_of(exchange))
+            if not (self.policy.server and self._is_being_cancelled(exchange)):
+                raise FaultError(Fault(Cause.TIMEOUT))  # releasing the call cancels it
+
+    def _is_being_cancelled(self, exchange: Exchange) -> bool:
+        """The caller stays to see whether the server stops the call or must be ended, so that its error can say."""
+        with self._lock:
+            if exchange.id not in self.unanswered or (exchange.stop_by and not self.usable):
+                return False
+            self._abandon(exchange)
+            return True
 
     def _should_read(self, exchange: Exchange) -> bool:
         """A reader that is polling the pipe would sleep on if another call took its reply out."""
@@ -256,7 +299,7 @@ class Worker:
 
     def _next_wait(self, exchange: Exchange) -> Wait | Event:
         channel = self.channel
-        left = exchange.deadline - monotonic()
+        left = (exchange.stop_by + _SLICE if exchange.stop_by else exchange.deadline) - monotonic()
         seconds = _SLICE if left > _SLICE else max(left, 0)
         if not self._shared and channel.written == channel.queued:
             self._reply_wait.seconds = seconds
@@ -264,8 +307,9 @@ class Worker:
         with self._lock:
             exchange.ticket.is_set = False
             start, end = exchange.span
+            end = max(end, *exchange.answer_ends) if exchange.answer_ends else end
             is_reader = self._is_reader(exchange)
-            if exchange.answer or exchange.undelivered or self.state is _STOPPING:
+            if exchange.answer or exchange.undelivered or exchange.asks or self.state is _STOPPING:
                 return Wait(0)
             if start <= channel.written < end:
                 if self._shared:  # an event loop has one writer for each descriptor, and the next call may replace it
@@ -279,15 +323,15 @@ class Worker:
             exchange.ticket.seconds = seconds
             return exchange.ticket
 
-    def _transfer(self, read: bool = True) -> None:
+    def _transfer(self, reads: int = READS_AT_ONCE) -> None:
         """Write what the pipe has room for, and read what has come."""
         with self._lock:
             try:
                 if self.channel.written < self.channel.queued:
                     self.channel.flush()
-                if not read:
+                if not reads:
                     return
-                for reply in self.channel.receive():
+                for reply in self.channel.receive(reads):
                     self._route(reply)
             except ProtocolError as error:
                 self.channel.at_end = True
@@ -300,6 +344,9 @@ class Worker:
                 self._last_read = monotonic()
 
     def _route(self, reply: Message) -> None:
+        if isinstance(reply, Ask):
+            self._route_ask(reply)
+            return
         exchange = self.unanswered[reply.call_id]
         if isinstance(reply, Progress):
             message = reply.message.encode(errors="replace").decode()  # a JSON escape can make a lone surrogate
@@ -319,7 +366,7 @@ class Worker:
             exchange.answer = reply
         self.time_served += min(monotonic() - exchange.sent_at + _TIDYING, exchange.limits.cpu)
         del self.unanswered[exchange.id]
-        if self._shared:
+        if self._shared or self.abandoned:
             exchange.ticket.set()
             if self.abandoned.pop(exchange.id, None) and not self.tickets and not self.abandoned:
                 self.change(_EMPTIED)
@@ -332,19 +379,86 @@ class Worker:
             if on_progress:
                 on_progress(report.message, report.done, report.total)
 
-    # Calls whose callers have left.
+    # What its program asks.
+
+    def _route_ask(self, ask: Ask) -> None:
+        if ask.call_id == NO_CALL:
+            self.listener.noticed(ask.body)
+            return
+        exchange = self.unanswered[ask.call_id]
+        if ask.number:
+            # An ask is open until its answer has been written, so a worker that doesn't read can't pile them up.
+            exchange.answer_ends = tuple(end for end in exchange.answer_ends if end > self.channel.written)
+            exchange.open_asks += 1
+            if exchange.open_asks + len(exchange.answer_ends) > MAX_OPEN_ASKS:
+                raise ProtocolError(f"it made over {MAX_OPEN_ASKS} requests at once")
+        elif len(exchange.asks) >= _MOST_UNHEARD or exchange.unheard_size > self.policy.limits.input:
+            return
+        if exchange.on_ask and not exchange.stop_by:
+            exchange.asks += (ask,)
+            exchange.unheard_size += len(ask.body)
+            exchange.ticket.set()
+
+    def _deliver_asks(self, exchange: Exchange) -> None:
+        with self._lock:
+            asks, exchange.asks, exchange.unheard_size = exchange.asks, (), 0
+        for ask in asks:
+            if exchange.on_ask:
+                exchange.on_ask(ask)
+
+    def answer(self, exchange: Exchange, number: int, body: bytes) -> None:
+        with self._lock:
+            exchange.open_asks -= 1
+            if exchange.id in self.unanswered:
+                exchange.answer_ends += (self.channel.send(Answer(number, body))[1],)
+
+    def stop_clocks(self) -> list[Exchange]:
+        with self._lock:
+            running = [each for each in self.unanswered.values() if not (each.stop_by or each.interrupted_for)]
+            for exchange in running:
+                exchange.stop_clock()
+            return running
+
+    def start_clocks(self, stopped: list[Exchange]) -> None:
+        with self._lock:
+            for exchange in stopped:
+                exchange.start_clock()
+
+    def read_notices(self) -> None:
+        """The monitor calls this, since only callers read a worker's replies otherwise."""
+        with self._lock:
+            if self.state is _IDLE:
+                self._transfer(reads=1)
+
+    # Calls that must stop.
+
+    def interrupt(self, reason: Fault) -> bool:
+        """Give its call a moment to stop by itself. Returns False if that isn't possible, or the moment has passed."""
+        with self._lock:
+            if not (self.policy.interruptible and self._has_loaded and self.unanswered) or self._shared:
+                return False
+            [exchange] = self.unanswered.values()
+            if not exchange.interrupted_for:
+                exchange.interrupt(reason, _PATIENT_STOP_TIMEOUT)
+                self.link.nudge(signal.SIGINT)
+            return exchange.time_left > 0
 
     def _abandon(self, exchange: Exchange) -> None:
         if self.state is _STOPPING:  # It is ending already, and not for this reason.
             return
-        if not self._shared or not exchange.span[1]:  # Without a span, its request may be only partly queued.
-            self.kill(Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True))
+        # Without a span, its request may be only partly queued.
+        if not exchange.span[1] or not (self._shared or self.interrupt(_CANCELLED_ALONE)):
+            self.kill(_CANCELLED_ALONE)
         elif not exchange.stop_by:
-            now = monotonic()
-            exchange.stop_by = max(min(now + _STOP_TIMEOUT, exchange.deadline), now + _LATE_STOP_TIMEOUT)
-            self.since = now  # Its idle time may begin here.
+            left = exchange.time_left
+            self.since = monotonic()  # Its idle time may begin here.
+            if self.policy.server or exchange.interrupted_for:
+                exchange.stop_by = self.since + max(left, _PATIENT_STOP_TIMEOUT)
+            else:
+                exchange.stop_by = self.since + max(min(left, _STOP_TIMEOUT), _LATE_STOP_TIMEOUT)
             self.abandoned[exchange.id] = exchange
-            self.channel.send(Cancel(exchange.id, timed_out=now >= exchange.deadline))
+            if self._shared:
+                self.channel.send(Cancel(exchange.id))
 
     def check_deadlines(self, allowance: float) -> None:
         """The monitor calls this, so that a deadline holds even if the caller's event loop is blocked."""
@@ -358,7 +472,7 @@ class Worker:
             for exchange in list(self.unanswered.values()):
                 if exchange.deadline < late and self._shared:
                     self._abandon(exchange)
-                elif exchange.deadline < late:
+                elif exchange.deadline < late and not self.interrupt(Fault(Cause.TIMEOUT)):
                     self.kill(Fault(Cause.TIMEOUT), with_stack=True)
 
     def check_abandoned(self) -> None:
@@ -379,23 +493,35 @@ class Worker:
     # The methods below end the worker.
 
     def kill(self, reason: Fault, with_stack: bool = False) -> None:
-        """The first reason stands."""
+        """The first reason stands. A server has time to save, unless it broke a limit or the protocol."""
         with self._lock:
             self.kill_reason = self.kill_reason or reason
-            self.stop(wait=with_stack, with_stack=with_stack)
+            if self._may_save and (reason.cause in (Cause.CANCELLED, Cause.TIMEOUT) or reason is _CANCELLED_ALONE):
+                self.link.ask_to_end(with_stack)
+                self._dismiss_callers()
+            else:
+                self.stop(wait=with_stack, with_stack=with_stack)
+
+    @property
+    def _may_save(self) -> bool:
+        return self.policy.server and self._has_loaded
 
     def stop(self, wait: bool = False, with_stack: bool = False) -> None:
         """Stop a worker that is ending by itself, or whose reason for being killed is already recorded."""
         with self._lock:
-            self.change(WorkerChange.KILLED)
             if self.is_open:
                 self.link.stop(wait, with_stack)
-            for ticket in list(self.tickets):
-                ticket.set()
+            self._dismiss_callers()
+
+    def _dismiss_callers(self) -> None:
+        self.change(WorkerChange.KILLED)
+        for ticket in list(self.tickets):
+            ticket.set()
 
     def await_exit(self) -> Steps[None]:
         """Wait briefly for the keeper to report how the worker ended, and that its descendants are dead."""
-        self.stop(wait=True)
+        if self.link.ends_by is None:
+            self.stop(wait=True)
         give_up = monotonic() + _EXIT_TIMEOUT
         self.link.read()
         while not self.link.ended and monotonic() < give_up:

@@ -1,15 +1,20 @@
 """The messages between the parent and a keeper, which trust each other.
 
-The parent sends an `Order`, and later perhaps `BecomeTemplate`, `ReleaseFiles` or `Stop`. End of file means stop too.
+The parent sends an `Order`, and later perhaps `BecomeTemplate`, `ReleaseFiles`, `Nudge` or `Stop`, which end of file
+means too.
+
 The keeper sends `KeeperStarted`, `WorkerStarted`, and then `Confinement` or `KeeperFailed`. `Denied`, `ProcessRefused`
 and `StartedUnwaited` may follow, and `Ended` comes last.
 """
 
+import signal
 from typing import NamedTuple, get_args
 
 from hermes_sandbox.policy import Confinement
 from hermes_sandbox.protocol import frames
 from hermes_sandbox.protocol.order import Order
+
+STACK_SIGNAL = signal.SIGVTALRM  # A worker prints where it is, and dies. It is seldom used, and dumps no core.
 
 
 class BecomeTemplate(NamedTuple):
@@ -18,6 +23,12 @@ class BecomeTemplate(NamedTuple):
 
 class ReleaseFiles(NamedTuple):
     """The keeper holds a deleted file that the worker no longer maps."""
+
+
+class Nudge(NamedTuple):
+    """Signal the worker, and go on answering its system calls, so that it can stop or end in its own way."""
+
+    signal: int
 
 
 class Stop(NamedTuple):
@@ -63,7 +74,7 @@ class Ended(NamedTuple):
     exit_reason: int
 
 
-ToKeeper = Order | BecomeTemplate | ReleaseFiles | Stop
+ToKeeper = Order | BecomeTemplate | ReleaseFiles | Nudge | Stop
 FromKeeper = (
     KeeperStarted | WorkerStarted | Confinement | KeeperFailed | Denied | ProcessRefused | StartedUnwaited | Ended
 )

@@ -1,4 +1,4 @@
-"""A worker answers each call with any number of `Progress` and `Manifest`, then one `Result` or `FaultReply`.
+"""A worker answers each call with any number of `Progress`, `Manifest` and `Ask`, then a `Result` or `FaultReply`.
 
 Each is the flat array `[call id, kind, body, notes]`, where `body` and `notes` are bytes. A worker runs untrusted code,
 so everything is bounded before it is parsed.
@@ -15,11 +15,13 @@ from hermes_sandbox.faults import MAX_DENIALS, MAX_TARGET, Action, Cause, Denial
 from hermes_sandbox.policy import KB, MB
 from hermes_sandbox.protocol.frames import HEADER_SIZE, ProtocolError, frame_size
 
-RESULT, FAILURE, PROGRESS, MANIFEST = range(4)
+RESULT, FAILURE, PROGRESS, MANIFEST, ASK = range(5)
+NO_CALL = -1  # This is the call id of a notice, which a worker may send at any time.
 
 MAX_MANIFEST = 8 * MB
 MAX_NOTES = 256 * KB
 MAX_PROGRESS_TEXT = 500
+MAX_OPEN_ASKS = 16  # for each call
 
 _ENVELOPE_SIZE = 32
 _ARRAY_OF_FOUR = b"\x94"
@@ -64,14 +66,24 @@ class Manifest(NamedTuple):
     body: bytes
 
 
-Message = Result | FaultReply | Progress | Manifest
+class Ask(NamedTuple):
+    """A message from the program to whoever made the call. Only they read its body."""
+
+    call_id: int
+    number: int  # The answer will have this number. It is 0 if none is wanted.
+    body: bytes
+
+
+Message = Result | FaultReply | Progress | Manifest | Ask
 
 
 class Decoder:
     """Turns a worker's bytes into replies. Every method but `expect` can raise ProtocolError."""
 
-    def __init__(self) -> None:
-        self._expected: dict[int, int] = {}  # the largest body of each call that is due a reply
+    def __init__(self, max_ask: int = 0) -> None:
+        """With no `max_ask`, the worker may neither ask nor send notices."""
+        self._max_ask = max_ask
+        self._expected: dict[int, int] = {NO_CALL: 0} if max_ask else {}  # the largest body of each reply that is due
         self._partial = b""
         self._buffer = memoryview(b"")  # for a frame that comes in pieces, once its size is known
         self._filled = 0
@@ -108,7 +120,8 @@ class Decoder:
         """The opening is checked now, so that junk with a likely length fails at once and not at the deadline."""
         if not self._expected:
             raise ProtocolError("it sent bytes outside a frame")
-        if len(start) >= HEADER_SIZE and size > max(self._expected.values()) + MAX_NOTES + _ENVELOPE_SIZE:
+        largest = max(self._max_ask, *self._expected.values()) + MAX_NOTES + _ENVELOPE_SIZE
+        if len(start) >= HEADER_SIZE and size > largest:
             raise ProtocolError(f"it announced a frame of {size} bytes")
         for call_id in self._expected:
             opening = _ARRAY_OF_FOUR + msgpack.packb(call_id)
@@ -139,6 +152,8 @@ class Decoder:
         if type(envelope) is not tuple or envelope[0] not in self._expected:
             raise ProtocolError("it sent something other than this call's reply")
         call_id, kind, body, notes = envelope
+        if kind == ASK or call_id == NO_CALL:
+            return self._decode_ask(call_id, kind, body, notes)
         if len(body) > self._expected[call_id] or len(notes) > MAX_NOTES:
             raise ProtocolError("it sent an oversized reply")
         if kind == PROGRESS:
@@ -154,6 +169,11 @@ class Decoder:
         if kind == FAILURE and fault is not None:
             return FaultReply(call_id, fault, said)
         raise ProtocolError("its reply contradicts itself")
+
+    def _decode_ask(self, call_id: int, kind: int, body: bytes, number: bytes) -> Ask:
+        if kind != ASK or not 0 < len(body) <= self._max_ask or len(number) > 8 or (number and call_id == NO_CALL):
+            raise ProtocolError("it sent a request that it may not")
+        return Ask(call_id, int.from_bytes(number), body)
 
 
 def _flat_envelope(items: tuple[Any, ...]) -> tuple[Any, ...]:

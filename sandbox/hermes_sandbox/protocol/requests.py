@@ -13,12 +13,22 @@ class Request(NamedTuple):
 
 
 class Cancel(NamedTuple):
-    """Only a worker that runs several calls at once is sent this. The call still gets its one reply."""
+    """Only a worker whose policy `can_cancel` is sent this. The call still gets its one reply."""
 
     call_id: int
-    timed_out: bool  # If not, its caller has left.
     tag: str = "cancel"
 
 
-def decode(fields: tuple[Any, ...]) -> Request | Cancel:
-    return Cancel(*fields) if fields[-1] == "cancel" else Request(*fields)
+class Answer(NamedTuple):
+    """This is for a worker's `Ask`. It may cross with the call's reply."""
+
+    number: int
+    body: bytes  # It is empty if the call has nobody to answer.
+    tag: str = "answer"
+
+
+_TYPES: dict[str, type[Request | Cancel | Answer]] = {"request": Request, "cancel": Cancel, "answer": Answer}
+
+
+def decode(fields: tuple[Any, ...]) -> Request | Cancel | Answer:
+    return _TYPES[fields[-1]](*fields)

@@ -4,36 +4,42 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable
-from os import _exit, getpid, read  # bound now, since tools patch `os`
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from os import _exit, getpid  # bound now, since tools patch `os`
 from typing import Any, NoReturn
 
-from hermes_sandbox.policy import MB
-from hermes_sandbox.protocol import frames, requests
+from hermes_sandbox.protocol.keeper_messages import STACK_SIGNAL
 from hermes_sandbox.protocol.requests import Cancel, Request
 from hermes_sandbox.worker import current_call, ending, executor
+from hermes_sandbox.worker.asking import Asker
 from hermes_sandbox.worker.denials import Attempts, DenialObserver
+from hermes_sandbox.worker.inbox import Inbox
 from hermes_sandbox.worker.program import Loaded
 from hermes_sandbox.worker.responder import Responder
 from hermes_sandbox.worker.threads import Threads
 
-_READ_SIZE = MB // 16
-
 _Outcome = tuple[Any, BaseException | None]
 
 
-def serve(program: Loaded, pipe: int, responder: Responder, observer: DenialObserver) -> NoReturn:
+def serve(
+    program: Loaded, inbox: Inbox, responder: Responder, observer: DenialObserver, asker: Asker | None
+) -> NoReturn:
     """Raises what ends the worker."""
     loop = program.event_loop() if program.event_loop else asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     loop.set_default_executor(executor.Executor(thread_name_prefix="asyncio"))
-    server = _ConcurrentServer(loop, program, pipe, responder, observer)
-    loop.add_reader(pipe, server.read_requests)
-    while server.fatal is None:
+    server = _ConcurrentServer(loop, program, inbox, responder, observer, asker)
+    loop.add_reader(inbox.pipe, server.read_requests)
+    if program.close:
+        for number in (signal.SIGTERM, STACK_SIGNAL):
+            loop.add_signal_handler(number, server.give_up, SystemExit(0))
+    while not server.has_ended:
         # A task that a tool started can raise these through the loop, and the tool can stop it. The others go on.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-    raise server.fatal
+    raise server.fatal or SystemExit(0)
 
 
 class _ConcurrentServer:
@@ -41,44 +47,80 @@ class _ConcurrentServer:
         self,
         loop: asyncio.AbstractEventLoop,
         program: Loaded,
-        pipe: int,
+        inbox: Inbox,
         responder: Responder,
         observer: DenialObserver,
+        asker: Asker | None,
     ) -> None:
         self.fatal: BaseException | None = None
+        self.has_ended = False
         self._loop = loop
         self._program = program
-        self._pipe = pipe
+        self._inbox = inbox
         self._responder = responder
         self._observer = observer
+        self._asker = asker
         self._threads = Threads[_Outcome]()
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._inbox = bytearray()
         self._pid = getpid()
+        self._context = contextvars.copy_context()
+        self._was_read = False  # An asker that blocked the loop has read the pipe since the loop last looked at it.
+        if asker:
+            asker.loop_thread, asker.on_read = threading.get_ident(), self._note_read
 
     def read_requests(self) -> None:
+        if self._was_read:  # There may be nothing left, and reading would block.
+            self._was_read = False
+            return
         try:
-            data = read(self._pipe, _READ_SIZE)
-            if not data:
-                raise EOFError
-            self._inbox += data
-            for message in map(requests.decode, frames.take_trusted(self._inbox)):
-                if isinstance(message, Cancel):
-                    self._loop.call_soon(
-                        self._cancel, message.call_id, message.timed_out
-                    )  # By then the call's task has begun, and can answer.
-                else:
-                    self._tasks[message.call_id] = self._loop.create_task(self._answer(message))
+            self._inbox.read()
+            if self._inbox.answers and self._asker:
+                self._asker.take_answers()
+            self._take_requests()
         except BaseException as error:
-            self._give_up(error)
+            self.give_up(error)
 
-    def _cancel(self, call_id: int, timed_out: bool) -> None:
+    def _note_read(self) -> None:
+        self._was_read = True
+        self._take_requests()
+
+    def _take_requests(self) -> None:
+        while self._inbox.requests:
+            message = self._inbox.requests.popleft()
+            if not isinstance(message, Cancel):
+                answering = self._answer(message)
+                self._tasks[message.call_id] = self._loop.create_task(answering, context=self._context.copy())
+                continue
+            if self._asker:  # The loop may be blocked by this very call's asker.
+                self._asker.end(message.call_id)
+            # By then the call's task has begun, and can answer.
+            self._loop.call_soon(self._cancel, message.call_id)
+
+    def _cancel(self, call_id: int) -> None:
         if call_id in self._tasks:
-            current_call.cancelled[call_id] = timed_out
+            if self._asker:
+                self._asker.end(call_id)
+            current_call.cancelled.add(call_id)
             self._tasks[call_id].cancel()
 
-    def _give_up(self, error: BaseException) -> None:
+    def give_up(self, error: BaseException) -> None:
+        if self.fatal:
+            return
         self.fatal = error
+        self._loop.remove_reader(self._inbox.pipe)
+        if self._program.close:
+            self._closing = self._loop.create_task(self._close(self._program.close))
+        else:
+            self._stop()
+
+    async def _close(self, close: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await close()
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
+        self.has_ended = True
         self._loop.stop()
 
     async def _answer(self, request: Request) -> None:
@@ -86,6 +128,8 @@ class _ConcurrentServer:
         self._observer.of_call.set(attempts)
         current_call.of_context.set((self._responder, call_id, request.max_body))
         self._responder.begin(call_id, self._pid)
+        if self._asker:
+            self._asker.begin(call_id)
         body, error = b"", None
         try:
             body = await self._handle(request)
@@ -94,13 +138,15 @@ class _ConcurrentServer:
         if getpid() != self._pid:  # a fork of the tool's has come back too, and only one of us may reply
             _exit(int(error is not None))
         del self._tasks[call_id]
-        current_call.cancelled.pop(call_id, None)
+        current_call.cancelled.discard(call_id)
+        if self._asker:
+            self._asker.end(call_id)
         try:
             self._responder.finish(call_id, request.max_body, body, error, attempts)
-            if ending.when_idle and not self._tasks and not self._inbox:
+            if ending.when_idle and not (self._tasks or self._inbox.unread or self.fatal):
                 ending.when_idle()
         except BaseException as failure:
-            self._give_up(failure)
+            self.give_up(failure)
 
     async def _handle(self, request: Request) -> bytes:
         if self._program.handle_async:

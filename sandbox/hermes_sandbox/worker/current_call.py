@@ -1,4 +1,4 @@
-"""Finds the call that some code is part of, so that it can report progress and knows how much it may return."""
+"""Finds the call that some code is part of, so that it can report progress, ask things, and know its limits."""
 
 import contextvars
 import math
@@ -10,13 +10,23 @@ class Sink(Protocol):
     def revise_manifest(self, call_id: int, manifest: bytes) -> None: ...
 
 
+class AskError(Exception):
+    """Says why there will be no answer."""
+
+
+class Asker(Protocol):
+    def tell(self, call_id: int | None, message: bytes) -> None: ...
+    def ask(self, call_id: int, body: bytes) -> bytes: ...
+
+
 Current = tuple[Sink, int, int]  # with the call's id, and the size of its largest result
 
 # A worker that runs one call at a time sets the first, which reaches the threads that the call starts too.
 sole: Current | None = None
 of_context: contextvars.ContextVar[Current | None] = contextvars.ContextVar("call", default=None)
 timeout: contextvars.ContextVar[float] = contextvars.ContextVar("timeout", default=math.inf)  # the call's, in seconds
-cancelled: dict[int, bool] = {}  # the ids of running calls that were told to stop, each with whether it timed out
+cancelled: set[int] = set()  # the ids of running calls that were told to stop
+asker: Asker | None = None  # A worker has one if its policy `asks`.
 
 
 def report_progress(message: str, done: float | None, total: float | None) -> None:
@@ -25,6 +35,27 @@ def report_progress(message: str, done: float | None, total: float | None) -> No
     if call:
         sink, call_id, _ = call
         sink.report_progress(call_id, message, done, total)
+
+
+def ask(body: bytes) -> bytes:
+    """Blocks until whoever made the call has answered. Raises AskError."""
+    call = of_context.get() or sole
+    if not (call and asker):
+        raise AskError("it isn't part of a call")
+    return asker.ask(call[1], body)
+
+
+def tell(message: bytes) -> None:
+    """Sends a message to whoever made the call."""
+    call = of_context.get() or sole
+    if call and asker:
+        asker.tell(call[1], message)
+
+
+def announce(notice: bytes) -> None:
+    """Sends a notice, which belongs to no call."""
+    if asker:
+        asker.tell(None, notice)
 
 
 def revise_manifest(manifest: bytes) -> bool:
@@ -48,15 +79,3 @@ def largest_result() -> int | None:
 def is_cancelled() -> bool:
     call = of_context.get()
     return call is not None and call[1] in cancelled
-
-
-async def hang_if_timed_out() -> None:
-    """Withhold the reply of a timed-out call whose work may go on unseen.
-
-    The runner then retires the worker and ends it.
-    """
-    import asyncio
-
-    call = of_context.get()
-    if call is not None and cancelled.get(call[1]):
-        await asyncio.Future()

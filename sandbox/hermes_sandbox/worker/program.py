@@ -19,6 +19,8 @@ class Loaded(NamedTuple):
     # These two are for a worker that runs calls side by side. Without them, each call runs `handle` on a thread.
     handle_async: Callable[[Any, InThread], Awaitable[bytes]] | None = None
     event_loop: "Callable[[], asyncio.AbstractEventLoop] | None" = None  # the one that loading may have used already
+    # A server's program has this, which ends it in good order. Its calls then always run on that loop.
+    close: Callable[[], Awaitable[None]] | None = None
 
 
 Entry = Callable[[Mapping[str, Any], Callable[[str], None]], Loaded]

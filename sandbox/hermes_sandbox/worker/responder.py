@@ -7,7 +7,7 @@ from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.policy import MB
 from hermes_sandbox.protocol import frames, rate_limit, replies
 from hermes_sandbox.protocol.requests import LOAD_CALL
-from hermes_sandbox.worker import failures
+from hermes_sandbox.worker import failures, interrupts
 from hermes_sandbox.worker.denials import Attempts, DenialObserver
 
 _VARIABLES_REPORTED = 6
@@ -34,20 +34,26 @@ class Responder:
 
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
         """Dropped if the call is over, if it reports too often, or in a fork, whose writes could mix with ours."""
-        if getpid() != self._pid or not self._lock.acquire(timeout=0.1):  # a signal handler may have cut into a write
-            return
-        try:
-            if call_id in self._under_way:
-                allowed, self._under_way[call_id] = rate_limit.spend(self._under_way[call_id])
-                if allowed:
-                    self._write((call_id, replies.PROGRESS, b"", replies.encode_progress(message, done, total)))
-        finally:
-            self._lock.release()
+        with interrupts.deferred:
+            if getpid() != self._pid or not self._lock.acquire(timeout=0.1):  # A signal handler may cut into a write.
+                return
+            try:
+                if call_id in self._under_way:
+                    allowed, self._under_way[call_id] = rate_limit.spend(self._under_way[call_id])
+                    if allowed:
+                        self._write((call_id, replies.PROGRESS, b"", replies.encode_progress(message, done, total)))
+            finally:
+                self._lock.release()
 
     def revise_manifest(self, call_id: int, manifest: bytes) -> None:
         with self._lock:
             if call_id in self._under_way:
                 self._write((call_id, replies.MANIFEST, manifest, b""))
+
+    def ask(self, call_id: int, number: int, body: bytes) -> None:
+        with interrupts.deferred, self._lock:
+            if call_id in self._under_way or call_id == replies.NO_CALL:
+                self._write((call_id, replies.ASK, body, number.to_bytes(8) if number else b""))
 
     def finish(self, call_id: int, max_body: int, body: bytes, error: BaseException | None, attempts: Attempts) -> None:
         if len(body) > max_body:

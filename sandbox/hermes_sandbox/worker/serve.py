@@ -4,22 +4,24 @@ import faulthandler
 import gc
 import importlib
 import select
-import signal
 from os import _exit, getpid, read, readv  # bound now, since tools patch `os`
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hermes_sandbox.policy import BUNDLE_VARIABLE, Reach
 from hermes_sandbox.protocol import frames, replies
+from hermes_sandbox.protocol.keeper_messages import STACK_SIGNAL
 from hermes_sandbox.protocol.order import ExitNote, ExitReason, Order, Pipes
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.system.spinning import Spinner
-from hermes_sandbox.worker import current_call, ending, heap, retries, template
+from hermes_sandbox.worker import current_call, ending, heap, interrupts, retries, template
 from hermes_sandbox.worker.denials import DenialObserver
+from hermes_sandbox.worker.inbox import Inbox
 from hermes_sandbox.worker.program import Entry, Loaded
 from hermes_sandbox.worker.randomness import Generators
 from hermes_sandbox.worker.responder import Responder
 
-STACK_SIGNAL = signal.SIGVTALRM  # seldom used, and fatal without a core dump
+if TYPE_CHECKING:
+    from hermes_sandbox.worker.asking import Asker
 
 
 def run(order: Order, pipes: Pipes, reach: Reach, note: ExitNote) -> NoReturn:
@@ -48,6 +50,12 @@ class _Server:
         self._responder = Responder(pipes.replies, self._observer)
         self._program = Loaded(b"", lambda *_: b"")
         self._request_size = 0  # the size of the latest request, if it came in pieces
+        self._inbox = Inbox(pipes.requests)
+        self._asker: Asker | None = None
+        if order.policy.asks:
+            from hermes_sandbox.worker import asking  # It imports threading.
+
+            self._asker = current_call.asker = asking.Asker(self._inbox, self._responder, order.policy.limits.input)
 
     def serve(self) -> NoReturn:
         policy = self._order.policy
@@ -55,6 +63,8 @@ class _Server:
             from hermes_sandbox.worker import authorities
 
             authorities.point_certifi_at(policy.env[BUNDLE_VARIABLE])
+        if policy.interruptible:
+            interrupts.install()
         generators = Generators() if policy.fresh else None
         self._answer(LOAD_CALL, replies.MAX_MANIFEST, None)
         if generators:
@@ -62,10 +72,10 @@ class _Server:
             # The parent says whether this process is fit to be forked. A call may follow at once, so read no further.
             if self._receive(first_read=frames.HEADER_SIZE):
                 template.fork_for_each_call(self._order, self._observer, generators, self._serve_call)
-        if policy.concurrency > 1:
+        if policy.can_cancel or (policy.server and self._program.close):
             from hermes_sandbox.worker import concurrent  # it imports asyncio
 
-            concurrent.serve(self._program, self._requests, self._responder, self._observer)
+            concurrent.serve(self._program, self._inbox, self._responder, self._observer, self._asker)
         memory = heap.Heap(self._requests)
         poller = select.poll()
         poller.register(self._requests, select.POLLIN)
@@ -81,7 +91,7 @@ class _Server:
 
     def _serve_call(self) -> int:
         """Returns about how many bytes it moved."""
-        call_id, request, max_body, _ = self._receive()  # Such a worker is sent nothing but requests.
+        call_id, request, max_body, _ = self._inbox.next_request() if self._asker else self._receive()
         return self._answer(call_id, max_body, request) + self._request_size
 
     def _answer(self, call_id: int, max_body: int, request: Any) -> int:
@@ -93,11 +103,15 @@ class _Server:
             else:
                 current_call.sole = (responder, call_id, max_body)
                 responder.begin(call_id, pid)
+                if self._asker:
+                    self._asker.begin(call_id)
                 body = self._program.handle(request)
         except BaseException as raised:
             error = raised
         if getpid() != pid:  # a fork of the tool's has come back too, and only one of us may reply
             _exit(_exit_status(error))
+        if self._asker:
+            self._asker.end(call_id)
         responder.finish(call_id, max_body, body, error, self._observer.attempts)
         return len(body)
 

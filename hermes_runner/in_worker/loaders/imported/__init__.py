@@ -7,28 +7,29 @@ sandbox's own copy by name.
 import dataclasses
 import importlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hermes_runner.errors import did_you_mean
 from hermes_runner.in_worker.typed import decorator, function
 from hermes_runner.in_worker.typed.agent_context import lineage
 from hermes_runner.in_worker.typed.parameters import UnfitToolError
 from hermes_runner.protocol import setups
-from hermes_runner.registry import ToolEntry, registry
+from hermes_runner.registry import ToolEntry, finish, registry
+
+if TYPE_CHECKING:
+    from hermes_runner.in_worker.mcp.hosting import Servers
+    from hermes_runner.in_worker.mcp.server import Server
 
 # The module here for each kind of object, by its class's top-level package and name.
 _KINDS = {
     ("langchain_core", "BaseTool"): "langchain_tool",
     ("pydantic_ai", "Tool"): "pydantic_ai_tool",
     ("agents", "FunctionTool"): "openai_agents_tool",
-    ("fastmcp", "FastMCP"): "mcp_server",
-    ("mcp", "FastMCP"): "mcp_server",
-    ("mcp", "MCPServer"): "mcp_server",
-    ("mcp", "Server"): "mcp_server",
 }
+_SERVERS = (("fastmcp", "FastMCP"), ("mcp", "FastMCP"), ("mcp", "MCPServer"), ("mcp", "Server"))
 
 
-def load(setup: setups.Setup, _: Callable[[str], None]) -> None:
+def load(setup: setups.Setup, remark: Callable[[str], None]) -> "Servers | None":
     common, own = setups.read(setups.CommonSetup, setup), setups.read(setups.ImportSetup, setup)
     # Only what is named is offered, whatever else these modules register as they are imported.
     listener, registry.on_register = registry.on_register, None
@@ -37,25 +38,49 @@ def load(setup: setups.Setup, _: Callable[[str], None]) -> None:
     finally:
         registry.on_register = listener
 
-    entries: dict[str, ToolEntry] = {}
+    entries: list[ToolEntry] = []
+    servers: list[Server] = []
     origins: dict[str, str] = {}
     refusals = []
     for place, found in _members(named):
         try:
-            made = _entries(found, common.name)
+            if any(kind in lineage(type(found)) for kind in _SERVERS):
+                servers.append(_start(found, len(servers), setup, remark))
+                names = list(servers[-1].tools)
+            else:
+                made = _entries(found, common.name)
+                entries += (_with_prefix(own.prefix, entry) for entry in made)
+                names = [entry.name for entry in made]
         except UnfitToolError as error:
             refusals.append(f"{place}: {error}")
             continue
-        for entry in made:
-            if entry.name in entries:
+        for name in names:
+            if name in origins:
                 fix = "Rename one, or import it in another sandbox"
-                refusals.append(f"{origins[entry.name]} and {place} are both named {entry.name}. {fix}")
-            entries[entry.name], origins[entry.name] = entry, place
+                refusals.append(f"{origins[name]} and {place} are both named {name}. {fix}")
+            origins[name] = place
     if refusals:
         raise UnfitToolError("; ".join(refusals))
-    for entry in entries.values():
-        name = own.prefix + entry.name
-        function.register(dataclasses.replace(entry, name=name, schema={**entry.schema, "name": name}))
+    if servers:
+        from hermes_runner.in_worker.mcp import hosting
+
+        return hosting.Servers(servers, common.name, own.prefix, remark, entries).register()
+    for entry in entries:
+        function.register(entry)
+    return None
+
+
+def _start(found: Any, number: int, setup: setups.Setup, remark: Callable[[str], None]) -> "Server":
+    from hermes_runner.in_worker.loaders.imported.mcp_server import ServerObject
+
+    server = ServerObject(found, number, setup, remark)
+    finish(server.start())
+    return server
+
+
+def _with_prefix(prefix: str, entry: ToolEntry) -> ToolEntry:
+    name = prefix + entry.name
+    return dataclasses.replace(entry, name=name, schema={**entry.schema, "name": name})
 
 
 def _resolve(reference: str) -> Any:

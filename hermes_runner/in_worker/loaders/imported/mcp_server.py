@@ -1,78 +1,56 @@
 """A server object of FastMCP or of the MCP SDK.
 
-It is called through its library's in-memory client, so that its lifespan, its middleware and a tool's `Context` work as
-they do when it is served.
+It is served over streams in memory, so that its lifespan, its middleware and a tool's `Context` work as they do over
+standard input and output.
 """
 
 import asyncio
 import collections
 import contextlib
 import contextvars
-import functools
 import importlib
 import inspect
-from collections.abc import AsyncIterator, Callable
+import math
+import socket
+import traceback
+from collections.abc import Callable
 from typing import Any
 
-from hermes_runner.in_worker.loaders.command import content, definitions
-from hermes_runner.in_worker.progress import progress
+from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer
+from hermes_runner.in_worker.mcp.server import Server
 from hermes_runner.in_worker.typed.agent_context import lineage
 from hermes_runner.in_worker.typed.exact_validator import ExactValidator, checker_of
-from hermes_runner.in_worker.typed.function import Arguments, declared_entry
-from hermes_runner.registry import ToolEntry, finish
-from hermes_sandbox.worker import current_call
+from hermes_runner.in_worker.typed.function import Arguments
+from hermes_runner.protocol import setups
 
 _ERRORS_KEPT = 64  # how many errors are kept until their results arrive
+_STOP_POLL = 0.02
 
 
-def entries(server: Any, toolset: str) -> list[ToolEntry]:
-    client = _Client(server)
-    made = []
-    for name, schema in definitions.read(finish(client.list_tools()), lambda _: None).items():
-        handler = functools.partial(client.call, name, "outputSchema" in schema)
-        made.append(declared_entry({"name": definitions.offered_name("", name), **schema}, toolset, handler, True))
-    return made
-
-
-class _Client:
-    def __init__(self, server: Any) -> None:
+class ServerObject(Server):
+    def __init__(self, server: Any, number: int, setup: setups.Setup, remark: Callable[[str], None]) -> None:
+        super().__init__(number, setup, remark)
         self._server = server
         self._errors: collections.deque[Exception] = collections.deque(maxlen=_ERRORS_KEPT)
-        self._sessions: dict[asyncio.AbstractEventLoop, asyncio.Future[Any]] = {}  # a fork has a loop of its own
-        self._holders: list[asyncio.Task[None]] = []
         self._checkers: dict[str, Callable[[Arguments], None]] = {}
-        self._keep_errors()
+        self._running: list[object] = []  # the task of each tool that is running
+        self._watch_calls()
 
-    async def list_tools(self) -> list[dict[str, Any]]:
-        session = await self._session()
-        page = _as_sent(await session.list_tools())
-        tools = list(page["tools"])
-        while page.get("nextCursor"):
-            after = importlib.import_module("mcp.types").PaginatedRequestParams(cursor=page["nextCursor"])
-            page = _as_sent(await session.list_tools(params=after))
-            tools += page["tools"]
-        return tools
+    def _connect(self, peer: Peer) -> Connection:
+        return _InMemory(peer, self._server)
 
-    async def call(self, name: str, has_output_schema: bool, arguments: Arguments) -> Any:
-        this_call = contextvars.copy_context()
+    async def check(self, tool: str, arguments: Message) -> None:
+        if tool not in self._checkers:
+            self._checkers[tool] = await _checker(self._server, tool)
+        self._checkers[tool](arguments)
 
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            this_call.run(progress, message or "", done, total)
+    async def _await_stop(self) -> None:
+        """A plain function runs on a thread, which no cancellation stops."""
+        await super()._await_stop()
+        while len(set(self._running)) > self._client.connection.open_requests:
+            await asyncio.sleep(_STOP_POLL)
 
-        session = await self._session()
-        if name not in self._checkers:
-            self._checkers[name] = await _checker(self._server, name)
-        self._checkers[name](arguments)
-        try:
-            result = _as_sent(await session.call_tool(name, arguments, progress_callback=report))
-        except asyncio.CancelledError:
-            await current_call.hang_if_timed_out()  # it may go on, on a thread
-            raise
-        if result.get("isError"):
-            self._raise_what_caused(result)
-        return content.as_result(result, has_output_schema)
-
-    def _keep_errors(self) -> None:
+    def _watch_calls(self) -> None:
         """A client gets only an exception's text, but it is the traceback that shows a refusal by the sandbox."""
         owner = getattr(self._server, "_tool_manager", self._server)
         call_tool = getattr(owner, "call_tool", None)
@@ -80,43 +58,91 @@ class _Client:
             return
 
         async def watched(*arguments: Any, **keywords: Any) -> Any:
+            self._running.append(asyncio.current_task())
             try:
                 return await call_tool(*arguments, **keywords)
             except Exception as error:
                 if error not in self._errors:  # FastMCP's calls itself
                     self._errors.append(error)
                 raise
+            finally:
+                self._running.remove(asyncio.current_task())
 
         owner.call_tool = watched
 
-    def _raise_what_caused(self, result: dict[str, Any]) -> None:
-        texts = [block.get("text") for block in result["content"]]
+    def raise_cause(self, failure: Message, only_refusals: bool) -> None:
+        texts = [block.get("text") for block in failure["content"]]
         error = next((error for error in reversed(self._errors) if str(error) in texts), None)
         if error is None:
             return
         self._errors.remove(error)
-        raise error  # The server may have hidden the cause's text on purpose, so only the log has it.
+        if not only_refusals or _may_be_a_refusal(error):
+            raise error  # The server may have hidden the cause's text on purpose, so only the log has it.
+        traceback.print_exception(error)
 
-    async def _session(self) -> Any:
-        loop = asyncio.get_running_loop()
-        if loop not in self._sessions:
-            self._sessions[loop] = loop.create_future()
-            self._holders.append(loop.create_task(self._hold(self._sessions[loop]), context=contextvars.Context()))
-        return await asyncio.shield(self._sessions[loop])
 
-    async def _hold(self, opened: asyncio.Future[Any]) -> None:
-        """anyio ties a connection to the task that opened it, so that can't be a call's."""
-        loop = opened.get_loop()
+def _may_be_a_refusal(error: BaseException) -> bool:
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    from_kernel = [each for each in seen if isinstance(each, PermissionError | socket.gaierror) and each.errno]
+    return bool(from_kernel) or any(isinstance(each, MemoryError) for each in seen)
+
+
+class _InMemory(Connection):
+    """The SDK's versions differ in their classes and attributes, and agree in their JSON."""
+
+    def __init__(self, peer: Peer, server: Any) -> None:
+        super().__init__(peer)
+        new_stream = importlib.import_module("anyio").create_memory_object_stream
+        self._requests, requests = new_stream(math.inf)
+        self._wrap = importlib.import_module("mcp.shared.message").SessionMessage
+        model = importlib.import_module("mcp.types").JSONRPCMessage
+        self._parse = importlib.import_module("pydantic").TypeAdapter(model).validate_python
+        self._loop = asyncio.get_running_loop()
+        # anyio ties what the server opens to one task, so that can't be a call's.
+        serving = self._serve(server, requests, *new_stream(math.inf))
+        self._serving = self._loop.create_task(serving, context=contextvars.Context())
+
+    @property
+    def is_usable(self) -> bool:
+        return self.ending is None and self._loop is asyncio.get_running_loop()  # A fork has a loop of its own.
+
+    def send(self, **message: Any) -> None:
+        wrapped = self._wrap(self._parse({"jsonrpc": "2.0", **message}))
+        with contextlib.suppress(RuntimeError):  # Its loop may have closed.
+            self._loop.call_soon_threadsafe(self._deliver, wrapped)
+
+    def _deliver(self, message: Any) -> None:
+        with contextlib.suppress(Exception):  # The server has ended, and `_serve` says why.
+            self._requests.send_nowait(message)
+
+    async def close(self) -> None:
+        self._requests.close()
+        await self._serving
+
+    def abort(self) -> None:
+        self._serving.cancel()
+
+    async def _serve(self, server: Any, requests: Any, outgoing: Any, incoming: Any) -> None:
+        reading = asyncio.create_task(self._read(incoming))
+        protocol = getattr(server, "_mcp_server", None) or getattr(server, "_lowlevel_server", server)
         try:
-            async with _connected(self._server) as session:
-                opened.set_result(session)
-                await loop.create_future()
+            async with getattr(server, "_lifespan_manager", contextlib.nullcontext)():  # FastMCP has its own.
+                await protocol.run(requests, outgoing, protocol.create_initialization_options())
+            self._end(ConnectionError("the server has stopped"))
         except Exception as error:
-            if opened.done():
-                raise
-            opened.set_exception(error)
+            if not self._pending:  # There is no call to report it, as when the server fails to save.
+                traceback.print_exception(error)
+            self._end(error)
         finally:
-            del self._sessions[loop]
+            reading.cancel()
+
+    async def _read(self, incoming: Any) -> None:
+        async for wrapped in incoming:
+            self._receive(wrapped.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
 
 
 async def _checker(server: Any, name: str) -> Callable[[Arguments], None]:
@@ -140,25 +166,3 @@ async def _fastmcp_checker(tool: Any) -> Callable[[Arguments], None]:
     if schema["type"] == "definitions":
         return ExactValidator({**schema, "schema": schema["schema"]["arguments_schema"]}).check
     return ExactValidator(schema["arguments_schema"]).check
-
-
-@contextlib.asynccontextmanager
-async def _connected(server: Any) -> AsyncIterator[Any]:
-    """Gives the SDK's `ClientSession`."""
-    sdk = importlib.import_module("mcp")
-    if ("fastmcp", "FastMCP") in lineage(type(server)):
-        async with importlib.import_module("fastmcp").Client(server) as client:
-            yield client.session
-    elif hasattr(sdk, "Client"):
-        async with sdk.Client(server) as client:
-            yield client.session
-    else:  # version 1
-        connect = importlib.import_module("mcp.shared.memory").create_connected_server_and_client_session
-        async with connect(getattr(server, "_mcp_server", server)) as session:
-            yield session
-
-
-def _as_sent(message: Any) -> dict[str, Any]:
-    """The SDK's versions differ in their attributes' names, and agree in their JSON."""
-    fields: dict[str, Any] = message.model_dump(mode="json", by_alias=True, exclude_none=True)
-    return fields

@@ -6,7 +6,6 @@ noticed at once.
 
 import asyncio
 import contextlib
-import itertools
 import json
 import os
 import queue
@@ -18,51 +17,40 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hermes_runner import strict_json
+from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 from hermes_sandbox.platform import processes
 
-Message = dict[str, Any]
-
-_METHOD_NOT_FOUND = -32601
 _CHUNK = 1 << 16
 _LAST_WORDS = 1.0  # seconds between a server's exit and the end of its output, in either order
+_AFTER_END_OF_INPUT, _AFTER_SIGTERM = 3.0, 2.0  # Together these are within the time that a worker has to save.
+_PAUSE = 0.005
 _EDGE = 100  # bytes at each end of a line, where SDKs put its id
 _LEADING_ID = re.compile(rb'\{(?:\s*"jsonrpc"\s*:\s*"2.0"\s*,)?\s*"id"\s*:\s*(\d+)\s*,\s*"(?:jsonrpc|result|error)"')
 _TRAILING_ID = re.compile(rb'"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
 
 
-class ServerError(Exception):
-    """The server answered a request with an error."""
-
-    def __init__(self, error: object) -> None:
-        fields = error if isinstance(error, dict) else {}
-        super().__init__(str(fields.get("message") or error)[:2000])
-
-
 class EndedError(Exception):
-    """The server can answer nothing more."""
+    """The server's process has ended."""
 
     def __init__(self, status: int) -> None:
         super().__init__(f"the server {processes.ending(status)}")
         self.status = status
 
 
-class StdioConnection:
+class StdioConnection(Connection):
     def __init__(
         self,
+        peer: Peer,
         command: Sequence[str],
         variables: Mapping[str, str],
         longest_line: int,
-        on_notification: Callable[[str, Message], None],
         on_end: Callable[[], None],
     ) -> None:
-        """The two functions are called on another thread. The server's standard error is the worker's."""
-        self.status: int | None = None  # the exit status, once the server has ended
+        """`on_end` is called on another thread. The server's standard error is the worker's."""
+        super().__init__(peer)
         self._longest_line = longest_line
-        self._on_notification = on_notification
         self._on_end = on_end
-        self._ids = itertools.count(1)
-        self._pending: dict[int, asyncio.Future[Message]] = {}
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._process = subprocess.Popen(
             command, bufsize=_CHUNK, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **variables}
@@ -72,25 +60,20 @@ class StdioConnection:
         threading.Thread(target=self._write, daemon=True).start()
         threading.Thread(target=self._await_exit, daemon=True).start()
 
-    def new_id(self) -> int:
-        return next(self._ids)
-
     def send(self, **message: Any) -> None:
-        self._outbox.put(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._outbox.put(strict_json.encoded({"jsonrpc": "2.0", **message}) + b"\n")
 
-    async def request(self, request_id: int, method: str, params: Message) -> Message:
-        """Raises ServerError, EndedError, or FaultError for an answer that can't be used."""
-        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-        self._pending[request_id] = answer
-        try:
-            if self.status is not None:
-                raise EndedError(self.status)
-            self.send(id=request_id, method=method, params=params)
-            return await answer
-        finally:
-            del self._pending[request_id]
+    async def close(self) -> None:
+        """MCP says to close its input, then to send SIGTERM, and then SIGKILL."""
+        self._outbox.put(b"")
+        for patience, insist in ((_AFTER_END_OF_INPUT, self._process.terminate), (_AFTER_SIGTERM, self._process.kill)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    while self._process.returncode is None:
+                        await asyncio.sleep(_PAUSE)
+            insist()
 
-    def close(self) -> None:
+    def abort(self) -> None:
         self._process.kill()
 
     def _write(self) -> None:
@@ -103,10 +86,8 @@ class StdioConnection:
     def _await_exit(self) -> None:
         status = self._process.wait()
         self._reader.join(_LAST_WORDS)  # a child of the server's may hold its output open
-        self.status = status
         self._outbox.put(b"")
-        for request_id in list(self._pending):
-            self._settle(request_id, EndedError(status))
+        self._end(EndedError(status))
         self._on_end()
 
     def _read(self) -> None:
@@ -149,28 +130,7 @@ class StdioConnection:
             if b'"jsonrpc"' in line:
                 self._fail_by_edges(line, line, rejected("bad_result", "its server's answer can't be read as JSON"))
         for message in parsed or ():
-            self._handle(message)
-
-    def _handle(self, message: Message) -> None:
-        method, request_id = message.get("method"), message.get("id")
-        if not isinstance(method, str):
-            if type(request_id) is int:
-                self._settle(request_id, _outcome(message))
-        elif request_id is None:
-            params = message.get("params")
-            self._on_notification(method, params if isinstance(params, dict) else {})
-        elif method == "ping":
-            self.send(id=request_id, result={})
-        else:
-            declined = f"{method[:100]} is declined: this client offers no sampling, roots or elicitation"
-            self.send(id=request_id, error={"code": _METHOD_NOT_FOUND, "message": declined})
-
-    def _settle(self, request_id: int, outcome: Message | Exception) -> bool:
-        answer = self._pending.get(request_id)
-        if answer is not None:
-            with contextlib.suppress(RuntimeError):  # Its loop may have closed.
-                answer.get_loop().call_soon_threadsafe(_resolve, answer, outcome)
-        return answer is not None
+            self._receive(message)
 
 
 def _parse(line: bytes) -> list[Message] | None:
@@ -192,24 +152,6 @@ def _parse_after_junk(line: bytes) -> list[Message] | None:
             _log(line[:start])
             return parsed
     return None
-
-
-def _outcome(answer: Message) -> Message | Exception:
-    result = answer.get("result")
-    if answer.get("error") is not None:
-        return ServerError(answer["error"])
-    if not isinstance(result, dict):
-        return rejected("bad_result", "its server's answer has no result that is an object")
-    return result
-
-
-def _resolve(answer: asyncio.Future[Message], outcome: Message | Exception) -> None:
-    if answer.done():
-        return
-    if isinstance(outcome, Exception):
-        answer.set_exception(outcome)
-    else:
-        answer.set_result(outcome)
 
 
 def _log(line: bytes) -> None:

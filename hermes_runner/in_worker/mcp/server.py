@@ -1,0 +1,128 @@
+"""One server as its worker holds it: what it offers, and the calls to it."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from hermes_runner.in_worker.mcp import definitions
+from hermes_runner.in_worker.mcp.client import McpClient
+from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer, ServerError
+from hermes_runner.in_worker.mcp.relay import Relay
+from hermes_runner.protocol import asks, setups
+from hermes_runner.schemas.digests import DIFFERS
+from hermes_sandbox.faults import rejected
+
+_LISTS_AT_START = 5  # servers add tools as they finish starting
+_LIST_AFTER_CALL = 2.0  # seconds for which a finished call's result waits for a new list
+
+
+class Server(ABC):
+    def __init__(self, number: int, setup: setups.Setup, remark: Callable[[str], None]) -> None:
+        self.on_change: Callable[[], None] = lambda: None  # It is called during a call, when there are new lists.
+        self.tools: dict[str, Message] = {}  # by the server's names
+        self._prompts: list[Message] = []
+        self._common = setups.read(setups.CommonSetup, setup)
+        self._remark = remark
+        self._relay = Relay(number, setups.read(asks.RootsSetup, setup).folders)
+        self._list_changes = -1  # how many announcements the lists reflect
+
+    @abstractmethod
+    def _connect(self, peer: Peer) -> Connection: ...
+
+    async def check(self, tool: str, arguments: Message) -> None:  # noqa: B027 - Most servers have nothing to check.
+        """Raises RejectedError for a model's arguments that the server would misread."""
+
+    def raise_cause(self, failure: Message, only_refusals: bool) -> None:  # noqa: B027 - A process hides its causes.
+        """Raises the exception that is behind a result with `isError`, if that is known."""
+
+    async def start(self) -> None:
+        self._client, self._listing = McpClient(self._connect, self._relay), asyncio.Lock()
+        try:
+            await self._client.open()
+            self._list_changes = -1
+            for _ in range(_LISTS_AT_START):
+                await self.refresh()
+        except BaseException:
+            self._client.connection.abort()
+            raise
+        self._relay.announce(asks.STARTED, {})
+
+    async def close(self) -> None:
+        if self._client.connection.is_usable:
+            await self._client.connection.close()
+
+    def describe(self) -> dict[str, Any]:
+        client = self._client
+        return {
+            "info": definitions.if_plain(client.info),
+            "instructions": client.instructions,
+            "capabilities": definitions.if_plain(client.capabilities),
+            "prompts": self._prompts,
+        }
+
+    async def call(self, tool: Message, arguments: Message, meta: Message, session: str | None) -> Message:
+        """`tool` is the definition that the caller was offered. Returns the server's `result` or its `error`."""
+        await self._prepare()
+        latest = self.tools.get(tool["name"])
+        if self._common.pins is not None and latest != tool:
+            raise rejected("unavailable", DIFFERS)
+        if latest is None:
+            raise rejected("unavailable", "its server no longer lists it")
+        return await self._forward("tools/call", {"name": tool["name"], "arguments": arguments}, meta, session)
+
+    async def forward(self, method: str, params: Message, meta: Message, session: str | None) -> Message:
+        await self._prepare()
+        return await self._forward(method, params, meta, session)
+
+    async def _prepare(self) -> None:
+        if not self._client.connection.is_usable:
+            await self._restart()
+        await self.refresh()
+
+    async def _restart(self) -> None:
+        await self.start()
+
+    async def _forward(self, method: str, params: Message, meta: Message, session: str | None) -> Message:
+        try:
+            answer = {"result": await self._client.forward(method, params, meta, session)}
+        except ServerError as refusal:
+            answer = {"error": refusal.error}
+        except asyncio.CancelledError:
+            await self._await_stop()  # If this takes too long, the runner ends the worker.
+            raise
+        if self._list_changes != self._relay.list_changes:  # The caller should see the new list at once.
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(self.refresh(), _LIST_AFTER_CALL)
+        return answer
+
+    async def _await_stop(self) -> None:
+        """A cancelled request gets no answer, so all that can be asked of a process is that it still answers."""
+        await self._client.await_sign_of_life()
+
+    async def refresh(self) -> None:
+        """Fetch the lists, if the server has announced a change since the last time."""
+        async with self._listing:
+            list_changes = self._relay.list_changes
+            if list_changes == self._list_changes:
+                return
+            tools = definitions.usable_tools(await self._list("tools"), self._remark)
+            prompts = definitions.named(await self._list("prompts"), "prompt", self._remark)
+            latest = tools, list(filter(definitions.if_plain, prompts.values()))
+            has_changed = latest != (self.tools, self._prompts)
+            (self.tools, self._prompts), self._list_changes = latest, list_changes
+            if has_changed:
+                self.on_change()
+
+    async def _list(self, kind: str) -> list[Any]:
+        """Some servers have tools and don't declare them, and some declare prompts that they can't list."""
+        capabilities = self._client.capabilities
+        if kind == "prompts" and kind not in capabilities:
+            return []
+        try:
+            return await self._client.list_all(kind)
+        except ServerError as error:
+            if kind == "tools" and (kind in capabilities or not capabilities):
+                raise rejected("load_failed", f"the server didn't list its tools: {error}") from None
+            return []

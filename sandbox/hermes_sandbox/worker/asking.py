@@ -1,0 +1,112 @@
+"""Asks the parent something during a call, from any thread, and waits for the answer.
+
+Answers come down the request pipe. While a call runs, nothing may be reading that, so one of the askers does.
+"""
+
+import itertools
+import select
+import threading
+from collections import Counter
+from collections.abc import Callable
+from os import getpid  # bound now, since tools patch `os`
+
+from hermes_sandbox.protocol.replies import MAX_OPEN_ASKS, NO_CALL
+from hermes_sandbox.system.spinning import Spinner
+from hermes_sandbox.worker.current_call import AskError
+from hermes_sandbox.worker.inbox import Inbox
+from hermes_sandbox.worker.responder import Responder
+
+_LOOK_UP_MS = 50  # This often, the thread that reads checks whether its call has ended.
+
+
+class Asker:
+    def __init__(self, inbox: Inbox, responder: Responder, largest: int) -> None:
+        self.loop_thread: int | None = None  # If an event loop reads the pipe, only its thread may.
+        self.on_read: Callable[[], None] = lambda: None  # It is called when an asker has read the pipe.
+        self._inbox = inbox
+        self._responder = responder
+        self._largest = largest
+        self._numbers = itertools.count(1)
+        self._changed = threading.Condition()
+        self._running: set[int] = set()
+        self._open: dict[int, int] = {}  # the call of each ask that has no answer yet
+        self._counts: Counter[int] = Counter()  # how many of those each call has
+        self._answers: dict[int, bytes] = {}
+        self._reader: int | None = None
+        self._poller = select.poll()
+        self._poller.register(inbox.pipe, select.POLLIN)
+        self._spinner = Spinner(self._poller)
+        self._pid = 0
+
+    def begin(self, call_id: int) -> None:
+        self._running.add(call_id)
+        self._pid = getpid()
+
+    def end(self, call_id: int) -> None:
+        with self._changed:
+            self._running.discard(call_id)
+            if self._counts.pop(call_id, 0):
+                self._open = {number: call for number, call in self._open.items() if call != call_id}
+                self._changed.notify_all()
+            if not self._running:
+                self._answers.clear()  # An asker that was interrupted has left its answer.
+
+    def tell(self, call_id: int | None, message: bytes) -> None:
+        """With no call, it is a notice."""
+        if len(message) <= self._largest:
+            self._responder.ask(NO_CALL if call_id is None else call_id, 0, message)
+
+    def ask(self, call_id: int, body: bytes) -> bytes:
+        """Raises AskError."""
+        if getpid() != self._pid:
+            raise AskError("it can't be done from a child process. Use a thread")
+        if len(body) > self._largest:
+            raise AskError("its arguments are over the input limit. Send less at a time")
+        number = next(self._numbers)
+        self._await(call_id, lambda: self._send(call_id, number, body))
+        self._await(call_id, lambda: number in self._answers)
+        if answer := self._answers.pop(number, None):
+            return answer
+        raise AskError("this call has nobody to answer it")
+
+    def _send(self, call_id: int, number: int, body: bytes) -> bool:
+        if self._counts[call_id] >= MAX_OPEN_ASKS:
+            return False
+        self._open[number] = call_id
+        self._counts[call_id] += 1
+        self._responder.ask(call_id, number, body)
+        return True
+
+    def take_answers(self) -> None:
+        with self._changed:
+            for number, body, _ in self._inbox.answers:
+                if number in self._open:
+                    self._counts[self._open.pop(number)] -= 1
+                    self._answers[number] = body
+            self._inbox.answers.clear()
+            self._changed.notify_all()
+
+    def _await(self, call_id: int, is_done: Callable[[], bool]) -> None:
+        me = threading.get_ident()
+        while True:
+            with self._changed:
+                if call_id not in self._running:
+                    raise AskError("the call that it belongs to has ended")
+                if is_done():
+                    return
+                if self._reader not in (None, me) or self.loop_thread not in (None, me):
+                    self._changed.wait()
+                    continue
+                self._reader = me
+            try:
+                self._read_during(call_id)
+            finally:
+                self._reader = None
+                self.take_answers()
+
+    def _read_during(self, call_id: int) -> None:
+        if self._spinner.spin() or self._poller.poll(_LOOK_UP_MS):
+            with self._changed:
+                if call_id in self._running:  # Otherwise the pipe is the request loop's again.
+                    self._inbox.read()
+                    self.on_read()
