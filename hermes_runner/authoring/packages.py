@@ -1,4 +1,4 @@
-"""Installs what each sandbox's header or command names into a folder of its own, with `wheels.py` or `npm.py`.
+"""Installs what each sandbox's header or command names into a folder of its own, with `wheels`, `uvx` or `npm`.
 
 A header is untrusted, so it gives nothing but names and versions. The project's settings and the operator's say where
 those come from.
@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import venv
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -21,7 +20,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from hermes_runner.authoring import npm, pip_settings, wheels
+from hermes_runner.authoring import npm, pip_settings, uvx, wheels
+from hermes_runner.authoring.builds import Build
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project import indexes, python_path, requirements
@@ -69,11 +69,11 @@ def sync(settings: Settings, state: StateFolder, upgrade: bool, progress: Progre
                 shown = source.shown(settings.project) if source else name
                 try:
                     command = settings.sandboxes.get(name, {}).get("command")
-                    server = installers.packaged(command) if command else None
+                    server = installers.packaged(installers.with_home(command)) if command else None
                     if server and server.installer is Installer.NPX:
                         yield _sync_npx(name, server, folder, settings, shown, upgrade, progress)
                     elif server:
-                        result = _sync_uvx(server, folder, settings, shown, upgrade, progress)
+                        result = _sync_uvx(name, server, folder, settings, shown, upgrade, progress)
                         yield Synced(name, result, ", ".join(server.packages))
                     else:
                         header = source.requirements() if source else Header()
@@ -111,29 +111,33 @@ def _sync_one(
         return InstallResult.UNCHANGED
     with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(wanted)}")
-        _install_wheels(wanted, new, places, settings, upgrade, progress)
+        wheels.install(wanted, new, _for_uv(places, settings), upgrade, progress)
         requirements.record(new, header.dependencies, places.fingerprint(new))
     return InstallResult.INSTALLED
 
 
 def _sync_uvx(
-    server: Packaged, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
+    name: str, server: Packaged, folder: Path, settings: Settings, shown: str, upgrade: bool, progress: Progress
 ) -> InstallResult:
-    """uv is never shown the environment's own Python, since starting that would run the packages' .pth files."""
     places = indexes.of_project(settings.project)
-    if not upgrade and _is_current(folder, server.record, places.fingerprint(installers.site_packages(folder))):
+    is_current = _is_current(folder, server.record, places.fingerprint(installers.site_packages(folder)))
+    if not upgrade and is_current and (folder / "bin/python").exists():  # Its Python may have been removed.
         return InstallResult.UNCHANGED
     try:
-        wanted = [_plain_requirement(text) for text in server.packages]
+        wanted = [
+            text if installers.repository(Installer.UVX, text) else _plain_requirement(text) for text in server.packages
+        ]
     except HeaderError as error:
         raise CommandError(f"it {error}") from None
+    chosen = server
+    if "/" in server.python:  # uv starts it unconfined.
+        chosen = replace(server, python=settings.path(server.python))
+        _require_out_of_reach([Path(chosen.python)], settings)
     with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(server.packages)}")
-        _install_wheels(wanted, new.with_name("target"), places, settings, upgrade, progress)
-        venv.create(new, symlinks=True)
-        packages = new.with_name("target").replace(installers.site_packages(new))
+        uvx.install(chosen, wanted, new, _for_uv(places, settings), upgrade, Build(name, settings, progress))
         launch.installed_program(server, new)
-        requirements.record(new, server.record, places.fingerprint(packages))
+        requirements.record(new, server.record, places.fingerprint(installers.site_packages(new)))
     return InstallResult.INSTALLED
 
 
@@ -150,18 +154,15 @@ def _sync_npx(
     _require_out_of_reach(project.npmrc_files, settings)
     with _replacement(folder) as new:
         progress(f"Installing for {shown}: {', '.join(server.packages)}")
-        npm.install(server.packages, new, project, progress)
+        npm.install(server, new, project, Build(name, settings, progress))
         launch.installed_program(server, new)
         requirements.record(new, server.record, project.fingerprint())
     return Synced(name, InstallResult.INSTALLED, ", ".join(server.packages))
 
 
-def _install_wheels(
-    wanted: list[str], target: Path, places: Indexes, settings: Settings, upgrade: bool, progress: Progress
-) -> None:
+def _for_uv(places: Indexes, settings: Settings) -> Indexes:
     _require_out_of_reach(places.files, settings)
-    places = replace(places, settings=pip_settings.added_to(places.settings, settings.project))
-    wheels.install(wanted, target, places, upgrade, progress)
+    return replace(places, settings=pip_settings.added_to(places.settings, settings.project))
 
 
 def _require_out_of_reach(files: list[Path], settings: Settings) -> None:

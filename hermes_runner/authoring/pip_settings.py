@@ -17,7 +17,7 @@ _PYPI = re.compile(r"https?://pypi\.(python\.)?org/")
 
 def added_to(settings: Table, project: Path) -> Table:
     """`settings` are the project's for uv. Raises ConfigError."""
-    if any(map(os.environ.get, _UV_INDEXES)) or any(map(_has_index, (settings, *_operators_uv_settings()))):
+    if any(map(os.environ.get, _UV_INDEXES)) or any(map(_has_index, (settings, *operators_uv_settings()))):
         return settings
     options, added = _options(project), dict(settings)
     extra, main = _places(options.get("extra-index-url", "")), _places(options.get("index-url", ""))
@@ -60,7 +60,7 @@ def _folders() -> tuple[list[str], str]:
     return [*system, "/etc"], os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
 
 
-def _operators_uv_settings() -> list[Table]:
+def operators_uv_settings() -> list[Table]:
     system, user = _folders()
     files = (Path(folder, "uv/uv.toml") for folder in (*system, user))
     return [read_toml(file) for file in files if os.path.isfile(file)]

@@ -1,6 +1,6 @@
 """Installs Python packages with uv, which runs outside any sandbox.
 
-So uv takes only wheels, and starts only the runner's own Python. It sees none of the project's files: it is given a
+So uv takes only wheels, and never starts a Python that has them. It sees none of the project's files: it is given a
 pyproject.toml that has the names and versions, and those of the project's settings that choose an index.
 """
 
@@ -25,7 +25,13 @@ _DROPPED = ("UV_PROJECT", "UV_WORKING_DIR", "UV_NO_SOURCES", "UV_NO_SOURCES_PACK
 
 
 def install(
-    wanted: Sequence[str], target: Path, places: Indexes, upgrade: bool, progress: Callable[[str], None]
+    wanted: Sequence[str],
+    target: Path,
+    places: Indexes,
+    upgrade: bool,
+    progress: Callable[[str], None],
+    python: str = sys.executable,
+    options: Sequence[str] = (),
 ) -> None:
     """Raises CommandError or CalledProcessError."""
     names = {indexes.normalized(Requirement(text).name) for text in wanted}
@@ -38,12 +44,12 @@ def install(
     }
     target.with_name("pyproject.toml").write_text(tomlkit.dumps(document), encoding="utf-8")
     target.mkdir()
-    _run_uv(target, upgrade, progress)
+    _run_uv([f"--python={python}", *options], target, upgrade, progress)
     # uv follows a source only for a package that is asked for by name, and not for one that another needs.
     if indirect := sorted(places.sources.keys() & set(indexes.installed(target)) - names):
         shutil.rmtree(target)
         progress(f"  Starting again, to take {', '.join(indirect)} from where the project says.")
-        install([*wanted, *indirect], target, places, upgrade, progress)
+        install([*wanted, *indirect], target, places, upgrade, progress, python, options)
 
 
 def _index_sources(name: str, places: Indexes) -> list[Table]:
@@ -56,22 +62,22 @@ def _index_sources(name: str, places: Indexes) -> list[Table]:
     return [{key: source[key] for key in ("index", "marker") if key in source} for source in places.sources[name]]
 
 
-def _run_uv(target: Path, upgrade: bool, progress: Callable[[str], None]) -> None:
+def _run_uv(options: Sequence[str], target: Path, upgrade: bool, progress: Callable[[str], None]) -> None:
     import uv
 
     command = [
         *(uv.find_uv_bin(), "pip", "install", "--color=never", "--no-python-downloads"),
-        *("--only-binary=:all:", f"--python={sys.executable}", f"--target={target}", "--requirements=pyproject.toml"),
+        *("--only-binary=:all:", *options, f"--target={target}", "--requirements=pyproject.toml"),
         "--link-mode=copy",  # a link would lead into uv's cache, which no sandbox can read
         "--compile-bytecode",  # a worker can't write it. Compiling runs none of the code.
     ]
     if upgrade:
         command.append("--upgrade")  # This asks the index again, as --refresh does, but also works offline.
-    if code := installer.run(command, target.parent, _environment(), progress):
+    if code := installer.run(command, target.parent, environment(), progress):
         raise subprocess.CalledProcessError(code, command)
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Relative paths keep their meaning in uv's own working folder."""
     variables = {name: value for name, value in os.environ.items() if name not in _DROPPED}
     for name in variables.keys() & _PATH_VARIABLES:

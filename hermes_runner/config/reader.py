@@ -1,6 +1,7 @@
 """Reads hermes.toml, and reports everything wrong with it at once."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +10,8 @@ from typing import Any
 
 from hermes_runner.config import egress_values, model_options, values
 from hermes_runner.config.settings import ClientSettings, ModelSettings, RunnerSettings, Settings
-from hermes_runner.errors import ConfigError, did_you_mean
+from hermes_runner.errors import ConfigError, did_you_mean, program
+from hermes_runner.protocol import expansion
 from hermes_runner.text import textfiles
 
 Keys = Mapping[str, Callable[[Any], Any]]
@@ -76,6 +78,7 @@ SECTIONS: Mapping[str, Keys] = {
     "model": {"name": values.text, "base_url": values.text, "api_key_env": values.text, "options": model_options.parse},
 }
 _NAMED = ("sandbox", "tool", "client")  # the sections written [kind.NAME]
+_URL_KEYS = ("url", "serverUrl", "httpUrl")  # MCP clients name a remote server by these.
 # Errors never quote these keys' values.
 _MAY_HOLD_SECRETS = ("env", "from_session", "set_env", "secrets", "options", "proxy", "token_env", "command")
 
@@ -157,6 +160,23 @@ def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
         yield "has both from_session and per_session = false, but sessions can't share their values. Drop one."
     if "command" in section and "import" in section:
         yield "has both command and import. Give each a sandbox of its own."
+    yield from _ungranted_variables(section)
+
+
+def _ungranted_variables(section: Mapping[str, Any]) -> Iterator[str]:
+    granted, set_env = {*section.get("env", ()), *section.get("secrets", ())}, section.get("set_env", {})
+    for key, templates, known in (
+        ("command", expansion.templates(section.get("command", ())), {*granted, *set_env}),
+        ("set_env", set_env.values(), granted),
+    ):
+        for name in dict.fromkeys(name for template in templates for name in expansion.names(template)):
+            uses = f"has ${{{name}}} in {key}"
+            if name in values.SET_BY_RUNNER:
+                yield f"{uses}, but the runner gives each sandbox its own {name}. Write the path, with ~ for your home."
+            elif name in set_env and name not in known:
+                yield f"{uses}, but only the variables in env and secrets are expanded there. Write out its value."
+            elif name not in known:
+                yield f'{uses}, but doesn\'t grant it. Add "{name}" to env, or write $${{{name}}} for that very text.'
 
 
 def read_toml(file: Path) -> dict[str, Any]:
@@ -204,6 +224,9 @@ class _Parser:
             if key == "py" and isinstance(value, dict):
                 self.complain(f"{title[:-1]}.py] should be {title}, without the .py.")
                 continue
+            if key in _URL_KEYS and "command" in keys:
+                self.complain(f"{title} has {key}, but a sandbox can only hold a program. {_bridge(title, value)}")
+                continue
             if key not in keys:
                 self.complain(f"unknown key {key!r} in {title}. {_advice(key, keys)}")
                 continue
@@ -213,6 +236,21 @@ class _Parser:
                 shown = "" if key in _MAY_HOLD_SECRETS else f" = {value!r}"[:100]
                 self.complain(f"{key}{shown} in {title}: {error}{'' if str(error).endswith('?') else '.'}")
         return parsed
+
+
+def _bridge(title: str, url: Any) -> str:
+    """Only the address's origin is quoted, since a token can be anywhere in the rest."""
+    found = re.fullmatch(r"(https?)://(?:[^/]*@)?([\w.-]+|\[[\w:]+\])(:[0-9]+)?([/?#].*)?", str(url), re.ASCII)
+    scheme, host, port, rest = found.groups("") if found else ("https", "example.com", "", "/mcp")
+    is_plain = rest in ("", "/", "/mcp", "/mcp/", "/sse") and "@" not in str(url)
+    words = ["npx", "-y", "mcp-remote", f"{scheme}://{host}{port}{rest}" if is_plain else "URL"]
+    if scheme == "http":
+        words.append("--allow-http")
+    return (
+        f"mcp-remote is one that bridges to a remote server. Write this{'' if is_plain else ', with your URL'}, and "
+        f"run `{program()} tools sync`:\n{title}\ncommand = {json.dumps(words)}\n"
+        f'network = ["{host}{port or (":443" if scheme == "https" else ":80")}"]'
+    )
 
 
 def _advice(key: str, known: Mapping[str, Any]) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.errors import did_you_mean
+from hermes_runner.protocol import expansion
 from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import GB, KB, MB
 
 _QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*([a-z]*)\s*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SET_BY_RUNNER = ("HOME", "HERMES_HOME", "TMPDIR", "RES_OPTIONS")
+SET_BY_RUNNER = ("HOME", "HERMES_HOME", "TMPDIR", "RES_OPTIONS")
+_CHOOSE_CODE = ("PATH", "PYTHONPATH")
 _SECONDS = {
     spelling: seconds
     for spellings, seconds in (
@@ -41,7 +43,7 @@ _NOT_IN_PATHS = {
     r"\*": "is not expanded. Name the folder, which covers all that is in it",
     r"^\s|\s$": "is at one end of it. Remove the space",
 }
-_EDITOR_VARIABLE = re.compile(r"\$\{(workspace(Folder|Root)|userHome|env:|input:)[^}]{0,50}\}")
+_EDITOR_VARIABLE = re.compile(r"(?<!\$)\$\{(workspace(Folder|Root)|userHome|env:|input:)[^}]{0,50}\}")
 
 
 def duration(value: Any) -> float:
@@ -114,10 +116,11 @@ def paths(value: Any) -> tuple[str, ...]:
     return tuple(map(path, texts(value)))
 
 
-def _refuse_editor_variable(word: str) -> None:
-    """Other variables may be for the program to expand, but these come from an editor's list of servers."""
-    if found := _EDITOR_VARIABLE.search(word):
-        raise ValueError(f"{found[0]!r} is an editor's variable, which is not expanded. Write what it stands for")
+def _check_template(template: str) -> None:
+    if found := _EDITOR_VARIABLE.search(template):
+        advice = "Write ${NAME}, and list NAME in env" if ":" in found[0] else "Write what it stands for"
+        raise ValueError(f"{found[0]!r} is an editor's variable, which is not expanded. {advice}")
+    expansion.names(template)
 
 
 def variables(value: Any) -> tuple[str, ...]:
@@ -141,11 +144,13 @@ def variable_values(value: Any) -> dict[str, str]:
     for name, given in value.items():
         if not _VARIABLE.fullmatch(name):
             raise ValueError(f"{name[:50]!r} is not the name of a variable")
-        if name in _SET_BY_RUNNER:
+        if name in SET_BY_RUNNER:
             raise ValueError(f"the runner sets {name} itself. To choose a sandbox's home, set home")
         if type(given) not in (str, int) or "\0" in str(given):
             raise ValueError(f"the value of {name} must be text in quotes, or a whole number")
-        _refuse_editor_variable(str(given))
+        _check_template(str(given))
+        if name in _CHOOSE_CODE and expansion.names(str(given)):
+            raise ValueError(f"{name} chooses the code that runs, so it can't have a variable. Write out each folder")
     return {name: str(given) for name, given in value.items()}
 
 
@@ -177,8 +182,8 @@ def command(value: Any) -> tuple[str, ...]:
     if not is_list_of_text or not value or not value[0].strip():
         raise ValueError('expected the program and its arguments as a list, such as ["uvx", "mcp-server-time"]')
     path(value[0])
-    for word in value:
-        _refuse_editor_variable(word)
+    for template in expansion.templates(value):
+        _check_template(template)
     return tuple(value)
 
 

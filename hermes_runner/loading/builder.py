@@ -21,7 +21,7 @@ from hermes_runner.project.state import StateFolder
 from hermes_runner.protocol import asks, setups
 from hermes_runner.schemas.digests import digest
 from hermes_runner.sources import code_digests, discovery
-from hermes_runner.sources.source import Site, Source
+from hermes_runner.sources.source import Site, Source, with_set_env
 from hermes_sandbox.parent.events import Listener
 from hermes_sandbox.policy import Policy, Program, is_within
 
@@ -142,13 +142,13 @@ class Builder:
         policy = dataclasses.replace(
             policy, env={**policy.env, **variables}, secrets=(*policy.secrets, *variables.values())
         )
-        if not config.secrets:
-            return policy
-        from hermes_runner.project import egress
+        if config.secrets:
+            from hermes_runner.project import egress
 
-        own = {secret.name: secret.value for secret in (policy.egress.secrets if policy.egress else ())}
-        supplied = {**dict.fromkeys(config.secrets), **own, **values}
-        return egress.added_to(policy, sandbox.name, config, dataclasses.replace(self.settings, supplied=supplied))
+            own = {secret.name: secret.value for secret in (policy.egress.secrets if policy.egress else ())}
+            settings = dataclasses.replace(self.settings, supplied={**dict.fromkeys(config.secrets), **own, **values})
+            policy = egress.added_to(policy, sandbox.name, config, settings)
+        return with_set_env(policy, config)
 
     def sufficient_pin(self, source: Source) -> lock_file.Pin | None:
         """Its pin, if that says all that loading it would."""

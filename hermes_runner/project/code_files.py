@@ -33,6 +33,6 @@ def at(path: Path) -> Iterator[Path]:
 def of_command(command: Sequence[str], project: Path) -> Iterator[Path]:
     """A server's program and scripts, if they are the project's. Its other arguments may be data that it changes."""
     for word in (*command[:1], *(word for word in command[1:] if word.endswith(_SCRIPT_ENDINGS))):
-        path = project / word
+        path = project / os.path.expanduser(word)
         if path.is_relative_to(project) and os.path.isfile(path):
             yield path

@@ -1,5 +1,6 @@
 """What a worker is told when it starts. Every Python that a tool starts imports this, so it imports little."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,9 +57,16 @@ class ImportSetup(NamedTuple):
 class LaunchSetup(NamedTuple):
     """The worker of a `command`, or of `hermes exec`, starts its one program from this."""
 
-    command: Sequence[str]
+    templates: Sequence[str]
     variables: Mapping[str, str]
     bin_folders: Sequence[str]
+
+    @property
+    def command(self) -> list[str]:
+        """Its words, with the values of the worker's own variables."""
+        from hermes_runner.protocol import expansion
+
+        return [expansion.expand(template, os.environ) for template in self.templates]
 
 
 class ExecSetup(NamedTuple):

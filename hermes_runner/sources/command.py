@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hermes_runner.config.settings import SandboxConfig
+from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.project import code_files, layout, python_path
 from hermes_runner.project.command import launch
 from hermes_runner.project.command.installers import CommandError
+from hermes_runner.protocol import expansion
 from hermes_runner.protocol.setups import CommandSetup, LaunchSetup, SearchPath
 from hermes_runner.sources.source import ConfiguredSource, Prepared, Site
 from hermes_sandbox.policy import Policy
@@ -36,6 +37,7 @@ class Command(ConfiguredSource):
         if not config.command:  # `hermes exec` brings its own command to a bare section.
             return self._with_imports(CommandSetup(), config, site)
         try:
+            _require_values(config, site.settings)
             setup, readable = launching(self.name, config.command, config, site)
         except CommandError as error:
             return Prepared([_NO_IMPORTS, CommandSetup(trouble=str(error))], [])
@@ -52,6 +54,17 @@ class Command(ConfiguredSource):
         return False
 
 
+def _require_values(config: SandboxConfig, settings: Settings) -> None:
+    """An empty word in a variable's place could mean another database or folder. Raises CommandError."""
+    for template in (*expansion.templates(config.command), *config.set_env.values()):
+        for name in expansion.names(template, required=True):
+            if name not in (*config.set_env, *config.from_session) and not (settings.variable(name) or "").strip():
+                raise CommandError(
+                    f"it needs ${{{name}}}, which has no value. Set it in the environment or in the project's .env, "
+                    f"or give it a default, as in ${{{name}:-}}"
+                )
+
+
 def launching(
     name: str, command: Sequence[str], config: SandboxConfig, site: Site, by_hand: bool = False
 ) -> tuple[LaunchSetup, list[str]]:
@@ -64,6 +77,7 @@ def launching(
         variables["HERMES_RUNNER_MODULES"] = json.dumps(own.modules)
         folders.insert(0, str(_ROOT_MODULES_HOOK))
     if folders:
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, config.set_env.get("PYTHONPATH")]))
+        given = expansion.set_variables(config.set_env, {}).get("PYTHONPATH")
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, given]))
     bin_folders = () if "PATH" in (*config.env, *config.set_env) else found.bin_folders
     return LaunchSetup(found.command, variables, bin_folders), [*own.code, *found.readable]

@@ -14,6 +14,7 @@ from hermes_runner.project import code_files, grants, layout, python_path, reser
 from hermes_runner.project.requirements import Header
 from hermes_runner.project.scan import Claims
 from hermes_runner.project.state import StateFolder
+from hermes_runner.protocol import expansion
 from hermes_runner.protocol.setups import SearchPath
 from hermes_sandbox.policy import Policy
 from hermes_sandbox.system import private_files
@@ -164,7 +165,7 @@ class Source(ABC):
             opened=(*own_code, *map(resolve, config.read)),
             write=tuple(map(resolve, config.write)),
             hide=config.hide,
-            env={**base.env, **config.set_env, **variables},
+            env={**base.env, **variables},
             secrets=tuple(variables.values()),
             network=config.network,
             sockets=tuple(map(resolve, config.sockets)),
@@ -184,8 +185,8 @@ class Source(ABC):
         if config.secrets or config.http or settings.runner.proxy or settings.runner.ca_bundle:
             from hermes_runner.project import egress
 
-            return egress.added_to(policy, self.name, config, settings)
-        return policy
+            policy = egress.added_to(policy, self.name, config, settings)
+        return with_set_env(policy, config)
 
     def _with_imports(self, own_setup: tuple[Any, ...], config: SandboxConfig, site: Site) -> Prepared:
         """This is `prepare` for a source whose Python runs in the worker."""
@@ -244,6 +245,11 @@ class ConfiguredSource(Source):
 
     def may_create(self, toolsets: set[str] | None) -> bool:
         return overlaps({self.name}, toolsets)
+
+
+def with_set_env(policy: Policy, config: SandboxConfig) -> Policy:
+    """Adds `set_env`, expanded from what the policy grants by now. So a secret gives its placeholder."""
+    return replace(policy, env={**policy.env, **expansion.set_variables(config.set_env, policy.env)})
 
 
 def overlaps(names: set[str], wanted: set[str] | None) -> bool:

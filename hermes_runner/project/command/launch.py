@@ -1,6 +1,7 @@
 """Works out how a sandbox's `command` starts, and what it may read for that with no grant."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,17 +10,18 @@ from pathlib import Path
 from hermes_runner.config.settings import SandboxConfig, Settings
 from hermes_runner.errors import ConfigError, program
 from hermes_runner.project import indexes, requirements
-from hermes_runner.project.command import installers, program_files
+from hermes_runner.project.command import installers, program_files, uv_run
 from hermes_runner.project.command.installers import CommandError, Installer, Packaged
-from hermes_runner.project.command.node_project import NodeProject, default_program
+from hermes_runner.project.command.node_project import NodeProject, default_program, only_dependency
 from hermes_runner.project.grants import Guard
+from hermes_runner.protocol import expansion
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system import system_paths
 
 
 @dataclass(frozen=True)
 class Launch:
-    command: tuple[str, ...]  # it starts with the absolute path of a binary, so one exec is all that it takes
+    command: tuple[str, ...]  # These are templates. The first is a binary's absolute path, so one exec is enough.
     readable: tuple[str, ...]
     bin_folders: tuple[str, ...]  # where it finds the programs that it starts
     variables: Mapping[str, str]
@@ -32,12 +34,10 @@ def resolve(
 
     A command that is given `by_hand` may be a script that a sandbox wrote, or a `uvx` or `npx` that was never synced.
     """
-    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"] and not (config.subprocess or by_hand):
-        raise CommandError(
-            "`uv run` installs packages and starts other programs, which this sandbox can't. "
-            'Run `uv sync` yourself, and name the program, as in ["python", "server.py"]. It gets the project\'s .venv'
-        )
+    command = list(command) if by_hand else installers.with_home(command)
     project = settings.project
+    if not by_hand and (advice := uv_run.advice(command, project)) and not _can_run_uv(config):
+        raise CommandError(advice)
     cwd = Path(guard.resolve(config.cwd)) if config.cwd else project
     # A workspace holds what users upload and tools write, so a server that works there takes no code from it.
     in_workspace = config.workspace is not None and cwd == Path(guard.resolve(config.workspace)) and not by_hand
@@ -51,6 +51,8 @@ def resolve(
         place = next(place for place, word in enumerate(words) if os.path.join(project, word) == own)
         words[place] = own
     script = program_files.script_of(words, cwd)
+    if not by_hand:
+        installers.require_plain(program_files.script_word(words))
     is_python = os.path.basename(words[0]).startswith(("python", "pypy"))
     variables = {"PYTHONSAFEPATH": "1"} if in_workspace and is_python and not script else {}  # for -m and -c
 
@@ -64,7 +66,14 @@ def resolve(
     readable = _admit(needed, [*wanted, *program_files.python_environment(venv)], guard, synced)
     own_programs = (installers.site_packages(synced) / "bin", synced / "node_modules/.bin") if is_synced else ()
     bin_folders = (*own_programs, Path(words[0]).parent, venv / "bin")
-    return Launch(tuple(words), readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()), variables)
+    written = () if by_hand else expansion.templates(command)  # The other words are a shell's, or came from the disk.
+    templates = tuple(word if word in written else expansion.literal(word) for word in words)
+    return Launch(templates, readable, tuple(str(folder) for folder in bin_folders if folder.is_dir()), variables)
+
+
+def _can_run_uv(config: SandboxConfig) -> bool:
+    """uv starts the server as its child, and must read the project that it is in."""
+    return config.subprocess and bool(config.read or config.write or config.network)
 
 
 def _without_installer(
@@ -94,6 +103,8 @@ def _without_installer(
         if by_hand and not fingerprint:  # in a sandbox, the installer can't read which registries the project has
             return list(command), False
         raise CommandError(f"{packaged.packages[0]} is not installed yet. {advice}")
+    if packaged.installer is Installer.UVX and not (synced / "bin/python").exists():
+        raise CommandError(f"the Python that {packaged.packages[0]} was installed for is gone. {advice}")
     if requirements.synced_from(synced) != fingerprint:
         raise CommandError(f"{packaged.packages[0]} was not installed from where the project now says. {advice}")
     return [*_installed(packaged, synced), *packaged.arguments], True
@@ -137,11 +148,13 @@ def _installed(packaged: Packaged, synced: Path) -> list[str]:
 def installed_program(packaged: Packaged, folder: Path) -> Path:
     """Raises CommandError."""
     if packaged.installer is Installer.UVX:
-        programs, name, option = installers.site_packages(folder) / "bin", packaged.program, "--from"
+        programs, option = installers.site_packages(folder) / "bin", "--from"
+        name = packaged.program or _from_repository(programs.parent)
+        if re.fullmatch(r"python[0-9.]*", name) and (folder / "bin" / name).is_symlink():
+            return folder / "bin" / name
     else:
         programs, option = folder / "node_modules/.bin", "--package"
-        package = installers.npm_name(packaged.packages[0])
-        name = packaged.program or default_program(folder / "node_modules" / package, package)
+        name = packaged.program or _own_npm_program(packaged.packages[0], folder)
     path = programs / name
     if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
         installed = ", ".join(sorted(path.name for path in programs.glob("*"))[:20]) or "none"
@@ -150,3 +163,14 @@ def installed_program(packaged: Packaged, folder: Path) -> Path:
             f"those installed: {installed}"
         )
     return path
+
+
+def _from_repository(packages: Path) -> str:
+    """The name of the package that was installed from a URL."""
+    marked = sorted(packages.glob("*.dist-info/direct_url.json"))
+    return indexes.normalized(marked[0].parent.name.partition("-")[0]) if marked else ""
+
+
+def _own_npm_program(package: str, folder: Path) -> str:
+    name = only_dependency(folder) if installers.repository(Installer.NPX, package) else installers.npm_name(package)
+    return default_program(folder / "node_modules" / name, name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import indexes
-from hermes_runner.project.command.installers import CommandError, Packaged, npm_name
+from hermes_runner.project.command.installers import CommandError, Packaged, npm_name, repository
 from hermes_runner.text import textfiles
 
 # Which packages npm takes, from where, and as whom. Other settings can name programs to run and files to write.
@@ -52,6 +52,11 @@ class NodeProject:
 
     def program(self, server: Packaged) -> Path | None:
         """The file that npx would run with no download. None if the server is to come from a registry."""
+        published = [package for package in server.packages if not repository(server.installer, package)]
+        if len(published) < len(server.packages):
+            for package in published:
+                self._require_published(package, is_bare=False)
+            return None
         packages = [self._installed(package) for package in server.packages]
         if all(packages):
             for folder in filter(None, packages):
@@ -104,6 +109,11 @@ class NodeProject:
 
     def _has_module(self, name: str) -> bool:
         return any(os.path.isdir(folder / "node_modules" / name) for folder in self._folders)
+
+
+def only_dependency(folder: Path) -> str:
+    """The name that npm found in the one repository that it installed there."""
+    return npm_name(next(iter(_table(_manifest(folder), "dependencies")), ""))
 
 
 def default_program(folder: Path, package: str) -> str:

@@ -15,8 +15,8 @@ from hermes_runner.project.command.installers import CommandError, MissingProgra
 _LONGEST_CHAIN = 5
 _INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|java|sh|bash|dash)[\d.]*t?")
 _JAVASCRIPT = ("node", "nodejs", "bun", "deno")
-_NO_SCRIPT = ("-c", "-m", "-e", "--eval")
-_TAKE_VALUES = ("-X", "-W", "-r", "--require", "--import", "--loader")
+_NO_SCRIPT = ("-m", "-e", "--eval")
+_TAKE_VALUES = ("-X", "-W", "-r", "--require", "--import", "--loader", "--env-file", "--env-file-if-exists")
 # What pip and uv write where the interpreter's path is too long for a first line, or has a space in it
 _PYTHON_BEHIND_SH = re.compile(r"""#!/bin/sh\n'''exec' (.+) "\$0" "\$@"\n""")
 _OWN_FOLDER = '"$(dirname -- "$(realpath -- "$0")")"'
@@ -80,17 +80,22 @@ def _interpreter_of(path: str) -> list[str]:
 
 def script_of(command: Sequence[str], folder: Path) -> str | None:
     """The file that an interpreter is told to run. Another program's arguments are data, which needs a grant."""
+    word = script_word(command)
+    return os.path.join(folder, word) if word and os.path.isfile(os.path.join(folder, word)) else None
+
+
+def script_word(command: Sequence[str]) -> str:
     if not _INTERPRETER.fullmatch(os.path.basename(command[0])):
-        return None
+        return ""
     words = iter(command[1:])
     for word in words:
-        if word in _NO_SCRIPT:
+        if word in _NO_SCRIPT or re.fullmatch(r"-[a-z]*c", word):
             break
         if word in _TAKE_VALUES:
             next(words, None)
         elif not word.startswith("-") and word != "run":
-            return os.path.join(folder, word) if os.path.isfile(os.path.join(folder, word)) else None
-    return None
+            return word
+    return ""
 
 
 def is_javascript(program: str) -> bool:

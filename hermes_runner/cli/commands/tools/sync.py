@@ -13,8 +13,8 @@ from hermes_runner.text.printable import printable
 def command(upgrade: bool) -> int:
     """Install the packages in each PEP 723 header, or uvx or npx command, for its sandbox alone.
 
-    Only wheels are installed, and no npm package's scripts are run. The settings of uv, pip and npm say from
-    where: the project's, such as pyproject.toml and .npmrc, and your own.
+    No package's code runs unconfined: a header gets only wheels, and a server that must be built is built in a
+    sandbox. The settings of uv, pip and npm say from where: the project's, such as .npmrc, and your own.
 
     \b
     Example:
