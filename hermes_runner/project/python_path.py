@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hermes_runner.config.settings import Settings
 from hermes_runner.project import layout
+from hermes_sandbox.system import system_paths
 
 _RESERVED = sys.stdlib_module_names | {"tools", "toolsets", "plugins", "hermes_runner", "hermes_sandbox"}
 
@@ -72,8 +73,8 @@ def environment(project: Path) -> Path | None:
 
 
 def programs(venv: Path) -> list[str]:
-    """What a child must read to run the environment's commands. Not its activation scripts, where people put keys."""
-    files = [path for path in (venv / "bin").glob("*") if not path.is_symlink() and os.access(path, os.X_OK)]
+    """What a child must read to run the environment's commands."""
+    files = map(Path, system_paths.commands_in(str(venv / "bin")))
     found = [*files, *(path for path in (venv / "pyvenv.cfg", venv / "lib") if not path.is_symlink())]
     python = (venv / "bin/python").resolve()
     library = python.parent.parent / "lib"

@@ -136,3 +136,15 @@ def test_command_has_no_network_until_it_is_granted(project, site):
     assert site.requests == []
     project.configure(f"[sandbox.terminal]\nnetwork = ['{site.address}']")
     assert "reached" in call(project.runner("terminal"), "terminal", arguments)["output"]
+
+
+def test_commands_beside_the_runners_python_run_but_its_activation_script_stays_closed(run):
+    assert run("pytest --version")["output"] == f"pytest {pytest.__version__}\n"
+    assert run('cat "$(dirname "$(command -v pytest)")/activate"')["exit_code"] == 1
+
+
+def test_file_watchers_poll_unless_told_otherwise(project):
+    project.configure("[sandbox.terminal]\nset_env = {CHOKIDAR_INTERVAL = '50'}")
+    arguments = {"command": "echo $CHOKIDAR_USEPOLLING $CHOKIDAR_INTERVAL"}
+
+    assert call(project.runner("terminal"), "terminal", arguments)["output"] == "1 50\n"

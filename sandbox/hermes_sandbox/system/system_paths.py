@@ -91,6 +91,18 @@ def package_folders() -> list[str]:
     return [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
 
 
+def commands_in(folder: str) -> list[str]:
+    """This leaves out an environment's activation scripts, where people put keys."""
+    paths = (path for path in glob.glob(f"{glob.escape(folder)}/*") if "activate" not in os.path.basename(path).lower())
+    return [path for path in paths if os.path.isfile(path) and not os.path.islink(path) and os.access(path, os.X_OK)]
+
+
+def commands_beside_python() -> list[str]:
+    """A shell finds these, such as pip, before the system's, whether or not it may run them."""
+    folder = os.path.realpath(os.path.dirname(sys.executable))
+    return [] if folder in readable() else commands_in(folder)
+
+
 @functools.cache
 def readable() -> tuple[str, ...]:
     environment = ENVIRONMENT
