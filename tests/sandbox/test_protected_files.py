@@ -109,6 +109,13 @@ def test_a_protected_file_is_not_removed_or_moved_with_its_folder(repository):
     assert repository.protected() == repository.before
 
 
+def test_the_keeper_opens_no_plain_file_outside_the_grants(repository):
+    (repository.site.folder / "outside").write_text(CANARY)
+    (repository.site.folder / "outside").chmod(0o644)
+    _, output = repository.shell("cat ../../outside $(realpath ../../outside)")
+    assert CANARY not in output and output.count("Permission denied") == 2
+
+
 def test_a_descriptor_that_names_a_secret_cannot_be_opened_again(repository):
     result = repository.python("""
 fd, value = os.open(f"{folder}/.netrc", os.O_PATH), []

@@ -65,7 +65,7 @@ class SeccompBroker:
             return
         with call.answering_errors():
             name, rules = self._rules[call.number]
-            rule = next(rule for rule in rules if rule.matches(call.arguments))
+            rule = syscalls.first_match(rules, call.arguments)
             if name == "execve" and self._may_exec:  # Any program is allowed, so swapping the path gains nothing.
                 self._may_fork = self._may_exec = False
                 call.proceed()

@@ -18,7 +18,7 @@ from time import monotonic
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import libc, lookup, seccomp
-from hermes_sandbox.platform.linux.lookup import Found
+from hermes_sandbox.platform.linux.lookup import Found, GivenPath
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
@@ -31,6 +31,7 @@ from hermes_sandbox.protection.tables import Protection
 STAND_IN = b"# This file holds secrets, so the sandbox hides it. This comment is not in the real file.\n"
 
 _O_TMPFILE = 0o20000000  # This is its own bit, without O_DIRECTORY.
+_CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _O_TMPFILE
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
 _ALLOW_SEALING, _ADD_SEALS, _ALL_SEALS = 2, 1033, 0xF
@@ -61,7 +62,11 @@ class GuardedFiles:
         try:
             if name in ("open", "openat", "creat"):
                 flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if name == "creat" else call.integer(at + 1)
-                self._open(call, name, flags, call.integer(at + 1 + (name != "creat")))
+                if flags & os.O_PATH or (flags & os.O_DIRECTORY and not flags & _O_TMPFILE):  # Neither can read a file.
+                    return False
+                given = _given(call, name)
+                if flags & _CHANGING or not self._read_ordinary(call, given, flags):
+                    self._open(call, given, flags, call.integer(at + 1 + (name != "creat")))
                 return True
             if name.startswith("rename"):
                 self._rename(call, name, call.integer(4) if name == "renameat2" else 0)
@@ -123,27 +128,37 @@ class GuardedFiles:
             self._deny(Denial(action, path))
         return _error(number)
 
-    def _find(
-        self, call: Notification, name: str, which: int = 0, follow: bool = False, follow_slash: bool = False
-    ) -> Found:
-        folder, position = PATH_CALLS[name][which]
-        start = AT_FDCWD if folder is None else call.integer(folder)
-        found = lookup.find(call, start, call.read_path(call.arguments[position]), follow, follow_slash)
-        try:
-            call.confirm()  # All that was opened under the caller's pid was the caller's.
-        except OSError:
-            found.close()
-            raise
-        return found
-
     # Opening.
 
-    def _open(self, call: Notification, name: str, flags: int, mode: int) -> None:
-        if flags & os.O_PATH or (flags & os.O_DIRECTORY and not flags & _O_TMPFILE):  # Neither can read a file.
-            raise _Elsewhere
+    def _read_ordinary(self, call: Notification, given: GivenPath, flags: int) -> bool:
+        """The short way for the commonest call, which reads a file that is no secret, by a path that has no link.
+
+        Returns False for any other, having done nothing. It needs no `confirm`, as only a caller that still waits can
+        be handed a descriptor.
+        """
+        try:
+            file = lookup.find_without_links(call, given)
+        except FileNotFoundError:
+            call.answer(errno.ENOENT)
+            return True
+        except OSError:
+            return False
+        try:
+            path, kind = lookup.location(file), stat.S_IFMT(os.fstat(file).st_mode)
+            if kind not in (stat.S_IFREG, stat.S_IFDIR) or not path.startswith("/") or path.startswith("/proc/"):
+                return False
+            place = self._place(path, kind == stat.S_IFDIR)
+            if not place.is_readable or place.reading >= Protection.SECRET_WITH_TOKEN:
+                return False
+            _hand_over(call, lookup.reopen(file, flags & ~os.O_NOFOLLOW), flags)
+            return True
+        finally:
+            os.close(file)
+
+    def _open(self, call: Notification, given: GivenPath, flags: int, mode: int) -> None:
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (flags & os.O_NOFOLLOW or is_exclusive)
-        with self._find(call, name, 0, follow, follow_slash=not flags & os.O_CREAT) as found:
+        with lookup.find(call, given, follow, follow_slash=not flags & os.O_CREAT) as found:
             path = found.path
             if found.file is not None and is_terminal(found.status):  # Opened here, /dev/tty would be the keeper's.
                 if self._terminals.give(call, found.status, flags):
@@ -162,7 +177,7 @@ class GuardedFiles:
                 except FileExistsError:  # Another process has just made it, so it must be judged again.
                     if is_exclusive:
                         raise
-                    return self._open(call, name, flags, mode)
+                    return self._open(call, given, flags, mode)
                 return _hand_over(call, fd, flags)
             handle = found.handle
             if is_exclusive or stat.S_ISLNK(found.status.st_mode):
@@ -205,19 +220,18 @@ class GuardedFiles:
 
     # Making and removing names.
 
-    @contextlib.contextmanager
-    def _entry(self, call: Notification, name: str) -> Iterator[tuple[Found, str]]:
-        with self._find(call, name) as found:
-            path = found.path
-            if not self._place(path, is_folder=False).is_guarded:
-                raise _Elsewhere
-            yield found, path
+    def _guarded_path(self, found: Found) -> str:
+        path = found.path
+        if not self._place(path, is_folder=False).is_guarded:
+            raise _Elsewhere
+        return path
 
     def _make(self, call: Notification, name: str, mode: int) -> None:
         kind = (
             {"mkdir": stat.S_IFDIR, "symli": stat.S_IFLNK}.get(name[:5]) or stat.S_IFMT(mode & 0xFFFF) or stat.S_IFREG
         )
-        with self._entry(call, name) as (found, path):
+        with lookup.find(call, _given(call, name)) as found:
+            path = self._guarded_path(found)
             if found.file is not None:
                 raise _error(errno.EEXIST)
             self._require_new_name(path, kind)
@@ -228,7 +242,8 @@ class GuardedFiles:
                 return make(found.spelt, mode & 0xFFFF, dir_fd=found.folder)
 
     def _remove(self, call: Notification, name: str, flags: int) -> None:
-        with self._entry(call, name) as (found, path):
+        with lookup.find(call, _given(call, name)) as found:
+            path = self._guarded_path(found)
             if found.file is None:
                 raise _error(errno.ENOENT)
             if found.name not in (b".", b".."):  # The kernel refuses these.
@@ -246,10 +261,10 @@ class GuardedFiles:
     def _link(self, call: Notification, name: str, flags: int) -> None:
         if flags & ~_AT_SYMLINK_FOLLOW:
             raise _error(errno.ENOENT if flags & _AT_EMPTY_PATH else errno.EINVAL)
-        with self._find(call, name, 0, bool(flags), follow_slash=True) as old:
+        with lookup.find(call, _given(call, name), bool(flags), follow_slash=True) as old:
             if old.file is None or (old.wants_folder and not old.is_folder):
                 raise _error(errno.ENOENT if old.file is None else errno.ENOTDIR)
-            with self._find(call, name, 1) as new:
+            with lookup.find(call, _given(call, name, 1)) as new:
                 self._link_found(old, new)
 
     def _link_found(self, old: Found, new: Found) -> None:
@@ -268,7 +283,7 @@ class GuardedFiles:
     # Renaming.
 
     def _rename(self, call: Notification, name: str, flags: int) -> None:
-        with self._find(call, name, 0) as old, self._find(call, name, 1) as new:
+        with lookup.find(call, _given(call, name)) as old, lookup.find(call, _given(call, name, 1)) as new:
             paths = old.path, new.path
             as_files = [self._place(path, is_folder=False) for path in paths]
             if not any(place.is_guarded for place in as_files):
@@ -316,6 +331,11 @@ class GuardedFiles:
 
 
 _NAMELESS = Place(is_readable=True, is_writable=True)  # It is a pipe that the caller has open already.
+
+
+def _given(call: Notification, name: str, which: int = 0) -> GivenPath:
+    folder, position = PATH_CALLS[name][which]
+    return AT_FDCWD if folder is None else call.integer(folder), call.read_path(call.arguments[position])
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ to either. What comes back is descriptors, so nothing that the caller does next 
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import stat
@@ -17,10 +18,13 @@ from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, p
 
 _STEP = os.O_PATH | os.O_NOFOLLOW
 _MAX_LINKS = 40
-_FEW_NAMES = 3
+_FEW_NAMES = 2
 _OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4  # The number is the same on every architecture.
-_FOLDER_WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_FILE = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_FOLDER = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
 _PROCESS = re.compile(r"/proc/([0-9]+)(?:/|\Z)")
+
+GivenPath = tuple[int, bytes]  # It is the caller's descriptor of the folder to start from, and the path.
 
 
 class Found:
@@ -39,7 +43,7 @@ class Found:
         """Where it is now, with no links. A pipe or a socket that has no name gives text that isn't absolute."""
         if self.name in (b".", b".."):
             return os.readlink(self.handle)
-        return os.readlink(f"/proc/self/fd/{self.folder}").rstrip("/") + "/" + os.fsdecode(self.name)
+        return location(self.folder).rstrip("/") + "/" + os.fsdecode(self.name)
 
     @property
     def handle(self) -> str:
@@ -79,17 +83,43 @@ class Found:
         self.close()
 
 
-def find(call: Notification, start: int, path: bytes, follow: bool, follow_slash: bool) -> Found:
+def find(call: Notification, given: GivenPath, follow: bool = False, follow_slash: bool = False) -> Found:
     """`follow` is for a link at the end, and `follow_slash` for one there that has a slash after it."""
+    start, path = given
     if not path:
         raise _error(errno.ENOENT)
     found = Found(_starting_folder(call, start, path))
     try:
         _walk(call, found, path, follow, follow_slash)
+        call.confirm()  # All that was opened under the caller's pid was the caller's.
     except BaseException:
         found.close()
         raise
     return found
+
+
+def find_without_links(call: Notification, given: GivenPath) -> int:
+    """An O_PATH descriptor for the file, found in one step. A link anywhere in the path gives ELOOP."""
+    start, path = given
+    folder = _starting_folder(call, start, path)
+    try:
+        return _open_without_links(folder, b"." + path if path.startswith(b"/") else path, _FILE)
+    finally:
+        os.close(folder)
+
+
+def location(fd: int) -> str:
+    return os.readlink(str(fd), dir_fd=_own_descriptors())
+
+
+def reopen(fd: int, flags: int) -> int:
+    return os.open(str(fd), flags, dir_fd=_own_descriptors())
+
+
+@functools.cache
+def _own_descriptors() -> int:
+    """No worker inherits this, since a keeper has made its only fork before it answers a call."""
+    return os.open("/proc/self/fd", os.O_PATH)
 
 
 def belongs_to_sandbox(call: Notification, path: str) -> bool | None:
@@ -115,7 +145,7 @@ def _walk(call: Notification, found: Found, path: bytes, follow: bool, follow_sl
     found.wants_folder = path.endswith(b"/")
     if len(names) > _FEW_NAMES:
         with contextlib.suppress(OSError):  # The walk will meet the same link or error, and deal with it.
-            found.enter(_open_without_links(found.folder, b"/".join(reversed(names[1:]))))
+            found.enter(_open_without_links(found.folder, b"/".join(reversed(names[1:])), _FOLDER))
             del names[1:]
     while True:
         name = names.pop()
@@ -153,9 +183,9 @@ def _walk(call: Notification, found: Found, path: bytes, follow: bool, follow_sl
         found.hold(None)
 
 
-def _open_without_links(start: int, path: bytes) -> int:
+def _open_without_links(start: int, path: bytes, how: bytes) -> int:
     """A path that has no link in it means the same to the keeper as to the caller."""
-    return libc.call("syscall", _OPENAT2, start, path, _FOLDER_WITHOUT_LINKS, len(_FOLDER_WITHOUT_LINKS))
+    return libc.call("syscall", _OPENAT2, start, path, how, len(how))
 
 
 def _names(path: bytes) -> list[bytes]:
@@ -166,7 +196,7 @@ def _names(path: bytes) -> list[bytes]:
 def _target(call: Notification, link: Found, name: bytes) -> bytes | None:
     """What a link says. It is None for one of a process's in /proc, which only the kernel can follow."""
     if link.status.st_dev == os.stat("/proc").st_dev:
-        folder = os.readlink(f"/proc/self/fd/{link.folder}")
+        folder = location(link.folder)
         if folder == "/proc" and name in (b"self", b"thread-self"):
             process = int(proc_field(f"/proc/{call.thread}/status", "Tgid"))
             return b"%d" % process if name == b"self" else b"%d/task/%d" % (process, call.thread)

@@ -1,12 +1,13 @@
 """System calls that seccomp holds until the keeper answers, by seccomp_unotify(2)."""
 
-import contextlib
+import ctypes
 import errno
 import fcntl
 import os
 import re
 import struct
-from collections.abc import Iterator
+
+from hermes_sandbox.platform.linux import libc, seccomp
 
 _RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
@@ -15,6 +16,9 @@ _AT_NUMBER, _AND_ANSWER = 1, 2
 AT_FDCWD = -100
 _PAGE = 4096
 _PATH_MAX = 4096
+_AT_EMPTY_PATH, _STATX_MNT_ID = 0x1000, 0x1000
+_STATX = struct.Struct("I140xQ104x")  # These are stx_mask and stx_mnt_id.
+_Statx = ctypes.c_char * _STATX.size
 
 
 class Notification:
@@ -25,7 +29,8 @@ class Notification:
         notification = bytearray(_NOTIFICATION.size)
         fcntl.ioctl(listener, _RECEIVE, notification)
         fields: tuple[int, ...] = _NOTIFICATION.unpack(notification)
-        self._id, self.thread, _, self.number, _, _, *self.arguments = fields
+        self._id, self.thread, _, self.number = fields[:4]
+        self.arguments = fields[6:]
 
     def integer(self, index: int) -> int:
         """An `int` argument as the kernel reads it: the low half of the register, signed."""
@@ -46,12 +51,12 @@ class Notification:
             os.close(memory)
 
     def read_path(self, address: int) -> bytes:
-        path = self.read(address, _PAGE - address % _PAGE)  # the next page may not be mapped
-        if b"\0" not in path:
-            path += self.read(address + len(path), _PATH_MAX)
-        if b"\0" not in path:
+        path, end, _ = self.read(address, _PAGE - address % _PAGE).partition(b"\0")  # The next page may not be mapped.
+        if not end:
+            path, end, _ = (path + self.read(address + len(path), _PATH_MAX)).partition(b"\0")
+        if not end:
             raise OSError(errno.ENAMETOOLONG, "path too long")
-        return path.partition(b"\0")[0]
+        return path
 
     def locate(self, path: bytes, folder: int = AT_FDCWD) -> bytes:
         """How the keeper reaches what the caller means by this path, whatever its working folder and mounts."""
@@ -67,7 +72,7 @@ class Notification:
         Through /proc/PID/root a path can lead into a container or another sandbox, where the same name is another file.
         """
         mount = mount_id(target)
-        if not any(_has_mount(process, mount) for process in (str(self.thread), "self")):
+        if not (_has_mount(str(self.thread), mount) or _has_mount("self", mount)):
             raise OSError(errno.EACCES, "in another mount namespace")
         return os.readlink(f"/proc/self/fd/{target}")
 
@@ -91,17 +96,9 @@ class Notification:
         flags = os.O_CLOEXEC if close_on_exec else 0
         fcntl.ioctl(self._listener, _ADD_FD, struct.pack("QIIII", self._id, _AT_NUMBER, ours, theirs, flags))
 
-    @contextlib.contextmanager
-    def answering_errors(self) -> Iterator[None]:
+    def answering_errors(self) -> "_AnsweringErrors":
         """Make the call fail on any exception, since it would hang without an answer."""
-        try:
-            yield
-        except OSError as error:
-            self.answer(error.errno if error.errno and error.errno > 0 else errno.EPERM)
-        except (ValueError, OverflowError):
-            self.answer(errno.EINVAL)
-        except Exception:
-            self.answer(errno.EIO)
+        return _AnsweringErrors(self)
 
     def answer(self, error: int = 0) -> None:
         self._send(-error, 0)
@@ -124,20 +121,42 @@ class Notification:
         self._send(0, _CONTINUE)
 
     def _send(self, error: int, flags: int, value: int = 0) -> None:
-        with contextlib.suppress(FileNotFoundError):  # the caller died, or a signal interrupted it
+        try:
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, value, error, flags))
+        except FileNotFoundError:  # The caller died, or a signal interrupted it.
+            return
 
 
-def mount_id(fd: int) -> int:
-    return int(proc_field(f"/proc/self/fdinfo/{fd}", "mnt_id"))
+class _AnsweringErrors:
+    """Every held call goes through this, and `contextmanager` would take several times as long."""
+
+    def __init__(self, call: Notification) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        if isinstance(error, OSError):
+            self._call.answer(error.errno if error.errno and error.errno > 0 else errno.EPERM)
+        else:
+            self._call.answer(errno.EINVAL if isinstance(error, ValueError | OverflowError) else errno.EIO)
+        return True
+
+
+def mount_id(fd: int, path: bytes = b"") -> int:
+    status = _Statx()
+    libc.call("syscall", seccomp.number("statx"), fd, path, _AT_EMPTY_PATH, _STATX_MNT_ID, status)
+    known, mount = _STATX.unpack(status)
+    if not known & _STATX_MNT_ID:
+        raise OSError(errno.ENOSYS, "the kernel doesn't say which mount a file is on")
+    return int(mount)
 
 
 def mount_at(path: str) -> int:
-    fd = os.open(path, os.O_PATH)
-    try:
-        return mount_id(fd)
-    finally:
-        os.close(fd)
+    return mount_id(AT_FDCWD, path.encode())
 
 
 def _has_mount(process: str, mount: int) -> bool:
@@ -149,10 +168,13 @@ def _has_mount(process: str, mount: int) -> bool:
 
 def proc_field(path: str, name: str) -> bytes:
     """Most held calls need one of these, and `open` would take twice as long."""
-    fd, text = os.open(path, os.O_RDONLY), b"\n"
+    fd, text, label = os.open(path, os.O_RDONLY), b"\n", f"\n{name}:".encode()
     try:
         while chunk := os.read(fd, _PAGE):
             text += chunk
+            value, end, _ = text.partition(label)[2].partition(b"\n")
+            if end:
+                return value
     finally:
         os.close(fd)
-    return text.partition(f"\n{name}:".encode())[2].partition(b"\n")[0]
+    return b""

@@ -238,5 +238,11 @@ def _total(text: bytes, *names: bytes) -> int:
 
 
 def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    """`open` would take twice as long."""
+    fd, chunks = os.open(path, os.O_RDONLY), []
+    try:
+        while chunk := os.read(fd, 64 * KB):
+            chunks.append(chunk)
+    finally:
+        os.close(fd)
+    return b"".join(chunks)

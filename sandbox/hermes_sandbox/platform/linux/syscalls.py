@@ -60,11 +60,16 @@ class Rule(NamedTuple):
     def is_held(self) -> bool:
         return self.action == NOTIFY or self.reported
 
-    def matches(self, arguments: Sequence[int]) -> bool:
-        for index, mask, value in self.tests:  # Every held call comes here, and `all` would take three times as long.
+
+def first_match(rules: list[Rule], arguments: Sequence[int]) -> Rule:
+    """Every held call comes here, and `next` with `all` would take several times as long."""
+    for rule in rules:
+        for index, mask, value in rule.tests:
             if arguments[index] == value if mask is None else arguments[index] & mask != value:
-                return False
-        return True
+                break
+        else:
+            return rule
+    raise LookupError("the filter held a call that no rule matches")
 
 
 class Profile(NamedTuple):
