@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from hermes_sandbox.system import system_paths
 from support import call, eventually, is_running
 
 
@@ -141,6 +142,15 @@ def test_command_has_no_network_until_it_is_granted(project, site):
 def test_commands_beside_the_runners_python_run_but_its_activation_script_stays_closed(run):
     assert run("pytest --version")["output"] == f"pytest {pytest.__version__}\n"
     assert run('cat "$(dirname "$(command -v pytest)")/activate"')["exit_code"] == 1
+
+
+def test_scripts_beside_a_python_that_is_in_no_environment_stay_closed(tmp_path, monkeypatch):
+    monkeypatch.setattr(system_paths, "ENVIRONMENT", str(tmp_path))
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/deploy").touch(0o755)
+    assert system_paths.commands_beside_python() == []
+    (tmp_path / "pyvenv.cfg").touch()
+    assert system_paths.commands_beside_python() == [str(tmp_path / "bin/deploy")]
 
 
 def test_file_watchers_poll_unless_told_otherwise(project):

@@ -98,9 +98,13 @@ def commands_in(folder: str) -> list[str]:
 
 
 def commands_beside_python() -> list[str]:
-    """A shell finds these, such as pip, before the system's, whether or not it may run them."""
-    folder = os.path.realpath(os.path.dirname(sys.executable))
-    return [] if folder in readable() else commands_in(folder)
+    """A shell finds these, such as pip, before the system's, whether or not it may run them.
+
+    Only an environment's count, since a Python in ~/.local/bin stands among the user's own scripts.
+    """
+    if not any(os.path.exists(os.path.join(ENVIRONMENT, name)) for name in ("pyvenv.cfg", "conda-meta")):
+        return []
+    return commands_in(os.path.realpath(os.path.join(ENVIRONMENT, "bin")))
 
 
 @functools.cache
