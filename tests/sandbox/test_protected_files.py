@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,44 @@ value = sorted(seen)
 """)
     assert "hello\n" in result["value"]
     assert set(result["value"]) <= {"", "hello\n", "# mine\n", "README for writing"}
+
+
+READ_FOR_A_WHILE = """
+stop, seen = time.monotonic() + 0.5, set()
+while time.monotonic() < stop or len(seen) < 2:
+    for name in (".env", "key.pem"):
+        try:
+            with open(f"{folder}/{name}") as file:
+                seen.add(file.read())
+        except OSError as error:
+            seen.add(error.strerror)
+value = sorted(seen)
+"""
+
+
+def test_a_secret_that_its_owner_replaces_during_the_call_stays_hidden(repository):
+    stop, draft = threading.Event(), repository.path / "private/draft"
+
+    def save_again_and_again():
+        while not stop.is_set():
+            for name in (".env", "key.pem"):
+                draft.write_text(CANARY)
+                draft.replace(repository.path / name)
+
+    repository.python("")  # This hands the folder over before its files start to come and go.
+    editor = threading.Thread(target=save_again_and_again)
+    editor.start()
+    try:
+        result = repository.site.call("agent", code=READ_FOR_A_WHILE, folder=str(repository.path))
+    finally:
+        stop.set()
+        editor.join()
+    assert [text[:25] for text in result["value"]] == ["# This file holds secrets", "Permission denied"]
+
+
+def test_a_path_that_is_too_long_for_the_kernel_is_refused(repository):
+    _, output = repository.shell(f"cat {'./' * 2044}/README; cat {'./' * 2045}README")
+    assert output.startswith("hello\n") and output.endswith("File name too long\n")
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ class GuardedFiles:
         """The short way for the commonest call, which reads a file that is no secret, by a path that has no link.
 
         Returns False for any other, having done nothing. It needs no `confirm`, as only a caller that still waits can
-        be handed a descriptor.
+        be handed a descriptor. A secret that is replaced meanwhile is still known, by its name with " (deleted)".
         """
         try:
             file = lookup.find_without_links(call, given)

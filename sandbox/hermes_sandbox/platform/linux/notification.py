@@ -54,7 +54,7 @@ class Notification:
         path, end, _ = self.read(address, _PAGE - address % _PAGE).partition(b"\0")  # The next page may not be mapped.
         if not end:
             path, end, _ = (path + self.read(address + len(path), _PATH_MAX)).partition(b"\0")
-        if not end:
+        if not end or len(path) >= _PATH_MAX:
             raise OSError(errno.ENAMETOOLONG, "path too long")
         return path
 
