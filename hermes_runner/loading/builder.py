@@ -18,7 +18,7 @@ from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.project import grants, layout, lock_file, session_homes
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_runner.project.state import StateFolder
-from hermes_runner.protocol import asks, setups
+from hermes_runner.protocol import setups
 from hermes_runner.schemas.digests import digest
 from hermes_runner.sources import code_digests, discovery
 from hermes_runner.sources.source import Site, Source, with_set_env
@@ -178,6 +178,6 @@ class Builder:
         return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
 
 
-def _roots(policy: Policy) -> asks.RootsSetup:
+def _roots(policy: Policy) -> setups.RootsSetup:
     """The workspace is first, which is where a server saves by default."""
-    return asks.RootsSetup(list(dict.fromkeys([*policy.write, *policy.opened])))
+    return setups.RootsSetup(list(dict.fromkeys([*policy.write, *policy.opened])))

@@ -1,6 +1,5 @@
 """What a worker's program can send the runner besides a reply: a short heading, and then JSON on the next line."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -8,10 +7,6 @@ STARTED = "started"  # This notification is the worker's own. A new copy of a se
 LISTS_CHANGED = "lists changed"  # So is this one, for a server's tools and prompts.
 
 _LONGEST_HEADING = 300
-
-
-class RootsSetup(NamedTuple):
-    folders: Sequence[str]  # A server is told of those that exist.
 
 
 class Kind(StrEnum):

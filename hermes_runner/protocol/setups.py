@@ -79,6 +79,10 @@ class CommandSetup(NamedTuple):
     trouble: str = ""  # If the command can't start, this says why, and there is no LaunchSetup.
 
 
+class RootsSetup(NamedTuple):
+    folders: Sequence[str]  # A server is told of those that exist.
+
+
 class ToolsetsSetup(NamedTuple):
     builtin: str
     own: str  # This is empty if the project has no toolsets.py.

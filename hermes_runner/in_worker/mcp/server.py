@@ -25,7 +25,7 @@ class Server(ABC):
         self._prompts: list[Message] = []
         self._common = setups.read(setups.CommonSetup, setup)
         self._remark = remark
-        self._relay = Relay(number, setups.read(asks.RootsSetup, setup).folders)
+        self._relay = Relay(number, setups.read(setups.RootsSetup, setup).folders)
         self._list_changes = -1  # how many announcements the lists reflect
 
     @abstractmethod
