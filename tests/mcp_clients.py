@@ -119,7 +119,7 @@ class Wire:
     def __init__(self, project, *flags):
         self.process = project.start("serve", "-t", "test", *flags)
         self.send(INITIALIZE)
-        assert self.receive()["id"] == 0
+        self.greeting = self.receive()["result"]
         self.send({"method": "notifications/initialized"})
 
     def send(self, message):

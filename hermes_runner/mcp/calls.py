@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from time import monotonic
 
-from hermes_runner.calls.caller import Caller
+from hermes_runner.calls.caller import Caller, Client
+from hermes_runner.catalog.catalog import Tool
 from hermes_runner.mcp import elicitation, messages
 from hermes_runner.mcp.drain import Drain
 from hermes_runner.mcp.elicitation import Conversation, InputRequired
@@ -52,7 +53,7 @@ class Calls:
 
         perform = functools.partial(self._perform, name, arguments)
         tool = self.offer.catalog.tools.get(name)  # None for one that this call may yet load
-        if request.is_stateless and elicitation.modes(request) and (tool is None or tool.needs_approval):
+        if request.is_stateless and elicitation.modes(request) and (tool is None or _may_ask(tool)):
             return await self._questions.begin(request, name, arguments, perform)
         return await perform(Conversation(request))
 
@@ -62,8 +63,13 @@ class Calls:
         given = messages.within_limit(arguments, tool.limits.input) if tool else arguments
         can_ask = "form" in elicitation.modes(conversation.request)
         approve = conversation.approve if can_ask and conversation.can_wait else None
+        client = Client(conversation.request.meta_for_server, conversation.notify, conversation.elicit)
         caller = Caller(
-            self._client, on_progress=conversation.on_progress, approver=approve, refusal=self.offer.refusal
+            self._client,
+            on_progress=conversation.on_progress,
+            approver=approve,
+            refusal=self.offer.refusal,
+            client=client,
         )
         self._bytes_held += len(arguments)
         try:
@@ -78,3 +84,7 @@ class Calls:
     def _refuse(self, name: str, failure: Failure) -> Outcome:
         self._count(name, failure.type, 0)
         return self.runner.refuse(name, failure, self._client)
+
+
+def _may_ask(tool: Tool) -> bool:
+    return tool.needs_approval or tool.registration.definition is not None

@@ -58,6 +58,24 @@ class Conversation:
         content = wire.get(answer, "content", Members) or {}
         return wire.get(answer, "action", str) == "accept" and wire.get(content, _FIELD, bool) is True
 
+    def notify(self, method: str, params: bytes) -> None:
+        """Takes a server's log message."""
+        request = self.request
+        if (request.level or not request.is_stateless) and wire.is_logged(params, request.level):
+            request.outbox.add(method, params)
+
+    async def elicit(self, sandbox: str, key: str, params: bytes) -> bytes:
+        """Puts a server's question, under a heading that no approval has. Raises LookupError or ValueError."""
+        question = wire.members(params)
+        mode = wire.get(question, "mode", str) if "mode" in question else "form"
+        if not self.can_wait or mode not in modes(self.request):
+            raise LookupError("the client can't be asked in that mode")
+        if not bytes(question.get("message", b"")).startswith(b'"'):
+            raise ValueError("the question has no message")
+        question["message"] = wire.joined(wire.exact(f"The server {sandbox} asks:\n"), question["message"])
+        question.pop("task", None)
+        return await self._ask("" if key == _APPROVAL else key, wire.encode(question))
+
     async def _ask(self, key: str, params: bytes) -> bytes:
         await self.request.outbox.flush()
         answer = await self.request.channel.ask(_METHOD, params)
@@ -114,6 +132,8 @@ class _HeldCall(Conversation):
             self._on_progress(message, done, total)
 
     async def _ask(self, key: str, params: bytes) -> bytes:
+        if not key or key in self._open:
+            key = f"question-{secrets.token_hex(8)}"
         question = self._open[key] = _Question(params, asyncio.get_running_loop().create_future())
         self._changed.set()
         try:

@@ -31,7 +31,7 @@ class Listener:
     def announce_changes(self) -> None:
         before, now = self._announced, self.calls.offer.view
         self._announced = now
-        if now.schemas != before.schemas:  # A new list costs a client its prompt cache.
+        if now.definitions != before.definitions:  # A new list costs a client its prompt cache.
             self.list_changed("tools")
 
 

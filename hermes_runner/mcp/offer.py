@@ -26,12 +26,16 @@ class ServedTools:
     def view(self) -> View:
         whole, latest = self._runner.catalog, self._latest
         if latest is None or latest[0] is not whole:
-            latest = self._latest = (whole, View(_narrowed(whole, self._client)))
+            own = _narrowed(whole, self._client)
+            servers = [server for server in whole.servers if server.sandbox.name in own.sandboxes]
+            latest = self._latest = (whole, View(own, servers))
         return latest[1]
 
     def refusal(self, name: str) -> Failure | None:
         """The answer to a call, where the runner's own would run a tool that isn't the client's, or name one."""
         catalog = self.catalog
+        if name in self._runner.catalog.methods:  # The runner calls these as it does tools.
+            return catalog.unknown(name)
         if self._client is None or name in catalog.tools:
             return None
         missing = catalog.missing.get(name)

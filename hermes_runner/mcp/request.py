@@ -10,6 +10,7 @@ from hermes_sandbox.policy import MB
 
 MOST_WAITING = MB  # bytes of notifications that wait for a slow client before the oldest are dropped
 
+_ABOUT_THE_CONNECTION = ("progressToken", wire.REVISION, wire.CAPABILITIES, wire.CLIENT_INFO, wire.LOG_LEVEL)
 _KINDS = {str: "a string", wire.Id: "a string or an integer", Members: "an object", dict: "an object"}
 
 
@@ -81,6 +82,12 @@ class Request:
     @property
     def is_stateless(self) -> bool:
         return self.revision == wire.STATELESS
+
+    @property
+    def meta_for_server(self) -> bytes:
+        """Its `_meta`, less what is about this connection. The worker has a connection of its own."""
+        meta = {key: value for key, value in self.meta.items() if key not in _ABOUT_THE_CONNECTION}
+        return wire.encode({**meta, wire.LOG_LEVEL: self.level} if self.level else meta)
 
     def shake_hands(self, revision: str, capabilities: dict[str, Any]) -> None:
         self.revision, self.capabilities = revision, capabilities

@@ -6,14 +6,13 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from hermes_runner.mcp import content, listing, wire
+from hermes_runner.mcp import answers, content, listing, wire
+from hermes_runner.mcp.answers import Result
 from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.elicitation import InputRequired
 from hermes_runner.mcp.listeners import Listener, Listeners
 from hermes_runner.mcp.request import Channel, Outbox, Request, optional, required
 from hermes_runner.mcp.wire import Members, RpcError
-
-Result = dict[str, Any]
 
 _LISTS = ("tools", "prompts", "resources")
 _ONLY_HANDSHAKE = {"initialize", "ping"}
@@ -81,15 +80,20 @@ class Methods:
         """Adds what the stateless revision requires of a result."""
         is_complete = result.setdefault("resultType", "complete") == "complete"
         hints = {"ttlMs": 0, "cacheScope": "private"} if is_complete and method in _CACHEABLE else {}
-        return {**hints, **result, "_meta": {wire.SERVER_INFO: self._offer.view.info}}
+        meta = wire.get(result, "_meta", Members) or {}
+        return {**hints, **result, "_meta": {**meta, wire.SERVER_INFO: self._offer.view.info}}
 
     async def _initialize(self, request: Request) -> Result:
         revision, _ = negotiate(request.params)
-        view = self._offer.view
-        return {"protocolVersion": revision, "capabilities": view.capabilities, "serverInfo": view.info}
+        return {"protocolVersion": revision, "serverInfo": self._offer.view.info, **self._greeting()}
 
     async def _discover(self, _: Request) -> Result:
-        return {"supportedVersions": [wire.STATELESS], "capabilities": self._offer.view.capabilities}
+        return {"supportedVersions": [wire.STATELESS], **self._greeting()}
+
+    def _greeting(self) -> Result:
+        view = self._offer.view
+        instructions = {"instructions": wire.exact(view.instructions)} if view.instructions else {}
+        return {"capabilities": wire.exact(view.capabilities), **instructions}
 
     async def _ping(self, _: Request) -> Result:
         return {}
@@ -115,13 +119,16 @@ class Methods:
         optional(request.params, "cursor", str)
         # A client holds every result without isError to the output schema, and a soft error wouldn't fit it.
         with_output = not self._soft_errors
-        return {"tools": [listing.tool(schema, request.revision, with_output) for schema in self._offer.view.schemas]}
+        tools = self._offer.view.tools.values()
+        return {"tools": wire.exact([listing.tool(tool, request.revision, with_output) for tool in tools])}
 
     async def _call_tool(self, request: Request) -> Result:
-        name = required(request.params, "name", str)
+        name = self._offer.view.real_name(required(request.params, "name", str))
         outcome = await self._calls.make(request, name, _arguments(request.params))
         if isinstance(outcome, InputRequired):
             return outcome.result()
+        if outcome.answer:
+            return answers.of_tool(outcome, request, self._soft_errors)
         blocks = content.blocks(outcome, request.revision)
         result: Result = {"content": blocks, "isError": outcome.failed and not self._soft_errors}
         tool = self._offer.catalog.tools.get(name)

@@ -1,28 +1,82 @@
 """How the runner looks to one client at one moment."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from msgspec import Raw
+
 from hermes_runner import __version__
-from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.catalog import Catalog, Tool
+from hermes_runner.catalog.servers import Server
 from hermes_runner.mcp import listing, wire
+
+_OWN_INFO = {"name": "hermes-runner", "version": __version__}
 
 
 class View:
-    def __init__(self, catalog: Catalog) -> None:
-        """`catalog` has only what the client may use."""
+    def __init__(self, catalog: Catalog, servers: Sequence[Server]) -> None:
+        """`catalog` and `servers` have only what the client may use."""
         self.catalog = catalog
-        self.info: dict[str, Any] = {"name": "hermes-runner", "version": __version__}
+        self.servers = servers
         self.capabilities: dict[str, Any] = {"tools": {"listChanged": True}}
 
     @cached_property
-    def schemas(self) -> list[listing.Schema]:
-        tools = sorted(self.catalog.tools.items())
-        return [tool.registration.schema for _, tool in tools if not tool.registration.unavailable]
+    def sole(self) -> Server | None:
+        """The server that is all that the client gets, if there is one. We then stand in for it."""
+        if len(self.servers) != 1:
+            return None
+        [server] = self.servers
+        others = (tool for tool in self.catalog.tools.values() if tool.sandbox.name != server.sandbox.name)
+        return None if any(others) else server
+
+    @cached_property
+    def info(self) -> Raw:
+        own = self.sole.info if self.sole else {}
+        is_valid = isinstance(own.get("name"), str) and isinstance(own.get("version"), str)
+        return wire.exact(own if is_valid else _OWN_INFO)
+
+    @cached_property
+    def instructions(self) -> str:
+        if self.sole:
+            return self.sole.instructions
+        speaking = [server for server in self.servers if server.instructions]
+        return "\n\n".join(f"# From the server {server.sandbox.name}\n\n{server.instructions}" for server in speaking)
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        """By the names that they are listed under. The project's own are sorted, and a server's keep its order."""
+        available = {name: tool for name, tool in self.catalog.tools.items() if not tool.registration.unavailable}
+        listed = {name: tool for name, tool in sorted(available.items()) if not tool.registration.definition}
+        sandboxes = {tool.sandbox.name: tool.sandbox for tool in available.values() if tool.registration.definition}
+        for _, sandbox in sorted(sandboxes.items()):
+            for registration in sandbox.registrations:
+                tool = available.get(registration.name)
+                if tool and tool.sandbox is sandbox and registration.definition:
+                    listed[tool.listed["name"]] = tool
+        return listed
+
+    @cached_property
+    def definitions(self) -> list[listing.Schema]:
+        """If these are equal, so are the lists of tools."""
+        return [
+            tool.listed if tool.registration.definition else tool.registration.schema for tool in self.tools.values()
+        ]
 
     @cached_property
     def header_schemas(self) -> dict[str, listing.Schema]:
         """The input schemas of the tools whose arguments are repeated in HTTP headers."""
-        with_headers = [schema for schema in self.schemas if '"x-mcp-header"' in json.dumps(schema)]
-        return {schema["name"]: listing.input_schema(schema, wire.STATELESS) for schema in with_headers}
+        return {
+            name: listing.tool(tool, wire.STATELESS)["inputSchema"]
+            for name, tool in self.tools.items()
+            if '"x-mcp-header"' in json.dumps(tool.registration.schema)
+        }
+
+    @cached_property
+    def _real_names(self) -> dict[str, str]:
+        return {tool.listed["name"]: name for name, tool in self.catalog.tools.items() if tool.registration.definition}
+
+    def real_name(self, listed: str) -> str:
+        """A server's tool can be listed with a dot or a slash, which the catalog's names don't have."""
+        return self._real_names.get(listed, listed)

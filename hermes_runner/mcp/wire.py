@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from hermes_runner.results.outcome import dumps
+
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS = "2026-07-28"
 
@@ -45,7 +47,7 @@ class RpcError(Exception):
     def __init__(self, code: int, message: str, data: object = None, body: bytes | None = None) -> None:
         super().__init__(message)
         self.code = code
-        self.body = body or encode({"code": code, "message": message} | ({} if data is None else {"data": data}))
+        self.body = body or bytes(exact({"code": code, "message": message} | ({} if data is None else {"data": data})))
 
 
 def unsupported_revision(message: str, requested: str | None) -> RpcError:
@@ -98,6 +100,21 @@ def get(source: Members, name: str, kind: Any) -> Any:
         return items(source[name]) if kind is list else msgspec.json.decode(source[name], type=kind)
     except (msgspec.DecodeError, ValueError):
         return None
+
+
+def exact(value: object) -> Raw:
+    """Plain data as JSON. Unlike `encode`, it takes half of a surrogate pair."""
+    return Raw(dumps(value).encode())
+
+
+def joined(first: Raw, second: Raw) -> Raw:
+    """Makes one JSON string of two."""
+    return Raw(bytes(first)[:-1] + bytes(second)[1:])
+
+
+def is_logged(message: bytes, least: str | None) -> bool:
+    """Whether a client that asked for that level gets the log message with these params."""
+    return least is None or get(members(message), "level", str) in LEVELS[LEVELS.index(least) :]
 
 
 def response(request_id: Id | None, answer: bytes | RpcError) -> bytes:
