@@ -1,54 +1,86 @@
 """Works out what hermes.lock should say, and how that differs from what it says."""
 
+import contextlib
 import difflib
-from collections.abc import Iterator, Mapping
+import fcntl
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from hermes_runner.authoring import packages
 from hermes_runner.authoring.listing import replace_file
 from hermes_runner.catalog import pins
 from hermes_runner.catalog.diagnostics import Kind, Problem
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.loading import inspection
-from hermes_runner.project import lock_file
-from hermes_runner.project.lock_file import Pin, PinnedTool
-from hermes_runner.schemas.digests import digest
+from hermes_runner.project import lock_file, state
+from hermes_runner.project.lock_file import Pin, PinnedServer
 from hermes_runner.sources.code_digests import CodeDigests
+from hermes_sandbox.masking import mask
+
+_SHORTEST_SECRET = 8  # A shorter value, such as "info", is more likely a word that the text has anyway.
 
 
 class Survey(NamedTuple):
     old: dict[str, Pin]
     new: dict[str, Pin]
-    failures: list[Problem]  # Sandboxes that didn't load keep their pins.
+    failures: dict[str, Problem]  # Sandboxes that didn't load keep their pins.
 
 
 class Difference(NamedTuple):
     title: str
     diff: list[str]
+    is_unrecorded: bool  # The old pin is of version 1, which had no place for it.
 
 
-def survey(settings: Settings) -> Survey:
-    """Loads every sandbox. The built-in tools aren't pinned, or each upgrade of the runner would withdraw them."""
-    old = lock_file.read(settings.project)
-    catalog = inspection.examine(replace(settings, uses_lock=False))
+def survey(settings: Settings, only: Collection[str] | None = None) -> Survey:
+    """Loads every sandbox, or `only` some.
+
+    The built-in tools aren't pinned, or each upgrade of the runner would withdraw them.
+    """
+    old = {name: pin for name, pin in lock_file.read(settings.project).items() if only is None or name in only}
+    settings = replace(settings, uses_lock=False)
+    catalog = inspection.examine(settings) if only is None else inspection.load_sandboxes(settings, only)
     if reason := catalog.unavailable_reason:
         raise RunnerError(f"{reason.message}. {reason.hint}")
     digests = CodeDigests(settings, catalog.sources)
-    new, failures = {}, []
+    new, failures = {}, {}
     for name, sandbox in catalog.sandboxes.items():
         if sandbox.source.is_builtin:
             continue
-        if sandbox.fault:
-            failures.append(Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault)))
-            if name in old:
-                new[name] = old[name]
+        if not sandbox.fault:
+            new[name] = _pin(sandbox, digests.of(sandbox.source, sandbox.config))
             continue
-        usable = {tool.name: pins.pinned(tool) for tool in sandbox.registrations if not tool.problem(name)}
-        is_whole = len(usable) == len(sandbox.registrations)  # if not, it must start to say what is wrong
-        new[name] = Pin(digests.of(sandbox.source, sandbox.config) if is_whole else "", usable)
+        failures[name] = Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault))
+        if name in old:
+            new[name] = old[name]
     return Survey(old, new, failures)
+
+
+def install_and_pin(settings: Settings, name: str, progress: packages.Progress) -> Pin:
+    """Install one sandbox's packages, start it confined, and pin what it offers in place of any pin that it had.
+
+    Raises RunnerError, with the reason and any hint, and then hermes.lock is as it was.
+    """
+    for synced in packages.sync(settings, state.writable()[0], False, progress, only=name):
+        if synced.result is packages.InstallResult.FAILED:
+            raise RunnerError(synced.detail)
+    _, new, failures = survey(settings, [name])
+    if failures:
+        raise RunnerError(str(failures[name]))
+    update(settings.project, new)
+    return new[name]
+
+
+def update(project: Path, changes: Mapping[str, Pin | None]) -> None:
+    """Set some pins, or with None remove them. The others stay as they are, even if they have just been written."""
+    with _exclusively(project):
+        lock = {**lock_file.read(project), **changes}
+        write(project / lock_file.NAME, {name: pin for name, pin in lock.items() if pin})
 
 
 def write(file: Path, lock: Mapping[str, Pin]) -> None:
@@ -63,16 +95,65 @@ def write(file: Path, lock: Mapping[str, Pin]) -> None:
 
 
 def differences(old: Mapping[str, Pin], new: Mapping[str, Pin]) -> Iterator[Difference]:
-    before, after = _tools(old), _tools(new)
-    for sandbox, name in sorted(before.keys() | after.keys()):
-        was, now = before.get((sandbox, name)), after.get((sandbox, name))
-        if was and now and digest(was.toolset, was.schema) == digest(now.toolset, now.schema):
-            continue
-        change = "has changed" if was and now else "is new" if now else "is gone"
-        texts = [lock_file.definition_text(tool).split("\n") if tool else [] for tool in (was, now)]
-        diff = list(difflib.unified_diff(texts[0], texts[1], lineterm=""))[2:]  # less the files' names
-        yield Difference(f"{name}, of the sandbox {sandbox}, {change}", diff if now else [])
+    for sandbox in sorted(old.keys() | new.keys()):
+        was, now = old.get(sandbox, Pin("", {}, [])), new.get(sandbox, Pin("", {}, []))
+        before, after, parts = was.digests(), now.digests(), now.parts()
+        recorded = _as_version_1(now).digests() if was.servers is None else after
+        for key in sorted(before.keys() | after.keys()):
+            if before.get(key) == after.get(key) or (key not in before and not parts[key]):
+                continue
+            change = "is gone" if key not in after else "has changed" if key in before else "is new"
+            texts = [lock_file.part_text(pin, key).split("\n") if key in pin.parts() else [] for pin in (was, now)]
+            diff = list(difflib.unified_diff(texts[0], texts[1], lineterm=""))[2:]  # less the files' names
+            title = f"{pins.title(key)}, of the sandbox {sandbox}, {change}"
+            yield Difference(title, diff if key in after else [], before.get(key) == recorded.get(key))
 
 
-def _tools(lock: Mapping[str, Pin]) -> dict[tuple[str, str], PinnedTool]:
-    return {(sandbox, name): tool for sandbox, pin in lock.items() for name, tool in pin.tools.items()}
+def _as_version_1(pin: Pin) -> Pin:
+    return Pin(pin.code, {name: replace(tool, definition=None) for name, tool in pin.tools.items()})
+
+
+def _pin(sandbox: Sandbox, code: str) -> Pin:
+    usable = {tool.name: pins.pinned(tool) for tool in sandbox.registrations if not tool.problem(sandbox.name)}
+    is_whole = len(usable) == len(sandbox.registrations)  # if not, it must start to say what is wrong
+    servers = list(map(pins.pinned_server, sandbox.servers)) if sandbox.source.is_toolset else None
+    secrets = [value for value in sandbox.policy.secrets if len(value) >= _SHORTEST_SECRET]
+    pin = Pin(code if is_whole else "", usable, servers)
+    return _without_values(pin, secrets) if secrets else pin
+
+
+def _without_values(pin: Pin, secrets: Sequence[str]) -> Pin:
+    """The file gets committed, and a server may quote its database's URL. Such a part is pinned by its digest."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: each if key == "name" and isinstance(each, str) else masked(each) for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(masked, value))
+        return mask(value, secrets) if isinstance(value, str) else value
+
+    tools = {
+        name: replace(
+            tool,
+            schema=masked(tool.schema),
+            definition=masked(tool.definition),
+            traits=replace(tool.traits, description=masked(tool.traits.description)),
+        )
+        for name, tool in pin.tools.items()
+    }
+    servers = pin.servers and [PinnedServer(**masked(vars(server))) for server in pin.servers]
+    shown = Pin(pin.code, tools, servers)
+    digests = shown.digests()
+    return replace(shown, masked={key: digest for key, digest in pin.digests().items() if digest != digests[key]})
+
+
+@contextlib.contextmanager
+def _exclusively(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -57,13 +57,15 @@ class Synced:
     detail: str
 
 
-def sync(settings: Settings, state: StateFolder, upgrade: bool, progress: Progress) -> Iterator[Synced]:
+def sync(
+    settings: Settings, state: StateFolder, upgrade: bool, progress: Progress, only: str | None = None
+) -> Iterator[Synced]:
     """Sync each sandbox that has or had packages. One that fails keeps what it had, and stops no other."""
     sources = discovery.find_sources(settings)
     root = state.packages(settings.project, "any").parent.parent
     try:
         with _locked(root):
-            for name in sorted({*sources, *(path.name for path in root.glob("[!.]*"))}):
+            for name in [only] if only else sorted({*sources, *(path.name for path in root.glob("[!.]*"))}):
                 folder = state.packages(settings.project, name)
                 source = sources.get(name)
                 shown = source.shown(settings.project) if source else name

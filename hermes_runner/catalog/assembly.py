@@ -31,6 +31,8 @@ def assemble(catalog: Catalog, thorough: bool = False) -> Catalog:
         for tool in sandbox.unpinned:
             if thorough or tool.name in resolution.tools or tool.toolset in resolution.toolsets:
                 assembly.withhold(tool.name, sandbox)
+        if sandbox.withheld and (thorough or sandbox.name in resolution.toolsets):
+            assembly.problems.append(_not_as_pinned(sandbox))
     kind = Kind.NOTICE if thorough else Kind.CLASH  # a look at the whole project chooses nothing
     clashes = [_clash(kind, *pair, names) for pair, names in assembly.clashes.items()]
     problems = (*resolution.problems, *clashes, *assembly.problems)
@@ -176,6 +178,12 @@ class _Assembly:
 def _known_names(broken: Sandbox) -> set[str]:
     """The tool names of a sandbox that didn't load. It keeps them, so that no other sandbox gets their calls."""
     return {*broken.source.known_names(broken.config), *(broken.pin.tools if broken.pin else ())}
+
+
+def _not_as_pinned(sandbox: Sandbox) -> Problem:
+    parts = ", ".join(map(pins.title, sandbox.withheld[:10]))
+    message = f"Clients don't get what {sandbox.messages.shown} says that hermes.lock doesn't have: {parts}"
+    return Problem(Kind.HIDDEN, message, pins.advice())
 
 
 def _clash(kind: Kind, toolset: str, owner: str, names: list[str]) -> Problem:

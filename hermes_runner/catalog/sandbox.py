@@ -82,6 +82,7 @@ class Sandbox:
     fault: Fault | None = None  # why it didn't load
     pin: Pin | None = None
     unpinned: tuple[Registration, ...] = ()  # what it registered that its pin doesn't have
+    withheld: tuple[str, ...] = ()  # These parts of its servers aren't as pinned, so `servers` doesn't have them.
     is_presumed: bool = False  # A reload has replaced its workers, and has yet to ask them for their tools.
 
     @property

@@ -19,7 +19,7 @@ from hermes_runner.registry import (
     result_text,
     uncached_checks,
 )
-from hermes_runner.schemas.digests import DIFFERS, digest
+from hermes_runner.schemas.digests import DIFFERS, is_pinned_tool
 from hermes_runner.strict_json import MAX_SCHEMA_SIZE
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.worker import current_call
@@ -45,7 +45,7 @@ class LoadedTool:
         self.check_availability()
 
     def hold_to(self, pinned_digest: str | None) -> None:
-        if digest(self._entry.toolset, self._validator.schema) != pinned_digest:
+        if not is_pinned_tool(pinned_digest, self._entry.toolset, self._validator.schema, self.definition):
             self.differs = True
             self.check_availability()
 

@@ -19,7 +19,6 @@ from hermes_runner.project import grants, layout, lock_file, session_homes
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_runner.project.state import StateFolder
 from hermes_runner.protocol import setups
-from hermes_runner.schemas.digests import digest
 from hermes_runner.sources import code_digests, discovery
 from hermes_runner.sources.source import Site, Source, with_set_env
 from hermes_sandbox.parent.events import Listener
@@ -102,7 +101,7 @@ class Builder:
                 policy, asks=True, server=is_server, exclusive=is_server and config.workers == 1
             )
         pin = self._pin(source)
-        pins = {name: digest(tool.toolset, tool.schema) for name, tool in pin.tools.items()} if pin else None
+        pins = pin.digests() if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)
         program = Program(_LOAD_TOOLS, setups.of(common, _roots(policy), *own_setup))
         return SandboxSpec(source.name, config, policy, program)

@@ -1,7 +1,7 @@
 """Looks at a project's toolsets and tools outside a runner. User code still runs only in workers."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,15 @@ def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str
             loader.load_all(loader.builder.sources.values())
         catalog = _with_remarks(loader.catalog(thorough=toolset is None, entries=entries), runtime)
         return replace(catalog, problems=(*catalog.problems, *lint.missing_paths(catalog)))
+
+
+def load_sandboxes(settings: Settings, names: Collection[str]) -> Catalog:
+    """Start only these sandboxes, and end them again. The catalog has nothing but them and the project's sources."""
+    with _runtime(settings, None) as runtime:
+        loader = runtime.new_loader(settings)
+        sources = loader.builder.sources
+        loader.load_all(sources[name] for name in names)
+        return Catalog(settings, (), sources=sources, sandboxes=loader.loaded)
 
 
 def examine_tool(settings: Settings, name: str) -> Catalog:

@@ -40,7 +40,9 @@ def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
     if not sandbox.source.is_toolset:  # No other kind of source is trusted to speak MCP to a client.
         tools, servers = [replace(tool, definition=None) if tool.definition else tool for tool in tools], []
     tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
-    return replace(sandbox, registrations=tuple(tools), servers=tuple(servers), unpinned=tuple(new), fault=None)
+    servers, withheld = pins.hold_servers(sandbox.pin, servers) if sandbox.pin else (servers, [])
+    sandbox = replace(sandbox, unpinned=tuple(new), withheld=tuple(withheld), fault=None)
+    return replace(sandbox, registrations=tuple(tools), servers=tuple(servers))
 
 
 def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
@@ -59,7 +61,8 @@ def if_changed(sandbox: Sandbox, report: bytes) -> Sandbox | None:
 
 
 def _offer(sandbox: Sandbox) -> object:
-    return {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}, sandbox.servers
+    tools = {tool.name: replace(tool, line=0) for tool in (*sandbox.registrations, *sandbox.unpinned)}
+    return tools, sandbox.servers, sandbox.withheld
 
 
 class Loader:
@@ -160,9 +163,9 @@ class Loader:
         if self._lazy and (pin := self.builder.sufficient_pin(source)):
             tools = pins.registrations(pin)
             sandbox = self._build(source, _all_async(tools), before)
-            return replace(sandbox, registrations=tools, unpinned=(), is_presumed=False)
+            return replace(_without_tools(sandbox), registrations=tools, servers=pins.servers(pin))
         sandbox = sandbox if before else self.builder.build(source)
-        sandbox = yield from load(replace(sandbox, registrations=(), servers=(), unpinned=(), is_presumed=False))
+        sandbox = yield from load(_without_tools(sandbox))
         # Only loading shows what its concurrency should be, and a worker's is fixed when it starts.
         all_async = _all_async(sandbox.registrations)
         if sandbox.fault or (all_async == source.claims.all_async and not before):
@@ -216,7 +219,12 @@ class Loader:
 
 
 def _with_tools_of(loaded: Sandbox, sandbox: Sandbox) -> Sandbox:
-    return replace(sandbox, registrations=loaded.registrations, servers=loaded.servers, unpinned=loaded.unpinned)
+    sandbox = replace(sandbox, unpinned=loaded.unpinned, withheld=loaded.withheld)
+    return replace(sandbox, registrations=loaded.registrations, servers=loaded.servers)
+
+
+def _without_tools(sandbox: Sandbox) -> Sandbox:
+    return replace(sandbox, registrations=(), servers=(), unpinned=(), withheld=(), is_presumed=False)
 
 
 def _all_async(tools: Collection[manifest.Registration]) -> bool:

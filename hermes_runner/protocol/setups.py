@@ -34,7 +34,7 @@ class CommonSetup(NamedTuple):
     name: str
     loader: str
     isolated: bool
-    pins: Mapping[str, str] | None  # Each pinned tool maps to its digest.
+    pins: Mapping[str, str] | None  # Each pinned tool or prompt maps to its digest.
     coerce: bool
 
 

@@ -68,11 +68,17 @@ def find_sources(settings: Settings, lock: Mapping[str, Pin]) -> tuple[dict[str,
         source = sources.get(name)
         if source is None or source.is_builtin:
             continue
-        is_conditional = any(tool.traits.conditional for tool in pin.tools.values())
-        if not is_conditional and pin.code == digests.of(source, source.config(settings)):
+        if _says_all(pin, source) and pin.code == digests.of(source, source.config(settings)):
             unchanged.add(name)
         sources[name] = source.with_claims(_claims_of(pin) if name in unchanged else None)
     return sources, unchanged
+
+
+def _says_all(pin: Pin, source: Source) -> bool:
+    traits = [tool.traits for tool in pin.tools.values()]
+    may_be_server = source.is_toolset and (not traits or any(each.is_async for each in traits))
+    lacks_server = may_be_server and pin.servers is None  # Version 1 didn't record them.
+    return not (lacks_server or pin.masked or any(each.conditional for each in traits))
 
 
 def _claims_of(pin: Pin) -> scan.Claims:

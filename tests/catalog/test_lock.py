@@ -170,7 +170,7 @@ def test_checkout_with_other_line_endings_and_encoding_means_the_same(shifting, 
     [
         ("", "can't be read"),
         ('{\n<<<<<<< HEAD\n"version": 1', "unresolved merge conflict"),
-        ('{"version": 2}', "Upgrade the runner"),
+        ('{"version": 3}', "Upgrade the runner"),
         ('{"version": 1, "sandboxes": {"a": {"code": "", "tools": {"b": {"toolset": 1}}}}}', "Expected `str`"),
     ],
 )

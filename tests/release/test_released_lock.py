@@ -105,13 +105,15 @@ def call_each(installation, folder):
 
 
 def test_unchanged_sandboxes_are_offered_without_being_started(current, folder):
+    """Version 1 didn't record what a server says of itself, so that must start."""
+    starting = ["server"] if json.loads((folder / "hermes.lock").read_text())["version"] == 1 else []
     program = (
         "from hermes_runner import Runner; print(*(d['function']['name'] for d in Runner('.', ['mine']).definitions()))"
     )
 
     done = current.run(current.python, "-Ic", program, cwd=folder)
 
-    assert (sorted(done.stdout.split()), done.stderr, started(folder)) == (sorted(TOOLS), "", [])
+    assert (sorted(done.stdout.split()), done.stderr, started(folder)) == (sorted(TOOLS), "", starting)
 
 
 def test_tools_match_their_pins(current, folder):

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hermes_runner.in_worker.mcp import definitions
@@ -11,7 +13,7 @@ from hermes_runner.in_worker.mcp.client import McpClient
 from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer, ServerError
 from hermes_runner.in_worker.mcp.relay import Relay
 from hermes_runner.protocol import asks, setups
-from hermes_runner.schemas.digests import DIFFERS
+from hermes_runner.schemas.digests import DIFFERS, digest, prompt_key
 from hermes_sandbox.faults import rejected
 
 _LISTS_AT_START = 5  # servers add tools as they finish starting
@@ -24,7 +26,7 @@ class Server(ABC):
         self.tools: dict[str, Message] = {}  # by the server's names
         self._prompts: list[Message] = []
         self._common = setups.read(setups.CommonSetup, setup)
-        self._remark = remark
+        self._number, self._remark = number, remark
         self._relay = Relay(number, setups.read(setups.RootsSetup, setup).folders)
         self._list_changes = -1  # how many announcements the lists reflect
 
@@ -74,7 +76,16 @@ class Server(ABC):
 
     async def forward(self, method: str, params: Message, meta: Message, session: str | None) -> Message:
         await self._prepare()
+        if method == "prompts/get" and self._common.pins is not None:
+            self._require_pinned(params.get("name"), self._common.pins)
         return await self._forward(method, params, meta, session)
+
+    def _require_pinned(self, name: object, pins: Mapping[str, str]) -> None:
+        """The client may have had this prompt from hermes.lock, before the server started or changed it."""
+        prompt = next((each for each in self._prompts if each["name"] == name), None)
+        if prompt is None or digest(prompt) != pins.get(prompt_key(self._number, name)):
+            print(f"A prompt is not as pinned: {json.dumps(prompt or name)[:4000]}", file=sys.stderr)
+            raise rejected("unavailable", DIFFERS)
 
     async def _prepare(self) -> None:
         if not self._client.connection.is_usable:
