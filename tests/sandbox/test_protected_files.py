@@ -315,6 +315,12 @@ def test_what_a_protected_link_or_a_git_setting_leads_to_is_protected(project):
     assert outcomes(project, 'write = ["work"]', *attempts) == ["refused", "refused", "opened"]
 
 
+@pytest.mark.parametrize("grant", ["read", "write"])
+def test_reading_a_secret_is_reported_as_that(project, grant):
+    project.write("work/.netrc", CANARY)
+    assert "tried to use the secrets in" in run(project, f'{grant} = ["work"]', "open(f'{folder}/work/.netrc')")
+
+
 @pytest.mark.parametrize("grants", ['write = ["work"]', ""])
 def test_no_hint_offers_a_secret(project, grants):
     project.write("work/.ssh/id_rsa", CANARY)

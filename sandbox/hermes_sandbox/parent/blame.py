@@ -39,6 +39,8 @@ def assign(fault: Fault, seen_by_keeper: Sequence[Denial], refused_process: bool
     denials = (*fault.denials, *seen_by_keeper)
     if refused_process and (fault.cause is Cause.CRASHED or _ran_out_of_tasks(fault)):
         return replace(fault, cause=Cause.PROCESSES, denials=denials, culprit=None)
+    if fault.culprit and (secret := Denial(Action.SECRET, fault.culprit.target)) in seen_by_keeper:
+        fault = replace(fault, culprit=secret)  # The worker takes a refusal in a readable folder for one to write.
     if fault.cause is not Cause.RAISED:
         return replace(fault, denials=denials)
 
