@@ -34,6 +34,7 @@ from hermes_sandbox.parent.supervisor import Supervisor
 from hermes_sandbox.parent.worker import Worker
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Limits, Program
+from hermes_sandbox.system import system_paths
 
 TIMED_OUT, SANDBOX_FAILED, NOT_RUNNABLE = 124, 125, 126  # These are timeout(1)'s statuses.
 
@@ -193,6 +194,8 @@ def build(
         readable += [path for path in _TERMINAL_FILES if os.path.exists(path) and not os.path.islink(path)]
     if "PATH" not in variables:
         reach = (*usual.policy.read, *usual.policy.write, *readable)
+        if usual.policy.has_shell:
+            reach += tuple({os.path.dirname(path) for path in system_paths.commands_beside_python()})
         setup = setup._replace(bin_folders=surroundings.search_path(setup.bin_folders, reach))
         if at_terminal and usual.policy.subprocess:
             for users, found in surroundings.replaced_programs(setup.bin_folders, reach):

@@ -97,6 +97,11 @@ class Policy:
     watch: bool = False  # the keeper reports every file that is refused, even to C code and children. It is slow.
 
     @property
+    def has_shell(self) -> bool:
+        """Whether it can run commands in a folder of work, as the terminal does."""
+        return self.subprocess and bool(self.write)
+
+    @property
     def max_tasks(self) -> int:
         """A template, and the threads that run calls side by side, are not the program's to pay for."""
         if self.fresh:

@@ -115,6 +115,15 @@ def test_path_keeps_its_order_where_it_is_readable_and_a_loss_is_named(project, 
     assert f"can't read {closed}/node, and finds {granted}/node" in terminal.expect("granted mine")
 
 
+def test_runners_environment_keeps_its_place_on_the_users_path(project, at_terminal):
+    folder = os.path.dirname(sys.executable)
+    command = ("exec", "--sandbox", "terminal", "--", "sh", "-c", "command -v python3; pytest --version")
+
+    terminal = at_terminal(*HERMES, *command, PATH=f"{folder}:/usr/bin:/bin")
+
+    assert f"{folder}/python3" in terminal.expect(f"pytest {pytest.__version__}")
+
+
 def test_program_runs_from_the_workspace(project):
     program(project, "repository/build", "built")
     (project.path / "repository/shell").symlink_to("/bin/sh")

@@ -12,7 +12,7 @@ from hermes_sandbox.faults import Cause, describe, start_failure
 from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
-from hermes_sandbox.policy import Confinement, Layer, Policy, Reach, is_within
+from hermes_sandbox.policy import Confinement, Layer, Reach, is_within
 from hermes_sandbox.protection import tables
 from hermes_sandbox.protection.tables import Protection
 from hermes_sandbox.protocol import keeper_messages
@@ -118,7 +118,7 @@ def _set_environment(order: Order) -> None:
         TEMP=tmp,
         GIT_CONFIG_NOSYSTEM="1",  # /etc/gitconfig can hold credentials, and git gives up if it is there and unreadable
     )
-    if _has_shell(order.policy):
+    if order.policy.has_shell:
         os.environ.update(_POLLING)
     os.environ.update(order.policy.env)
     os.environ.update(HOME=order.home, TMPDIR=tmp, RES_OPTIONS="use-vc")
@@ -134,11 +134,6 @@ def _set_environment(order: Order) -> None:
         sys.prefix = sys.exec_prefix = system_paths.ENVIRONMENT
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
-
-
-def _has_shell(policy: Policy) -> bool:
-    """Whether it can run commands in a folder of work, as the terminal does."""
-    return policy.subprocess and bool(policy.write)
 
 
 def _keep_secrets_from_git(order: Order) -> None:
@@ -169,7 +164,7 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
         write.append(system_paths.SHARED_MEMORY)
     hidden = [*order.policy.hidden, *private_files.hidden_by(order.policy)]
     read, listed = carving.around(hidden, [*system_paths.readable(), *order.policy.read])
-    if _has_shell(order.policy):
+    if order.policy.has_shell:
         read += system_paths.commands_beside_python()
     if order.cgroup:
         read += cgroup_quotas.down_to_leaf(order.cgroup)
