@@ -214,6 +214,8 @@ def build(
         workers=1,
         concurrency=1,
         fresh=False,  # its home is still a temporary one
+        server=False,  # A server's calls run in threads, and only the main one can pass signals on.
+        exclusive=False,
     )
     pool = runtime.backend.prepare(settings, [])(name, policy, program, runtime.recorder.listener(usual.messages))
     spec = replace(usual.spec, policy=policy, program=program)
