@@ -1,4 +1,4 @@
-"""Where the runner keeps its own files: status, logs, homes, packages and scratch."""
+"""Where the runner keeps its own files: status, logs, homes, packages, scratch and what was adopted."""
 
 import contextlib
 import functools
@@ -31,14 +31,22 @@ class StateFolder:
         return self.root / "scratch"
 
     @property
+    def adopted(self) -> Path:
+        return self.root / "adopted"
+
+    @property
     def folders(self) -> tuple[Path, ...]:
-        return (self.runners, self.logs, self.scratch, self.root / "homes", self.root / "packages")
+        return (self.runners, self.logs, self.scratch, self.adopted, self.root / "homes", self.root / "packages")
 
     def log(self, project: Path) -> Path:
         return self.logs / f"{project_key(project)}.jsonl"
 
     def home(self, project: Path, sandbox: str) -> Path:
         return Path(f"{self.root}/homes/{project_key(project)}/{sandbox}")
+
+    def adoption(self, project: Path, sandbox: str) -> Path:
+        """This file exists if `hermes adopt` made the sandbox."""
+        return self.adopted / project_key(project) / f"{sandbox}.json"
 
     def packages(self, project: Path, sandbox: str) -> Path:
         return Path(f"{self.root}/packages/{project_key(project)}/{sandbox}/{sys.implementation.cache_tag}")

@@ -15,6 +15,14 @@ def encoding_of(start: bytes) -> str:
     return json.detect_encoding(start)
 
 
+def exact_encoding(data: bytes) -> str:
+    """The encoding that writes `data` back without dropping or adding a byte order mark."""
+    encoding = encoding_of(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if data.startswith(b"\xff") else "-be")
+    return encoding
+
+
 def prepare_standard_input(errors: str) -> None:
     """Set up standard input for `input`.
 

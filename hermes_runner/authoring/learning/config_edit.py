@@ -26,7 +26,7 @@ def write(file: Path, sandbox: str, changes: Sequence[KeyChange], grants: Mappin
     real = Path(os.path.realpath(file))
     try:
         data = real.read_bytes() if real.exists() else b""
-        encoding = _exact_encoding(data)
+        encoding = textfiles.exact_encoding(data)
         saved = data.decode(encoding)
         text = saved.removeprefix(_MARK)
         edited = _edit(textfiles.with_plain_newlines(text), sandbox, changes, grants)
@@ -38,14 +38,6 @@ def write(file: Path, sandbox: str, changes: Sequence[KeyChange], grants: Mappin
         reason = error.strerror if isinstance(error, OSError) else error
         lines = _section(sandbox, grants)
         raise RunnerError(f"{file} can't be edited: {reason}. Put this in it by hand:\n{lines}") from None
-
-
-def _exact_encoding(data: bytes) -> str:
-    """The encoding that writes `data` back without dropping or adding a byte order mark."""
-    encoding = textfiles.encoding_of(data).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):
-        return encoding + ("-le" if data.startswith(b"\xff") else "-be")
-    return encoding
 
 
 def _edit(text: str, sandbox: str, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> str:
