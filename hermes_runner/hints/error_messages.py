@@ -90,12 +90,10 @@ class ErrorMessages:
         """Say what to change when a sandbox's calls wait long for a worker."""
         section = grant_hints.table("sandbox", self.sandbox)
         if is_capped:
-            return f"Raise max_workers under [runner] in {self.settings.file.name}."
+            return f"Raise max_workers under [runner] in {self.grant_hints.file}."
         if self.policy.fresh:
-            return f"Raise workers under {section} in {self.settings.file.name}."
-        return (
-            f"Raise concurrency under {section} in {self.settings.file.name}, or workers if its calls keep a CPU busy."
-        )
+            return f"Raise workers under {section} in {self.grant_hints.file}."
+        return f"Raise concurrency under {section} in {self.grant_hints.file}, or workers if its calls keep a CPU busy."
 
     def load_trouble(self, fault: Fault, tool: str | None = None) -> tuple[str, str]:
         """Why the file didn't load, with the line, and a hint."""
@@ -167,9 +165,9 @@ class ErrorMessages:
 
     def _limit_hint(self, key: str, tool: str | None) -> str:
         if key in self.settings.overrides:
-            return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides {self.settings.file.name}."
+            return f"Raise --{key.replace('_', '-')}, or {key}= in Python, which overrides {self.grant_hints.file}."
         section = grant_hints.table("tool", tool) if tool else grant_hints.table("sandbox", self.sandbox)
-        return f"Set {key} under {section} in {self.settings.file.name}."
+        return f"Set {key} under {section} in {self.grant_hints.file}."
 
     def _exception_hint(self, fault: Fault, tool: str | None) -> str:
         if re.fullmatch(r"[\w.]+", fault.missing_module):
@@ -182,9 +180,10 @@ class ErrorMessages:
             if self.grant_hints.is_withheld(denial.target):
                 return self.grant_hints.for_denial(denial)
         if _UNSEEN_REFUSAL.search(fault.words) and self.isolated:
+            chosen = f"--sandbox {self.sandbox}" if self.grant_hints.is_adopted else f"{tool or 'TOOL'} --args JSON"
             return (
                 "If the sandbox refused a C library or a child program something, "
-                f"`{program()} tools learn {tool or 'TOOL'} --args JSON` shows what, and offers the grant."
+                f"`{program()} tools learn {chosen}` shows what, and offers the grant."
             )
         return proxy_hints.for_failure(fault.detail, self.policy, self.settings) if self.isolated else ""
 

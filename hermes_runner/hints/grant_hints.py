@@ -3,6 +3,7 @@
 The target comes from an untrusted worker. So it is parsed, quoted, and never offered if it looks like a credential.
 """
 
+import functools
 import json
 import os
 import re
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple
 
 from hermes_runner.config import values
 from hermes_runner.config.settings import SandboxConfig, Settings
-from hermes_runner.errors import ConfigError
+from hermes_runner.errors import ConfigError, program
 from hermes_runner.hints import proxy_hints, toolchains
-from hermes_runner.project import reserved_ports
+from hermes_runner.project import reserved_ports, state
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, OPENING_TERMINAL, RAISING_LIMITS, Action, Denial
 from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import is_within
@@ -109,8 +110,21 @@ class GrantHints:
         self._settings = settings
         self._objection = objection
 
+    @functools.cached_property
+    def is_adopted(self) -> bool:
+        return os.path.exists(state.usual().adoption(self._settings.project, self._sandbox))
+
+    @property
+    def file(self) -> str:
+        """Whoever uses an adopted server is in another folder, which may have a hermes.toml of its own."""
+        return str(self._settings.file) if self.is_adopted else self._settings.file.name
+
     def for_denial(self, denial: Denial) -> str:
-        return self._as_text(self.offer(denial))
+        offer = self.offer(denial)
+        if offer.grants and self.is_adopted:
+            learn = f"`{program()} tools learn --sandbox {self._sandbox}`, at a terminal, offers this grant."
+            offer = offer._replace(note=f"{offer.note} {learn}")
+        return self._as_text(offer)
 
     def for_module(self, name: str) -> str:
         """Empty unless a module that couldn't be imported is the project's own."""
@@ -134,7 +148,7 @@ class GrantHints:
         return self._as_text(SuggestedGrant(grants, needs.note)) if grants else ""
 
     def _for_placeholder(self, name: str) -> str:
-        where = f"under {table('sandbox', self._sandbox)} in {self._settings.file.name}"
+        where = f"under {table('sandbox', self._sandbox)} in {self.file}"
         return (
             f"The tool has only a placeholder for {name}. That is replaced in the headers and query of HTTP requests, "
             "but not in a path or a body, where a tool could publish the value, nor in another protocol, such as a "
@@ -157,7 +171,7 @@ class GrantHints:
         if not offer.grants:
             return offer.note
         lines = (f"{key} = {_toml(value)}" for key, value in offer.grants.items())
-        opening = f"{offer.note} To allow it, put this in {self._settings.file.name}:".lstrip()
+        opening = f"{offer.note} To allow it, put this in {self.file}:".lstrip()
         return "\n".join([opening, table("sandbox", self._sandbox), *lines])
 
     def offer(self, denial: Denial) -> SuggestedGrant:
@@ -193,7 +207,7 @@ class GrantHints:
                 section = table("sandbox", self._sandbox)
                 return SuggestedGrant(
                     {},
-                    f"Its limits are set by open_files, memory and disk under {section} in {self._settings.file.name}.",
+                    f"Its limits are set by open_files, memory and disk under {section} in {self.file}.",
                 )
             case Action.OTHER if denial == FORBIDDEN_BY_YAMA:
                 return SuggestedGrant({}, "Set kernel.yama.ptrace_scope to 1, or to 2 with user namespaces allowed.")
@@ -222,7 +236,7 @@ class GrantHints:
         if any(map(self._is_operators_own, ungranted)):
             return "It asks for one of the operator's own keys, so no grant is suggested."
         if ungranted:
-            where = f"under {table('sandbox', self._sandbox)} in {self._settings.file.name}"
+            where = f"under {table('sandbox', self._sandbox)} in {self.file}"
             return f"{self._secrets_advice(ungranted)}To let it read the value, list that in env {where}."
         if self._config.per_session or self._config.from_session:
             return "That is granted. Give each session its own value with runner.session(id, env=…)."
@@ -314,7 +328,7 @@ class GrantHints:
         if rule.is_wildcard or rule.host == hosts.PUBLIC or hosts.ANY in self._config.network:
             return _UNWRITABLE_NAME
         if proxy_hints.is_proxy(rule, self._settings):
-            advice = f"Set proxy under [runner] in {self._settings.file.name}, and give the tool no proxy variables."
+            advice = f"Set proxy under [runner] in {self.file}, and give the tool no proxy variables."
             return SuggestedGrant(
                 {}, f"No grant is suggested, because that is a proxy, which leads to any host. {advice}"
             )

@@ -159,7 +159,7 @@ class _SandboxEvents:
             if is_probe(denial, (), str(self._messages.settings.project)):
                 return
         hint = hints.for_denial(denial)
-        self._add("denied", text=f"tried to {grant_hints.attempt(denial)}", hint=hint)
+        self._add("denied", text=f"tried to {grant_hints.attempt(denial)}", hint=hint, **denial._asdict())
 
     def requested(self, request: HttpRequest) -> None:
         method, host, path, status, note = request

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hermes_runner.authoring.learning import tokens
-from hermes_runner.authoring.learning.trial import Trial
+from hermes_runner.authoring.learning.evidence import Evidence
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints.grant_hints import SuggestedGrant, attempt
 from hermes_runner.sources import discovery
@@ -39,29 +39,29 @@ class Proposal(NamedTuple):
     note: str
 
 
-def propose(trial: Trial, needed: Sequence[Denial]) -> list[Proposal]:
+def propose(evidence: Evidence, needed: Sequence[Denial]) -> list[Proposal]:
     """Propose grants in the order to ask in: each comes before those that it would make needless."""
     merged: dict[tuple[tuple[KeyChange, ...], str], dict[str, None]] = defaultdict(dict)
-    for words, offer in _offers(trial, needed):
-        changes = _changes(trial, offer)
+    for words, offer in _offers(evidence, needed):
+        changes = _changes(evidence, offer)
         note = _GRANTED_ALREADY.note if offer.grants and not changes else offer.note
         if "cwd" in offer.grants:
             note = f"Its relative paths would then start in {offer.grants['cwd']}, and not in the project's folder."
         merged[changes, note][words] = None
     plain = [Proposal(list(attempts), changes, note) for (changes, note), attempts in merged.items()]
-    return [*_secrets(trial, plain), *plain]
+    return [*_secrets(evidence, plain), *plain]
 
 
-def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
+def _secrets(evidence: Evidence, plain: Sequence[Proposal]) -> Iterator[Proposal]:
     """Propose a secret for each token whose host is known. If it is declined, `env` and `network` are still offered."""
-    config = trial.sandbox.config
+    config = evidence.config
     wanted: dict[str, dict[str, list[str]]] = {"env": {}, "network": {}}  # each entry with the attempts that need it
     for proposal in plain:
         for change in proposal.changes:
             if change.key in wanted:
                 wanted[change.key] |= dict.fromkeys(change.added, proposal.attempts)
-    network = dict.fromkeys([*trial.sandbox.policy.network, *wanted["network"]])
-    for name, hosts in tokens.hosts_of([*config.env, *wanted["env"]], network, trial.catalog.settings).items():
+    network = dict.fromkeys([*evidence.network, *wanted["network"]])
+    for name, hosts in tokens.hosts_of([*config.env, *wanted["env"]], network, evidence.settings).items():
         attempts = [*wanted["env"].get(name, ()), *(each for host in hosts for each in wanted["network"].get(host, ()))]
         # A tool that stops at a missing token shows its host only on the next run, when env has the token.
         out_of_env = [KeyChange("env", removed=(name,))] if name in config.env else []
@@ -70,24 +70,24 @@ def _secrets(trial: Trial, plain: Sequence[Proposal]) -> Iterator[Proposal]:
             yield Proposal(attempts, changes, _AS_SECRET.format(name))
 
 
-def _offers(trial: Trial, needed: Sequence[Denial]) -> Iterator[tuple[str, SuggestedGrant]]:
-    hints = trial.sandbox.messages.grant_hints
-    module = trial.fault.missing_module.partition(".")[0] if trial.fault else ""
+def _offers(evidence: Evidence, needed: Sequence[Denial]) -> Iterator[tuple[str, SuggestedGrant]]:
+    hints = evidence.hints
+    module = evidence.fault.missing_module.partition(".")[0] if evidence.fault else ""
     own_module = hints.offer_module(module) if module.isidentifier() else None
     if own_module:
         yield f"import {module}", own_module
-    for name in trial.required:
+    for name in evidence.required:
         denial = Denial(Action.VARIABLE, name)
         if hints.is_withheld(name):
             yield attempt(denial), hints.offer(denial)
-        elif not trial.sandbox.policy.env.get(name):
+        elif not evidence.required[name]:
             advice = hints.for_variables([name])
             if not hints.is_granted(name):
                 advice += " It must also be set, in the runner's environment or the project's .env."
             yield attempt(denial), SuggestedGrant({}, advice)
 
     offers = {denial: _MASKED if MASK in denial.target else hints.offer(denial) for denial in needed}
-    offers |= _folded(trial, offers)
+    offers |= _folded(evidence, offers)
     for denial in sorted(offers, key=_widest_first):
         yield attempt(denial), offers[denial]
 
@@ -96,7 +96,7 @@ def _widest_first(denial: Denial) -> tuple[bool, int]:
     return denial.action is Action.READ, denial.target.count("/")
 
 
-def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denial, SuggestedGrant]:
+def _folded(evidence: Evidence, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denial, SuggestedGrant]:
     """Suggest one grant of a folder for many files that were read from it."""
     by_folder = defaultdict(list)
     for denial in offers:
@@ -106,16 +106,16 @@ def _folded(trial: Trial, offers: Mapping[Denial, SuggestedGrant]) -> dict[Denia
     folded: dict[Denial, SuggestedGrant] = {}
     for folder, files in by_folder.items():
         if len(files) >= _MANY_FILES and not any(is_within(path, [folder]) for path in withheld):
-            offer = trial.sandbox.messages.grant_hints.offer(Denial(Action.READ, folder))
+            offer = evidence.hints.offer(Denial(Action.READ, folder))
             if offer.grants:
                 folded |= dict.fromkeys(files, offer)
     return folded
 
 
-def _changes(trial: Trial, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
+def _changes(evidence: Evidence, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
     changes = []
     for key, value in offer.grants.items():
-        old = trial.sandbox.messages.grant_hints.current(key)
+        old = evidence.hints.current(key)
         if not isinstance(value, list):
             if value != old:
                 changes.append(KeyChange(key, value))
@@ -128,10 +128,10 @@ def _changes(trial: Trial, offer: SuggestedGrant) -> tuple[KeyChange, ...]:
 class Selection:
     """The grants accepted so far, which are always a set that the runner would start with."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, evidence: Evidence) -> None:
         self.changes: list[KeyChange] = []
         self.grants: dict[str, Any] = {}  # each key that changes, with its whole new value
-        self._trial = trial
+        self._evidence = evidence
 
     def accept(self, proposal: Proposal) -> None:
         self.grants = self._with(proposal)
@@ -142,16 +142,16 @@ class Selection:
 
     def objection(self, proposal: Proposal) -> str:
         """Why the runner wouldn't start with this as well, if it wouldn't."""
-        sandbox, sources, settings = self._trial.sandbox, self._trial.catalog.sources, self._trial.catalog.settings
+        sandbox, sources, settings = self._evidence.sandbox, self._evidence.sources, self._evidence.settings
         grants = self._with(proposal)
         for key in ("env", "secrets"):
             for variable in grants.get(key, ()):
-                if variable in sandbox.config.set_env:
+                if variable in self._evidence.config.set_env:
                     return f"{variable} is in set_env, so it can't be in {key} too."
-        section = {**settings.sandboxes.get(sandbox.name, {}), **grants}
-        settings = replace(settings, sandboxes={**settings.sandboxes, sandbox.name: section})
+        section = {**settings.sandboxes.get(sandbox, {}), **grants}
+        settings = replace(settings, sandboxes={**settings.sandboxes, sandbox: section})
         try:
-            discovery.checked_guard(settings, self._trial.state, sources)
+            discovery.checked_guard(settings, self._evidence.state, sources)
         except ConfigError as error:
             return str(error).splitlines()[0].removeprefix(f"{settings.file}: ")
         return ""
@@ -162,14 +162,14 @@ class Selection:
             return change in self.changes or as_secrets.issuperset(change.added)
         if change.key not in ("read", "write") or change.removed:
             return change in self.changes
-        path = self._trial.catalog.settings.path
+        path = self._evidence.settings.path
         roots = [path(entry) for made in self.changes if made.key in (change.key, "write") for entry in made.added]
         return all(is_within(path(entry), roots) for entry in change.added)
 
     def _with(self, proposal: Proposal) -> dict[str, Any]:
         grants = dict(self.grants)
         for key, value, added, removed, variable in proposal.changes:
-            old = grants.get(key, self._trial.sandbox.messages.grant_hints.current(key))
+            old = grants.get(key, self._evidence.hints.current(key))
             if variable:
                 value = {name: list(hosts) for name, hosts in (*old.items(), (variable, added))}
             elif value is None:

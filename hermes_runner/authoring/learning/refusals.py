@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from hermes_runner.authoring.learning.trial import Trial
+from hermes_runner.authoring.learning.evidence import Evidence
 from hermes_runner.hints.probes import is_probe
 from hermes_sandbox.faults import Action, Denial
 
@@ -14,39 +14,39 @@ class Refusals(NamedTuple):
     harmless: list[Denial]
 
 
-def separate(trial: Trial) -> Refusals:
-    denials = _distinct(trial)
+def separate(evidence: Evidence) -> Refusals:
+    denials = _distinct(evidence)
     programs = {os.path.basename(denial.target) for denial in denials if denial.action is Action.SUBPROCESS}
     refusals = Refusals([], [])
     for denial in denials:
-        if is_probe(denial, programs, str(trial.catalog.settings.project)) and not _is_blamed(denial, trial):
+        if is_probe(denial, programs, str(evidence.settings.project)) and not _is_blamed(denial, evidence):
             refusals.harmless.append(denial)
         else:
             refusals.needed.append(denial)
     return refusals
 
 
-def _distinct(trial: Trial) -> list[Denial]:
+def _distinct(evidence: Evidence) -> list[Denial]:
     """The worker and the keeper may each report one refusal, in more or less detail."""
     vaguer = {Denial(action, "") for action in (Action.NETWORK, Action.OTHER, Action.SYSTEM_CALL)}
-    for action, target in trial.denials:
+    for action, target in evidence.denials:
         if action is Action.NETWORK:  # a look-up comes before a connection, and names no port
             vaguer.add(Denial(action, target.rpartition(":")[0]))
         elif action is Action.SUBPROCESS and target:
             vaguer.add(Denial(action, ""))
         elif action is Action.OTHER:
             vaguer.add(Denial(Action.SYSTEM_CALL, target))
-        elif action is Action.VARIABLE and not trial.sandbox.messages.grant_hints.is_withheld(target):
+        elif action is Action.VARIABLE and not evidence.hints.is_withheld(target):
             vaguer.add(Denial(action, target))  # the runner doesn't have it either, so nothing was refused
-    return [denial for denial in trial.denials if denial not in vaguer]
+    return [denial for denial in evidence.denials if denial not in vaguer]
 
 
-def _is_blamed(denial: Denial, trial: Trial) -> bool:
+def _is_blamed(denial: Denial, evidence: Evidence) -> bool:
     """What is a probe for most programs is the very thing that some tool is after."""
-    culprit = trial.fault.culprit if trial.fault else None
+    culprit = evidence.fault.culprit if evidence.fault else None
     if culprit == Denial(Action.SUBPROCESS, ""):
         return denial.action is Action.SUBPROCESS
     if denial == culprit:
         return True
-    named = re.search(rf"(?<![\w/.-]){re.escape(denial.target)}(?![\w/.-])", trial.outcome.own_error or "")
+    named = re.search(rf"(?<![\w/.-]){re.escape(denial.target)}(?![\w/.-])", evidence.own_error)
     return denial.action in (Action.READ, Action.WRITE) and bool(named)

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from hermes_runner.authoring.learning.evidence import Evidence
 from hermes_runner.backends.backend import Context
 from hermes_runner.backends.local import LocalBackend
 from hermes_runner.calls.caller import Approver, Caller
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
-from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
+from hermes_runner.catalog.sandbox import Pool, SessionSpec
 from hermes_runner.config.settings import Settings
 from hermes_runner.loading import inspection
-from hermes_runner.project.state import StateFolder
 from hermes_runner.results.outcome import Outcome
 from hermes_sandbox.faults import Denial, Fault
 from hermes_sandbox.parent import pool, waiting
@@ -21,13 +21,8 @@ from hermes_sandbox.policy import Policy, Program
 
 @dataclass(frozen=True)
 class Trial:
-    catalog: Catalog
-    state: StateFolder
-    sandbox: Sandbox
     outcome: Outcome
-    fault: Fault | None  # why the call failed, or why its file didn't load
-    denials: tuple[Denial, ...]
-    required: tuple[str, ...]  # the `requires_env` of a tool that is hidden
+    evidence: Evidence
 
 
 class NoSandboxError(Exception):
@@ -54,7 +49,20 @@ def run(settings: Settings, name: str, arguments: str | None, approve: Approver 
             raise NoSandboxError(catalog)
     # Only now that the workers have ended has the listener heard everything.
     fault = sandbox.fault or (outcome.failure.fault if outcome.failure else None)
-    return Trial(catalog, runtime.state, sandbox, outcome, fault, tuple(seen[sandbox.name]), tuple(required))
+    evidence = Evidence(
+        catalog.settings,
+        catalog.sources,
+        runtime.state,
+        sandbox.name,
+        sandbox.config,
+        sandbox.policy.network,
+        sandbox.messages.grant_hints,
+        tuple(seen[sandbox.name]),
+        fault,
+        outcome.own_error or "",
+        {variable: bool(sandbox.policy.env.get(variable)) for variable in required},
+    )
+    return Trial(outcome, evidence)
 
 
 class _WatchingBackend(LocalBackend):

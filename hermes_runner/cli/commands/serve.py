@@ -1,16 +1,21 @@
 """`hermes serve`: an MCP server."""
 
+import os
+import re
+from pathlib import Path
 from typing import TextIO
 
 import click
 
 from hermes_runner.cli import options, output
-from hermes_runner.config import values
+from hermes_runner.config import reader, values
 from hermes_runner.config.settings import Settings
 from hermes_runner.installation import missing_extra
 from hermes_runner.mcp import client_config, tokens
 from hermes_runner.mcp.address import HOST, Address
 from hermes_runner.mcp.client_config import ClientApp
+from hermes_runner.project import state
+from hermes_sandbox.policy import is_within
 
 
 def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
@@ -67,6 +72,8 @@ def command(
         from hermes_runner.project import reserved_ports
 
         reserved_ports.reserve(f"http://localhost:{port}")
+    if address is None and not client:
+        _keep_out_of_home()
     runner = options.open_runner()  # Open it even for a snippet, since a client would hide a mistake in the project.
     if client:
         _print_config(ClientApp(client), runner.settings, address, soft_errors, out)
@@ -77,6 +84,18 @@ def command(
         serving.over_stdio(runner, soft_errors, out)
     else:
         serving.over_http(runner, soft_errors, address, drain)
+
+
+def _keep_out_of_home() -> None:
+    """A client that has no project open starts its servers in / or the home, which `--workspace .` must not grant."""
+    chosen, own_state = options.given(), state.usual()
+    if "workspace" not in chosen:
+        return
+    folder = os.path.realpath(os.path.expanduser(chosen["workspace"]))
+    if any(is_within(os.path.realpath(path), [folder]) for path in (Path.home(), own_state.root)):
+        toolsets = re.sub(r"[^\w-]+", "+", ",".join(chosen.get("toolsets", ())))
+        chosen["workspace"] = str(reader.find_project(chosen.get("project")) / "workspaces" / toolsets)
+        options.warn(f"{folder} is too much to be the workspace, so that is {chosen['workspace']}.")
 
 
 def _require_sdk() -> None:

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from hermes_runner.cli import completion, log_view, options
+from hermes_runner.cli import adopted, completion, log_view, options
 from hermes_runner.config import reader
 from hermes_runner.project import state
 from hermes_runner.telemetry import log_file
@@ -21,10 +21,13 @@ from hermes_runner.telemetry import log_file
 def command(name: str | None, follow: bool, count: int, as_json: bool) -> None:
     """Show this project's calls, what tools printed, tracebacks and denials. NAME is a sandbox or a tool.
 
+    Adopted servers are found from any folder.
+
     \b
     Example:
       hermes runner logs word_count --follow
     """
+    adopted.choose_project(name)
     project = reader.find_project(options.given().get("project"))
     paths = [folder.log(project) for folder in state.readable()]
     # What a tool prints is recorded under its sandbox.

@@ -9,7 +9,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from hermes_runner.cli import log_view, options
+from hermes_runner.cli import adopted, log_view, options
 from hermes_runner.cli.log_view import elapsed, progress_line
 from hermes_runner.config.values import show_limits, show_size
 from hermes_runner.project import state
@@ -133,6 +133,7 @@ def _sandboxes(sandboxes: list[Status]) -> Table:
 
 
 def _none_running() -> Iterator[Text | str]:
+    adopted.choose_project()
     settings = options.settings()
     usual = vars(settings.limits_for())
     yield from (plain("No runner is running.", "bold"), "", f"Limits in {settings.project}: {show_limits(usual)}")

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from hermes_runner.authoring.learning import proposals, refusals, trial
+from hermes_runner.authoring.learning import evidence, proposals, refusals, trial
+from hermes_runner.authoring.learning.evidence import Evidence
 from hermes_runner.authoring.learning.proposals import KeyChange, Proposal, Selection
 from hermes_runner.authoring.learning.trial import Trial
 from hermes_runner.calls.caller import Approver
-from hermes_runner.cli import approval_prompt, completion, options, output
+from hermes_runner.cli import adopted, approval_prompt, completion, options, output
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
 from hermes_runner.hints.grant_hints import attempt, table
@@ -22,48 +23,65 @@ _MOST_LISTED = 20
 
 
 @click.command("learn")
-@click.argument("name", shell_complete=completion.tools)
+@click.argument("name", required=False, shell_complete=completion.tools)
 @click.option("--args", "arguments", metavar="JSON", help="Its arguments: JSON, @FILE, or - for standard input.")
+@click.option("--sandbox", metavar="NAME", help="Run nothing, and go by the refusals in this sandbox's log.")
 @click.option("--json", "as_json", is_flag=True, help="Ask and write nothing. Print the grants and the result.")
 @options.project_options
-def command(name: str, arguments: str | None, as_json: bool) -> None:
+def command(name: str | None, arguments: str | None, sandbox: str | None, as_json: bool) -> None:
     """Run one call confined, show what it was refused, and offer each grant.
 
     Those that you accept are written into hermes.toml. The call runs again only if you say so.
 
     \b
-    Example:
+    Examples:
       hermes tools learn ticket_search --args '{"query": "printer"}'
+      hermes tools learn --sandbox github
     """
-    text = read_arguments(arguments)
-    if as_json:
-        _print_json(name, text)
+    if sandbox is not None:
+        if name or arguments:
+            raise click.UsageError("--sandbox runs no call, so it takes no tool's name and no --args.")
+        _learn_from_log(sandbox, as_json)
+    elif name is None:
+        raise click.UsageError("Name the tool to call, or give --sandbox NAME to go by that sandbox's log.")
+    elif as_json:
+        _print_json(name, read_arguments(arguments))
     else:
-        _converse(name, text)
+        _converse(name, read_arguments(arguments))
+
+
+def _learn_from_log(sandbox: str, as_json: bool) -> None:
+    adopted.choose_project(sandbox)
+    logged = evidence.from_log(options.settings(), sandbox)
+    out = output.reserve_stdout() if as_json else sys.stdout
+    selection, has_proposed = _review(logged, (lambda _: True) if as_json else _Questions().wants)
+    if not has_proposed:
+        _say(f"The log shows nothing more that {sandbox} needs. Use the tool that failed, and then try this again.")
+    if as_json:
+        print(dumps({"sandbox": sandbox, "grants": selection.grants}), file=out, flush=True)
+    elif selection.changes:
+        _write(logged, selection)
+        _say("It has them from its next start, so restart it in its client.")
 
 
 def _print_json(name: str, arguments: str | None) -> None:
     out = output.reserve_stdout()  # The readable report then goes to standard error.
     tried = _run(name, arguments, None)
-    selection = _review(tried, lambda _: True)
+    selection = _review_call(tried, lambda _: True)
     # The result is JSON already, and parsing it would round its numbers.
-    fields = f'"sandbox": {dumps(tried.sandbox.name)}, "grants": {dumps(selection.grants)}'
+    fields = f'"sandbox": {dumps(tried.evidence.sandbox)}, "grants": {dumps(selection.grants)}'
     output.show_outcome(tried.outcome._replace(result=f'{{{fields}, "result": {tried.outcome.text.strip()}}}'), out)
 
 
 def _converse(name: str, arguments: str | None) -> None:
-    from hermes_runner.authoring.learning import config_edit
-
     questions = _Questions()
     while True:
         tried = _run(name, arguments, approval_prompt.approver())
         output.show_outcome(tried.outcome._replace(result=printable(tried.outcome.text)), sys.stdout)
-        selection = _review(tried, questions.wants)
+        selection = _review_call(tried, questions.wants)
         if not selection.changes:
             return
-        file, sandbox = tried.catalog.settings.file, tried.sandbox.name
-        config_edit.write(file, sandbox, selection.changes, selection.grants)
-        _say("", f"Wrote {', '.join(selection.grants)} under {table('sandbox', sandbox)} in {file}.")
+        _write(tried.evidence, selection)
         if not questions.ask("Run the call again, with these grants?"):
             return
 
@@ -75,12 +93,32 @@ def _run(name: str, arguments: str | None, approve: Approver | None) -> Trial:
         raise not_found_error(name, error.catalog) from None
 
 
-def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
-    refused = refusals.separate(tried)
+def _write(learnt: Evidence, selection: Selection) -> None:
+    from hermes_runner.authoring.learning import config_edit
+
+    file, sandbox = learnt.settings.file, learnt.sandbox
+    config_edit.write(file, sandbox, selection.changes, selection.grants)
+    _say("", f"Wrote {', '.join(selection.grants)} under {table('sandbox', sandbox)} in {file}.")
+
+
+def _review_call(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
+    selection, has_proposed = _review(tried.evidence, wants)
+    if tried.outcome.label == ErrorType.NOT_APPROVED:
+        _say("", "The call didn't run, so nothing was learnt of it. Approve it at a terminal, without --json.")
+    elif not has_proposed and tried.outcome.failed:
+        _say("", "The call failed, but nothing that it likely needed was refused.")
+    elif not has_proposed:
+        _say("", "The call needs no more grants.")
+    return selection
+
+
+def _review(learnt: Evidence, wants: Callable[[Proposal], bool]) -> tuple[Selection, bool]:
+    """The grants that are wanted, and whether anything was refused that matters."""
+    refused = refusals.separate(learnt)
     if refused.harmless:
         _say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refused.harmless))))
-    selection = Selection(tried)
-    proposed = proposals.propose(tried, refused.needed)
+    selection = Selection(learnt)
+    proposed = proposals.propose(learnt, refused.needed)
     for proposal in proposed:
         if any(change.key in ("env", "network") for change in proposal.changes) and selection.covers(proposal):
             continue  # it was listed with the secret that took its place
@@ -96,13 +134,7 @@ def _review(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
             _say(proposal.note)
         if proposal.changes and wants(proposal):
             selection.accept(proposal)
-    if tried.outcome.label == ErrorType.NOT_APPROVED:
-        _say("", "The call didn't run, so nothing was learnt of it. Approve it at a terminal, without --json.")
-    elif not proposed and tried.outcome.failed:
-        _say("", "The call failed, but nothing that it likely needed was refused.")
-    elif not proposed:
-        _say("", "The call needs no more grants.")
-    return selection
+    return selection, bool(proposed)
 
 
 class _Questions:
