@@ -16,6 +16,7 @@ from typing import Any
 from hermes_sandbox.faults import MAX_DENIALS, Action, Denial
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import Reach, is_within
+from hermes_sandbox.worker import dotenv_loaders
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _MAX_VARIABLES = 32
@@ -121,6 +122,7 @@ class DenialObserver:
 
         sys.addaudithook(hook)
         self._watch_variables()
+        dotenv_loaders.install(self._reach)  # What they look for in passing is then no refusal.
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:

@@ -8,7 +8,6 @@ open for reading is left to the kernel: the keeper makes every one, and hands ov
 
 import contextlib
 import errno
-import fcntl
 import os
 import re
 import stat
@@ -20,7 +19,7 @@ from hermes_sandbox.platform.interface import ConfinedWorker
 from hermes_sandbox.platform.linux import libc, lookup, seccomp
 from hermes_sandbox.platform.linux.lookup import Found, GivenPath
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
-from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING
+from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING, give_comment, stand_in
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.platform.linux.terminals import Terminals, is_terminal
 from hermes_sandbox.platform.linux.waiting_opens import WaitingOpens
@@ -28,13 +27,10 @@ from hermes_sandbox.protection import git, survey, tables
 from hermes_sandbox.protection.rules import Place, Rules
 from hermes_sandbox.protection.tables import Protection
 
-STAND_IN = b"# This file holds secrets, so the sandbox hides it. This comment is not in the real file.\n"
-
 _O_TMPFILE = 0o20000000  # This is its own bit, without O_DIRECTORY.
 _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _O_TMPFILE
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
-_ALLOW_SEALING, _ADD_SEALS, _ALL_SEALS = 2, 1033, 0xF
 _SURVEY_LASTS, _SURVEY_SHARE = 1.0, 0.02  # seconds at least, and the most of the keeper's time that surveys may take
 _TOKEN = re.compile(
     rb"(?i)(_auth(token)?|_password|npmauth(token|ident)\"?)\s*[=:]\s*(?![\s\"']*\$\{)\S|://[^/\s@]+:[^/\s@]+@"
@@ -65,7 +61,9 @@ class GuardedFiles:
                 if flags & os.O_PATH or (flags & os.O_DIRECTORY and not flags & _O_TMPFILE):  # Neither can read a file.
                     return False
                 given = _given(call, name)
-                if flags & _CHANGING or not self._read_ordinary(call, given, flags):
+                if not flags & _CHANGING and self._read_ordinary(call, given, flags):
+                    return True
+                if flags & _CHANGING or not give_comment(call, name, os.fsdecode(given[1]), self._confined):
                     self._open(call, given, flags, call.integer(at + 1 + (name != "creat")))
                 return True
             if name.startswith("rename"):
@@ -185,7 +183,7 @@ class GuardedFiles:
             if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
                 self._require_writable(path, place)
             elif not found.is_folder and self._stands_in(call, found, path, place):
-                return _hand_over(call, _stand_in(), flags)
+                return _hand_over(call, stand_in(), flags)
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
             flags = flags & ~os.O_NOFOLLOW | os.O_NOCTTY
@@ -364,16 +362,6 @@ def _content(found: Found) -> bytes:
     if len(content) > git.MAX_CONFIG:
         raise _error(errno.EACCES)
     return content
-
-
-def _stand_in() -> int:
-    fd = libc.call("syscall", seccomp.number("memfd_create"), b"hidden", _ALLOW_SEALING)
-    try:
-        os.write(fd, STAND_IN)
-        fcntl.fcntl(fd, _ADD_SEALS, _ALL_SEALS)
-        return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
-    finally:
-        os.close(fd)
 
 
 def _hand_over(call: Notification, fd: int, flags: int) -> None:

@@ -1,11 +1,13 @@
 """Held calls that name a file. No guard depends on these: the kernel runs each, and Landlock still has its say.
 
 Landlock's rules are made before a child exists, so they can't name its folder in /proc. The keeper opens those files
-for it, and terminals. Where the policy asks to watch, the keeper reports the paths that Landlock is about to refuse.
+for it, and terminals, and gives a comment in place of a hidden dotenv file. Where the policy asks to watch, the keeper
+reports the paths that Landlock is about to refuse.
 """
 
 import contextlib
 import errno
+import fcntl
 import os
 import re
 from collections.abc import Callable
@@ -13,13 +15,16 @@ from collections.abc import Callable
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.platform import processes
 from hermes_sandbox.platform.interface import ConfinedWorker
+from hermes_sandbox.platform.linux import libc, seccomp
 from hermes_sandbox.platform.linux.notification import AT_FDCWD, Notification, proc_field
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.platform.linux.terminals import Terminals
 from hermes_sandbox.policy import is_within
+from hermes_sandbox.protection import dotenv
 from hermes_sandbox.system.system_paths import OWN_PROC_FILES
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_ALLOW_SEALING, _ADD_SEALS, _ALL_SEALS = 2, 1033, 0xF
 # These can export secrets, so they stay closed. bash complains of a refusal, but not of a file that is missing.
 SEEM_MISSING = ("/etc/bash.bashrc", "/etc/profile")
 OWN_PROC_FILE = re.compile(
@@ -54,6 +59,8 @@ class Opens:
                     return
                 if path in SEEM_MISSING and not flags & _WRITING and not is_within(path, self._confined.reach.read):
                     call.answer(errno.ENOENT)
+                    return
+                if not flags & _WRITING and give_comment(call, name, path, self._confined):
                     return
                 if path.startswith(("/dev/", "/proc/")):  # By any other path, Landlock refuses a terminal.
                     device = os.stat(_whole_path(call, None, position), follow_symlinks=not flags & os.O_NOFOLLOW)
@@ -95,6 +102,31 @@ class Opens:
             folder = os.path.realpath(written)
             if not is_within(folder, self._confined.reach.write):
                 self._deny(Denial(Action.WRITE, os.path.join(folder, name)))
+
+
+def give_comment(call: Notification, name: str, path: str, confined: ConfinedWorker) -> bool:
+    """Answers an open for reading, if it is of a dotenv file that a loader came upon outside the sandbox's grants."""
+    if not dotenv.has_such_name(path):
+        return False
+    folder, position = PATH_CALLS[name][0]
+    if not dotenv.opens_as_comment(_whole_path(call, folder, position), confined.reach, confined.policy.cwd):
+        return False
+    fd = stand_in()
+    try:
+        call.answer_with_descriptor(fd, close_on_exec=bool(call.integer(position + 1) & os.O_CLOEXEC))
+    finally:
+        os.close(fd)
+    return True
+
+
+def stand_in() -> int:
+    fd = libc.call("syscall", seccomp.number("memfd_create"), b"hidden", _ALLOW_SEALING)
+    try:
+        os.write(fd, dotenv.STAND_IN)
+        fcntl.fcntl(fd, _ADD_SEALS, _ALL_SEALS)
+        return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
+    finally:
+        os.close(fd)
 
 
 def _pin_proc_files(confined: ConfinedWorker) -> None:
