@@ -2,6 +2,7 @@ import contextlib
 
 from gateway import hosts
 from gateway.world import TOKEN, add_client
+from sources.test_variables import add_echo
 from support import REPOSITORY, call
 
 
@@ -19,6 +20,16 @@ def test_server_and_imported_function_run_on_a_node(project, cluster):
 
     assert call(runner, "do")["name"] == "do"
     assert call(runner, "double", {"n": 2}) == 4
+
+
+def test_servers_variables_are_expanded_on_a_node(project, cluster):
+    project.write(".env", "TOKEN=the-runners")
+    add_echo(project, "${TOKEN}", more="env = ['TOKEN']\nfrom_session = ['TOKEN']\nset_env = { SET = '<${TOKEN}>' }")
+    runner = project.runner(["echo"], ray=cluster.address)
+
+    for name in ("first", "second"):
+        said = call(runner.session(name, env={"TOKEN": name}), "echo")
+        assert (said["words"], said["set"]) == ([name], f"<{name}>")
 
 
 def test_nodes_gateway_swaps_the_secret_and_applies_the_rules(project, cluster):
