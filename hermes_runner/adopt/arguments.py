@@ -1,0 +1,122 @@
+"""Takes an entry's command apart: the words that choose its code, and the values that it is given."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from hermes_runner.adopt.entry import Entry, Value
+from hermes_runner.project.command import installers, program_files
+from hermes_runner.project.command.installers import CommandError, Packaged
+
+POSITIONAL = "*"
+
+_CONTAINERS = ("docker", "podman", "nerdctl", "docker-compose", "finch")
+_ELSEWHERE = ("ssh", "kubectl", "sudo", "doas", "wsl", "flatpak-spawn")
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish", "env")
+_PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
+_FIXED = {"workspaceFolder", "workspaceFolderBasename", "userHome", "HOME", "env:HOME", "pathSeparator", "/"}
+_OPTION = re.compile(r"-[A-Za-z]|--[A-Za-z][A-Za-z_-]{0,40}[0-9]?")
+_SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|bearer|credential|header|cookie|\bpat\b|\A-[ahkpt]\Z", re.I)
+# Only what can't be a token is written down: short words, numbers, and URLs that are made of those.
+_WORD = r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,5}|v?[0-9]{1,5})"
+_PLAIN = re.compile(rf"(?:[a-z]+://[a-z0-9.-]+(?::[0-9]{{1,5}})?/?)?(?:{_WORD}(?:[-_./,]{_WORD}){{0,3}}/?)?")
+
+
+class UnadoptableError(Exception):
+    """The message says why, and quotes nothing that may be a token."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """An argument of the server's own, or a variable."""
+
+    name: str  # This is the variable, the option that it follows, or POSITIONAL.
+    value: Value
+    place: int | None = None  # An argument has its index in the command.
+    lead: str = ""  # In a word such as --port=80, this is all before the value.
+
+    @property
+    def has_secret_name(self) -> bool:
+        return bool(_SECRET_NAME.search(self.name.replace("_", " ")))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is evidently no token, and the same whenever the client starts it."""
+        text = self.value.written
+        return not self.value.has_placeholder and not self.has_secret_name and bool(_PLAIN.fullmatch(text))
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...] = field(repr=False)
+    package: Packaged | None = field(repr=False)
+    own: int  # The server's own arguments start at this index.
+    script: int | None  # This is the index of the file that an interpreter runs.
+    arguments: tuple[Given, ...]
+
+    def has(self, option: str) -> bool:
+        return any(word.partition("=")[0] == option for word in self.words[self.own :])
+
+
+def parse(entry: Entry) -> Command:
+    """Raises UnadoptableError."""
+    given = list(map(settled, entry.command))
+    words = [value.written for value in given]
+    _require_own_process(words)
+    try:
+        package = installers.packaged(words)
+    except CommandError as error:
+        raise UnadoptableError(f"It can't be installed: {re.sub(r'[^ ]*://[^ ]*', 'its URL', str(error))}.") from None
+    own = len(words) - len(package.arguments) if package else 1
+    script_word = "" if package else program_files.script_word(words)
+    script = words.index(script_word, 1) if script_word else None
+    if any(value.has_placeholder for value in (*given[:own], given[script or 0])):
+        raise UnadoptableError("A variable chooses the code that it runs. Write that out, and adopt again.")
+    if any(re.search(r"://.*\?|://[^/]*:[^/]*@|https?://[^/]*@", word) for word in (*words[:own], script_word)):
+        raise UnadoptableError("The URL of its code may hold a token. Install it yourself, and name its program.")
+    if package and not re.fullmatch(r"[a-z]*[@-]?[0-9.,<>=~! ]*", package.python):
+        raise UnadoptableError("Its --python names a program, which would run unconfined. Give a version instead.")
+    arguments = (each for each in _arguments(given, own) if each.place != script)
+    return Command(tuple(words), package, own, script, tuple(arguments))
+
+
+def settled(value: Value) -> Value:
+    """Fill in the placeholders for folders, which are neither secret nor different another day."""
+    is_fixed = value.resolved is not None and _FIXED.issuperset(_PLACEHOLDER.findall(value.written))
+    return Value.plain(value.resolved or "") if is_fixed else value
+
+
+def placeholders(value: Value) -> list[str]:
+    """Their names, less any default."""
+    found = _PLACEHOLDER.findall(value.written) if value.has_placeholder else []
+    return [inside.partition(":-")[0] for inside in found]
+
+
+def _require_own_process(words: Sequence[str]) -> None:
+    name = os.path.basename(words[0])
+    is_ours = name in ("hermes", "hermes-runner") or "hermes_runner" in words[1:4] or "hermes-runner" in words[1:4]
+    if is_ours and {"serve", "exec"} & set(words) and words[1] != "mcp":  # `hermes mcp serve` is Hermes Agent's.
+        raise UnadoptableError("It is confined already.")
+    if name in _CONTAINERS:
+        raise UnadoptableError(f"It runs in a container, under {name.partition('-')[0].title()}.")
+    if name in _ELSEWHERE:
+        raise UnadoptableError(f"It is started by {name}, so it would run outside its sandbox.")
+    if name in _SHELLS and (name == "env" or any(re.fullmatch(r"-[a-z]*c", word) for word in words[1:])):
+        raise UnadoptableError(
+            f"It is started through {name}. Give its program, args and env directly, and adopt again."
+        )
+    if re.search(r"\s", words[0]) and not os.path.exists(words[0]):
+        raise UnadoptableError("Its command has several words. Put all but the first in args, and adopt again.")
+
+
+def _arguments(given: Sequence[Value], start: int) -> Iterator[Given]:
+    name = POSITIONAL
+    for place, value in enumerate(given[start:], start):
+        option, has_value, rest = value.written.partition("=")
+        if not _OPTION.fullmatch(option):
+            yield Given(name, value, place)
+        elif has_value:
+            lead = f"{option}="
+            yield Given(option, Value(rest, value.resolved and value.resolved.removeprefix(lead)), place, lead)
+        name = option if _OPTION.fullmatch(value.written) else POSITIONAL
