@@ -31,6 +31,11 @@ TOOLSETS: dict[str, dict[str, Any]] = {
         "tools": ["read_file", "write_file", "patch", "search_files"],
         "includes": [],
     },
+    "code_execution": {
+        "description": "Run Python that keeps its variables, and that can call the other tools",
+        "tools": ["execute_code", "search_tools"],
+        "includes": [],
+    },
 }
 
 _HERE = os.path.realpath(os.path.dirname(__file__))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hermes_runner.errors import ConfigError, RunnerError
+    from hermes_runner.in_worker.calling import ToolError, call_tool
     from hermes_runner.in_worker.file import File
     from hermes_runner.in_worker.progress import progress
     from hermes_runner.in_worker.typed.decorator import tool
@@ -22,6 +23,8 @@ __all__ = [
     "Runner",
     "RunnerError",
     "Session",
+    "ToolError",
+    "call_tool",
     "create_custom_toolset",
     "get_toolset_info",
     "print_toolset_tree",
@@ -35,6 +38,8 @@ _HOMES = {
     "RunnerError": "errors",
     "Runner": "runner",
     "Session": "session",
+    "ToolError": "in_worker.calling",
+    "call_tool": "in_worker.calling",
     "File": "in_worker.file",
     "progress": "in_worker.progress",
     "tool": "in_worker.typed.decorator",

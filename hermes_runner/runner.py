@@ -16,7 +16,7 @@ from hermes_runner.calls.caller import Approver, Arguments, Caller, optional_tex
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config import mapping, reader
-from hermes_runner.config.settings import Settings
+from hermes_runner.config.settings import CODE_TOOLSET, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.loading.runtime import Notice, Runtime
 from hermes_runner.registry import ToolRegistry
@@ -37,6 +37,7 @@ class Runner:
 
     `toolsets` defaults to all of them. Limits, such as `timeout="5s"` or `memory="1GB"`, override hermes.toml.
     `workspace` is the folder of the calls that have no session.
+    `code_mode` offers only `execute_code` and `search_tools`, whose code can call the chosen tools.
     `ray` is the address of a Ray cluster to put the workers on; RunnerError says why it can't be used.
     Warnings go to `on_warning`, or else to the `hermes_runner` logger. Raises ConfigError for a mistake in
     hermes.toml or in the chosen toolsets.
@@ -54,6 +55,7 @@ class Runner:
         workspace: str | os.PathLike[str] | None = None,
         isolate: bool = True,
         reload: bool = False,
+        code_mode: bool = False,
         ray: str | None = None,
         on_warning: Callable[[str], None] | None = None,
         approve: Approver | None = None,
@@ -69,14 +71,14 @@ class Runner:
             source = os.path.abspath(os.path.expanduser(config))
 
         def read_settings() -> Settings:
-            settings = reader.load(folder, source, confinement=confinement, workspace=chosen_workspace, **limits)
+            options = {"confinement": confinement, "workspace": chosen_workspace, "code_mode": code_mode}
+            settings = reader.load(folder, source, **options, **limits)
             local.refuse_conflicts(settings, isolate, ray)
             return settings
 
         _check_callbacks(approve, on_event)
-        runtime = Runtime(
-            read_settings(), _names(toolsets), on_warning or log_warning, _backend(isolate, ray), on_event
-        )
+        chosen = list(dict.fromkeys([*_names(toolsets), *([CODE_TOOLSET] if code_mode else [])]))
+        runtime = Runtime(read_settings(), chosen, on_warning or log_warning, _backend(isolate, ray), on_event)
         self._runtime = runtime
         self._dispatcher = Dispatcher(runtime, approve)
         self.registry = _registry_for(self._dispatcher)
@@ -290,7 +292,7 @@ def _dispatch(
 def _update_registry(reference: weakref.ref[ToolRegistry], runtime: Runtime) -> None:
     registry = reference()
     if registry:
-        registry.replace_all(tool.entry() for tool in runtime.catalog.tools.values())
+        registry.replace_all(tool.entry() for tool in runtime.catalog.offered.values())
 
 
 def _check_callbacks(approve: object, on_event: object) -> None:

@@ -10,13 +10,10 @@ from hermes_runner.backends.backend import Files
 from hermes_runner.calls import batches
 from hermes_runner.calls.caller import Arguments, Caller, optional_text
 from hermes_runner.calls.dispatcher import Dispatcher
-from hermes_runner.calls.sessions import keeps_apart, lacks
-from hermes_runner.catalog.catalog import Tool
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project.workspace import Workspace
 from hermes_runner.registry import ToolRegistry
 from hermes_runner.results.outcome import Outcome
-from hermes_runner.schemas.digests import DIFFERS
 from hermes_runner.schemas.formats import Format, for_models
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
@@ -49,8 +46,8 @@ class Session:
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
         """As `Runner.definitions`, with the hidden tools that this session's values may make available."""
         definitions = self._registry.get_definitions(self._registry.get_all_tool_names())
-        for name, tool in self._dispatcher.runtime.catalog.tools.items():
-            if tool.registration.unavailable and self._may_have(tool):
+        for name, tool in self._dispatcher.runtime.catalog.offered.items():
+            if tool.registration.unavailable and self._dispatcher.sessions.may_have(Caller(self.id), tool):
                 schema = {**copy.deepcopy(tool.entry().schema), "name": name}
                 definitions.append({"type": "function", "function": schema})
         definitions.sort(key=lambda each: each["function"]["name"])
@@ -155,15 +152,6 @@ class Session:
         self._require_open()  # It may have had a folder of the host's, which it no longer knows of.
         runtime, named = self._dispatcher.runtime, self._dispatcher.sessions.workspace(self.id)
         return Workspace(named) if named else runtime.backend.workspace(self.id, runtime.catalog.settings)
-
-    def _may_have(self, tool: Tool) -> bool:
-        """Only a worker of its own could be sure, and that checks at each call."""
-        caller, sandbox = Caller(self.id), tool.sandbox
-        spec = self._dispatcher.sessions.spec(caller, sandbox) if keeps_apart(sandbox, caller) else None
-        if tool.registration.unavailable == DIFFERS or not (spec and spec.values) or lacks(spec, sandbox):
-            return False
-        variables = {**sandbox.policy.env, **spec.values}
-        return all(variables.get(name) for name in tool.registration.requires_env)
 
 
 def _caller(task_id: object, user_task: object, tool_call_id: object, on_progress: OnProgress | None) -> Caller:

@@ -21,6 +21,7 @@ from hermes_runner.project import session_homes
 from hermes_runner.registry import finish
 from hermes_runner.sources.source import Source
 from hermes_sandbox.faults import Cause, FaultError
+from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call, IsCurrent, OutdatedError, Reply
 from hermes_sandbox.parent.events import Listener, Masked
 from hermes_sandbox.parent.scheduler import Backlog
@@ -164,6 +165,7 @@ class _DirectSink:
         self.manifest = b""
         self._call = call
         self._progress_due = 0.0
+        self._thread = threading.get_ident()
 
     def report_progress(self, call_id: int, message: str, done: float | None, total: float | None) -> None:
         allowed, self._progress_due = rate_limit.spend(self._progress_due)
@@ -173,13 +175,27 @@ class _DirectSink:
     def revise_manifest(self, call_id: int, manifest: bytes) -> None:
         self.manifest = manifest
 
+    def tell(self, call_id: int | None, message: bytes) -> None:
+        pass
+
+    def ask(self, call_id: int, body: bytes, is_guessed: bool) -> bytes:
+        if threading.get_ident() != self._thread:  # It would wait for ever for the lock that this call holds.
+            raise current_call.AskError("without isolation, only the call's own thread can ask for that")
+        answerer = self._call.answerer
+        answer = answerer and waiting.run(answerer.answer(body, contextlib.nullcontext))
+        if not answer:
+            raise current_call.AskError("this call has nobody to answer it")
+        return answer
+
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        previous, current_call.sole = current_call.sole, (self, 0, self._call.limits.output)
+        previous = current_call.sole, current_call.asker
+        current_call.sole = (self, 0, self._call.limits.output)
+        current_call.asker = self if self._call.answerer else None
         try:
             yield
         finally:
-            current_call.sole = previous
+            current_call.sole, current_call.asker = previous
 
 
 def _take_modules() -> dict[str, ModuleType]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from hermes_runner import strict_json
 from hermes_runner.calls.arguments import for_log
 from hermes_runner.calls.attempt import Attempt, Step
-from hermes_runner.calls.caller import Approver
+from hermes_runner.calls.caller import Approver, Parent
 from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.config.values import show_duration
 from hermes_runner.loading.runtime import Runtime
@@ -26,12 +26,13 @@ from hermes_runner.telemetry.call_record import Approval
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
 from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.call import Call, OutdatedError
-from hermes_sandbox.parent.waiting import Event, Steps
+from hermes_sandbox.parent.waiting import Event, Steps, Wait
 
 if TYPE_CHECKING:
     import asyncio
 
 _TIDYING_TIMEOUT = 1.0  # how long a cancelled async approver has to finish
+_TURN_POLL = 0.01
 
 _HOW_TO_ASK = (
     "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation. "
@@ -51,6 +52,7 @@ class Verdict(StrEnum):
     UNANSWERED = "unanswered"
     DEFERRED = "deferred"  # The caller will ask, through its framework's pause.
     OUTDATED = "outdated"  # The yes to a pause was for something else.
+    NOT_ASKED = "not_asked"  # An earlier call by the same code got no yes.
 
 
 class Approvals:
@@ -85,7 +87,9 @@ class Approvals:
             attempt = attempt._replace(arguments=text)
             if attempt.record.arguments:
                 attempt.record.arguments = for_log(text)
-            if approver:
+            if approver and caller.parent:
+                verdict = yield from self._ask_in_turn(caller.parent, approver, attempt, shown, timeout)
+            elif approver:
                 verdict = yield from self._ask(approver, attempt, shown, timeout)
             elif answer:
                 is_same = answer.terms == self._terms(attempt, workspace) and answer.arguments in (None, shown)
@@ -128,6 +132,25 @@ class Approvals:
             return (yield from _freeze(attempt, must_check, self._runtime))
         with self._sessions.entered(attempt) as (_, inner):
             return (yield from _freeze(inner, must_check, self._runtime))
+
+    def _ask_in_turn(
+        self, parent: Parent, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float
+    ) -> Steps[Verdict]:
+        """Code can call in a loop or from threads, so its questions come one at a time, and a no ends them."""
+        family = parent.family
+        with parent.stop_clock():
+            while family.is_asking:
+                yield Wait(_TURN_POLL)
+            if family.had_a_no:
+                attempt.record.approval = Approval(Verdict.NOT_ASKED)
+                return Verdict.NOT_ASKED
+            family.is_asking = True
+            try:
+                verdict = yield from self._ask(approver, attempt, shown, timeout)
+            finally:
+                family.is_asking = False
+        family.had_a_no = verdict is not Verdict.APPROVED
+        return verdict
 
     def _ask(self, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float) -> Steps[Verdict]:
         """Raises FaultError if the question is withdrawn."""
@@ -257,6 +280,7 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
     """The approver's own error is the host's business, so the model isn't told what it was."""
     reason, hint = {
         Verdict.DECLINED: ("that was declined", ""),
+        Verdict.NOT_ASKED: ("an earlier request by the same code was not approved, so nobody was asked", ""),
         Verdict.NO_APPROVER: ("there is nobody to ask", _HOW_TO_ASK),
         Verdict.FAILED: ("asking for it failed", "The runner's warnings and its log say why."),
         Verdict.UNANSWERED: (
@@ -286,7 +310,7 @@ def _freeze(attempt: Attempt, must_check: bool, runtime: Runtime) -> Steps[tuple
         limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
         request = requests.CheckArguments(tool.name, text)
         check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current, read_only=True)
-        reply = yield from tool.sandbox.pool.call(check)
+        reply = yield from tool.sandbox.pool.call(check._replace(within=attempt.within))
         if reply.manifest:
             runtime.current.note_manifest(tool.sandbox, reply.manifest)
         text = reply.result()

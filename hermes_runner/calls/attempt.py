@@ -11,6 +11,7 @@ from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Fault
 from hermes_sandbox.parent.call import IsCurrent
 from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.policy import Limits
 
 
 class Attempt(NamedTuple):
@@ -19,10 +20,15 @@ class Attempt(NamedTuple):
     arguments: bytes
     is_current: IsCurrent  # It says whether the call would still be let through as it was.
     record: CallRecord
+    limits: Limits  # They are the tool's, except that code may get a larger result than a model.
+
+    @property
+    def within(self) -> tuple[str, ...]:
+        return self.caller.parent.within if self.caller.parent else ()
 
     def failed(self, fault: Fault) -> Outcome:
         tool = self.tool
-        failure = replace(tool.sandbox.messages.failure(fault, tool.name, tool.limits), fault=fault)
+        failure = replace(tool.sandbox.messages.failure(fault, tool.name, self.limits), fault=fault)
         if fault.rejection == ErrorType.UNAVAILABLE:
             failure = replace(failure, hint=tool.remedy(fault.detail))
         return failure.outcome(tool.name)

@@ -1,10 +1,12 @@
 """Who makes a call, and what they want of it."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.results.outcome import Failure
-from hermes_sandbox.parent.call import OnProgress
+from hermes_sandbox.parent.call import OnProgress, StopClock
 
 Arguments = dict[str, Any] | str | None
 
@@ -37,6 +39,25 @@ class Client(NamedTuple):
     elicit: Callable[[str, str, bytes], Awaitable[bytes]]
 
 
+@dataclass
+class Family:
+    """What the calls that come from one outer call share, however deep. One thread drives them all."""
+
+    calls: int = 0
+    is_asking: bool = False  # One of them is waiting for approval.
+    had_a_no: bool = False
+    notices: dict[str, None] = field(default_factory=dict)  # They go to the model, with the outer call's result.
+
+
+class Parent(NamedTuple):
+    """The call whose code is making this one."""
+
+    id: int
+    within: tuple[str, ...]  # These are the sandboxes of that call and of those above it.
+    stop_clock: StopClock  # It stops all their timeouts.
+    family: Family
+
+
 class Caller(NamedTuple):
     session: str | None = None
     task_id: str | None = None
@@ -51,8 +72,10 @@ class Caller(NamedTuple):
     only_asks: bool = False  # The call goes through approval even if a reload has just made that needless.
     answer: Answer | None = None  # The call resumes a pause.
     refusal: Callable[[str], Failure | None] | None = None  # It says why this caller may not have the named tool.
+    reach: Callable[[], Catalog] | None = None  # It gives the tools that `refusal` lets through.
     wants_output: bool = False  # Someone is there to read what the tool printed.
     client: Client | None = None
+    parent: Parent | None = None
 
 
 def optional_text(value: object) -> str | None:

@@ -7,6 +7,8 @@ A call passes through these steps, of which each wraps the next. One that doesn'
     approval    holds it until someone says yes (`Approvals.guard`)
     sessions    gives it its session's own workers (`Sessions.keep_apart`)
     _send       hands it to the pool, and reads the reply
+
+Code that has the grant `calls` can ask for further calls meanwhile, and each of those starts from the top.
 """
 
 import functools
@@ -20,18 +22,28 @@ from hermes_runner.calls import arguments as packing
 from hermes_runner.calls.approval import Approvals
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Approver, Caller, Client, Handle
+from hermes_runner.calls.inner_calls import InnerCalls
 from hermes_runner.calls.sessions import Sessions, keeps_apart
-from hermes_runner.catalog.catalog import Tool
+from hermes_runner.catalog.catalog import Catalog, Tool
+from hermes_runner.config.settings import CODE_TOOLS
 from hermes_runner.errors import ConfigError
 from hermes_runner.hints import grant_hints
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import requests
-from hermes_runner.results.outcome import ErrorType, Failure, Outcome, from_handler, with_error_masked
+from hermes_runner.results.outcome import (
+    ErrorType,
+    Failure,
+    Outcome,
+    from_handler,
+    with_error_masked,
+    with_partial_result,
+)
 from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
 from hermes_sandbox.parent import blame
 from hermes_sandbox.parent.call import Answerer, Call, OnProgress, OutdatedError, Reply
 from hermes_sandbox.parent.waiting import Steps
+from hermes_sandbox.policy import Limits
 
 if TYPE_CHECKING:
     from hermes_runner.telemetry.tracing import CallSpan
@@ -54,6 +66,8 @@ class Dispatcher:
         if type(name) is not str or name not in catalog.tools:
             name = catalog.real_name(str(name))
         record = CallRecord(name, caller.session, caller.task_id, caller.tool_call_id)
+        if caller.parent:
+            record.parent_id = caller.parent.id
         if catalog.settings.runner.log_arguments:
             record.arguments = packing.for_log(arguments)
         span = _start_span(name, catalog.tools.get(name)) if "opentelemetry.trace" in sys.modules else None
@@ -89,6 +103,9 @@ class Dispatcher:
 
     def _find(self, name: str, arguments: Any, caller: Caller, record: CallRecord) -> Steps[Outcome]:
         current = self.runtime.current
+        is_direct = current.catalog.settings.runner.code_mode and not caller.parent
+        if is_direct and (refusal := _only_code(name, current.catalog)):
+            return refusal.outcome(name)
         while True:
             try:
                 found = (caller.refusal and caller.refusal(name)) or current.catalog.tools.get(name)
@@ -114,13 +131,13 @@ class Dispatcher:
             text = packing.pack(arguments, tool.limits.input)
             text = tool.renamed.restore(text) if tool.renamed else text
         except FaultError as error:
-            return _done(Attempt(caller, tool, b"", is_current, record).failed(error.fault))
+            return _done(Attempt(caller, tool, b"", is_current, record, tool.limits).failed(error.fault))
         step: Step = self._send
         if keeps_apart(tool.sandbox, caller):
             step = functools.partial(self.sessions.keep_apart, step)
         if tool.needs_approval or caller.answer or caller.only_asks:
             step = functools.partial(self._approvals.guard, step, self._renewed)
-        return step(Attempt(caller, tool, text, is_current, record))
+        return step(Attempt(caller, tool, text, is_current, record, self._limits(tool, caller)))
 
     def _renewed(self, attempt: Attempt) -> Attempt | None:
         """Point an approved attempt at the latest catalog's tool. Returns None if the tool or its grants changed."""
@@ -130,7 +147,13 @@ class Dispatcher:
             return None
         if latest.sandbox.pool is not tool.sandbox.pool and not _differ_only_in_values(latest, tool):
             return None
-        return attempt._replace(tool=latest, is_current=functools.partial(self._is_current, latest, caller))
+        is_current = functools.partial(self._is_current, latest, caller)
+        return attempt._replace(tool=latest, is_current=is_current, limits=self._limits(latest, caller))
+
+    def _limits(self, tool: Tool, caller: Caller) -> Limits:
+        if not caller.parent:
+            return tool.limits
+        return self.runtime.catalog.settings.limits_for(tool.sandbox.name, tool.name, is_inner=True)
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
         """Whether the caller may still have the tool, with the same pool and limits, and no new need for approval."""
@@ -146,23 +169,28 @@ class Dispatcher:
         client = caller.client if tool.forwards or tool.registration.definition else None
         on_progress = caller.on_progress and self._catching_errors(caller.on_progress, sandbox.name)
         answerer = client and self._relay_to(client, tool)
+        inner = self._inner_calls(attempt, answerer) if sandbox.spec.config.calls else None
         request = _request(attempt, client)
         call = Call(
-            name, request, tool.limits, caller.session, on_progress, caller.wants_output, attempt.is_current,
-            tool.is_read_only, answerer,
+            name, request, attempt.limits, caller.session, on_progress, caller.wants_output, attempt.is_current,
+            tool.is_read_only, inner or answerer, attempt.within,
         )  # fmt: skip
         reply = yield from sandbox.pool.call(call)
         if reply.manifest:
             current.note_manifest(sandbox, reply.manifest)
         try:
-            outcome = _outcome_of(reply, tool, caller, is_whole=client is not None)
+            outcome = _outcome_of(reply, attempt, is_whole=client is not None)
         except FaultError as error:
             if error.fault.rejection == ErrorType.UNAVAILABLE:
                 current.note_availability(sandbox, {name: error.fault.detail})
-            return attempt.failed(error.fault)
-        if tool.registration.unavailable:
-            current.note_availability(sandbox, {name: ""})
-        return outcome
+            outcome = attempt.failed(error.fault)
+        else:
+            if tool.registration.unavailable:
+                current.note_availability(sandbox, {name: ""})
+        return outcome._replace(notices=tuple(inner.family.notices)) if inner and not caller.parent else outcome
+
+    def _inner_calls(self, attempt: Attempt, others: Answerer | None) -> InnerCalls:
+        return InnerCalls(attempt, self.call, self.runtime, self.sessions, others)
 
     def _relay_to(self, client: Client, tool: Tool) -> Answerer:
         from hermes_runner.calls.client_relay import ClientRelay  # It imports asyncio.
@@ -243,18 +271,34 @@ def _request(attempt: Attempt, client: Client | None) -> requests.ToolRequest:
     )
 
 
-def _outcome_of(reply: Reply, tool: Tool, caller: Caller, is_whole: bool) -> Outcome:
+def _only_code(name: str, catalog: Catalog) -> Failure | None:
+    """A direct call would pass by whatever approval or `calls` the operator has set for code."""
+    if name in CODE_TOOLS or name in catalog.methods:
+        return None
+    advice = "Find tools with search_tools, and call them in execute_code: from hermes_tools import NAME"
+    return Failure(ErrorType.UNKNOWN_TOOL, f"There is no tool {name[:100]!r} to call directly. {advice}")
+
+
+def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
     """Raises FaultError."""
+    tool, caller = attempt.tool, attempt.caller
+    if reply.fault and reply.body:
+        return with_partial_result(attempt.failed(reply.fault), from_handler(reply.body, attempt.limits.output))
     if is_whole:
         from hermes_runner.results import server_messages  # It imports msgspec.
 
         outcome = server_messages.outcome(reply.result())
     else:
-        outcome = from_handler(reply.result(), tool.limits.output)
+        outcome = from_handler(reply.result(), attempt.limits.output)
     if outcome.own_error is None:
         is_command = tool.sandbox.source.is_builtin and tool.name in ("terminal", "process")
         return tool.sandbox.messages.with_command_hint(outcome) if is_command else outcome
     secrets = tool.sandbox.policy.secrets
+    if tool.sandbox.source.is_notebook:  # A cell keeps its output and its traceback, so a refusal only adds a hint.
+        messages = "\n".join(line for line in outcome.own_error.splitlines() if not line.startswith(" "))
+        culprit = blame.behind_words(reply.denials, messages)
+        hint = tool.sandbox.messages.grant_hints.for_denial(culprit) if culprit else ""
+        return with_error_masked(outcome, secrets)._replace(hint=hint)
     # A server catches its own exceptions, so a refusal shows only in the words of its result.
     if reply.denials and (culprit := blame.behind_words(reply.denials, outcome.own_error)):
         raise FaultError(Fault(Cause.DENIED, f"answered: {outcome.own_error}", culprit=culprit).masked(secrets))

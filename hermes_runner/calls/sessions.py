@@ -15,12 +15,13 @@ from hermes_runner.backends.backend import PlacedPool
 from hermes_runner.backends.session_pools import SessionPools
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Caller, Handle
-from hermes_runner.catalog.catalog import needs_session
+from hermes_runner.catalog.catalog import Tool, needs_session
 from hermes_runner.catalog.sandbox import Pool, Sandbox, SessionSpec
 from hermes_runner.config.settings import SESSION_IDLE_TIMEOUT
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import session_homes
 from hermes_runner.results.outcome import Outcome
+from hermes_runner.schemas.digests import DIFFERS
 from hermes_sandbox.faults import Cause, Fault, FaultError, rejected
 from hermes_sandbox.parent.call import OutdatedError
 from hermes_sandbox.parent.waiting import Steps
@@ -69,9 +70,8 @@ class _Opened:
 def keeps_apart(sandbox: Sandbox, caller: Caller) -> bool:
     """Whether this caller's calls to the sandbox must pass through `Sessions.keep_apart`."""
     config = sandbox.spec.config
-    if config.per_session or config.from_session:
-        return True
-    return caller.session is not None and not caller.is_operator and isinstance(sandbox.pool, SessionPools)
+    is_wanted = config.per_session or config.from_session or (caller.session is not None and not caller.is_operator)
+    return bool(is_wanted) and isinstance(sandbox.pool, SessionPools)
 
 
 class Sessions:
@@ -118,6 +118,16 @@ class Sessions:
         supplied = opened.values
         values = {name: supplied[name] for name in (*config.env, *config.secrets) if name in supplied}
         return SessionSpec(caller.session, values, config.workspace and opened.workspace, caller.is_operator)
+
+    def may_have(self, caller: Caller, tool: Tool) -> bool:
+        """A hidden tool may work with the session's values. Only its worker can be sure, and checks at each call."""
+        if not tool.registration.unavailable:
+            return True
+        spec = self.spec(caller, tool.sandbox) if keeps_apart(tool.sandbox, caller) else None
+        if tool.registration.unavailable == DIFFERS or not (spec and spec.values) or _lacks(spec, tool.sandbox):
+            return False
+        variables = {**tool.sandbox.policy.env, **spec.values}
+        return all(variables.get(name) for name in tool.registration.requires_env)
 
     def close(self, handle: Handle, for_all: bool) -> bool:
         """The session ends with its last handle. Returns whether it has, once its workers are gone."""
@@ -182,7 +192,7 @@ class Sessions:
             if caller.handle and not caller.handle.is_open:
                 raise FaultError(Fault(Cause.CANCELLED))
             spec = self.spec(caller, sandbox)
-            if lacking := lacks(spec, sandbox):
+            if lacking := _lacks(spec, sandbox):
                 raise rejected("unavailable", needs_session(lacking))
             own = self._current.get((session, sandbox.name))
             if own is None or own.owner is not sandbox.pool or own.spec != spec:
@@ -283,7 +293,7 @@ class Sessions:
             del self._current[own.session, own.sandbox.name]
 
 
-def lacks(spec: SessionSpec | None, sandbox: Sandbox) -> list[str]:
+def _lacks(spec: SessionSpec | None, sandbox: Sandbox) -> list[str]:
     """The names in `from_session` that have no value. The runner's own never stands in for one."""
     return [name for name in sandbox.config.from_session if not (spec and spec.values.get(name, "").strip())]
 

@@ -8,6 +8,8 @@ from hermes_runner.catalog.catalog import Catalog, MissingTool, Tool, needs_sess
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.manifest import TOOL_NAME, Registration
 from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.catalog.toolset_graph import EVERYTHING
+from hermes_runner.config.settings import CODE_SANDBOX, CODE_TOOLS, CODE_TOOLSET
 from hermes_runner.errors import MAX_EXPLAINED, did_you_mean
 from hermes_runner.results.outcome import ErrorType, Failure
 from hermes_runner.schemas.digests import DIFFERS
@@ -80,6 +82,7 @@ class _Assembly:
     def place(self, name: str, lister: str | None, owners: list[str]) -> None:
         """`lister` is a toolset that has the name from toolsets.py or a file. `owners` have it as their own."""
         in_files = (self.claims.get(name) or self._suspects(name)[:1]) if lister else []
+        in_files = self._without_yielding(in_files, self._configured.get(name, []))
         if lister and in_files:
             for owner in owners:
                 self.clashes.setdefault((lister, owner), []).append(name)
@@ -92,10 +95,11 @@ class _Assembly:
         held = [claim for claim in configured if holder and claim.sandbox.name == holder.sandbox.name]
         if configured:
             self.settle(name, held or configured)
-        elif lister and name not in self._unpinned and not self._went_with_terminal(name):
+        elif lister and name not in self._unpinned and not self._went_with_its_file(name):
             self._explain_missing(name, lister)
 
     def settle(self, name: str, claims: list[_Claim]) -> None:
+        claims = self._without_yielding(claims, [])
         builtin = [claim for claim in claims if claim.sandbox.source.is_builtin]
         rivals = [claim for claim in claims if not claim.sandbox.source.is_builtin]
         if builtin:
@@ -120,10 +124,21 @@ class _Assembly:
             Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: {reason}", pins.advice())
         )
 
-    def _went_with_terminal(self, name: str) -> bool:
-        """A project's own terminal.py replaces the built-in file, and need not have jobs."""
-        source = self._catalog.sources.get("terminal")
-        return name == "process" and source is not None and not source.is_builtin
+    def _without_yielding(self, claims: list[_Claim], others: list[_Claim]) -> list[_Claim]:
+        """Many projects have an `execute_code` of their own, and theirs is the one that they mean."""
+        catalog, rest = self._catalog, [claim for claim in claims if not claim.sandbox.source.is_notebook]
+        rivals = [claim for claim in (*rest, *others) if not claim.sandbox.source.is_notebook]
+        if rest == claims or not rivals or catalog.settings.runner.code_mode:
+            return claims
+        named = catalog.graph.resolve(name for name in catalog.chosen if name not in EVERYTHING).toolsets
+        is_theirs = CODE_TOOLSET not in named or all(claim.sandbox.source.may_override for claim in rivals)
+        return rest if is_theirs else claims
+
+    def _went_with_its_file(self, name: str) -> bool:
+        """A project's own terminal.py or code.py replaces the built-in file, and need not have all its tools."""
+        sandbox = {"process": "terminal", **dict.fromkeys(CODE_TOOLS, CODE_SANDBOX)}.get(name)
+        source = self._catalog.sources.get(sandbox or "")
+        return source is not None and not source.is_builtin
 
     def _suspects(self, name: str) -> list[_Claim]:
         """A broken file that computes its names may have this one. A plugin may, only if it says so."""

@@ -1,6 +1,7 @@
 """A snapshot of which tools exist: the sandbox that has each, and why the others can't be had. No I/O."""
 
 import itertools
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from hermes_runner.catalog.manifest import Registration
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.catalog.servers import Server
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
-from hermes_runner.config.settings import Settings
+from hermes_runner.config.settings import CODE_TOOLS, Settings
 from hermes_runner.errors import nearest, program
 from hermes_runner.project.grants import Guard
 from hermes_runner.registry import ToolEntry
@@ -59,6 +60,12 @@ class Tool:
         own_name = self.sandbox.config.prefix + rest.get("name", "")
         name = own_name if re.sub("[./]", "_", own_name) == self.name else self.name
         return {"inputSchema": schema.get("parameters", {"type": "object"}), **rest, **listed, "name": name}
+
+    @cached_property
+    def described(self) -> bytes:
+        """What code that may call it is told, as JSON."""
+        tool = self.registration
+        return json.dumps({**tool.schema, "name": tool.name, "toolset": tool.toolset}).encode()
 
     @cached_property
     def renamed(self) -> offered_names.PropertyNames | None:
@@ -153,6 +160,12 @@ class Catalog:
             registration, limits = Registration(name, sandbox.name, {}), self.settings.limits_for(sandbox.name)
             methods[name] = Tool(registration, sandbox, limits, needs_approval, (server.number, method))
         return methods
+
+    @cached_property
+    def offered(self) -> Mapping[str, Tool]:
+        """The tools that a model may call itself. In code mode its code calls the rest."""
+        is_for_code = self.settings.runner.code_mode
+        return {name: tool for name, tool in self.tools.items() if name in CODE_TOOLS or not is_for_code}
 
     def latest(self, tool: Tool) -> Tool | None:
         """What this catalog has in the place of an earlier catalog's tool."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind, Problem
 from hermes_runner.catalog.toolset_graph import ToolsetGraph
+from hermes_runner.config.settings import CODE_SANDBOX, CODE_TOOLS, CODE_TOOLSET
 from hermes_runner.errors import ConfigError, did_you_mean, program
 from hermes_runner.hints import grant_hints
 from hermes_runner.project import indexes, layout, python_path, requirements
@@ -26,6 +27,8 @@ def find(catalog: Catalog, thorough: bool) -> Iterator[Problem]:
         catalog, graph, listed, None if thorough else {*resolution.toolsets, *resolution.unknown}
     )
     yield from _unmatched_sections(catalog, listed)
+    yield from _unreachable_calls(catalog, None if thorough else set(resolution.toolsets))
+    yield from _code_mode_without_code(catalog)
     yield from _foreign_environment(catalog.settings.project)
     yield from _unsynced_packages(catalog)
     confinements = (sandbox.pool.confinement for sandbox in catalog.sandboxes.values())
@@ -89,6 +92,29 @@ def _unmatched(message: str, fix: str, section: Mapping[str, object]) -> Problem
         if section.get(key):
             return Problem(Kind.UNPROTECTED, f"{message}, so its {key} = true would protect nothing", fix)
     return Problem(Kind.NOTICE, message, fix)
+
+
+def _unreachable_calls(catalog: Catalog, reached: set[str] | None) -> Iterator[Problem]:
+    """Code can call only what its caller has, so a grant of any other toolset does nothing."""
+    graph, used = catalog.graph, {tool.sandbox.name: tool.sandbox for tool in catalog.tools.values()}
+    for name, sandbox in (catalog.sandboxes if reached is None else used).items():
+        granted = sandbox.config.calls
+        for toolset in () if isinstance(granted, bool) else granted:
+            message = f"calls in {grant_hints.table('sandbox', name)} names {toolset!r}"
+            resolution = graph.resolve([toolset])
+            if toolset in resolution.unknown and toolset not in catalog.sources:
+                fix = did_you_mean(toolset, graph.toolsets, "It takes toolsets, and not tools.")
+                yield Problem(Kind.NOTICE, f"{message}, which is no loaded toolset", fix)
+            elif reached is not None and toolset not in reached and not resolution.tools.keys() & catalog.tools.keys():
+                yield Problem(Kind.NOTICE, f"{message}, which was not chosen", "Add it to --toolset.")
+
+
+def _code_mode_without_code(catalog: Catalog) -> Iterator[Problem]:
+    source = catalog.sources.get(CODE_SANDBOX)
+    has_lost_toolset = set(CODE_TOOLS) - catalog.graph.resolve([CODE_TOOLSET]).tools.keys()
+    if catalog.settings.runner.code_mode and (has_lost_toolset or not (source and source.is_notebook)):
+        message = f"Code mode needs the built-in sandbox {CODE_SANDBOX!r} and toolset {CODE_TOOLSET!r}"
+        yield Problem(Kind.BAD_TOOLSET, message, "The project has its own of that name, so rename that.")
 
 
 def missing_paths(catalog: Catalog, sandboxes: Container[str] | None = None) -> Iterator[Problem]:

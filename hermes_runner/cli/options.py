@@ -56,6 +56,7 @@ def runner_options(command: Decorated) -> Decorated:
         _shared("--memory", metavar="SIZE", help="Memory for each worker, such as 512MB."),
         _shared("--cpu", metavar="TIME", help="CPU time for each call."),
         _shared("--timeout", metavar="TIME", help="Wall-clock time for each call, such as 30s."),
+        _shared("--code-mode", is_flag=True, default=None, help="Offer only Python, which can call the chosen tools."),
         _shared("--reload", is_flag=True, default=None, help="Pick up edits to tools and toolsets."),
         _shared("--isolate/--no-isolate", default=None, help="Isolation is the default. Turn it off for a debugger."),
         _shared(

@@ -26,6 +26,19 @@ class RemoteCall(NamedTuple):
     limits: tuple[Any, ...]
     wants_progress: bool
     wants_output: bool
+    read_only: bool
+    within: Sequence[str]
+    has_answerer: bool
+
+
+class RemoteAsk(NamedTuple):
+    """What a call's program has sent to its caller."""
+
+    slot: int
+    call: int
+    number: int  # They are counted within the call.
+    wants_answer: bool
+    body: bytes
 
 
 class Receipt(NamedTuple):
@@ -34,6 +47,7 @@ class Receipt(NamedTuple):
     restarts: int = 0
     progress: Sequence[Report] = ()  # the latest, since the node's report of them may come after this, or never
     has_jobs: bool = False
+    asks: int = 0  # how many it sent, of which some may still be on their way
 
 
 def encode(message: object) -> bytes:

@@ -53,6 +53,7 @@ SECTIONS: Mapping[str, Keys] = {
         "workspace": values.switch,
         "per_session": values.switch,
         "from_session": values.variables,
+        "calls": values.calls,
         "approve": values.switch,
         "command": values.command,
         "import": values.imports,
@@ -100,7 +101,7 @@ def find_project(chosen: AnyPath | None) -> Path:
 
 
 def load(project: AnyPath | None = None, config: AnyPath | dict[str, Any] | None = None, **overrides: Any) -> Settings:
-    """`overrides` are limits, `confinement` or `workspace`, from flags or keywords. None means not given."""
+    """`overrides` are limits, `confinement`, `workspace` or `code_mode`. None means not given."""
     folder = find_project(project)
     if isinstance(config, dict):
         return from_document(config, folder, folder / "hermes.toml", overrides, origin="config")
@@ -132,7 +133,8 @@ def from_document(
             parser.complain(f"[client.{name}] needs token_env, the name of the variable that holds its token.")
     parser.prefix = ""
     given = {name: value for name, value in overrides.items() if value is not None}
-    of_runner: Keys = {"confinement": SECTIONS["runner"]["confinement"], "workspace": values.text}
+    confinement = SECTIONS["runner"]["confinement"]
+    of_runner: Keys = {"confinement": confinement, "workspace": values.text, "code_mode": values.switch}
     chosen = parser.section("the options", given, {**LIMITS, **of_runner})
     runner |= {key: chosen.pop(key) for key in of_runner if key in chosen}
     if parser.complaints:
@@ -158,6 +160,8 @@ def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
         yield f"has {variable} in from_session, but doesn't grant it. Add it to env or secrets too."
     if section.get("from_session") and section.get("per_session") is False:
         yield "has both from_session and per_session = false, but sessions can't share their values. Drop one."
+    if "command" in section and section.get("calls"):
+        yield "has both command and calls, but only Python that runs in the worker can call tools. Drop calls."
     if "command" in section and "import" in section:
         yield "has both command and import. Give each a sandbox of its own."
     yield from _ungranted_variables(section)

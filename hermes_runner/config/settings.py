@@ -15,7 +15,8 @@ from hermes_sandbox.policy import MB, Limits
 LIMIT_NAMES = tuple(vars(Limits()))
 _NOT_CONFIG = (*LIMIT_NAMES, "approve")
 SESSION_IDLE_TIMEOUT = 30 * 60.0
-_SERVER_OUTPUT = 16 * MB  # A screenshot is a few megabytes, and some servers send it twice.
+CODE_SANDBOX, CODE_TOOLSET, CODE_TOOLS = "code", "code_execution", ("execute_code", "search_tools")
+_LARGE_OUTPUT = 16 * MB  # This is for results that hold images, and for those that go to code and not to a model.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class SandboxConfig:
     workspace: str | None = None  # If it has the workspace, this is its path, which `write` then lists too.
     per_session: bool | None = None  # Unset, sessions are kept apart, and calls with no session are left as they are.
     from_session: tuple[str, ...] = ()
+    calls: bool | tuple[str, ...] = False  # True is every toolset that its caller has.
     command: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     prefix: str = ""
@@ -63,6 +65,7 @@ class RunnerSettings:
     proxy: str | None = field(default=None, repr=False)  # it may hold a password
     no_proxy: tuple[str, ...] = ()
     ca_bundle: str | None = None
+    code_mode: bool = False  # Only a flag or a keyword sets it.
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ _BUILTIN_SECTIONS: dict[str, dict[str, Any]] = {
     "clean_text": {"per_session": False},
     "terminal": {"workspace": True, "subprocess": True, "listen": (0,)},
     "file": {"workspace": True},
+    CODE_SANDBOX: {"workspace": True, "calls": True, "per_session": True},
 }
 
 
@@ -109,11 +113,11 @@ class Settings:
     def __post_init__(self) -> None:
         _check_spelling(str(self.project))
 
-    def limits_for(self, sandbox: str | None = None, tool: str | None = None) -> Limits:
+    def limits_for(self, sandbox: str | None = None, tool: str | None = None, is_inner: bool = False) -> Limits:
         sections = {**self.sandboxes.get(sandbox or "", {}), **self.tools.get(tool or "", {})}
         own = {key: value for key, value in sections.items() if key in LIMIT_NAMES}
-        is_configured = "command" in sections or "import" in sections
-        defaults = {"output": _SERVER_OUTPUT} if is_configured else {}
+        has_images = "command" in sections or "import" in sections or sandbox == CODE_SANDBOX
+        defaults = {"output": _LARGE_OUTPUT} if has_images or is_inner else {}
         return Limits(**{**defaults, **self.limits, **own, **self.overrides})
 
     def needs_approval(self, sandbox: str, tool: str | None = None) -> bool:

@@ -177,6 +177,13 @@ def listen(value: Any) -> tuple[int, ...]:
         raise ValueError("expected ports up to 65535, such as [3000], with 0 for a free one, or true for any") from None
 
 
+def calls(value: Any) -> bool | tuple[str, ...]:
+    try:
+        return value if type(value) is bool else texts(value)
+    except ValueError:
+        raise ValueError('expected toolsets, such as ["web"], or true for all that its caller may use') from None
+
+
 def command(value: Any) -> tuple[str, ...]:
     is_list_of_text = isinstance(value, list) and all(isinstance(word, str) and "\0" not in word for word in value)
     if not is_list_of_text or not value or not value[0].strip():

@@ -12,6 +12,8 @@ _LONGEST_HEADING = 300
 class Kind(StrEnum):
     NOTIFY = "notify"  # The name is an MCP method. It gets no answer.
     ELICIT = "elicit"  # The name is the server's key for the question. The answer has a `result` or an `error`.
+    CALL = "call"  # The name is a tool's. The answer's heading is the outcome's label.
+    LIST = "list"  # The name is the version of the list that the worker has, and the answer's heading is the latest.
 
 
 class Ask(NamedTuple):
@@ -33,3 +35,12 @@ def decode(data: bytes) -> Ask | None:
         return Ask(Kind(kind), name, data[end + 1 :], int(server))
     except ValueError:
         return None
+
+
+def answer(heading: str, json: bytes) -> bytes:
+    return heading.encode() + b"\n" + json
+
+
+def split_answer(data: bytes) -> tuple[str, bytes]:
+    heading, _, json = data.partition(b"\n")
+    return heading.decode(), json

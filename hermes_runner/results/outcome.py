@@ -36,6 +36,7 @@ class ErrorType(StrEnum):
     OUTPUT_LIMIT = "output_limit"
     DISK_LIMIT = "disk_limit"
     PROCESS_LIMIT = "process_limit"
+    CALL_LIMIT = "call_limit"
     DENIED = "denied"
     BUSY = "busy"
     CANCELLED = "cancelled"
@@ -133,6 +134,16 @@ def from_handler(body: bytes, limit: int) -> Outcome:
         if size > limit:
             raise FaultError(Fault(Cause.OUTPUT, str(size)))
     return Outcome(encodable, None, str(error)[:5000] if error else None)
+
+
+def with_partial_result(failed: Outcome, partial: Outcome) -> Outcome:
+    """A call that was interrupted keeps what it had produced, and its own account of where it was."""
+    try:
+        fields, failure = json.loads(partial.result), json.loads(failed.result)
+        failure["error"] = "\n".join(filter(None, [failure["error"], partial.own_error]))
+        return failed._replace(result=dumps({**failure, **fields, **failure}))
+    except (ValueError, TypeError):  # The result is the worker's word.
+        return failed
 
 
 def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:

@@ -23,7 +23,7 @@ def find_sources(settings: Settings, unscanned: Container[str] = ()) -> dict[str
     complaints = []
     for source in sources:
         rival = found.get(source.name)
-        if rival and not (rival.is_builtin and source.may_override):
+        if rival and not (rival.is_notebook or (rival.is_builtin and source.may_override)):
             can_be_copied = rival.name in builtin and source.code
             advice = ", or copy it into the project's own tools/ to replace the built-in" if can_be_copied else ""
             complaints.append(

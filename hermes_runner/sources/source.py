@@ -68,6 +68,11 @@ class Source(ABC):
     def is_builtin(self) -> bool:
         return False
 
+    @property
+    def is_notebook(self) -> bool:
+        """Whether it is the built-in file that runs a model's Python."""
+        return False
+
     def shown(self, project: Path) -> str:
         return str(self.path).removeprefix(f"{project}/")
 
@@ -179,6 +184,8 @@ class Source(ABC):
             home=None if config.fresh else lasting_home,
             cwd=resolve(config.cwd) if config.cwd else str(settings.project),
             strict=base.strict,
+            asks=bool(config.calls),
+            interruptible=self.is_notebook and not config.fresh,
         )
         policy = replace(policy, hidden=tuple(private_files.hidden_by(policy)))
         policy = site.guard.guarding(policy, [*map(resolve, config.read), *policy.write])
@@ -191,7 +198,7 @@ class Source(ABC):
     def _with_imports(self, own_setup: tuple[Any, ...], config: SandboxConfig, site: Site) -> Prepared:
         """This is `prepare` for a source whose Python runs in the worker."""
         packages, own = self._packages(site), python_path.resolve(site.code, config.python_path)
-        venv = None if self.is_builtin else python_path.environment(site.settings.project)
+        venv = python_path.environment(site.settings.project) if self._has_users_packages else None
         bin_folders = [f"{folder}/bin" for folder in (*packages, venv) if folder and os.path.isdir(f"{folder}/bin")]
         search_path = SearchPath(
             tool_folders=list(map(str, dict.fromkeys(self._tool_folders(site)))),
@@ -211,13 +218,19 @@ class Source(ABC):
         """A built-in has grants by default, so it imports nothing of the user's, and shows none of it to a model."""
         return not self.is_builtin
 
+    @property
+    def _has_users_packages(self) -> bool:
+        return self.is_notebook or not self.is_builtin
+
     def _tool_folders(self, site: Site) -> list[Path]:
         return [*(layout.user_tool_folders(site.code) if self._sees_users_tools else ()), layout.BUILTIN_TOOLS]
 
     def _packages(self, site: Site) -> list[str]:
         """What `hermes tools sync` installed for it, then the project's .venv. Both go before the runner's."""
         project = site.settings.project
-        folders = () if self.is_builtin else (site.state.packages(project, self.name), layout.project_packages(project))
+        if not self._has_users_packages:
+            return []
+        folders = site.state.packages(project, self.name), layout.project_packages(project)
         return [os.path.realpath(folder) for folder in folders if folder and folder.is_dir()]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from hermes_runner.config.settings import SandboxConfig, Settings
+from hermes_runner.config.settings import CODE_SANDBOX, SandboxConfig, Settings
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import layout, requirements
 from hermes_runner.project.requirements import Header
@@ -50,6 +50,10 @@ class ToolFile(Source):
         return self.owner == "runner"
 
     @property
+    def is_notebook(self) -> bool:
+        return self.is_builtin and self.name == CODE_SANDBOX
+
+    @property
     def may_override(self) -> bool:
         return self.owner == "project"
 
@@ -83,6 +87,11 @@ class ToolFile(Source):
         return Header() if self.is_builtin else requirements.declared(self.path)
 
     def prepare(self, config: SandboxConfig, site: Site) -> Prepared:
+        if self.is_notebook and max(config.concurrency, 1 if config.fresh else config.workers) > 1:
+            raise ConfigError(
+                f"{site.settings.file}: [sandbox.{self.name}] can't have workers or concurrency above 1, since a "
+                "session's variables are in one process. Drop that key. Sessions run side by side without it."
+            )
         return self._with_imports(ToolFileSetup(str(self.path)), config, site)
 
     def _tool_folders(self, site: Site) -> list[Path]:

@@ -1,6 +1,7 @@
 """What is kept of one call. The log, `on_event` and tracing are all told the same."""
 
 import json
+import os
 import re
 import time
 from json.encoder import encode_basestring_ascii as _quoted
@@ -31,7 +32,8 @@ class CallRecord:
     arguments = ""  # They are empty unless `log_arguments` is set.
     approval: Approval | None = None
 
-    call_id = 0  # The recorder gives it one when it first writes of it.
+    call_id = 0  # The recorder gives it one when it first writes of it, unless `identify` has.
+    parent_id = 0  # This is the id of the call whose code made it.
 
     def __init__(
         self, tool: str, session: str | None = None, task_id: str | None = None, tool_call_id: str | None = None
@@ -41,6 +43,11 @@ class CallRecord:
         self.task_id = task_id
         self.tool_call_id = tool_call_id
         self._began = time.monotonic()
+
+    def identify(self) -> int:
+        """Gives its id while it is still running, for the calls that it makes."""
+        self.call_id = self.call_id or int.from_bytes(os.urandom(8))
+        return self.call_id
 
     def approved(self) -> log_file.Record:
         """The entry that shows an approved call, even if the host is killed before the call is over."""
@@ -54,8 +61,9 @@ class CallRecord:
         if self.approval and self.approval.seconds:  # Otherwise a person's pace would count as the tool's.
             self.seconds = max(self.seconds - self.approval.seconds, 0)
         self.outcome = outcome.label
-        has_more = self.task_id or self.tool_call_id or self.arguments or self.approval or outcome.notices
-        self.details = self._details(outcome) if has_more or self.session is not None or outcome.failed else _NO_DETAILS
+        has_ids = self.task_id or self.tool_call_id or self.parent_id or self.session is not None
+        has_more = self.arguments or self.approval or outcome.notices or outcome.failed
+        self.details = self._details(outcome) if has_ids or has_more else _NO_DETAILS
         self.arguments = ""  # Thousands of records may wait to be written.
 
     def line(self, pid: int) -> str:
@@ -70,7 +78,7 @@ class CallRecord:
     def _details(self, outcome: Outcome) -> dict[str, Any]:
         """A result and its arguments pass through the pool as they are, so what is logged of them is masked here."""
         secrets, approval = self.sandbox.policy.secrets if self.sandbox else (), self.approval
-        details: dict[str, Any] = {}
+        details: dict[str, Any] = {"parent_id": f"{self.parent_id:016x}"} if self.parent_id else {}
         if failure := outcome.failure:
             hides_values = failure.type is ErrorType.INVALID_ARGUMENTS and not self.arguments
             details["error"] = (_without_values(failure.message) if hides_values else failure.message)[:_LONGEST_TEXT]

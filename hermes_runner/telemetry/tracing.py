@@ -13,6 +13,7 @@ _ATTRIBUTES = {  # by their keys in the call's record
     "arguments": "gen_ai.tool.call.arguments",
     "sandbox": "hermes.sandbox",
     "approval": "hermes.approval",
+    "parent_id": "hermes.parent_id",
 }
 _tracer = trace.get_tracer("hermes_runner", __version__)  # it follows a provider that is set later
 

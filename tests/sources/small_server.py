@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 HABITS = sys.argv[1:]
 STATELESS = "stateless" in HABITS
@@ -18,7 +19,7 @@ writing = threading.Lock()
 cancelled, answers, subscriptions, added = [], {}, [], []
 meeting = threading.Barrier(20)
 SAVED = os.path.expanduser("~/saved")
-notes = {"text": open(SAVED).read() if os.path.exists(SAVED) else ""}
+notes = {"text": Path(SAVED).read_text() if os.path.exists(SAVED) else ""}
 
 
 def write(text):

@@ -12,7 +12,8 @@ import termios
 from dataclasses import dataclass
 from time import monotonic
 
-_KEPT = 32 * 1024  # bytes from each end. JSON can spell a byte in six, and a result may have 1MB
+from tools._builtin.excerpt import Excerpt
+
 _WHOLE_PIPE = 1024 * 1024
 _GLANCE_MS = 20
 _ROWS, _COLUMNS = 40, 120
@@ -38,28 +39,6 @@ class Ending:
     output: str
     truncated: bool
     timed_out: bool
-
-
-class _Output:
-    """Keeps the start and the end, which is where a build says what failed."""
-
-    def __init__(self) -> None:
-        self._head = self._tail = b""
-        self._size = 0
-
-    def feed(self, data: bytes) -> None:
-        room = _KEPT - len(self._head)
-        self._head += data[:room]
-        self._tail = (self._tail + data[room:])[-_KEPT:]
-        self._size += len(data)
-
-    @property
-    def left_out(self) -> int:
-        return self._size - len(self._head) - len(self._tail)
-
-    def text(self) -> str:
-        gap = f"\n[{self.left_out} bytes left out]\n".encode() if self.left_out else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
 
 
 class Shell:
@@ -132,7 +111,7 @@ class Shell:
 
 def run(command: str, timeout: float, workdir: str | None = None, pty: bool = False) -> Ending:
     """Returns when the shell has ended. What it put in the background goes on for as long as the worker lives."""
-    output, finished, deadline = _Output(), False, monotonic() + timeout
+    output, finished, deadline = Excerpt(), False, monotonic() + timeout
     with contextlib.closing(Shell(command, workdir, pty, takes_input=False)) as shell:
         try:
             finished = _follow(shell, output, deadline)
@@ -160,7 +139,7 @@ def _start(
         raise
 
 
-def _follow(shell: Shell, output: _Output, deadline: float) -> bool:
+def _follow(shell: Shell, output: Excerpt, deadline: float) -> bool:
     """Whether the shell ended in time. End of file proves nothing: a child may hold the pipe, or the shell close it."""
     poller = select.poll()
     poller.register(shell.output, select.POLLIN)

@@ -8,6 +8,7 @@ A node that is lost and then found alive gets a new handle and a new actor.
 """
 
 import contextlib
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -20,7 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.driver.pending import PendingReceipt
-from hermes_runner.cluster.node.actor import CONTROL, FILES, SESSIONS, Actor
+from hermes_runner.cluster.node.actor import ASKS, CONTROL, FILES, SESSIONS, Actor
 from hermes_runner.telemetry.status import Status
 from hermes_sandbox.policy import Confinement
 
@@ -31,7 +32,7 @@ _ACTOR_OPTIONS: dict[str, Any] = {
     "max_restarts": 0,  # the driver makes a new one, and so knows that the old one's workers are gone
     "max_task_retries": 0,
     "enable_task_events": False,  # The head node would keep a record of each call.
-    "concurrency_groups": {CONTROL: 2, SESSIONS: 4, FILES: 4},
+    "concurrency_groups": {CONTROL: 2, SESSIONS: 4, FILES: 4, ASKS: 3},
 }
 _RemoteActor: Any = ray.remote(**_ACTOR_OPTIONS)(Actor)
 
@@ -64,6 +65,7 @@ class Node:
         self.confinement: Confinement | None = None
         self.workers: list[Status] = []
         self.calls: dict[tuple[int, int], PendingReceipt] = {}  # in flight, by slot and number
+        self.taking_asks = threading.Lock()  # It is held while a request for them is open.
         self.spare_threads = extra_threads  # Each call beyond a worker's first needs one.
         self.vacated: list[int] = []  # slots, for the next report to take with it
         self.session_slots: dict[int, ReportedSlot] = {}

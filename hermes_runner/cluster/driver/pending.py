@@ -1,8 +1,9 @@
 """A call that has been sent to a node, as its caller waits on it."""
 
+from collections import deque
 from collections.abc import Sequence
 
-from hermes_runner.cluster.messages import Receipt, Report
+from hermes_runner.cluster.messages import Receipt, RemoteAsk, Report
 from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.parent.waiting import Event
 
@@ -14,6 +15,10 @@ class PendingReceipt(Event):
     receipt: Receipt | None = None
     _reports: Sequence[Report] = ()
     _delivered = 0  # the number of the last report that `on_progress` had
+
+    def __init__(self, has_answerer: bool) -> None:
+        self.has_answerer = has_answerer
+        self.asks: deque[RemoteAsk] = deque()  # Its answerer has yet to be given these.
 
     def note_progress(self, latest: Sequence[Report]) -> None:
         """Store the latest reports. Any thread may call this."""

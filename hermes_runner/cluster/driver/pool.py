@@ -11,6 +11,7 @@ import ray
 from hermes_runner.catalog.sandbox import SessionSpec
 from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
+from hermes_runner.cluster.driver.asks import AskDesk
 from hermes_runner.cluster.driver.node import Node, NodeState, explain
 from hermes_runner.cluster.driver.nodes import Nodes
 from hermes_runner.cluster.driver.pending import FOREVER, PendingReceipt
@@ -158,10 +159,13 @@ class RayPool:
             limits=tuple(vars(call.limits).values()),
             wants_progress=call.on_progress is not None,
             wants_output=call.wants_output,
+            read_only=call.read_only,
+            within=call.within,
+            has_answerer=call.answerer is not None,
         )
 
     def _send(self, node: Node, remote: RemoteCall, call: Call) -> Steps[Receipt]:
-        nodes, pending = self._nodes, PendingReceipt()
+        nodes, pending = self._nodes, PendingReceipt(remote.has_answerer)
 
         def answered(answer: Any, error: BaseException | None) -> None:
             if error:
@@ -176,24 +180,32 @@ class RayPool:
         try:
             if not nodes.closed:
                 node.ask("run", messages.encode(remote), self._bundle if remote.opening else None, then=answered)
-            is_withdrawn = False
-            while True:
-                pending.is_set = False
-                receipt = pending.receipt
-                if call.on_progress:
-                    pending.deliver_progress(call.on_progress, receipt)
-                if receipt is not None:
-                    return receipt
-                if nodes.closed:
-                    raise FaultError(Fault(Cause.CANCELLED))
-                if node.state is not NodeState.READY:
-                    raise FaultError(_lost_with(node, loading=remote.request is None))
-                if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
-                    is_withdrawn = True
-                    node.tell("withdraw", remote.slot, remote.number)
-                yield pending
+            desk = AskDesk(nodes, node, pending, call.answerer) if call.answerer else None
+            awaiting = self._await_receipt(node, remote, call, pending, desk)
+            return (yield from desk.lanes.around(awaiting) if desk else awaiting)
         finally:
             del node.calls[remote.slot, remote.number]
+
+    def _await_receipt(
+        self, node: Node, remote: RemoteCall, call: Call, pending: PendingReceipt, desk: AskDesk | None
+    ) -> Steps[Receipt]:
+        is_withdrawn = False
+        while True:
+            pending.is_set = False
+            receipt = pending.receipt
+            if call.on_progress:
+                pending.deliver_progress(call.on_progress, receipt)
+            is_heard = desk is None or desk.serve()
+            if receipt is not None and (is_heard or self._nodes.closed or node.state is not NodeState.READY):
+                return receipt
+            if self._nodes.closed:
+                raise FaultError(Fault(Cause.CANCELLED))
+            if node.state is not NodeState.READY:
+                raise FaultError(_lost_with(node, loading=remote.request is None))
+            if not is_withdrawn and call.is_current and not call.is_current():  # It may be waiting on the node.
+                is_withdrawn = True
+                node.tell("withdraw", remote.slot, remote.number)
+            yield pending
 
     def _new_slot(self) -> Slot | None:
         node = self._choose_node()
@@ -218,8 +230,8 @@ class RayPool:
         """Slots are spread evenly. Ties go the same way in every run, so that a tool comes back to the home it had."""
         ready = self._nodes.ready
         on_node = Counter(slot.node for slot in self._queue.workers)
-        fewest = min((on_node[node] for node in ready), default=self._nodes.max_workers)
-        if fewest >= self._nodes.max_workers:
+        fewest = min((on_node[node] for node in ready), default=None)
+        if fewest is None or (fewest >= self._nodes.max_workers and not self._queue.has_inner):
             return None
         # `terminal` must see what `file` wrote, so they share a node.
         affinity = min(self._policy.write, default=self._name)

@@ -65,7 +65,7 @@ class SessionRayPool(RayPool, PlacedPool):
         return _NODE_GONE if self._node and self._node.state is not NodeState.READY else None
 
     def _choose_node(self) -> Node | None:
-        has_room = len(self._queue.workers) < self._nodes.max_workers
+        has_room = len(self._queue.workers) < self._nodes.max_workers or self._queue.has_inner
         return self._node if has_room and not self._refusal() else None
 
     def _take_slot(self, ticket: Ticket, deadline: float) -> Steps[Slot]:

@@ -45,6 +45,8 @@ class Slot:
             return 0
         if self._concurrency > 1 and self.tickets and self.node.spare_threads <= 0:
             return 0  # in Ray's own queue, a call would hold up other sandboxes, and never be `busy`
+        if any(ticket.call.answerer for ticket in itertools.islice(self.tickets, DEEPEST)):
+            return self._concurrency - len(self.tickets)  # The call that is next might be one that it waits for.
         return self._depth - len(self.tickets)
 
     def admit(self, ticket: Ticket) -> None:
@@ -55,6 +57,7 @@ class Slot:
 
     def release(self, ticket: Ticket) -> None:
         self.tickets.pop(ticket, None)
+        self._is_empty = self._is_empty or ticket.has_extra_worker
         self.since = monotonic()
         self._count_threads()
 

@@ -23,6 +23,7 @@ from hermes_runner.cluster import messages
 from hermes_runner.cluster.bundle import Bundle
 from hermes_runner.cluster.messages import Receipt, RemoteCall
 from hermes_runner.cluster.node.call_order import CallOrder
+from hermes_runner.cluster.node.mailbox import Mailbox, RemoteAnswerer
 from hermes_runner.cluster.node.progress import ProgressBuffer
 from hermes_runner.cluster.node.project_copy import ProjectCopy, project_folder
 from hermes_runner.cluster.node.relay import EventRelay
@@ -42,6 +43,7 @@ from hermes_sandbox.storage.scratch import Scratch
 CONTROL = "control"  # Ray's threads for all but calls, so that those never wait behind a call
 SESSIONS = "sessions"  # the threads that place and end sessions
 FILES = "files"  # the threads for workspaces, which can be slow
+ASKS = "asks"  # One of these threads waits for what workers ask, and the others bring the answers.
 _MAX_ENDED = 4096
 _MEASURING_PERIOD = 2.0
 _WATCHING_PERIOD = 1.0
@@ -94,6 +96,7 @@ class Actor:
         self._measured: dict[int, status.Status] = {}
         self._measuring_due = 0.0
         self._progress = ProgressBuffer()
+        self._mailbox = Mailbox()
         threading.Thread(target=_end_with_parent, args=[os.getppid()], name="hermes-runner watch", daemon=True).start()
 
     def join(self, version: str, name: str, bundle: Bundle) -> bytes:
@@ -147,6 +150,7 @@ class Actor:
         if slot.is_closed or not slot.order.take_turn(remote.number, remote.patience):
             return messages.encode(Receipt())
         began, key = monotonic(), (remote.slot, remote.number)
+        answerer = RemoteAnswerer(self._mailbox, key) if remote.has_answerer else None
         call = Call(
             remote.name,
             remote.request,
@@ -154,6 +158,9 @@ class Actor:
             on_progress=functools.partial(self._progress.add, key) if remote.wants_progress else None,
             wants_output=remote.wants_output,
             is_current=functools.partial(slot.order.is_current, remote.number),
+            read_only=remote.read_only,
+            answerer=answerer,
+            within=tuple(remote.within),
         )
         try:
             reply = waiting.run(slot.order.until_cancelled(remote.number, self._steps(slot, remote, call, bundle)))
@@ -169,7 +176,8 @@ class Actor:
         restarts = slot.pool.restarts if slot.pool else 0
         has_jobs = slot.had_jobs = slot.has_jobs
         reply = self._relay.plain_reply(reply)
-        return messages.encode(Receipt(reply, monotonic() - began, restarts, progress, has_jobs))
+        asks = answerer.sent if answerer else 0
+        return messages.encode(Receipt(reply, monotonic() - began, restarts, progress, has_jobs, asks))
 
     def _slot(self, number: int) -> _Slot:
         with self._slots_lock:
@@ -231,6 +239,18 @@ class Actor:
         if fault.trace:
             fault = dataclasses.replace(fault, trace=f"On the node {self._name}:\n{fault.trace}")
         return fault
+
+    @ray.method(concurrency_group=ASKS)
+    def take_asks(self) -> bytes:
+        return messages.encode(self._mailbox.take())
+
+    @ray.method(concurrency_group=ASKS)
+    def answer(self, slot: int, call: int, number: int, body: bytes) -> None:
+        self._mailbox.answer(slot, call, number, body)
+
+    @ray.method(concurrency_group=ASKS)
+    def change_clock(self, slot: int, call: int, number: int, changes: int) -> None:
+        self._mailbox.change_clock(slot, call, number, changes)
 
     @ray.method(concurrency_group=CONTROL)
     def cancel(self, slot: int, number: int) -> None:

@@ -20,6 +20,7 @@ class Exchange:
     open_asks = 0  # how many have yet to be answered
     answer_ends: tuple[int, ...] = ()  # where the answers end that may still be unwritten, as in `span`
     interrupted_for: Fault | None = None
+    is_reminded = False  # It has been interrupted a second time.
     _clock_stops = 0
     _time_left = 0.0  # while the clock is stopped
 

@@ -83,11 +83,16 @@ class KeeperLink:
     def ask_to_end(self, with_stack: bool = False) -> None:
         if self.ends_by is None and self.stop_sent_at is None:
             self.ends_by = monotonic() + TIME_TO_SAVE
-            self.nudge(messages.STACK_SIGNAL if with_stack else signal.SIGTERM)
+            self.send(messages.Nudge(int(messages.STACK_SIGNAL if with_stack else signal.SIGTERM)))
+            self.signal_keeper(signal.SIGCONT)
 
-    def nudge(self, number: signal.Signals) -> None:
-        self.send(messages.Nudge(int(number)))
-        self.signal_keeper(signal.SIGCONT)
+    def interrupt(self) -> None:
+        """The signal is sent from here, since through the keeper it could come late and hit the next call."""
+        keeper, pid = self.keeper, self.worker_pid
+        if keeper and pid and not self.ended:
+            with contextlib.suppress(OSError), contextlib.closing(processes.ProcessHandle(pid)) as worker:
+                if pid in processes.table.children(keeper.pid):  # Otherwise the pid may be another's by now.
+                    worker.signal(signal.SIGINT)
 
     def signal_keeper(self, number: signal.Signals) -> None:
         with self._lock:

@@ -89,8 +89,7 @@ class WorkerPool:
                 if self.policy.jobs:
                     worker.look_for_jobs()
                 body = self._body_of(answer, worker, exchange)
-                has_own_denials = self.policy.one_program and len(worker.tickets) == 1
-                denials = tuple(_denials_since(worker, exchange.sent_at)) if has_own_denials else ()
+                denials = self._own_denials(answer, worker, exchange)
                 scheduler.release(queue, ticket)
                 return Reply(body, exchange.interrupted_for, exchange.output, denials, exchange.manifest or manifest)
             raise FaultError(Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row"))
@@ -160,6 +159,12 @@ class WorkerPool:
         except FaultError as error:
             raise FaultError(self._complete(error.fault, worker, exchange)) from None
         return self._body_of(answer, worker, exchange)
+
+    def _own_denials(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> tuple[Denial, ...]:
+        """A server or a notebook catches its own exceptions, so whoever reads its result must judge these."""
+        if not (self.policy.one_program or self.policy.interruptible) or len(worker.tickets) > 1:
+            return ()
+        return (*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at))
 
     def _body_of(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> bytes:
         """Raises FaultError for a failure."""

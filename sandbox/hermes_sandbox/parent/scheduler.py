@@ -103,6 +103,11 @@ class Queue(Generic[W]):
     def has_waiting(self) -> bool:
         return any(self.lines.values())
 
+    @property
+    def has_inner(self) -> bool:
+        """Whether a call that another call has made is waiting here."""
+        return any(ticket.call.within for line in self.lines.values() for ticket in line)
+
     def join(self, ticket: Ticket, first: bool) -> None:
         line = self.lines.setdefault(ticket.session, OrderedDict())
         line[ticket] = None
@@ -389,7 +394,7 @@ class Scheduler(Generic[W]):
             within = ticket.call.within
             if not queue.workers:
                 ticket.worker = ticket.worker or queue.new_worker()
-            elif queue.sandbox in within and not ticket.worker:
+            elif not ticket.worker and self._waits_for(queue.sandbox, within):
                 ticket.worker = next((worker for worker in queue.workers if worker.room > 0), None)
                 if not ticket.worker and len(queue.workers) < queue.size + len(within):
                     ticket.worker, ticket.has_extra_worker = queue.new_worker(), True
@@ -397,6 +402,14 @@ class Scheduler(Generic[W]):
                 self._hand_over(queue, ticket)
                 return True
         return False
+
+    def _waits_for(self, sandbox: str, within: tuple[str, ...]) -> bool:
+        """Whether the sandbox is one of those, or has a call that is waiting for one of them, however indirectly."""
+        reached = [sandbox]
+        for name in reached:  # grows as it is walked
+            awaited = {queue.sandbox for ticket, queue in self._inner.items() if name in ticket.call.within}
+            reached += awaited.difference(reached)
+        return not set(within).isdisjoint(reached)
 
     def _give_worker(self, queue: Queue[W], emptying: set[W]) -> bool:
         ticket = queue.next_ticket()

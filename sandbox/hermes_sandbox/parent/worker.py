@@ -7,7 +7,6 @@ all, and wakes the others. Any thread may kill the worker, which wakes them all.
 import contextlib
 import math
 import os
-import signal
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
@@ -48,6 +47,7 @@ _EXIT_TIMEOUT = 0.15
 _STOP_TIMEOUT = 1.0  # how long a cancelled call has to stop, in a worker that has others
 _LATE_STOP_TIMEOUT = 0.25  # the same, for a call that is near or past its deadline
 _PATIENT_STOP_TIMEOUT = 2.0  # the least that a server or an interrupted call has, as ending it loses its state
+_REMINDER = 1.0  # An interrupted call is interrupted again when it has this long left.
 _GAP = 0.12  # a pause between calls, long enough for the monitor to sample the worker twice
 _TIDYING = 0.0005  # seconds that a worker may still spend on a call after it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
@@ -440,8 +440,16 @@ class Worker:
             [exchange] = self.unanswered.values()
             if not exchange.interrupted_for:
                 exchange.interrupt(reason, _PATIENT_STOP_TIMEOUT)
-                self.link.nudge(signal.SIGINT)
+                self.link.interrupt()
             return exchange.time_left > 0
+
+    def _interrupt_again(self) -> None:
+        """Python misses a signal that comes just before a call starts, or just before it goes to sleep."""
+        with self._lock:
+            for exchange in self.unanswered.values():
+                if exchange.interrupted_for and exchange.time_left < _REMINDER and not exchange.is_reminded:
+                    exchange.is_reminded = True
+                    self.link.interrupt()
 
     def _abandon(self, exchange: Exchange) -> None:
         if self.state is _STOPPING:  # It is ending already, and not for this reason.
@@ -464,6 +472,8 @@ class Worker:
         """The monitor calls this, so that a deadline holds even if the caller's event loop is blocked."""
         if self.abandoned:
             self.check_abandoned()
+        if self.policy.interruptible:
+            self._interrupt_again()
         late = monotonic() - allowance
         with self._lock:
             if not any(exchange.deadline < late and not exchange.stop_by for exchange in self.unanswered.values()):

@@ -5,6 +5,7 @@ Answers come down the request pipe. While a call runs, nothing may be reading th
 
 import itertools
 import select
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from hermes_sandbox.worker.inbox import Inbox
 from hermes_sandbox.worker.responder import Responder
 
 _LOOK_UP_MS = 50  # This often, the thread that reads checks whether its call has ended.
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 class Asker:
@@ -37,10 +39,18 @@ class Asker:
         self._poller.register(inbox.pipe, select.POLLIN)
         self._spinner = Spinner(self._poller)
         self._pid = 0
+        self._leftovers: list[threading.Thread] = []
 
     def begin(self, call_id: int) -> None:
         self._running.add(call_id)
         self._pid = getpid()
+
+    def note_leftovers(self) -> None:
+        """The threads that are busy as a call begins are doing an earlier call's work. A pool's idle ones aren't."""
+        threads = [thread for thread in threading.enumerate() if thread.ident != threading.get_ident()]
+        frames = sys._current_frames() if threads else {}
+        places = {ident: frame.f_globals.get("__name__") for ident, frame in frames.items()}
+        self._leftovers = [thread for thread in threads if places.get(thread.ident or 0) not in _POOLS]
 
     def end(self, call_id: int) -> None:
         with self._changed:
@@ -56,8 +66,10 @@ class Asker:
         if len(message) <= self._largest:
             self._responder.ask(NO_CALL if call_id is None else call_id, 0, message)
 
-    def ask(self, call_id: int, body: bytes) -> bytes:
-        """Raises AskError."""
+    def ask(self, call_id: int, body: bytes, is_guessed: bool) -> bytes:
+        """With `is_guessed`, the thread has no call of its own, and is taken for the only one's. Raises AskError."""
+        if is_guessed and threading.current_thread() in self._leftovers:
+            raise AskError("the call that started its thread has ended")
         if getpid() != self._pid:
             raise AskError("it can't be done from a child process. Use a thread")
         if len(body) > self._largest:

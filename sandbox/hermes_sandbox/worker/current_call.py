@@ -16,7 +16,7 @@ class AskError(Exception):
 
 class Asker(Protocol):
     def tell(self, call_id: int | None, message: bytes) -> None: ...
-    def ask(self, call_id: int, body: bytes) -> bytes: ...
+    def ask(self, call_id: int, body: bytes, is_guessed: bool) -> bytes: ...
 
 
 Current = tuple[Sink, int, int]  # with the call's id, and the size of its largest result
@@ -42,7 +42,7 @@ def ask(body: bytes) -> bytes:
     call = of_context.get() or sole
     if not (call and asker):
         raise AskError("it isn't part of a call")
-    return asker.ask(call[1], body)
+    return asker.ask(call[1], body, is_guessed=of_context.get() is None)
 
 
 def tell(message: bytes) -> None:

@@ -13,6 +13,7 @@ class _Deferral:
         self.main_thread = 0  # It is 0 unless interrupts are allowed.
         self.depth = 0
         self.is_pending = False
+        self.is_installed = False
 
     def __enter__(self) -> None:
         self.depth += self.main_thread == _thread.get_ident()
@@ -28,6 +29,7 @@ deferred = _Deferral()
 
 
 def install() -> None:
+    deferred.is_installed = True
     signal.signal(signal.SIGINT, _interrupt)
 
 
@@ -40,6 +42,8 @@ def allowed() -> Iterator[None]:
         yield
     finally:
         deferred.main_thread = 0
+        if deferred.is_installed:  # The code may have set a handler of its own.
+            install()
 
 
 def _interrupt(*_: object) -> None:

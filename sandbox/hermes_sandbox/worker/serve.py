@@ -105,6 +105,8 @@ class _Server:
                 responder.begin(call_id, pid)
                 if self._asker:
                     self._asker.begin(call_id)
+                    self._asker.note_leftovers()
+                    current_call.of_context.set(current_call.sole)  # A task that outlasts the call keeps this.
                 body = self._program.handle(request)
         except BaseException as raised:
             error = raised

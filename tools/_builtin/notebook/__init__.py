@@ -1,0 +1,1 @@
+"""What tools/code.py is made of."""

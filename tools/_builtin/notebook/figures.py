@@ -1,0 +1,68 @@
+"""Turns a cell's matplotlib figures, and values that can draw themselves, into images."""
+
+import importlib
+import io
+import os
+import sys
+from typing import Any
+
+from hermes_sandbox.worker import current_call
+
+_MOST = 20  # Model APIs refuse a request that has many more.
+_LONGEST_SIDE = 2000  # pixels. They refuse larger images too, or shrink them.
+_ROOM_FOR_TEXT = 512 * 1024
+
+
+class Figures:
+    def __init__(self) -> None:
+        self._images: list[bytes] = []
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        """As pyplot is imported, make its `show` hand the figures over, whichever back end the cell chooses."""
+        if name == "matplotlib.pyplot":
+            manager = importlib.import_module("matplotlib.backend_bases").FigureManagerBase
+            manager.show = lambda shown: self.collect(shown.canvas.figure)
+
+    def collect_open(self) -> None:
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        if pyplot and hasattr(pyplot, "get_fignums"):  # Its import may have been interrupted.
+            for figure in [pyplot.figure(number) for number in pyplot.get_fignums()]:
+                self.collect(figure)
+
+    def collect(self, value: Any) -> None:
+        """Keep its picture, if it has one."""
+        figures = sys.modules.get("matplotlib.figure")
+        try:
+            if figures and isinstance(value, figures.Figure):
+                self._draw(value)
+            elif hasattr(type(value), "_repr_png_") and isinstance(image := value._repr_png_(), bytes):
+                self._keep(image)
+        except Exception as error:
+            print(f"[A figure can't be drawn. {type(error).__name__}: {error}]")
+
+    def _draw(self, figure: Any) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close(figure)
+        if figure.axes or figure.images or figure.texts or figure.artists or figure.lines or figure.patches:
+            image, dpi = io.BytesIO(), min(figure.dpi, _LONGEST_SIDE / max(figure.get_size_inches()))
+            figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
+            self._keep(image.getvalue())
+
+    def _keep(self, image: bytes) -> None:
+        size = sum(map(len, (*self._images, image))) * 4 // 3
+        if len(self._images) < _MOST and size + _ROOM_FOR_TEXT < (current_call.largest_result() or sys.maxsize):
+            self._images.append(image)
+            return
+        path = f"figure-{os.urandom(3).hex()}.png"
+        with open(path, "xb") as file:
+            file.write(image)
+        print(f"[The result has no room for another figure, so it is saved as {path}]")
+
+    def take(self) -> list[Any]:
+        if not self._images:
+            return []
+        from hermes_runner import File
+
+        images, self._images = self._images, []
+        return [File(image, mime_type="image/png") for image in images]

@@ -1,0 +1,133 @@
+"""One session's Python: runs each cell in the same namespace, and gathers what it gave."""
+
+import ast
+import builtins
+import contextlib
+import functools
+import inspect
+import json
+import linecache
+import os
+import site
+import sys
+from collections.abc import Coroutine, Iterable, Iterator
+from types import CodeType, ModuleType
+from typing import Any
+
+from hermes_sandbox.worker import interrupts
+from tools._builtin.notebook import tool_functions
+from tools._builtin.notebook.capture import Capture
+from tools._builtin.notebook.figures import Figures
+from tools._builtin.notebook.made_files import MadeFiles
+from tools._builtin.notebook.variables import VariableNames
+
+_COLUMNS = "160"  # pandas leaves out the columns that don't fit.
+_TIME_TO_CANCEL = 1.0
+
+
+@functools.cache
+def current() -> "Notebook":
+    return Notebook()
+
+
+class Notebook:
+    def __init__(self) -> None:
+        self._main = ModuleType("__main__")
+        self._cells = 0
+        self._capture = Capture()
+        self._figures = Figures()
+        self._files = MadeFiles(os.getcwd())
+        self._names = VariableNames()
+        self._tools = tool_functions.ToolsModule()
+        os.environ.setdefault("COLUMNS", _COLUMNS)
+        sys.path.append(os.getcwd())  # It comes last, so that an uploaded file can't stand in for a library.
+        site.setquit()
+        site.sethelper()
+        vars(builtins).setdefault("display", self._display)
+
+    def run(self, code: str) -> dict[str, Any]:
+        self._files.begin()
+        with self._capture.running(), self._own_modules():
+            failure = self._attempt(code)
+            self._figures.collect_open()
+        images = self._figures.take()
+        fields: dict[str, Any] = {"output": self._capture.take()}
+        if files := self._files.end():
+            fields["files"] = files
+        if lost := self._names.update(vars(self._main)):
+            fields["variables_lost"] = lost
+        if not images:
+            return {**failure, **fields}
+        parts = [{"type": "text", "text": json.dumps(fields, ensure_ascii=False)}, *images]  # A model gets only these.
+        return {**failure, **fields, "_multimodal": True, "content": parts}
+
+    @contextlib.contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        """pickle and dataclasses look for a cell's classes in `__main__`."""
+        others = sys.modules["__main__"]
+        sys.modules.update(__main__=self._main, hermes_tools=self._tools)
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = others
+
+    def _attempt(self, code: str) -> dict[str, str]:
+        try:
+            with interrupts.allowed():
+                self._execute(code)
+        except BaseException as error:
+            if not (isinstance(error, SystemExit) and error.code in (None, 0)):
+                from tools._builtin.notebook import tracebacks
+
+                return {"error": tracebacks.describe(error), "error_type": "exception"}
+        return {}
+
+    def _execute(self, code: str) -> None:
+        self._cells += 1
+        name = f"<cell {self._cells}>"
+        linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.split("\n")], name)
+        cell = ast.parse(code.removeprefix("\ufeff"), name)
+        last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
+        if cell.body and isinstance(final := cell.body[-1], ast.Expr) and not code.rstrip().endswith(";"):
+            last, cell.body = final.value, cell.body[:-1]
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        parts = compile(cell, name, "exec", flags), compile(ast.Expression(last), name, "eval", flags)
+        namespace = vars(self._main)
+        if any(map(_has_await, parts)):
+            value = _run_on_loop(_evaluate(parts, namespace))
+        else:
+            _, value = [eval(part, namespace) for part in parts]
+        if value is not None:
+            namespace["_"] = value
+            self._display(value)
+
+    def _display(self, *values: object) -> None:
+        for value in values:
+            self._figures.collect(value)
+            self._capture.write_line(repr(value))
+
+
+def _has_await(part: CodeType) -> bool:
+    return bool(part.co_flags & inspect.CO_COROUTINE)
+
+
+async def _evaluate(parts: Iterable[CodeType], namespace: dict[str, Any]) -> Any:
+    for part in parts:
+        value = await eval(part, namespace) if _has_await(part) else eval(part, namespace)
+    return value
+
+
+def _run_on_loop(cell: Coroutine[Any, Any, Any]) -> Any:
+    """Every cell has the same event loop, as clients are tied to theirs."""
+    import asyncio
+
+    from hermes_runner.registry import event_loop
+
+    loop = event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(cell)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if task.cancel():  # It was interrupted while it waited, and would go on in a later cell.
+            loop.run_until_complete(asyncio.wait([task], timeout=_TIME_TO_CANCEL))

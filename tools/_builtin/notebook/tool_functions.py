@@ -1,0 +1,62 @@
+"""The module `hermes_tools`, which has a function for each tool that the current call may use."""
+
+import json
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from hermes_runner import ToolError, call_tool
+from hermes_runner.in_worker import calling
+from tools._builtin.notebook.signatures import Described, Tool, python_names
+
+_version = ""
+_tools: dict[str, Tool] = {}
+_functions: dict[str, Callable[..., Any]] = {}
+
+
+def callable_tools() -> dict[str, Tool]:
+    """By their functions' names. The runner is asked each time, as callers differ and tools are reloaded."""
+    global _version, _tools
+    version, listing = calling.list_tools(_version)
+    if version != _version:
+        listed = {tool["name"]: tool for tool in json.loads(listing)}
+        _tools = {function: listed[name] for function, name in python_names(listed, taken=["ToolError"]).items()}
+        _version = version
+        _functions.clear()
+    return _tools
+
+
+class ToolsModule(ModuleType):
+    def __init__(self) -> None:
+        super().__init__("hermes_tools", "Each tool that this code may call, as a function.")
+        self.ToolError = ToolError
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return dir(self)
+        if not name.startswith("__") and (tool := callable_tools().get(name)):
+            if name not in _functions:
+                _functions[name] = _function(name, tool)
+            return _functions[name]
+        raise AttributeError(f"hermes_tools has no tool {name!r}", name=name, obj=self)
+
+    def __dir__(self) -> list[str]:
+        return ["ToolError", *callable_tools()]
+
+
+def _function(name: str, tool: Tool) -> Callable[..., Any]:
+    described = Described(name, tool)
+    properties, order = described.properties, list(described.properties)
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) > len(order) or not keywords.keys().isdisjoint(order[: len(arguments)]):
+            raise TypeError(f"These arguments don't fit {described.line}")
+        given = {**dict(zip(order, arguments, strict=False)), **keywords}
+        wanted = (key for key, value in given.items() if value is not None or key not in described.none_is_absent)
+        return call_tool(tool["name"], {properties.get(key, key): given[key] for key in wanted})
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "hermes_tools", described.docstring
+    function.__annotations__ = {each.name: each.annotation for each in described.signature.parameters.values()}
+    vars(function)["__signature__"] = described.signature
+    return function
