@@ -41,11 +41,11 @@ def decode_in_pieces(pieces, call_ids=(CALL_ID,)):
         return error
     unanswered = set(call_ids)
     for reply in decoded:
-        assert reply.call_id in unanswered
+        assert reply.call_id in unanswered or (isinstance(reply, replies.Ask) and reply.call_id == replies.NO_CALL)
         if isinstance(reply, replies.Progress):
             assert len(reply.message) <= replies.MAX_PROGRESS_TEXT
             json.dumps(reply, allow_nan=False)
-        elif not isinstance(reply, replies.Manifest):
+        elif not isinstance(reply, replies.Manifest | replies.Ask):
             unanswered.remove(reply.call_id)
     assert all(len(getattr(reply, "body", b"")) <= MAX_BODY for reply in decoded)
     return decoded
@@ -58,9 +58,10 @@ def check_progress(data):
 def check_requests(data):
     """These come from the runner, so any bytes only choose which are sent, and where they are split."""
     sent = [
-        requests.Request(number, data[:byte], byte) if byte % 2 else requests.Cancel(number << byte // 8, byte > 127)
+        requests.Request(number, data[:byte], byte) if byte % 2 else requests.Cancel(number << byte // 8)
         for number, byte in enumerate(data[:32])
     ]
+    sent += [requests.Answer(byte, data[byte:]) for byte in data[:2]]
     stream, inbox, received = b"".join(map(frames.frame, sent)), bytearray(), []
     step = data[-1] + 1 if data else 1
     for start in range(0, len(stream), step):

@@ -110,6 +110,7 @@ SOUND_TOOL = {
     "needs_jsonschema": False,
     "flaw": "",
     "unavailable": "",
+    "definition": None,
 }
 
 
