@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 from hermes_runner.coexistence import has_hermes_agent
 from hermes_runner.errors import ConfigError
@@ -30,3 +31,9 @@ def pytest_command() -> str:
     found = shutil.which("pytest")
     is_ours = found and os.path.dirname(found) == os.path.dirname(sys.executable)
     return "pytest" if is_ours else f"{shlex.quote(sys.executable)} -m pytest"
+
+
+def own_command() -> list[str]:
+    """What starts this runner from any folder. Links stay as they are, since a virtual environment's Python is one."""
+    script = Path(sys.argv[0]).absolute().with_name("hermes-runner")
+    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "hermes_runner"]

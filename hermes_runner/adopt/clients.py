@@ -1,5 +1,7 @@
 """The clients: where each keeps its servers, and what its placeholders mean."""
 
+import hashlib
+import itertools
 import os
 import re
 import sys
@@ -15,6 +17,7 @@ from hermes_runner.config import env_file
 from hermes_runner.errors import ConfigError
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]+)\}")
+_OUR_SHORT_COMMANDS = (["hermes", "serve"], ["hermes", "exec"])
 _APPLICATIONS = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
 # Where each of these variables points when it isn't set.
 _FOLDERS = {
@@ -153,6 +156,25 @@ class Server:
     def name(self) -> str:
         return str(self.keys[-1])
 
+    def starts_us(self) -> bool:
+        words = [os.path.basename(word) for word in self._words()]
+        return bool({"hermes-runner", "hermes_runner"} & {*words[:4]}) or words[:2] in _OUR_SHORT_COMMANDS
+
+    def starts(self) -> tuple[str, str] | None:
+        """The project and the toolset that it has us serve."""
+        after = dict(itertools.pairwise(self._words()))
+        is_ours = self.starts_us() and after.keys() >= {"serve", "--project", "--toolset"}
+        return (after["--project"], after["--toolset"]) if is_ours else None
+
+    def command_digest(self) -> str:
+        return hashlib.sha256(ascii(self._words()).encode()).hexdigest()
+
+    def _words(self) -> list[str]:
+        arguments = at(self.fields, ("args",))
+        return [
+            str(word) for word in (at(self.fields, ("command",)), *(arguments if isinstance(arguments, list) else ()))
+        ]
+
     def entry(self, sandbox: str) -> Entry:
         """Raises LeftAloneError."""
         self._check()
@@ -222,6 +244,8 @@ class Server:
             isinstance(name, str) and isinstance(given, str | int | float | None) for name, given in variables.items()
         ):
             raise LeftAloneError("Its env should have a string under each name.")
+        if not all(re.fullmatch(r"[\w.-]+", name) for name in variables):  # With = or ${...}, it could become any.
+            raise LeftAloneError("Its env has a name that no variable can have.")
         if not isinstance(fields.get("env_vars") or [], list):
             raise LeftAloneError("Its env_vars should be a list of names.")
         if self.folder and not os.path.isdir(self.folder):

@@ -4,7 +4,7 @@ import difflib
 import io
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +23,51 @@ _MARK = "\ufeff"
 
 def write(file: Path, sandbox: str, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> None:
     """`grants` has each key's whole value. A key that the file lacks needs it, as it replaces a built-in's default."""
-    real = Path(os.path.realpath(file))
     try:
-        data = real.read_bytes() if real.exists() else b""
-        encoding = textfiles.exact_encoding(data)
-        saved = data.decode(encoding)
-        text = saved.removeprefix(_MARK)
-        edited = _edit(textfiles.with_plain_newlines(text), sandbox, changes, grants)
-        mark = _MARK if saved.startswith(_MARK) else ""
-        if not real.exists():
-            real.touch()  # an empty file means the same as none
-        replace_file(real, (mark + _with_line_endings_of(text, edited)).encode(encoding))
+        _rewrite(file, lambda text: _edit(text, sandbox, changes, grants))
     except (OSError, ValueError, TOMLKitError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
         lines = _section(sandbox, grants)
-        raise RunnerError(f"{file} can't be edited: {reason}. Put this in it by hand:\n{lines}") from None
+        raise RunnerError(f"{file} can't be edited: {_reason(error)}. Put this in it by hand:\n{lines}") from None
+
+
+def add(file: Path, sandbox: str, grants: Mapping[str, Any]) -> None:
+    write(file, sandbox, [KeyChange(key, value) for key, value in grants.items()], grants)
+
+
+def remove(file: Path, sandbox: str, grants: Mapping[str, Any]) -> bool:
+    """Take out a section that `add` wrote, unless it has been edited since. Returns whether it is gone."""
+
+    def without(text: str) -> str:
+        expected = tomllib.loads(text)
+        if expected.get("sandbox", {}).pop(sandbox, None) is not None and not expected["sandbox"]:
+            del expected["sandbox"]
+        before, _, after = text.partition(_section(sandbox, grants))
+        edited = (before[:-1] if before.endswith("\n\n") else before) + (after if before else after.removeprefix("\n"))
+        return edited if _means(edited, expected) else text
+
+    try:
+        return not file.exists() or sandbox not in tomllib.loads(_rewrite(file, without)).get("sandbox", {})
+    except (OSError, ValueError) as error:
+        raise RunnerError(f"{file} can't be edited: {_reason(error)}.") from None
+
+
+def _reason(error: Exception) -> object:
+    return error.strerror if isinstance(error, OSError) else error
+
+
+def _rewrite(file: Path, edit: Callable[[str], str]) -> str:
+    """`edit` is given the text with plain newlines. What it gives is saved as the file was, and returned."""
+    real = Path(os.path.realpath(file))
+    data = real.read_bytes() if real.exists() else b""
+    encoding = textfiles.exact_encoding(data)
+    saved = data.decode(encoding)
+    text = saved.removeprefix(_MARK)
+    edited = edit(textfiles.with_plain_newlines(text))
+    mark = _MARK if saved.startswith(_MARK) else ""
+    if not real.exists():
+        real.touch()  # an empty file means the same as none
+    replace_file(real, (mark + _with_line_endings_of(text, edited)).encode(encoding))
+    return edited
 
 
 def _edit(text: str, sandbox: str, changes: Sequence[KeyChange], grants: Mapping[str, Any]) -> str:

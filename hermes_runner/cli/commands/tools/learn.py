@@ -14,9 +14,9 @@ from hermes_runner.calls.caller import Approver
 from hermes_runner.cli import adopted, approval_prompt, completion, options, output
 from hermes_runner.cli.arguments import read_arguments
 from hermes_runner.cli.commands.tools.show import not_found_error
+from hermes_runner.cli.questions import ask, say
 from hermes_runner.hints.grant_hints import attempt, table
 from hermes_runner.results.outcome import ErrorType, dumps
-from hermes_runner.text import textfiles
 from hermes_runner.text.printable import printable
 
 _MOST_LISTED = 20
@@ -56,12 +56,12 @@ def _learn_from_log(sandbox: str, as_json: bool) -> None:
     out = output.reserve_stdout() if as_json else sys.stdout
     selection, has_proposed = _review(logged, (lambda _: True) if as_json else _Questions().wants)
     if not has_proposed:
-        _say(f"The log shows nothing more that {sandbox} needs. Use the tool that failed, and then try this again.")
+        say(f"The log shows nothing more that {sandbox} needs. Use the tool that failed, and then try this again.")
     if as_json:
         print(dumps({"sandbox": sandbox, "grants": selection.grants}), file=out, flush=True)
     elif selection.changes:
         _write(logged, selection)
-        _say("It has them from its next start, so restart it in its client.")
+        say("It has them from its next start, so restart it in its client.")
 
 
 def _print_json(name: str, arguments: str | None) -> None:
@@ -82,7 +82,7 @@ def _converse(name: str, arguments: str | None) -> None:
         if not selection.changes:
             return
         _write(tried.evidence, selection)
-        if not questions.ask("Run the call again, with these grants?"):
+        if not ask("Run the call again, with these grants?"):
             return
 
 
@@ -98,17 +98,17 @@ def _write(learnt: Evidence, selection: Selection) -> None:
 
     file, sandbox = learnt.settings.file, learnt.sandbox
     config_edit.write(file, sandbox, selection.changes, selection.grants)
-    _say("", f"Wrote {', '.join(selection.grants)} under {table('sandbox', sandbox)} in {file}.")
+    say("", f"Wrote {', '.join(selection.grants)} under {table('sandbox', sandbox)} in {file}.")
 
 
 def _review_call(tried: Trial, wants: Callable[[Proposal], bool]) -> Selection:
     selection, has_proposed = _review(tried.evidence, wants)
     if tried.outcome.label == ErrorType.NOT_APPROVED:
-        _say("", "The call didn't run, so nothing was learnt of it. Approve it at a terminal, without --json.")
+        say("", "The call didn't run, so nothing was learnt of it. Approve it at a terminal, without --json.")
     elif not has_proposed and tried.outcome.failed:
-        _say("", "The call failed, but nothing that it likely needed was refused.")
+        say("", "The call failed, but nothing that it likely needed was refused.")
     elif not has_proposed:
-        _say("", "The call needs no more grants.")
+        say("", "The call needs no more grants.")
     return selection
 
 
@@ -116,54 +116,42 @@ def _review(learnt: Evidence, wants: Callable[[Proposal], bool]) -> tuple[Select
     """The grants that are wanted, and whether anything was refused that matters."""
     refused = refusals.separate(learnt)
     if refused.harmless:
-        _say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refused.harmless))))
+        say("", "Harmless probes, which need no grant:", *_listed(list(map(attempt, refused.harmless))))
     selection = Selection(learnt)
     proposed = proposals.propose(learnt, refused.needed)
     for proposal in proposed:
         if any(change.key in ("env", "network") for change in proposal.changes) and selection.covers(proposal):
             continue  # it was listed with the secret that took its place
-        _say("", "It was refused when it tried to:", *_listed(proposal.attempts))
+        say("", "It was refused when it tried to:", *_listed(proposal.attempts))
         if selection.covers(proposal):
-            _say("A grant above allows that too.")
+            say("A grant above allows that too.")
             continue
         objection = selection.objection(proposal) if proposal.changes else ""
         if objection:
-            _say(f"No grant is suggested, because the runner wouldn't start with it: {objection}")
+            say(f"No grant is suggested, because the runner wouldn't start with it: {objection}")
             continue
         if proposal.note:
-            _say(proposal.note)
+            say(proposal.note)
         if proposal.changes and wants(proposal):
             selection.accept(proposal)
     return selection, bool(proposed)
 
 
 class _Questions:
-    """Answers are lines of standard input. Anything but yes is no, and so is the input's end."""
+    """A grant that was declined isn't asked about again."""
 
     def __init__(self) -> None:
         self._declined: set[tuple[KeyChange, ...]] = set()
-        self._is_first = True
 
     def wants(self, proposal: Proposal) -> bool:
         grant = " and ".join(map(_in_words, proposal.changes))
         if proposal.changes in self._declined:
-            _say(f"You declined {grant}.")
+            say(f"You declined {grant}.")
             return False
-        if self.ask(f"Grant {grant}?"):
+        if ask(f"Grant {grant}?"):
             return True
         self._declined.add(proposal.changes)
         return False
-
-    def ask(self, question: str) -> bool:
-        click.echo(f"{_one_line(question)} [y/N] ", nl=False)
-        if self._is_first:  # This waits for input, so it isn't done sooner.
-            textfiles.prepare_standard_input(errors="replace")
-            self._is_first = False
-        line = sys.stdin.readline()
-        is_yes = line.lstrip("\ufeff").strip().lower() in ("y", "yes")
-        if not (sys.stdin.isatty() and line.endswith("\n")):
-            click.echo("yes" if is_yes else "no")
-        return is_yes
 
 
 def _in_words(change: KeyChange) -> str:
@@ -181,13 +169,3 @@ def _listed(attempts: Sequence[str]) -> list[str]:
     if len(attempts) > _MOST_LISTED:
         lines.append(f"  and {len(attempts) - _MOST_LISTED} more")
     return lines
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        click.echo(_one_line(line))
-
-
-def _one_line(text: str) -> str:
-    """A file's name can hold a newline, and after it what looks like a question."""
-    return printable(text).replace("\n", "\\n")

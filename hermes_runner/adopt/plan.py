@@ -1,0 +1,162 @@
+"""All that adopting one server would change: its sandbox, and its entry in the client's file."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hermes_runner.adopt import targets
+from hermes_runner.adopt.clients import LeftAloneError, Server
+from hermes_runner.adopt.entry import Entry
+from hermes_runner.adopt.proposal import Proposal, Skip, propose
+from hermes_runner.installation import own_command
+from hermes_runner.project import state
+from hermes_runner.project.command import installers
+from hermes_runner.project.command.installers import CommandError, Installer
+from hermes_runner.project.command.node_project import NodeProject
+
+# The client gives the entry's variables to the runner, which isn't confined. `propose` refuses the others of the kind.
+_WOULD_STEER_RUNNER = re.compile(
+    r"(LD|HERMES)_(?!HOME$)\w+|PYTHON(?!(IOENCODING|UNBUFFERED|UTF8|DONTWRITEBYTECODE)$)\w+", re.ASCII
+)
+_STAND_IN = "unknown-until-the-client-starts-it"
+_REGISTRY = re.compile(r"\s*(@[\w.-]+:)?registry\s*=\s*https?://(?P<host>[\w.:-]+)(/[^$]*)?\s*")
+_HARMLESS_TO_NPM = re.compile(r"\s*(tag|before|min-release-age|legacy-peer-deps|always-auth)\s*=[^$]*")
+
+
+@dataclass(frozen=True)
+class Plan:
+    server: Server
+    entry: Entry
+    proposal: Proposal
+    project: Path
+    renamed: Mapping[str, str]  # `entry` has these variables under their new names.
+    env_file: Path | None
+    notes: tuple[str, ...]
+
+    @property
+    def section(self) -> dict[str, Any]:
+        section = self.proposal.section
+        if not (self.env_file and section.keys() & {"write", "workspace"}):
+            return section
+        # The client gives the runner whatever that file sets, so a server that could change it could leave its sandbox.
+        names = (re.sub(r"[^\w.-]", "?", path.name) for path in (self.env_file, self.env_file.resolve()))
+        return {**section, "hide": list(dict.fromkeys(names))}
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.proposal.lines, *self.proposal.notes, *self.notes]
+
+    def with_public_network(self) -> "Plan":
+        return replace(self, proposal=self.proposal.with_public_network())
+
+    # The client's entry
+
+    @property
+    def command(self) -> list[str]:
+        words = [*own_command(), "serve", "--project", str(self.project), "--toolset", self.entry.sandbox]
+        if self.proposal.workspace:
+            words += ["--workspace", self.proposal.workspace]
+        return [*words, *self.server.file.client.options]
+
+    @property
+    def added(self) -> dict[str, str]:
+        variables = {name: value.written for name, value in self.proposal.variables.items()}
+        # The packages are in the state folder, and a client passes on few of the user's variables.
+        if os.environ.get("HERMES_RUNNER_HOME") or os.environ.get("XDG_STATE_HOME"):
+            variables["HERMES_RUNNER_HOME"] = str(state.usual().root)
+        return {name: value for name, value in variables.items() if name not in self.entry.env}
+
+    # Its check
+
+    @property
+    def workspace_folder(self) -> Path | None:
+        return self.entry.cwd or self.entry.folder
+
+    @property
+    def values(self) -> dict[str, str]:
+        """What the client will pass, as far as that is known."""
+        return {name: _STAND_IN if value is None else value for name, value in self._known().items()}
+
+    def explain(self, failure: str) -> str:
+        if unknown := [name for name, value in self._known().items() if value is None]:
+            return f"{failure}\nOnly the client knows {', '.join(unknown)}, so the check had a made-up value."
+        return failure
+
+    def _known(self) -> Mapping[str, str | None]:
+        given = {**self.entry.env, **self.proposal.variables}
+        return {**self.entry.passed, **{name: value.resolved for name, value in given.items()}}
+
+
+def make(server: Server, sandbox: str, project: Path) -> Plan:
+    """Raises LeftAloneError."""
+    entry = server.entry(sandbox)
+    own = {name: value for name, value in entry.env.items() if _WOULD_STEER_RUNNER.fullmatch(name)}
+    rest = replace(entry, env={name: value for name, value in entry.env.items() if name not in own})
+    proposal = propose(rest)
+    if own and isinstance(proposal, Proposal) and proposal.profile:  # With these it may not be the published server.
+        proposal, rest, own = propose(entry), entry, {}
+    if isinstance(proposal, Skip):
+        raise LeftAloneError(proposal.reason)
+
+    renamed = {name: f"CONFINED_{name}" for name in own}
+    if taken := {*renamed.values()} & {*rest.env, *rest.passed}:
+        raise LeftAloneError(f"It has {min(taken)} already, which is the name that another of its variables needs.")
+    entry = replace(rest, env={**rest.env, **{renamed[name]: value for name, value in own.items()}})
+    proposal = _with_renamed(proposal, entry, renamed)
+    notes = [f"Its {old} is renamed {new}, so that it applies only in the sandbox." for old, new in renamed.items()]
+    notes += _registries(entry, proposal, project)
+    return Plan(server, entry, proposal, project, renamed, server.env_file(), tuple(notes))
+
+
+def _with_renamed(proposal: Proposal, entry: Entry, renamed: Mapping[str, str]) -> Proposal:
+    """The server still gets each under its own name."""
+    section = dict(proposal.section)
+    for old, new in renamed.items():
+        if old == "PYTHONPATH":
+            section["python_path"] = list(
+                dict.fromkeys([*section.get("python_path", ()), *_import_folders(entry, new)])
+            )
+        else:
+            section["env"] = [*section.get("env", ()), new]
+            section["set_env"] = {**section.get("set_env", {}), old: f"${{{new}}}"}
+    return replace(proposal, section=section)
+
+
+def _import_folders(entry: Entry, variable: str) -> Iterator[str]:
+    listed, start = entry.env[variable].resolved, entry.cwd or entry.folder
+    paths = [os.path.join(start or "", folder) for folder in (listed or "").split(os.pathsep) if folder]
+    if listed is None or not all(map(os.path.isabs, paths)):
+        raise LeftAloneError("Its PYTHONPATH depends on where or how it is started. Write each folder, from /.")
+    for path in filter(os.path.isdir, map(os.path.realpath, paths)):
+        is_projects_own = entry.folder and Path(path).is_relative_to(entry.folder)
+        if reason := targets.objection(path, entry.is_shared and not is_projects_own):
+            raise LeftAloneError(f"Its PYTHONPATH has {path}, which isn't granted, since {reason}.")
+        yield path
+
+
+def _registries(entry: Entry, proposal: Proposal, project: Path) -> Iterator[str]:
+    """npm runs outside the sandbox, with the user's variables, and follows the .npmrc where the server starts."""
+    if not (entry.is_shared and "cwd" in proposal.section):
+        return
+    try:
+        server = installers.packaged(proposal.section["command"])
+        if not (server and server.installer is Installer.NPX):
+            return
+        node = NodeProject(project, Path(proposal.section["cwd"]).resolve())
+        if own := node.program(server):
+            yield f"Its program is {own}, and not a published package."
+            return
+        lines = node.npmrc()
+    except CommandError as error:
+        raise LeftAloneError(f"It can't be installed: {error}.") from None
+    for line in lines:
+        if found := _REGISTRY.fullmatch(line):
+            yield f"The project's .npmrc has packages come from {found['host']}."
+        elif not _HARMLESS_TO_NPM.fullmatch(line):
+            raise LeftAloneError(
+                "The project's .npmrc has credentials, variables or a proxy, so installing could give your tokens "
+                "away. If you trust it, run `npm install --save-dev` with the server's package, and adopt again."
+            )

@@ -1,0 +1,86 @@
+"""Sorts a client's servers into those to adopt, those that are adopted, and those to leave. It writes nothing."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_runner.adopt import plan, record
+from hermes_runner.adopt.clients import ClientFile, LeftAloneError, Server
+from hermes_runner.adopt.plan import Plan
+from hermes_runner.adopt.record import Adoption
+from hermes_runner.config import reader
+from hermes_runner.project import layout, state
+from hermes_runner.sources import discovery
+
+# A sandbox with a command is a toolset too. The other built-in toolsets have the names of their files.
+TOOLSET_NAMES = ("all", "text_processing", "code_execution")
+
+
+class Adopted(NamedTuple):
+    server: Server
+    sandbox: str
+
+
+class Left(NamedTuple):
+    server: Server
+    reason: str
+
+
+class Survey:
+    def __init__(self, project: Path) -> None:
+        """Raises ConfigError."""
+        self._project = project
+        self._adoptions = record.read()
+        settings = reader.load(project) if project.is_dir() else reader.from_document({}, project, project, {})
+        self._in_use = {*TOOLSET_NAMES, *settings.sandboxes, *discovery.find_sources(settings)}
+
+    def of(self, file: ClientFile) -> list[Plan | Adopted | Left]:
+        """Raises ConfigError."""
+        return [self._judge(server) for server in list(file.servers(file.open()))]
+
+    def _judge(self, server: Server) -> Plan | Adopted | Left:
+        started = server.starts()
+        if started and any((each.project, each.sandbox) == started for each in self._adoptions):
+            return Adopted(server, started[1])
+        try:
+            if server.starts_us():
+                raise LeftAloneError("It starts a hermes-runner already, though not one that was set up here.")
+            planned = plan.make(server, self._free_name(server), self._project)
+        except LeftAloneError as error:
+            return Left(server, str(error))
+        self._in_use.add(planned.entry.sandbox)
+        return planned
+
+    def _free_name(self, server: Server) -> str:
+        """Each entry has a sandbox to itself. A name that has been used leads to a home, so it goes to no other."""
+        earlier = [each for each in self._adoptions if each.project == str(self._project)]
+        for adoption in earlier:
+            if _is_of(adoption, server) and adoption.sandbox not in self._in_use:
+                return adoption.sandbox
+        taken = {*self._in_use, *(adoption.sandbox for adoption in earlier)}
+        return next(
+            name
+            for name in _names(server)
+            if name not in taken
+            and layout.is_sandbox_name(name)
+            and not state.usual().home(self._project, name).exists()
+        )
+
+
+def _is_of(adoption: Adoption, server: Server) -> bool:
+    is_same_file = os.path.realpath(adoption.file) == os.path.realpath(server.file.path)
+    return is_same_file and (adoption.keys, adoption.command) == (server.keys, server.command_digest())
+
+
+def _names(server: Server) -> Iterator[str]:
+    def plain(text: str) -> str:
+        return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:28].strip("-")
+
+    own = plain(server.name) or "server"
+    yield own
+    longer = f"{own}-{plain(server.folder.name if server.folder else server.file.client.name).lower()}".rstrip("-")
+    yield longer
+    yield from (f"{longer}-{number}" for number in itertools.count(2))

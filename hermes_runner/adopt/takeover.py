@@ -1,0 +1,219 @@
+"""Carries out a plan, or undoes one. The client's entry changes last, and only once the server has run confined."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hermes_runner.adopt import clients, record
+from hermes_runner.adopt.document import Document
+from hermes_runner.adopt.plan import Plan
+from hermes_runner.adopt.record import Adoption, Change
+from hermes_runner.adopt.syntaxes import Keys, at
+from hermes_runner.authoring import locking
+from hermes_runner.authoring.learning import config_edit
+from hermes_runner.authoring.packages import Progress
+from hermes_runner.config import reader
+from hermes_runner.config.settings import Settings
+from hermes_runner.errors import RunnerError
+from hermes_runner.loading import inspection
+from hermes_runner.project import lock_file, state
+from hermes_runner.project.command import launch
+from hermes_runner.project.command.installers import CommandError
+from hermes_runner.sources import discovery
+
+
+class Backups:
+    """Each file is copied once in a run, before its first change."""
+
+    def __init__(self) -> None:
+        self.made: dict[Path, Path] = {}
+
+    def save(self, document: Document) -> None:
+        if document.path not in self.made:
+            self.made[document.path] = record.back_up(document.path, document.original)
+        document.save()
+
+
+def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
+    """Returns how many tools it lists. Raises RunnerError, and then every file is as it was."""
+    project, sandbox = plan.project, plan.entry.sandbox
+    _redirected(plan)  # A layout that can't be edited is better found before a long install.
+    with contextlib.ExitStack() as on_failure:
+        own_state = state.usual()
+        folders = (own_state.home(project, sandbox), own_state.packages(project, sandbox).parent)
+        _remove_new_on_failure(
+            on_failure, (project, *folders, *plan.proposal.files, own_state.adoption(project, sandbox))
+        )
+        try:
+            project.mkdir(0o700, parents=True, exist_ok=True)
+            plan.proposal.make_files()
+        except OSError as error:
+            raise RunnerError(f"{error.filename} can't be made: {error.strerror}.") from None
+        _require_no_harm(plan)
+        _remove_new_on_failure(on_failure, (project / lock_file.NAME, project / "hermes.toml"))
+
+        with _trial_settings(plan) as settings:
+            pin = locking.install_and_pin(settings, sandbox, progress)
+            on_failure.callback(locking.update, project, {sandbox: None})
+            inspection.read_graph(settings, sandbox)  # The project's toolsets.py may have taken the name.
+        config_edit.add(settings.file, sandbox, plan.section)
+        on_failure.callback(config_edit.remove, settings.file, sandbox, plan.section)
+
+        document, changes = _redirected(plan)
+        adoption = Adoption(
+            str(plan.server.file.path),
+            plan.server.file.client.name,
+            plan.server.keys,
+            str(project),
+            sandbox,
+            plan.server.command_digest(),
+            plan.section,
+            changes,
+            time.time(),
+        )
+        record.keep(adoption)  # If the process is killed after the next step, that can still be undone.
+        on_failure.callback(record.keep, dataclasses.replace(adoption, changes=()))
+        backups.save(document)
+        on_failure.pop_all()
+    return len(pin.tools)
+
+
+def _remove_new_on_failure(on_failure: contextlib.ExitStack, paths: tuple[Path, ...]) -> None:
+    def remove(path: Path) -> None:
+        with contextlib.suppress(OSError):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    for path in paths:
+        if not os.path.lexists(path):
+            on_failure.callback(remove, path)
+
+
+def _settings(plan: Plan, workspace: str | None = None) -> Settings:
+    """The project's, as they will be with the new section."""
+    file = plan.project / "hermes.toml"
+    document = reader.read_toml(file) if os.path.lexists(file) else {}
+    if plan.entry.sandbox in document.get("sandbox", {}):
+        raise RunnerError(f"{file} has just been given a sandbox named {plan.entry.sandbox}. Try again.")
+    document["sandbox"] = {**document.get("sandbox", {}), plan.entry.sandbox: plan.section}
+    return reader.from_document(document, plan.project, file, {"workspace": workspace})
+
+
+@contextlib.contextmanager
+def _trial_settings(plan: Plan) -> Iterator[Settings]:
+    """The entry's variables go to its sandbox alone. In this process's environment they would steer npm and uv."""
+    with tempfile.TemporaryDirectory(prefix="hermes-adopt-") as empty:
+        workspace = (plan.workspace_folder or empty) if plan.proposal.workspace else None
+        yield dataclasses.replace(_settings(plan, workspace and str(workspace)), supplied=plan.values)
+
+
+def _require_no_harm(plan: Plan) -> None:
+    """A server's code must be out of every sandbox's reach, so one's grant can keep another from starting."""
+    before = _unstartable(reader.load(plan.project))
+    for name, reason in _unstartable(_settings(plan)).items():
+        if name not in (*before, plan.entry.sandbox):
+            raise RunnerError(f"With its grants the sandbox {name} wouldn't start: {reason}.")
+
+
+def _unstartable(settings: Settings) -> dict[str, str]:
+    guard, reasons = discovery.checked_guard(settings, state.usual(), discovery.find_sources(settings)), {}
+    for name in (name for name, section in settings.sandboxes.items() if "command" in section):
+        config = settings.config_for(name, builtin=False)
+        try:
+            launch.resolve(config.command, config, settings, guard, state.usual().packages(settings.project, name))
+        except CommandError as error:
+            reasons[name] = str(error)
+    return reasons
+
+
+def _redirected(plan: Plan) -> tuple[Document, tuple[Change, ...]]:
+    """The client's file with the entry pointing at us. It is read afresh, since a client rewrites it as it runs."""
+    document, keys = plan.server.file.open(), plan.server.keys
+    if at(document.data, keys) != plan.server.fields:
+        raise RunnerError(f"Its entry in {document.path} has changed since it was shown. Try again.")
+    program, *arguments = plan.command
+    changes = [document.put(keys, ("command",), program), document.put(keys, ("args",), arguments)]
+    changes += [document.rename(keys, ("env", old), new) for old, new in plan.renamed.items()]
+    changes += [document.put(keys, ("env", name), value) for name, value in plan.added.items()]
+    return document, tuple(changes)
+
+
+# Undoing
+
+
+def open_file(adoption: Adoption) -> clients.ClientFile:
+    file = clients.identify(Path(adoption.file))
+    return dataclasses.replace(file, client=next(each for each in clients.CLIENTS if each.name == adoption.client))
+
+
+def entries_of(adoption: Adoption) -> list[Keys]:
+    """The entries of its file that start its sandbox, which may since have been renamed or copied."""
+    if not os.path.lexists(adoption.file):
+        return []
+    file = open_file(adoption)
+    own = (adoption.project, adoption.sandbox)
+    return [server.keys for server in file.servers(file.open()) if server.starts() == own]
+
+
+def undo(adoption: Adoption, backups: Backups) -> list[str]:
+    """Returns what the user should know of what stays. Raises RunnerError."""
+    if entries := entries_of(adoption):
+        document = open_file(adoption).open()
+        for keys in entries:
+            _restore(document, keys, adoption.changes)
+        backups.save(document)
+    record.keep(dataclasses.replace(adoption, changes=()))
+
+    project, notes = Path(adoption.project), []
+    if not config_edit.remove(project / "hermes.toml", adoption.sandbox, adoption.section):
+        notes.append(f"Its sandbox stays in {project / 'hermes.toml'}, since you have changed it.")
+    elif (project / lock_file.NAME).exists():
+        locking.update(project, {adoption.sandbox: None})
+    home = state.usual().home(project, adoption.sandbox)
+    if any(path.is_file() for path in home.rglob("*")):
+        notes.append(f"What it saved in its own home while it was confined stays in {home}.")
+    return notes
+
+
+def _restore(document: Document, keys: Keys, changes: tuple[Change, ...]) -> None:
+    variables = at(document.data, (*keys, "env"))
+    variables = variables if isinstance(variables, dict) else {}
+    added = _added_variables(changes)
+    for change in reversed(changes):
+        now = at(document.data, (*keys, *change.keys))
+        if change.keys == ("args",):
+            # A token that moved out of the arguments goes back there, even if it has been replaced since.
+            replaced = {old: variables[name] for name, old in added.items() if variables.get(name, old) != old}
+            change = _with_replaced(change, replaced)
+        elif change.keys == ("env",) and isinstance(now, dict) and (own := _since_added(now, change, added)):
+            change = dataclasses.replace(change, before=own, spelling="")
+        if now is not None:
+            document.take_back(keys, change)
+
+
+def _added_variables(changes: tuple[Change, ...]) -> dict[str, str]:
+    added: dict[str, str] = {}
+    for change in changes:
+        if change.keys == ("env",):
+            added |= {name: value for name, value in change.after.items() if name not in (change.before or {})}
+        elif change.keys[0] == "env" and not change.is_of_name:
+            added[change.keys[1]] = change.after
+    return added
+
+
+def _since_added(now: dict[str, Any], change: Change, added: dict[str, str]) -> dict[str, Any]:
+    """What an env that was written whole should keep, if the user has edited it."""
+    own = {name: value for name, value in now.items() if name not in added}
+    return {} if own == (change.before or {}) else own
+
+
+def _with_replaced(change: Change, replaced: dict[str, Any]) -> Change:
+    words = change.before
+    for old, new in replaced.items():
+        words = words and [word.replace(old, str(new)) if isinstance(word, str) and old else word for word in words]
+    return dataclasses.replace(change, before=words)
