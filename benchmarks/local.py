@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import many_calls
+import notebook
 import repository
 import serving
 import sessions
@@ -30,6 +31,7 @@ PARTS = [
     sessions.new_session,
     sessions.many_sessions,
     sessions.waiting_sessions,
+    notebook.execute_code,
     calls.patterns,
     calls.full_home,
     release.against_release,
