@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import tomllib
+from pathlib import Path
 
 import pytest
 import uv
@@ -146,14 +147,16 @@ def test_refusal_names_the_fix(command, said):
     assert said in str(raised.value) and "canary" not in str(raised.value)
 
 
-@pytest.fixture(scope="module")
-def other_python():
+@pytest.fixture
+def other_python(monkeypatch):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    monkeypatch.setenv("PATH", os.pathsep.join([os.environ["PATH"], *map(str, pyenv.glob("versions/3.1[0-9].*/bin"))]))
     command = [uv.find_uv_bin(), "python", "list", "--only-installed", "--output-format=json"]
     for found in json.loads(subprocess.check_output(command, cwd="/")):
         version = (found["version_parts"]["major"], found["version_parts"]["minor"])
         if version >= (3, 9) and version != sys.version_info[:2]:
             return found["path"], version
-    return pytest.skip("only one version of Python is on the PATH")
+    return pytest.skip("only one version of Python is on the PATH or in pyenv")
 
 
 @pytest.mark.slow
