@@ -299,9 +299,8 @@ def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
         culprit = blame.behind_words(reply.denials, messages)
         hint = tool.sandbox.messages.grant_hints.for_denial(culprit) if culprit else ""
         return with_error_masked(outcome, secrets)._replace(hint=hint)
-    # A server catches its own exceptions, so a refusal shows only in the words of its result.
-    if reply.denials and (culprit := blame.behind_words(reply.denials, outcome.own_error)):
-        raise FaultError(Fault(Cause.DENIED, f"answered: {outcome.own_error}", culprit=culprit).masked(secrets))
+    if tool.sandbox.policy.one_program:
+        outcome = tool.sandbox.messages.with_server_hint(outcome, reply.denials, tool.name)
     return with_error_masked(outcome, secrets)._replace(printed=reply.output if caller.wants_output else "")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hermes_runner.config.settings import Settings
@@ -10,7 +11,8 @@ from hermes_runner.errors import program
 from hermes_runner.hints import grant_hints, proxy_hints
 from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome, dumps
-from hermes_sandbox.faults import Action, Cause, Fault
+from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.parent import blame
 from hermes_sandbox.policy import Limits, Policy
 
 # The error, the key in hermes.toml, and what the tool did.
@@ -70,6 +72,8 @@ class ErrorMessages:
             message = f"{tool} was interrupted, and may have run. Its worker had several calls, and {reason}"
         else:
             kind, message, hint = self._explain(fault, tool, limits, tool)
+        if not fault.loading:
+            hint = self._with_what_server_met(fault, hint)
         if fault.lost_state and self.policy.server:
             message = f"{message.rstrip('.')}. Its server was ended, so its state is lost, but for what it had saved."
         elif fault.lost_state:
@@ -85,6 +89,23 @@ class ErrorMessages:
         except (ValueError, TypeError, KeyError):  # The result is the worker's word.
             return outcome
         return outcome._replace(result=dumps({"hint": hint, **fields})) if hint else outcome
+
+    def with_server_hint(self, outcome: Outcome, denials: Sequence[Denial], tool: str) -> Outcome:
+        """For a server's own error. Raises FaultError if that names a refusal, unless the answer is to pass whole."""
+        from hermes_runner.hints import server_errors
+
+        words, secrets = outcome.own_error or "", self.policy.secrets
+        culprit = blame.behind_servers_words(denials, server_errors.headline(words))
+        if culprit is None:
+            return outcome._replace(hint=self._for_server(words, [denial.masked(secrets) for denial in denials]))
+        fault = Fault(Cause.DENIED, f"answered: {words}", culprit=culprit).masked(secrets)
+        if not outcome.answer:
+            raise FaultError(fault)
+        failure = self.failure(fault, tool, self.policy.limits)
+        attempt = grant_hints.attempt(culprit.masked(secrets))
+        return outcome._replace(
+            failure=failure, hint=f"It tried to {attempt}, which its sandbox doesn't allow. {failure.hint}"
+        )
 
     def queue_advice(self, is_capped: bool) -> str:
         """Say what to change when a sandbox's calls wait long for a worker."""
@@ -103,6 +124,7 @@ class ErrorMessages:
         if fault.cause is Cause.TIMEOUT:
             message = f"it ran past its {show_duration(self.policy.limits.load_timeout)} load_timeout"
             hint = self._limit_hint("load_timeout", None)
+        hint = self._with_what_server_met(fault, hint)
         if fault.cause is Cause.CRASHED and self.policy.one_program:
             message = f"it {fault.detail}{_last_words(fault.output)}"
             if missing := _NO_MODULE.search(message):
@@ -112,6 +134,23 @@ class ErrorMessages:
         file, line = next((frame for frame in frames if frame[0].startswith(self.path)), (self.path, ""))
         place = self.shown + file.removeprefix(self.path) + (f":{line}" if line else "")
         return f"{place} did not load: {message}", hint
+
+    def _with_what_server_met(self, fault: Fault, hint: str) -> str:
+        """A server that dies or hangs raises nothing, so there is only what it printed and what the keeper saw."""
+        if not self.policy.one_program or fault.cause not in (Cause.CRASHED, Cause.TIMEOUT):
+            return hint
+        return self._for_server(fault.output[-_LAST_WORDS:], fault.denials, hint)
+
+    def _for_server(self, words: str, denials: Sequence[Denial], usual: str = "") -> str:
+        from hermes_runner.hints import server_errors
+
+        if not self.isolated:
+            return usual
+        met = server_errors.limits_met(words, denials, self.policy.limits)
+        hints = [*(f"{sentence} {self._limit_hint(key, None)}" for key, sentence in met), usual]
+        if listed := server_errors.refusals(denials, str(self.settings.project)):
+            hints += [listed, f"If it needs one, `{program()} tools learn --sandbox {self.sandbox}` offers the grant."]
+        return " ".join(filter(None, hints))
 
     def _explain(self, fault: Fault, subject: str, limits: Limits, tool: str | None) -> tuple[ErrorType, str, str]:
         match fault.cause:

@@ -26,7 +26,10 @@ _READ = (
 )
 _READ_OR_WRITTEN = ("/dev/tty", "/dev/console", "/dev/ptmx", "/dev/pts", SHARED_MEMORY)
 _SOCKETS = ("/run/nscd", "/var/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/var/lib/sss", "/dev/log")
-_TRIED_ANYWAY = re.compile(r"/__pycache__(/|$)|^/dev/pty..$")  # bytecode, and old names of pseudo-terminals
+# Caches of bytecode and fonts, old names of pseudo-terminals, and how a browser tunes its own processes
+_TRIED_ANYWAY = re.compile(
+    r"/__pycache__(/|$)|^/var/cache/fontconfig(/|$)|^/dev/pty..$|^/proc/[0-9]+/(oom_score_adj|oom_adj|clear_refs)$"
+)
 _ASKED_FOR_FACTS = {"ldconfig", "uname", "lsb_release", "lscpu", "getconf"}
 _TRIED_AFTER_LDCONFIG = {"gcc", "cc", "ld", "objdump"}  # ctypes.util.find_library tries these.
 

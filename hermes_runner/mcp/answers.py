@@ -36,7 +36,7 @@ def of_tool(outcome: Outcome, request: Request, soft_errors: bool) -> Result:
 
 def of_method(outcome: Outcome, request: Request) -> Members:
     """Only a tool's result can report a failure, so here the runner's own is an error too. Raises RpcError."""
-    if failure := outcome.failure:
+    if (failure := outcome.failure) and not outcome.answer:
         message = "\n".join(filter(None, [failure.message, failure.hint, *outcome.notices]))
         raise RpcError(wire.INTERNAL_ERROR, message, {"error_type": failure.type})
     return _result(outcome, request)

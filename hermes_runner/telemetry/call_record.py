@@ -85,6 +85,7 @@ class CallRecord:
             details |= {key: text for key, text in (("hint", failure.hint), ("trace", failure.trace)) if text}
         elif outcome.own_error is not None:
             details["error"] = mask(outcome.own_error, secrets)[:LONGEST_DETAIL]
+            details |= {"hint": outcome.hint} if outcome.hint else {}
         if self.arguments:
             details["arguments"] = mask(self.arguments, secrets)[:_LONGEST_TEXT]
         for key, given in (("task_id", self.task_id), ("tool_call_id", self.tool_call_id)):

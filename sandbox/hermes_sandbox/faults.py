@@ -69,6 +69,7 @@ class Denial(NamedTuple):
 IPV6_PROBE = Denial(Action.LISTEN, "[::1]:0")  # urllib3 tries this as it is imported, and does without.
 OPENING_TERMINAL = Denial(Action.OTHER, "open a pseudo-terminal")
 RAISING_LIMITS = Denial(Action.OTHER, "raise its own limits")
+TOO_MANY_TASKS = Denial(Action.OTHER, "start more processes and threads than its limit")
 FORBIDDEN_BY_YAMA = Denial(Action.OTHER, "make a system call that Yama keeps the runner from checking")
 
 

@@ -13,6 +13,7 @@ REFUSAL_WORDS = re.compile(r"permission denied|operation not permitted|access de
 _NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.I)
 _CONNECTING = re.compile(
     r"connect|(not|n't|failed to|unable to) resolve|resolution|unreachable|name or service|"
+    r"getaddrinfo|ERR_NAME_NOT_RESOLVED|ERR_(NETWORK_)?ACCESS_DENIED|"
     r"StatusCode\.UNAVAILABLE|NoBrokers|broker transport|brokers are down",
     re.I,
 )
@@ -29,6 +30,7 @@ _NOT_ACCEPTED = re.compile(
     re.I,
 )
 _NO_ROOM = re.compile(r"thread|fork|temporarily unavailable|EAGAIN|CalledProcessError|BrokenProcessPool", re.I)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # What else the keeper may have seen, where the worker suspects a refused system call.
 _SYSTEM_CALLS = (Action.SYSTEM_CALL, Action.OTHER, Action.SUBPROCESS)
@@ -58,6 +60,22 @@ def behind_words(denials: Sequence[Denial], words: str) -> Denial | None:
     could_not_start = bool(_NOT_PERMITTED.search(words))
     named = [d for d in denials if is_behind(d, words) or (d.action is Action.SUBPROCESS and could_not_start)]
     return _last_of(named) if named else None
+
+
+def behind_servers_words(denials: Sequence[Denial], words: str) -> Denial | None:
+    """A server, such as a browser's, connects to much in passing. So its error must name the host or the socket."""
+    return behind_words([denial for denial in denials if not _is_unnamed_peer(denial, words)], words)
+
+
+def _is_unnamed_peer(denial: Denial, text: str) -> bool:
+    if denial.action is not Action.NETWORK:
+        return denial.action is Action.SOCKET and not _is_named(denial, text)
+    host, _, port = denial.target.rpartition(":") if ":" in denial.target else (denial.target, "", "")
+    host = host.strip("[]")
+    if host in _LOOPBACK:  # Much listens there, so only the port tells one from another.
+        return not (any(name in text for name in _LOOPBACK) and re.search(rf"\b{re.escape(port)}\b", text))
+    other_port = rf"|\]?:(?!{re.escape(port)}\b)[0-9]" if port else ""
+    return not re.search(rf"(?<![\w.-]){re.escape(host)}(?!\.?[\w-]{other_port})", text, re.I)
 
 
 def _last_of(denials: Sequence[Denial]) -> Denial:

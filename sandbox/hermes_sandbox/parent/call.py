@@ -48,7 +48,7 @@ class Reply(NamedTuple):
     body: bytes = b""  # A call that stopped when it was interrupted has both this and a fault.
     fault: Fault | None = None
     output: str = ""  # the end of what the worker printed meanwhile
-    denials: tuple[Denial, ...] = ()  # what a server or a notebook was refused meanwhile, if this was its only call
+    denials: tuple[Denial, ...] = ()  # what a server or a notebook was refused meanwhile
     manifest: bytes = b""  # what the program has loaded, if its worker is new or its list has changed
 
     def result(self) -> bytes:

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from time import monotonic
 
-from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
+from hermes_sandbox.faults import TOO_MANY_TASKS, Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import asks, blame
 from hermes_sandbox.parent.call import Call, IsCurrent, Reply
 from hermes_sandbox.parent.events import Listener, Masked
@@ -23,6 +23,8 @@ from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
 
 _ATTEMPTS = 6  # how often to try for a worker that lives long enough to take the request
+# No error's words would show which of several calls these belong to.
+_NEVER_NAMED = (Action.PLACEHOLDER, Action.LISTEN, Action.SUBPROCESS)
 _SURVIVABLE = frozenset({Cause.RAISED, Cause.DENIED, Cause.REJECTED, Cause.OUTPUT})
 _LONG_ENOUGH_TO_FILL_DISK = 0.0005
 _CLOSING_TIMEOUT = TIME_TO_SAVE + 2
@@ -162,9 +164,12 @@ class WorkerPool:
 
     def _own_denials(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> tuple[Denial, ...]:
         """A server or a notebook catches its own exceptions, so whoever reads its result must judge these."""
-        if not (self.policy.one_program or self.policy.interruptible) or len(worker.tickets) > 1:
+        if not (self.policy.one_program or self.policy.interruptible):
             return ()
-        return (*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at))
+        denials = [*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at)]
+        if worker.link.refused_process_since(exchange.sent_at):
+            denials.append(TOO_MANY_TASKS)
+        return tuple(denial for denial in denials if len(worker.tickets) == 1 or denial.action not in _NEVER_NAMED)
 
     def _body_of(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> bytes:
         """Raises FaultError for a failure."""
@@ -210,11 +215,13 @@ class WorkerPool:
         ran_alone = self.policy.concurrency == 1
         fault = blame.assign(replace(fault, output=exchange.output), seen_by_keeper, refused_process, ran_alone)
         ended_at_start = self.policy.one_program and exchange.id == LOAD_CALL and fault.cause is Cause.CRASHED
-        if ended_at_start and (culprit := blame.behind_words(seen_by_keeper, fault.output[-_LAST_WORDS:])):
+        if ended_at_start and (culprit := blame.behind_servers_words(seen_by_keeper, fault.output[-_LAST_WORDS:])):
             fault = replace(fault, cause=Cause.DENIED, culprit=culprit)
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
         self._report_denials(fault, worker, seen_by_keeper)
+        if refused_process and self.policy.one_program:
+            fault = replace(fault, denials=(*fault.denials, TOO_MANY_TASKS))
         is_lost = worker.is_ending or (fault.cause is Cause.TIMEOUT and not worker.usable)
         return replace(fault, lost_state=is_lost and not self.policy.fresh).masked(self.policy.secrets)
 
