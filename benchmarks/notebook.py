@@ -1,6 +1,7 @@
 """`execute_code`, beside a Jupyter kernel, which is unconfined, and Monty, which runs a subset of Python."""
 
 import contextlib
+import functools
 import itertools
 import json
 import subprocess
@@ -59,6 +60,16 @@ def first_cell(start):
     return contestant
 
 
+def tool_call(run):
+    return repeated(run, 1, f"for _ in range({TOOL_CALLS}): count(**{SMALL})")() / TOOL_CALLS
+
+
+def tool_call_in_monty():
+    """Each round has a new session, since one may make only 1,000 calls."""
+    with monty() as run:
+        return tool_call(functools.partial(run, external_lookup={"count": lambda text: {"words": len(text.split())}}))
+
+
 def beside_monty(what, times):
     ratio = times["ours"] / times["Monty"]
     row(what, shown(times["ours"]), f"Monty, {shown(times['Monty'])}", f"{ratio:.2f}× as long")
@@ -78,16 +89,9 @@ def execute_code(folder):
             faster("A small cell", times, "ipykernel", 15)
             beside_monty("The same", times)
 
-            loop = f"for _ in range({TOOL_CALLS}): count(**{SMALL})"
-            functions = {"count": lambda text: {"words": len(text.split())}}
             run("from hermes_tools import count")
-            times = race(
-                {
-                    "ours": lambda: repeated(run, 1, loop)() / TOOL_CALLS,
-                    "`Runner.call`": repeated(runner.call, TOOL_CALLS, "count", SMALL),
-                    "Monty": lambda: repeated(lambda: in_monty(loop, external_lookup=functions), 1)() / TOOL_CALLS,
-                }
-            )
+            direct = repeated(runner.call, TOOL_CALLS, "count", SMALL)
+            times = race({"ours": lambda: tool_call(run), "`Runner.call`": direct, "Monty": tool_call_in_monty})
             within("A tool call from code", times, "`Runner.call`", 3)
             beside_monty("The same, where Monty's tool is unconfined", times)
 
