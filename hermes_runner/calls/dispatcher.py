@@ -292,7 +292,7 @@ def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
         outcome = from_handler(reply.result(), attempt.limits.output)
     if outcome.own_error is None:
         is_command = tool.sandbox.source.is_builtin and tool.name in ("terminal", "process")
-        return tool.sandbox.messages.with_command_hint(outcome) if is_command else outcome
+        return tool.sandbox.messages.with_command_hint(outcome, reply.denials) if is_command else outcome
     secrets = tool.sandbox.policy.secrets
     if tool.sandbox.source.is_notebook:  # A cell keeps its output and its traceback, so a refusal only adds a hint.
         messages = "\n".join(line for line in outcome.own_error.splitlines() if not line.startswith(" "))

@@ -80,15 +80,22 @@ class ErrorMessages:
             message = f"{message.rstrip('.')}. Its worker was ended, so what it kept in memory is lost."
         return Failure(kind, message, hint, fault.trace, strip_runner_frames(fault.output))
 
-    def with_command_hint(self, outcome: Outcome) -> Outcome:
+    def with_command_hint(self, outcome: Outcome, denials: Sequence[Denial]) -> Outcome:
         """A shell command that fails is no failed call, so its hint goes into the result."""
         try:
             fields = json.loads(outcome.result)
             words = fields["output"][-_LAST_WORDS:] if fields["exit_code"] and self.isolated else ""
-            hint = words and self.grant_hints.for_words(words)
+            hint = words and (self.grant_hints.for_words(words) or self._refusal_behind(words, denials))
         except (ValueError, TypeError, KeyError):  # The result is the worker's word.
             return outcome
         return outcome._replace(result=dumps({"hint": hint, **fields})) if hint else outcome
+
+    def _refusal_behind(self, words: str, denials: Sequence[Denial]) -> str:
+        culprit = blame.behind_words(denials, words)
+        if culprit is None:
+            return ""
+        culprit = culprit.masked(self.policy.secrets)
+        return f"The sandbox doesn't allow it to {grant_hints.attempt(culprit)}. {self.grant_hints.for_denial(culprit)}"
 
     def with_server_hint(self, outcome: Outcome, denials: Sequence[Denial], tool: str) -> Outcome:
         """For a server's own error. Raises FaultError if that names a refusal, unless the answer is to pass whole."""

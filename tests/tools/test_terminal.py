@@ -158,3 +158,12 @@ def test_file_watchers_poll_unless_told_otherwise(project):
     arguments = {"command": "echo $CHOKIDAR_USEPOLLING $CHOKIDAR_INTERVAL"}
 
     assert call(project.runner("terminal"), "terminal", arguments)["output"] == "1 50\n"
+
+
+def test_command_that_fails_on_a_refusal_gets_its_hint(run):
+    bind = f"{sys.executable} -c 'import socket; socket.create_server((\"127.0.0.1\", 18471))'"
+
+    assert run(bind)["hint"].endswith("[sandbox.terminal]\nlisten = [0, 18471]")
+    assert "change the protected path" in run("mkdir .vscode")["hint"]
+    assert "hint" not in run(f"{bind} 2> /dev/null; echo broken; exit 1")
+    assert "hint" not in run(f"{bind}; true")

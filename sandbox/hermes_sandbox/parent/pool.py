@@ -163,8 +163,8 @@ class WorkerPool:
         return self._body_of(answer, worker, exchange)
 
     def _own_denials(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> tuple[Denial, ...]:
-        """A server or a notebook catches its own exceptions, so whoever reads its result must judge these."""
-        if not (self.policy.one_program or self.policy.interruptible):
+        """A server, a notebook or a shell reports its own failures, so whoever reads its result must judge these."""
+        if not (self.policy.one_program or self.policy.interruptible or self.policy.has_shell):
             return ()
         denials = [*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at)]
         if worker.link.refused_process_since(exchange.sent_at):
