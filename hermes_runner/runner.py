@@ -43,6 +43,7 @@ class Runner:
     hermes.toml or in the chosen toolsets.
 
     `approve` is asked before a tool that is marked `approve` runs, and may be async. `on_event` gets each log record.
+    With `patience`, it begins without an MCP server that is that many seconds behind the rest, and adds it later.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Runner:
         on_warning: Callable[[str], None] | None = None,
         approve: Approver | None = None,
         on_event: OnEvent | None = None,
+        patience: float | None = None,
         **limits: float | str | None,
     ) -> None:
         # Fixed now, as the host may change its working folder before a reload.
@@ -80,24 +82,28 @@ class Runner:
         chosen = list(dict.fromkeys([*_names(toolsets), *([CODE_TOOLSET] if code_mode else [])]))
         runtime = Runtime(read_settings(), chosen, on_warning or log_warning, _backend(isolate, ray), on_event)
         self._runtime = runtime
+        self.reloads = reload
         self._dispatcher = Dispatcher(runtime, approve)
         self.registry = _registry_for(self._dispatcher)
         # The garbage collector can run on a thread that holds one of the runtime's locks, so it starts another.
         self._finalizer = weakref.finalize(self.registry, native.Thread, runtime.close)
         self._finalizer.atexit = False
         try:
-            self._start(read_settings if reload else None)
+            self._start(read_settings if reload else None, patience)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, reread_settings: Callable[[], Settings] | None) -> None:
+    def _start(self, reread_settings: Callable[[], Settings] | None, patience: float | None) -> None:
         runtime = self._runtime
         if reread_settings:
             from hermes_runner.loading.reloader import Reloader
 
             reloader = Reloader(runtime, reread_settings)  # It is made first, so that it sees an edit during loading.
-        catalog = runtime.new_loader(self.settings, lazy=True).catalog()
+        loader = runtime.new_loader(self.settings, lazy=True)
+        if patience is not None and runtime.backend.isolates:
+            loader.patience = patience
+        catalog = loader.catalog()
         if any(problem.stops_run for problem in catalog.problems):
             raise ConfigError("\n".join(str(problem) for problem in catalog.problems if problem.is_error))
         for problem in catalog.problems:
@@ -105,6 +111,11 @@ class Runner:
                 runtime.warn(str(problem))
         runtime.warn_of_missing_paths(catalog)
         runtime.current.adopt(catalog)
+        lacks_server = any(sandbox.fault and sandbox.source.is_toolset for sandbox in catalog.sandboxes.values())
+        if (lacks_server or reread_settings) and runtime.backend.isolates:
+            from hermes_runner.loading.late_servers import LateServers
+
+            LateServers(runtime, loader.starting)
         if reread_settings:
             runtime.dependents.append(reloader)
             reloader.start()

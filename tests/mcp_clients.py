@@ -59,6 +59,11 @@ def connect(project, transport="stdio", revision=STATELESS, *flags, **options):
     return _client(server, revision, **options)
 
 
+def connect_directly(project, command, revision, **options):
+    """Reaches a server with no runner in between."""
+    return _client(StdioServerParameters(command=command[0], args=command[1:], cwd=project.path), revision, **options)
+
+
 @contextlib.asynccontextmanager
 async def sdk_client(url, token, revision, **options):
     async with (
@@ -116,9 +121,9 @@ class Caller:
 class Wire:
     """A client on stdio that has shaken hands."""
 
-    def __init__(self, project, *flags):
+    def __init__(self, project, *flags, capabilities=None):
         self.process = project.start("serve", "-t", "test", *flags)
-        self.send(INITIALIZE)
+        self.send({**INITIALIZE, "params": {**INITIALIZE["params"], "capabilities": capabilities or {}}})
         self.greeting = self.receive()["result"]
         self.send({"method": "notifications/initialized"})
 
@@ -128,6 +133,11 @@ class Wire:
 
     def call(self, name, arguments=None, id=1):
         self.send({"id": id, "method": "tools/call", "params": {"name": name, "arguments": arguments or {}}})
+
+    def ask(self, method, **params):
+        """The next message, which is the answer unless the server has something else to say first."""
+        self.send({"id": 1, "method": method, "params": params})
+        return self.receive()
 
     def receive(self):
         return json.loads(self.process.stdout.readline())

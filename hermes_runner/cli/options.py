@@ -78,7 +78,7 @@ def settings() -> Settings:
     return reader.load(chosen.get("project"), chosen.get("config"), confinement=chosen.get("confinement"))
 
 
-def open_runner() -> "Runner":
+def open_runner(patience: float | None = None) -> "Runner":
     """Open the runner, which is closed when the command ends."""
     from hermes_runner.runner import Runner
 
@@ -87,7 +87,7 @@ def open_runner() -> "Runner":
         raise click.UsageError(f"Choose the tools to offer with --toolset NAME. `{listing}` has the names.")
     if given().get("isolate") is False:
         warn("--no-isolate runs tools inside this process, with no sandbox and no limits.")
-    return click.get_current_context().with_resource(Runner(**given(), on_warning=warn))
+    return click.get_current_context().with_resource(Runner(**given(), on_warning=warn, patience=patience))
 
 
 def warn(message: str) -> None:

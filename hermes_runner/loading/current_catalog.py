@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from hermes_runner.backends.backend import Backend
-from hermes_runner.catalog import assembly, manifest
+from hermes_runner.catalog import assembly, lint, manifest
 from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.loading import loader
 from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import Failure
-from hermes_sandbox.faults import FaultError
+from hermes_sandbox.faults import FaultError, rejected
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import Call, OutdatedError
 from hermes_sandbox.parent.waiting import Steps
@@ -66,12 +66,35 @@ class CurrentCatalog:
         if missing.retry is None:
             return missing.failure
         sandbox = yield from loader.load(missing.retry, functools.partial(self._has_pool_of, missing.retry))
+        if not sandbox.fault:
+            sandbox = self.admit(missing.retry, sandbox) or sandbox
         if sandbox.fault and self._latest(sandbox):
             return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
-        with self._lock:
-            if self._latest(sandbox):
-                self._replace(sandbox)
         return (yield from self.find_by_loading(name))
+
+    def admit(self, before: Sandbox, loaded: Sandbox) -> Sandbox | None:
+        """Take in a sandbox that has loaded late, and return it as it is then. None if a reload has overtaken it.
+
+        A server is kept out if it shows a mistake that would have stopped the runner from starting.
+        """
+        with self._lock:
+            latest = self._latest(before)
+            if latest is None or latest.pin != before.pin:
+                if loaded.pool is not before.pool:
+                    loaded.pool.drain()
+                return None
+            if loaded.source.is_toolset and not loaded.fault and (mistakes := self._mistakes_with(loaded)):
+                fault = replace(rejected("load_failed", mistakes).fault, loading=True)
+                loaded = replace(
+                    latest, pool=loaded.pool, manifest_pool=loaded.manifest_pool, spec=loaded.spec, fault=fault
+                )
+            self._replace(loaded)
+            return loaded
+
+    def _mistakes_with(self, sandbox: Sandbox) -> str:
+        new = assembly.assemble(replace(self.catalog, sandboxes={**self.catalog.sandboxes, sandbox.name: sandbox}))
+        problems = (*new.problems, *lint.find(new, thorough=False))
+        return " ".join(str(each) for each in problems if each.stops_run and each not in self.catalog.problems)
 
     def note_availability(self, asked: Sandbox, reasons: Mapping[str, object]) -> None:
         with self._lock:

@@ -1,9 +1,11 @@
 """Loads the files that the chosen toolsets need, and makes a catalog of them."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from time import monotonic
 from typing import Any, TypeVar
 
 from hermes_runner.catalog import assembly, created_toolsets, lint, manifest, pins
@@ -16,9 +18,11 @@ from hermes_runner.hints.error_messages import unenforceable
 from hermes_runner.loading.builder import Builder
 from hermes_runner.sources.source import Source
 from hermes_runner.telemetry.recorder import Recorder
-from hermes_sandbox.faults import Cause, FaultError
+from hermes_sandbox.faults import Cause, FaultError, rejected
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import IsCurrent
+
+STILL_STARTING = rejected("unavailable", "it is still starting, and its tools will be offered when it has").fault
 
 _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
 _CHECKPOINT_PERIOD = 0.25
@@ -77,6 +81,10 @@ class Loader:
         self._recorder = recorder
         self.previous: Mapping[str, Sandbox] = {}  # the sandboxes from before a reload whose code is unchanged
         self.checkpoint: Callable[[], None] = lambda: None  # It is called during long waits, and may raise to end them.
+        self.patience = math.inf  # how long servers are waited for, once no other has finished loading
+        self.starting: dict[str, waiting.Steps[Sandbox]] = {}  # the rest of each load that wasn't waited for
+        self._latest_news = 0.0
+        self._entries: Mapping[str, Any] = {}
 
     def catalog(self, thorough: bool = False, entries: Mapping[str, Any] | None = None) -> Catalog:
         """Load what the chosen toolsets need, or with `thorough` every file. Mistakes in tools are not raised."""
@@ -88,6 +96,7 @@ class Loader:
             reason = unenforceable("No tool can run here", error.fault)
             problem = Problem(Kind.LOAD_FAILED, reason.message, reason.hint)
             return replace(empty, problems=[problem], unavailable_reason=reason)
+        self._entries = entries
         if thorough:
             self.load_all(builder.sources.values())
         self._load_tools(set(self.load_toolsets(entries).resolve(self._chosen).listed))
@@ -147,7 +156,7 @@ class Loader:
         def load_each(queue: Iterator[Source]) -> waiting.Steps[None]:
             for source in queue:
                 sandbox = self.loaded[source.name] = yield from self._load(source)
-                if sandbox.fault:  # later failures are logged with their calls
+                if sandbox.fault and sandbox.fault is not STILL_STARTING:  # Later failures are logged with their calls.
                     self._recorder.load_failed(sandbox.messages, sandbox.fault)
 
         if due:
@@ -164,16 +173,49 @@ class Loader:
             tools = pins.registrations(pin)
             sandbox = self._build(source, _all_async(tools), before)
             return replace(_without_tools(sandbox), registrations=tools, servers=pins.servers(pin))
-        sandbox = sandbox if before else self.builder.build(source)
-        sandbox = yield from load(_without_tools(sandbox))
+        sandbox = _without_tools(sandbox if before else self.builder.build(source))
+        steps = self.start(sandbox, is_new=not before)
+        return (yield from self._within_patience(sandbox, steps) if source.is_toolset else steps)
+
+    def start(self, unloaded: Sandbox, is_new: bool = False) -> waiting.Steps[Sandbox]:
+        """Load it, with the workers that its tools call for."""
+        source = unloaded.source
+        sandbox = yield from load(unloaded)
         # Only loading shows what its concurrency should be, and a worker's is fixed when it starts.
         all_async = _all_async(sandbox.registrations)
-        if sandbox.fault or (all_async == source.claims.all_async and not before):
+        if sandbox.fault or (all_async == source.claims.all_async and is_new):
             return sandbox
         rebuilt = self._build(source, all_async, sandbox)
         if rebuilt.pool is not sandbox.pool:
             sandbox.pool.drain()
         return _with_tools_of(sandbox, rebuilt)
+
+    def _within_patience(self, sandbox: Sandbox, steps: waiting.Steps[Sandbox]) -> waiting.Steps[Sandbox]:
+        """Leave a server's load in `starting` if it lags far behind the others."""
+        self._latest_news = monotonic()
+        try:
+            while monotonic() < self._latest_news + self.patience or not self._can_begin():
+                yield next(steps)
+        except StopIteration as finished:
+            self._latest_news = monotonic()
+            loaded: Sandbox = finished.value
+            return loaded
+        except BaseException:
+            steps.close()
+            raise
+        self.starting[sandbox.name] = steps
+        return replace(sandbox, fault=STILL_STARTING)
+
+    def _can_begin(self) -> bool:
+        """Whether there is something to offer already, and no `approve` that may turn out to be misspelt."""
+        settings, sources = self.builder.settings, self.builder.sources
+        so_far = Catalog(settings, self._chosen, self._entries, sources=sources, sandboxes=dict(self.loaded))
+        so_far = assembly.assemble(so_far)
+        in_files = {name for source in sources.values() for name in source.claims.tools}
+        known = in_files.union(*map(_accounted_for, self.loaded.values()))
+        if any(section.get("approve") and name not in known for name, section in settings.tools.items()):
+            return False
+        return bool(so_far.tools or so_far.servers or in_files & so_far.graph.resolve(self._chosen).listed.keys())
 
     def _build(self, source: Source, all_async: bool, before: Sandbox | None) -> Sandbox:
         """It keeps the workers that it had `before`, and so their state, if new ones would be no different."""

@@ -18,9 +18,10 @@ from typing import Any
 from hermes_runner.catalog import assembly, lint
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.catalog.diagnostics import Kind
+from hermes_runner.catalog.sandbox import Sandbox
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import ConfigError, RunnerError
-from hermes_runner.loading.loader import Loader
+from hermes_runner.loading.loader import STILL_STARTING, Loader
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.sources import changes
 from hermes_runner.sources.source import Source
@@ -148,7 +149,8 @@ class Reloader:
         old = runtime.catalog
         sources = [*old.sources.values(), *self._sources.values()]
         stale = changes.stale_sandboxes(changed, old.settings, sources, runtime.state)
-        loader.previous = {name: each for name, each in old.sandboxes.items() if name not in stale and not each.fault}
+        kept = {name: each for name, each in old.sandboxes.items() if not each.fault or _is_a_hung_server(each)}
+        loader.previous = {name: each for name, each in kept.items() if name not in stale}
         try:
             catalog = loader.catalog(entries=entries)
             if mistakes := _mistakes(old, catalog):
@@ -184,6 +186,12 @@ class Reloader:
         if not self._is_stopped:
             with contextlib.suppress(Exception):  # It calls the host's code.
                 self._runtime.warn(message)
+
+
+def _is_a_hung_server(sandbox: Sandbox) -> bool:
+    """It is being tried again already, and mustn't hold up the reload."""
+    fault = sandbox.fault
+    return sandbox.source.is_toolset and fault is not None and (fault is STILL_STARTING or fault.cause is Cause.TIMEOUT)
 
 
 def _without_losing_protections(old: Settings, new: Settings) -> Settings:

@@ -12,11 +12,12 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette import types as asgi
 
 from hermes_runner.config.settings import Settings
-from hermes_runner.mcp import messages, sdk, tokens, wire
+from hermes_runner.mcp import messages, sdk, tokens
 from hermes_runner.mcp.address import PATH
 from hermes_runner.mcp.bodies import Bodies
 from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.server import Methods
+from hermes_runner.results import raw_json
 from hermes_runner.runner import Runner
 
 _log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ class TokenHolder:
         await anyio.lowlevel.checkpoint_if_cancelled()
         scope["state"][sdk.PARAMS] = body.params
         # The SDK has to see arguments that are repeated in headers, to compare the two.
-        has_headers = wire.get(body.params, "name", str) in self._calls.offer.view.header_schemas
+        has_headers = raw_json.get(body.params, "name", str) in self._calls.offer.view.header_schemas
         text = body.whole if has_headers else body.envelope
         unread: list[asgi.Message] = [{"type": "http.request", "body": text}]
 

@@ -14,8 +14,9 @@ from msgspec import Raw
 
 from hermes_runner.mcp import progress, wire
 from hermes_runner.mcp.request import Request, optional
-from hermes_runner.mcp.wire import Members
+from hermes_runner.results import raw_json
 from hermes_runner.results.outcome import Outcome
+from hermes_runner.results.raw_json import Members
 from hermes_runner.text.printable import visible_json
 
 _METHOD = "elicitation/create"
@@ -54,20 +55,20 @@ class Conversation:
         """The question has none of the tool's own words, which could talk a person into a yes."""
         message = f"Run {name} with these arguments?\n{visible_json(arguments)}"
         params = wire.encode({"mode": "form", "message": message, "requestedSchema": _FORM})
-        answer = wire.members(await self._ask(_APPROVAL, params))
-        content = wire.get(answer, "content", Members) or {}
-        return wire.get(answer, "action", str) == "accept" and wire.get(content, _FIELD, bool) is True
+        answer = raw_json.members(await self._ask(_APPROVAL, params))
+        content = raw_json.get(answer, "content", Members) or {}
+        return raw_json.get(answer, "action", str) == "accept" and raw_json.get(content, _FIELD, bool) is True
 
     def notify(self, method: str, params: bytes) -> None:
         """Takes a server's log message."""
-        request = self.request
-        if (request.level or not request.is_stateless) and wire.is_logged(params, request.level):
+        request, level = self.request, self.request.interests.level
+        if (level or not request.is_stateless) and wire.is_logged(raw_json.members(params), level):
             request.outbox.add(method, params)
 
     async def elicit(self, sandbox: str, key: str, params: bytes) -> bytes:
         """Puts a server's question, under a heading that no approval has. Raises LookupError or ValueError."""
-        question = wire.members(params)
-        mode = wire.get(question, "mode", str) if "mode" in question else "form"
+        question = raw_json.members(params)
+        mode = raw_json.get(question, "mode", str) if "mode" in question else "form"
         if not self.can_wait or mode not in modes(self.request):
             raise LookupError("the client can't be asked in that mode")
         if not bytes(question.get("message", b"")).startswith(b'"'):
@@ -86,7 +87,7 @@ class Conversation:
 
 def _is_answer(answer: bytes | Raw) -> bool:
     try:
-        return wire.get(wire.members(answer), "action", str) in _ACTIONS
+        return raw_json.get(raw_json.members(answer), "action", str) in _ACTIONS
     except ValueError:
         return False
 
@@ -117,6 +118,9 @@ class _HeldCall(Conversation):
         self.arguments = arguments
         self.shown: dict[str, _Question] = {}  # Only these can be answered.
         self._open: dict[str, _Question] = {}
+        # A client may answer a server before it is asked. It can't approve what it hasn't been shown.
+        self._foreseen = optional(request.params, "inputResponses", Members) or {}
+        self._foreseen.pop(_APPROVAL, None)
         self._changed = asyncio.Event()
         self.task = asyncio.create_task(perform(self))
         self.task.add_done_callback(lambda _: self._changed.set())
@@ -132,6 +136,8 @@ class _HeldCall(Conversation):
             self._on_progress(message, done, total)
 
     async def _ask(self, key: str, params: bytes) -> bytes:
+        if key in self._foreseen and _is_answer(answer := self._foreseen.pop(key)):
+            return bytes(answer)
         if not key or key in self._open:
             key = f"question-{secrets.token_hex(8)}"
         question = self._open[key] = _Question(params, asyncio.get_running_loop().create_future())

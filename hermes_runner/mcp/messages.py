@@ -14,6 +14,7 @@ import msgspec
 
 from hermes_runner.config.values import show_size
 from hermes_runner.mcp import wire
+from hermes_runner.results import raw_json
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import KB, MB
 
@@ -38,14 +39,13 @@ class _Request(msgspec.Struct):
 
 
 _skim = msgspec.json.Decoder(_Request).decode
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _parse_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
 
 
 class Message(NamedTuple):
     whole: bytes
-    members: wire.Members
-    params: wire.Members
+    members: raw_json.Members
+    params: raw_json.Members
 
     @property
     def envelope(self) -> bytes:
@@ -113,15 +113,14 @@ class Reader:
             raise RefusedMessageError(excess, 413, self._request_id())
         whole = self._text.getvalue()
         try:
-            whole.decode()  # msgspec doesn't check the text that it skips
-            params = _skim(whole).params
+            params = raw_json.skim(_skim, whole)[0].params
             if len(whole) - len(params.arguments if params else b"") <= MAX_ENVELOPE:
-                members = _members(whole)
-                return Message(whole, members, _members(members["params"]) if params else {})
+                members = raw_json.members(whole)
+                return Message(whole, members, raw_json.members(members["params"]) if params else {})
         except msgspec.ValidationError:
             reason = "Invalid request: it must be an object, and so must its params."
             raise RefusedMessageError(reason, 400, self._request_id()) from None
-        except (msgspec.DecodeError, UnicodeError):
+        except (msgspec.DecodeError, ValueError):
             reason = "Parse error: the request is not JSON in UTF-8."
             raise RefusedMessageError(reason, 400, self._request_id(), wire.PARSE_ERROR) from None
         reason = f"The request has over {show_size(MAX_ENVELOPE)} outside params.arguments. Send less there."

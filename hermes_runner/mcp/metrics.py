@@ -53,7 +53,7 @@ class Metrics:
         if name in self._tools:
             return name
         catalog = self._runner.catalog
-        if name not in catalog.tools and name not in catalog.missing:
+        if name not in catalog.tools and name not in catalog.missing and name not in catalog.methods:
             return _UNKNOWN
         if len(self._tools) >= _MOST_TOOLS:
             return _OTHER

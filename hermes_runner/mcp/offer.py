@@ -28,7 +28,7 @@ class ServedTools:
         if latest is None or latest[0] is not whole:
             own = _narrowed(whole, self._client)
             servers = [server for server in whole.servers if server.sandbox.name in own.sandboxes]
-            latest = self._latest = (whole, View(own, servers))
+            latest = self._latest = (whole, View(own, servers, self._runner.reloads))
         return latest[1]
 
     def refusal(self, name: str) -> Failure | None:
@@ -44,6 +44,13 @@ class ServedTools:
         if missing.retry is None and missing.failure.type is ErrorType.LOAD_FAILED:
             return replace(missing.failure, hint="")  # The hint may suggest any tool of the project.
         return None
+
+    def method_refusal(self, name: str) -> Failure | None:
+        """As `refusal`, for a request that is passed on to a server."""
+        method = self._runner.catalog.methods.get(name)
+        if method and method.sandbox.name in self.catalog.sandboxes:
+            return None
+        return Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: its server is no longer served")
 
 
 def check_clients(catalog: Catalog, warn: Callable[[str], None]) -> None:

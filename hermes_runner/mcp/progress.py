@@ -25,6 +25,11 @@ def reporter(request: Request) -> OnProgress | None:
         if threading.get_ident() != thread:  # Without isolation, a tool calls this on its own thread.
             loop.call_soon_threadsafe(report, message, done, total)
             return
+        if request.is_for_server:
+            given = {"progress": done or 0, "total": total, "message": message or None}
+            params = {name: value for name, value in given.items() if value is not None}
+            request.outbox.add("notifications/progress", wire.encode({"progressToken": token, **params}))
+            return
         last = _increased(last, done)
         if not math.isfinite(last):
             return

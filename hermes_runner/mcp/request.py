@@ -4,14 +4,32 @@ import asyncio
 import collections
 from typing import Any, Protocol
 
+from hermes_runner.catalog.servers import Server
 from hermes_runner.mcp import wire
-from hermes_runner.mcp.wire import Members, RpcError
+from hermes_runner.mcp.wire import RpcError
+from hermes_runner.results import raw_json
+from hermes_runner.results.raw_json import Members
 from hermes_sandbox.policy import MB
 
 MOST_WAITING = MB  # bytes of notifications that wait for a slow client before the oldest are dropped
 
 _ABOUT_THE_CONNECTION = ("progressToken", wire.REVISION, wire.CAPABILITIES, wire.CLIENT_INFO, wire.LOG_LEVEL)
 _KINDS = {str: "a string", wire.Id: "a string or an integer", Members: "an object", dict: "an object"}
+
+
+ServerKey = tuple[str, int]  # Its sandbox's name and its number there outlast a reload.
+
+
+def key_of(server: Server) -> ServerKey:
+    return server.sandbox.name, server.number
+
+
+class Interests:
+    """What a client has asked to hear of. They are its connection's, or a stateless request's own."""
+
+    def __init__(self) -> None:
+        self.level: str | None = None  # of the least severe log message
+        self.subscriptions: set[tuple[ServerKey, str]] = set()
 
 
 class Channel(Protocol):
@@ -32,7 +50,7 @@ class Outbox:
         self._waiting: collections.deque[tuple[str, bytes]] = collections.deque()
         self._size = 0
         self._sending: asyncio.Task[None] | None = None
-        self._is_closed = False
+        self._is_held = self._is_closed = False
 
     def add(self, method: str, params: bytes) -> None:
         if self._is_closed:
@@ -41,7 +59,17 @@ class Outbox:
             self._take()
         self._waiting.append((method, params))
         self._size += len(method) + len(params)
-        self._sending = self._sending or asyncio.create_task(self._send())
+        if not self._is_held:
+            self._sending = self._sending or asyncio.create_task(self._send())
+
+    def hold(self) -> None:
+        self._is_held = True
+
+    def release(self, method: str, params: bytes) -> None:
+        """Sends this one, and then those that were held."""
+        self._waiting.appendleft((method, params))
+        self._size += len(method) + len(params)
+        self._is_held, self._sending = False, asyncio.create_task(self._send())
 
     async def flush(self) -> None:
         if self._sending:
@@ -77,7 +105,8 @@ class Request:
         self.meta: Members = optional(params, "_meta", Members) or {}
         self.revision = wire.STATELESS
         self.capabilities: dict[str, Any] = {}
-        self.level: str | None = None  # the least severe log message that the client wants
+        self.interests = Interests()
+        self.is_for_server = False  # A confined server answers it, whose words pass as they are.
 
     @property
     def is_stateless(self) -> bool:
@@ -87,10 +116,11 @@ class Request:
     def meta_for_server(self) -> bytes:
         """Its `_meta`, less what is about this connection. The worker has a connection of its own."""
         meta = {key: value for key, value in self.meta.items() if key not in _ABOUT_THE_CONNECTION}
-        return wire.encode({**meta, wire.LOG_LEVEL: self.level} if self.level else meta)
+        level = self.interests.level
+        return wire.encode({**meta, wire.LOG_LEVEL: level} if level else meta)
 
-    def shake_hands(self, revision: str, capabilities: dict[str, Any]) -> None:
-        self.revision, self.capabilities = revision, capabilities
+    def shake_hands(self, revision: str, capabilities: dict[str, Any], interests: Interests) -> None:
+        self.revision, self.capabilities, self.interests = revision, capabilities, interests
 
     def open_envelope(self) -> None:
         """Reads what a stateless client says about itself in each request. Raises RpcError."""
@@ -100,11 +130,11 @@ class Request:
         if revision != wire.STATELESS:
             raise wire.unsupported_revision("Unsupported protocol version", revision)
         self.capabilities = required(self.meta, wire.CAPABILITIES, dict)
-        self.level = log_level(self.meta, wire.LOG_LEVEL) if wire.LOG_LEVEL in self.meta else None
+        self.interests.level = log_level(self.meta, wire.LOG_LEVEL) if wire.LOG_LEVEL in self.meta else None
 
 
 def required(params: Members, name: str, kind: Any) -> Any:
-    value = wire.get(params, name, kind)
+    value = raw_json.get(params, name, kind)
     if value is None:
         raise RpcError(wire.INVALID_PARAMS, f"Invalid params: {name} must be {_KINDS[kind]}.")
     return value

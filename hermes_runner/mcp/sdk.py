@@ -20,9 +20,8 @@ from pydantic import RootModel, ValidationError
 from starlette import types as asgi
 
 from hermes_runner.mcp import wire
-from hermes_runner.mcp.listeners import Listener
 from hermes_runner.mcp.offer import ServedTools
-from hermes_runner.mcp.request import Request
+from hermes_runner.mcp.request import Interests, Request
 from hermes_runner.mcp.server import Methods
 from hermes_runner.mcp.wire import RpcError
 
@@ -41,7 +40,7 @@ class SdkServer(Server[Any]):
     def __init__(self, methods: Methods, offer: ServedTools) -> None:
         super().__init__("hermes-runner", get_tool_input_schema=lambda name: offer.view.header_schemas.get(name))
         self._served = methods
-        self._connections: dict[str, Listener] = {}  # by Mcp-Session-Id
+        self._connections: dict[str, Interests] = {}  # by Mcp-Session-Id
         self.middleware.append(self._answer)
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._stay_connected)
 
@@ -63,7 +62,9 @@ class SdkServer(Server[Any]):
             request.open_envelope()
         else:
             declared = context.session.client_capabilities
-            request.shake_hands(context.protocol_version, declared.model_dump(exclude_none=True) if declared else {})
+            capabilities = declared.model_dump(exclude_none=True) if declared else {}
+            interests = self._connections.get(_session_id(context)) or Interests()
+            request.shake_hands(context.protocol_version, capabilities, interests)
         return request
 
     async def _stay_connected(self, context: Context, _: types.NotificationParams) -> None:
@@ -71,7 +72,8 @@ class SdkServer(Server[Any]):
         session = _session_id(context)
         if session in self._connections:
             return
-        with self._served.connection(_Channel(context)) as self._connections[session]:
+        interests = self._connections[session] = Interests()
+        with self._served.connection(_Channel(context), interests):
             try:
                 await anyio.sleep_forever()
             finally:

@@ -3,21 +3,32 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from hermes_runner.mcp import answers, content, listing, wire
 from hermes_runner.mcp.answers import Result
 from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.elicitation import InputRequired
+from hermes_runner.mcp.forwarding import Forwarding, Handler
 from hermes_runner.mcp.listeners import Listener, Listeners
-from hermes_runner.mcp.request import Channel, Outbox, Request, optional, required
-from hermes_runner.mcp.wire import Members, RpcError
+from hermes_runner.mcp.request import Channel, Interests, Outbox, Request, optional, required
+from hermes_runner.mcp.view import LISTS
+from hermes_runner.mcp.wire import RpcError
+from hermes_runner.results import raw_json
+from hermes_runner.results.raw_json import Members
 
-_LISTS = ("tools", "prompts", "resources")
-_ONLY_HANDSHAKE = {"initialize", "ping"}
+_ONLY_HANDSHAKE = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 _ONLY_STATELESS = {"server/discover", "subscriptions/listen"}
-_CACHEABLE = {"server/discover", "tools/list"}
+_CACHEABLE = {
+    "server/discover",
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+}
+_URIS = "resourceSubscriptions"
 _MOST_STREAMS = 1024
 
 _log = logging.getLogger(__name__)
@@ -39,7 +50,11 @@ class Methods:
         self._listeners = listeners
         self._soft_errors = soft_errors
         self._streams = 0
-        self._handlers: dict[str, Callable[[Request], Awaitable[Result]]] = {
+        self._declared: set[str] = set()  # the capabilities that its clients have been told of
+        self._directory = listeners.directory(calls)
+        self._forwarding = Forwarding(calls, listeners, self._directory)
+        self._handlers: dict[str, Handler] = {
+            **{method: handler for method, (_, handler) in self._forwarding.handlers.items()},
             "initialize": self._initialize,
             "ping": self._ping,
             "server/discover": self._discover,
@@ -49,15 +64,21 @@ class Methods:
         }
 
     def has(self, method: str, is_stateless: bool) -> bool:
+        if method in self._forwarding.handlers and not self._has_capability(self._forwarding.handlers[method][0]):
+            return False
         return method in self._handlers and method not in (_ONLY_HANDSHAKE if is_stateless else _ONLY_STATELESS)
 
+    def _has_capability(self, name: str) -> bool:
+        """One that a client was told of stays, though a reload has taken its server away."""
+        view = self._offer.view
+        return name in self._declared or name in view.capabilities or (view.sole is not None and name != "prompts")
+
     @contextlib.contextmanager
-    def connection(self, channel: Channel) -> Iterator[Listener]:
+    def connection(self, channel: Channel, interests: Interests) -> Iterator[None]:
         """Lasts as long as a client that shook hands, which is told of changes without asking."""
-        with contextlib.closing(Outbox(channel)) as outbox:
-            listener = Listener(self._calls, outbox, _LISTS)
-            with self._listeners.including(listener):
-                yield listener
+        outbox = Outbox(channel)
+        with contextlib.closing(outbox), self._listeners.including(Listener(self._calls, outbox, interests, LISTS)):
+            yield
 
     async def answer(self, request: Request) -> bytes | RpcError:
         """Gives the result's JSON. The request's notifications have been sent by then, as none may follow it."""
@@ -80,7 +101,9 @@ class Methods:
         """Adds what the stateless revision requires of a result."""
         is_complete = result.setdefault("resultType", "complete") == "complete"
         hints = {"ttlMs": 0, "cacheScope": "private"} if is_complete and method in _CACHEABLE else {}
-        meta = wire.get(result, "_meta", Members) or {}
+        if hints and self._calls.client is not None:  # What a session's own server says is for nobody else.
+            result["cacheScope"] = "private"
+        meta = raw_json.get(result, "_meta", Members) or {}
         return {**hints, **result, "_meta": {**meta, wire.SERVER_INFO: self._offer.view.info}}
 
     async def _initialize(self, request: Request) -> Result:
@@ -92,6 +115,7 @@ class Methods:
 
     def _greeting(self) -> Result:
         view = self._offer.view
+        self._declared.update(name for name, _ in self._forwarding.handlers.values() if name in view.capabilities)
         instructions = {"instructions": wire.exact(view.instructions)} if view.instructions else {}
         return {"capabilities": wire.exact(view.capabilities), **instructions}
 
@@ -103,14 +127,17 @@ class Methods:
         wanted = required(request.params, "notifications", Members)
         if self._streams >= _MOST_STREAMS:
             raise RpcError(wire.INTERNAL_ERROR, f"You have {_MOST_STREAMS} subscriptions open. End one first.")
-        lists = [name for name in _LISTS if wire.get(wanted, f"{name}ListChanged", bool)]
-        honoured = {f"{name}ListChanged": True for name in lists}
-        listener = Listener(self._calls, request.outbox, lists, request.id)
+        lists = [name for name in LISTS if raw_json.get(wanted, f"{name}ListChanged", bool)]
+        honoured: Result = {f"{name}ListChanged": True for name in lists}
+        listener = Listener(self._calls, request.outbox, request.interests, lists, request.id)
         self._streams += 1
         try:
             with self._listeners.including(listener):
-                params = {"notifications": honoured, "_meta": {wire.SUBSCRIPTION: request.id}}
-                request.outbox.add("notifications/subscriptions/acknowledged", wire.encode(params))
+                if uris := await self._forwarding.subscribe_stream(
+                    request, raw_json.get(wanted, _URIS, list[str]) or []
+                ):
+                    honoured[_URIS] = uris
+                listener.acknowledge(honoured)
                 return await asyncio.Future()
         finally:
             self._streams -= 1
@@ -127,11 +154,14 @@ class Methods:
         outcome = await self._calls.make(request, name, _arguments(request.params))
         if isinstance(outcome, InputRequired):
             return outcome.result()
+        tool = self._offer.catalog.tools.get(name)
         if outcome.answer:
-            return answers.of_tool(outcome, request, self._soft_errors)
+            answer = answers.of_tool(outcome, request, self._soft_errors)
+            if tool and len(self._directory.servers) > 1:
+                self._directory.note_links(tool.sandbox.name, raw_json.members(outcome.result.encode()))
+            return answer
         blocks = content.blocks(outcome, request.revision)
         result: Result = {"content": blocks, "isError": outcome.failed and not self._soft_errors}
-        tool = self._offer.catalog.tools.get(name)
         output_schema = listing.output_schema(tool.registration.schema, request.revision) if tool else None
         if output_schema and not outcome.failed:
             value = content.structured(outcome, output_schema)

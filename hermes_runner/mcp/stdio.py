@@ -12,8 +12,10 @@ from hermes_runner.mcp import messages, server, wire
 from hermes_runner.mcp.calls import Calls
 from hermes_runner.mcp.listeners import Listeners
 from hermes_runner.mcp.pipes import Pipes
-from hermes_runner.mcp.request import Request
-from hermes_runner.mcp.wire import Members, RpcError
+from hermes_runner.mcp.request import Interests, Request
+from hermes_runner.mcp.wire import RpcError
+from hermes_runner.results import raw_json
+from hermes_runner.results.raw_json import Members
 from hermes_runner.runner import Runner
 from hermes_sandbox.policy import MB
 
@@ -43,6 +45,7 @@ class _Connection:
         self._stack = stack
         self._is_stateless: bool | None = None
         self._handshake: tuple[str, dict[str, Any]] | None = None  # the revision, and the client's capabilities
+        self._interests = Interests()
         self._tasks: dict[asyncio.Task[None], wire.Id] = {}
         self._asked: dict[wire.Id, asyncio.Future[Members]] = {}
         self._ids = itertools.count(1)
@@ -55,14 +58,14 @@ class _Connection:
                 self._pipes.write(refused.reply)
             return
         members = message.members
-        method, request_id = wire.get(members, "method", str), wire.get(members, "id", wire.Id)
+        method, request_id = raw_json.get(members, "method", str), raw_json.get(members, "id", wire.Id)
         if "method" not in members:
             if (asked := self._asked.get(request_id)) and not asked.done():
                 asked.set_result(members)
         elif request_id is None and ("id" not in members or (method or "").startswith("notifications/")):
             if method == "notifications/cancelled":
-                self._cancel(wire.get(message.params, "requestId", wire.Id))
-        elif request_id is None or method is None or wire.get(members, "jsonrpc", str) != "2.0":
+                self._cancel(raw_json.get(message.params, "requestId", wire.Id))
+        elif request_id is None or method is None or raw_json.get(members, "jsonrpc", str) != "2.0":
             reason = 'Invalid request: it needs "jsonrpc": "2.0", a method, and an id that is a string or an integer.'
             self._respond(request_id, RpcError(wire.INVALID_REQUEST, reason))
         else:
@@ -80,7 +83,7 @@ class _Connection:
             self._check_handshake(request, has_envelope)
         elif request.method == "initialize":
             reason = f"This connection began at {wire.STATELESS}, which has no handshake."
-            raise wire.unsupported_revision(reason, wire.get(request.params, "protocolVersion", str))
+            raise wire.unsupported_revision(reason, raw_json.get(request.params, "protocolVersion", str))
         else:
             request.open_envelope()
         task = asyncio.create_task(self._answer(request))
@@ -94,10 +97,11 @@ class _Connection:
         if request.method == "initialize":
             is_first, self._handshake = self._handshake is None, server.negotiate(request.params)
             if is_first:
-                self._stack.enter_context(self._methods.connection(self))
+                self._stack.enter_context(self._methods.connection(self, self._interests))
         elif self._handshake is None and request.method != "ping" and self._methods.has(request.method, False):
             raise RpcError(wire.INVALID_PARAMS, "Send initialize before any other request.")
-        request.shake_hands(*self._handshake or (wire.HANDSHAKE_REVISIONS[-1], {}))
+        revision, capabilities = self._handshake or (wire.HANDSHAKE_REVISIONS[-1], {})
+        request.shake_hands(revision, capabilities, self._interests)
 
     async def _answer(self, request: Request) -> None:
         self._respond(request.id, await self._methods.answer(request))

@@ -11,21 +11,34 @@ from hermes_runner import __version__
 from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.catalog.servers import Server
 from hermes_runner.mcp import listing, wire
+from hermes_runner.mcp.prompts import Prompts
+from hermes_runner.mcp.request import ServerKey, key_of
 
+LISTS = ("tools", "prompts", "resources")
+_CAPABILITIES = (*LISTS, "completions", "logging")
+_TASKS = "io.modelcontextprotocol/tasks"
 _OWN_INFO = {"name": "hermes-runner", "version": __version__}
 
 
 class View:
-    def __init__(self, catalog: Catalog, servers: Sequence[Server]) -> None:
+    def __init__(self, catalog: Catalog, servers: Sequence[Server], reloads: bool) -> None:
         """`catalog` and `servers` have only what the client may use."""
         self.catalog = catalog
         self.servers = servers
-        self.capabilities: dict[str, Any] = {"tools": {"listChanged": True}}
+        self._reloads = reloads
+        self._awaits_server = any(each.fault and each.source.is_toolset for each in catalog.sandboxes.values())
+
+    def server(self, key: ServerKey) -> Server | None:
+        return next((server for server in self.servers if key_of(server) == key), None)
+
+    def having(self, capability: str) -> list[Server]:
+        """A server that is alone is asked whatever it has declared, as a client of its own could ask it."""
+        return [self.sole] if self.sole else [server for server in self.servers if capability in server.capabilities]
 
     @cached_property
     def sole(self) -> Server | None:
         """The server that is all that the client gets, if there is one. We then stand in for it."""
-        if len(self.servers) != 1:
+        if len(self.servers) != 1 or self._awaits_server:
             return None
         [server] = self.servers
         others = (tool for tool in self.catalog.tools.values() if tool.sandbox.name != server.sandbox.name)
@@ -36,6 +49,22 @@ class View:
         own = self.sole.info if self.sole else {}
         is_valid = isinstance(own.get("name"), str) and isinstance(own.get("version"), str)
         return wire.exact(own if is_valid else _OWN_INFO)
+
+    @cached_property
+    def capabilities(self) -> dict[str, Any]:
+        if self.sole:
+            return _servable(self.sole.capabilities, self._reloads)
+        # A client that shakes hands is told only once, so it is also told of what a server may yet bring.
+        names = [name for name in _CAPABILITIES if name == "tools" or self._awaits_server or self.having(name)]
+        merged = {name: {"listChanged": True} if name in LISTS else {} for name in names}
+        declared = [server.capabilities["resources"] for server in self.having("resources")]
+        if self._awaits_server or any(isinstance(each, dict) and each.get("subscribe") for each in declared):
+            merged["resources"]["subscribe"] = True
+        return merged
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self.servers)
 
     @cached_property
     def instructions(self) -> str:
@@ -80,3 +109,11 @@ class View:
     def real_name(self, listed: str) -> str:
         """A server's tool can be listed with a dot or a slash, which the catalog's names don't have."""
         return self._real_names.get(listed, listed)
+
+
+def _servable(declared: dict[str, Any], reloads: bool) -> dict[str, Any]:
+    """A server's own capabilities, less tasks. A reload can change any of its lists."""
+    kept = {name: each for name, each in declared.items() if name != "tasks" and isinstance(each, dict)}
+    if "extensions" in kept:
+        kept["extensions"] = {name: each for name, each in kept["extensions"].items() if name != _TASKS}
+    return {name: {**each, "listChanged": True} if reloads and name in LISTS else each for name, each in kept.items()}

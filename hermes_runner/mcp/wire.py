@@ -1,12 +1,10 @@
-"""The protocol's constants, and JSON of which only the members that we need are parsed, so the rest passes whole."""
-
-import re
-from typing import Any
+"""The protocol's constants and errors, and how its messages are written."""
 
 import msgspec
 from msgspec import Raw
 
 from hermes_runner.results.outcome import dumps
+from hermes_runner.results.raw_json import Members, get
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS = "2026-07-28"
@@ -31,14 +29,9 @@ UNSUPPORTED_REVISION = -32022
 URL_REQUIRED = -32042
 
 Id = int | str
-Members = dict[str, Raw]
 NULL = Raw(b"null")
 
 encode = msgspec.json.Encoder().encode
-_members = msgspec.json.Decoder(Members).decode
-_items = msgspec.json.Decoder(list[Raw]).decode
-_SURROGATE_ESCAPE = re.compile(rb"(\\\\)|\\(?=u[dD][89a-fA-F])")
-_HIDDEN_BACKSLASH = b"\xff"  # UTF-8 never has this byte.
 
 
 class RpcError(Exception):
@@ -59,49 +52,6 @@ def no_such_method(method: str) -> RpcError:
     return RpcError(METHOD_NOT_FOUND, "Method not found", method)
 
 
-def members(text: bytes | Raw) -> Members:
-    """Raises ValueError unless it is a JSON object in UTF-8."""
-    try:
-        return _split(_members, text)  # type: ignore[no-any-return]
-    except ValueError:
-        return {name: _restored(value) for name, value in _split(_members, text, hide=True).items()}
-
-
-def items(text: bytes | Raw) -> list[Raw]:
-    """Raises ValueError unless it is a JSON array in UTF-8."""
-    try:
-        return _split(_items, text)  # type: ignore[no-any-return]
-    except ValueError:
-        return [_restored(value) for value in _split(_items, text, hide=True)]
-
-
-def _split(decode: Any, text: bytes | Raw, hide: bool = False) -> Any:
-    """msgspec refuses half of a surrogate pair, which JavaScript writes when it cuts a string. `hide` disguises it."""
-    str(text, "utf-8")  # msgspec doesn't check the text that it skips.
-    if hide:
-        text = _SURROGATE_ESCAPE.sub(lambda found: found[1] or _HIDDEN_BACKSLASH, bytes(text))
-    try:
-        return decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(str(error)) from None
-
-
-def _restored(value: Raw) -> Raw:
-    return Raw(bytes(value).replace(_HIDDEN_BACKSLASH, b"\\"))
-
-
-def get(source: Members, name: str, kind: Any) -> Any:
-    """The member's value, or None if it is missing or of another kind."""
-    if name not in source:
-        return None
-    try:
-        if kind is Members:
-            return members(source[name])
-        return items(source[name]) if kind is list else msgspec.json.decode(source[name], type=kind)
-    except (msgspec.DecodeError, ValueError):
-        return None
-
-
 def exact(value: object) -> Raw:
     """Plain data as JSON. Unlike `encode`, it takes half of a surrogate pair."""
     return Raw(dumps(value).encode())
@@ -112,9 +62,9 @@ def joined(first: Raw, second: Raw) -> Raw:
     return Raw(bytes(first)[:-1] + bytes(second)[1:])
 
 
-def is_logged(message: bytes, least: str | None) -> bool:
+def is_logged(message: Members, least: str | None) -> bool:
     """Whether a client that asked for that level gets the log message with these params."""
-    return least is None or get(members(message), "level", str) in LEVELS[LEVELS.index(least) :]
+    return least is None or get(message, "level", str) in LEVELS[LEVELS.index(least) :]
 
 
 def response(request_id: Id | None, answer: bytes | RpcError) -> bytes:

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec import Raw
 
 from hermes_runner.protocol import asks
+from hermes_runner.results import raw_json
 from hermes_runner.results.outcome import Outcome, with_strings_masked
 from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import rejected
@@ -22,33 +23,27 @@ class Notification(NamedTuple):
     params: bytes
 
 
-class _Answer(msgspec.Struct):
-    result: msgspec.Raw = msgspec.Raw()
-    error: msgspec.Raw = msgspec.Raw()
-
-
-class _Result(msgspec.Struct, rename="camel"):
-    is_error: Any = None
-    content: msgspec.Raw = msgspec.Raw(b"[]")
-
-
-class _Error(msgspec.Struct):
-    code: int
-    message: str
-
-
 def outcome(body: bytes) -> Outcome:
     """The outcome that holds a server's whole answer. Raises FaultError."""
     try:
-        answer = msgspec.json.decode(_on_one_line(body), type=_Answer)
-        if answer.error:
-            message = msgspec.json.decode(answer.error, type=_Error).message
-            return Outcome(bytes(answer.error).decode(), own_error=message[:_LONGEST_ERROR], answer="error")
-        result = msgspec.json.decode(answer.result, type=_Result)
-        own_error = _words(json.loads(bytes(result.content))) if result.is_error else None
-        return Outcome(bytes(answer.result).decode(), own_error=own_error, answer="result")
-    except (msgspec.DecodeError, ValueError) as error:
+        answer = raw_json.members(_on_one_line(body))
+        if "error" in answer:
+            return Outcome(str(answer["error"], "utf-8"), own_error=_message(answer["error"]), answer="error")
+        result = raw_json.members(answer.get("result", b"null"))
+        is_error = raw_json.get(result, "isError", Any)
+        own_error = _words(json.loads(bytes(result.get("content", b"[]")))) if is_error else None
+        return Outcome(str(answer["result"], "utf-8"), own_error=own_error, answer="result")
+    except ValueError as error:
         raise rejected("bad_result", f"its server's answer is not valid MCP ({error})") from None
+
+
+def _message(error: Raw) -> str:
+    """Raises ValueError."""
+    members = raw_json.members(error)
+    message = json.loads(bytes(members.get("message", b"null")))
+    if raw_json.get(members, "code", int) is None or not isinstance(message, str):
+        raise ValueError("an error needs a code and a message")
+    return message[:_LONGEST_ERROR]
 
 
 def notification(message: bytes, secrets: Sequence[str]) -> Notification | None:
@@ -58,9 +53,9 @@ def notification(message: bytes, secrets: Sequence[str]) -> Notification | None:
         return None
     try:
         params = _on_one_line(ask.json)
-        msgspec.json.decode(params, type=dict[str, msgspec.Raw])
+        raw_json.members(params)
         text = params.decode()
-    except (msgspec.DecodeError, ValueError):
+    except ValueError:
         return None
     if secrets and ask.name == "notifications/message":
         params = with_strings_masked(text, secrets).encode()

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 SCRIPT = json.loads(Path(sys.argv[1]).read_text())
+IS_STATELESS = "server/discover" in SCRIPT
+INFO = "io.modelcontextprotocol/serverInfo"
 writing = threading.Lock()
 answers = queue.SimpleQueue()
 heard = []
@@ -19,18 +21,38 @@ def send(**message):
         print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
+def answer(request, members):
+    if IS_STATELESS and "result" in members:
+        result = {"resultType": "complete", **members["result"]}
+        if request["method"] not in ("tools/call", "prompts/get", "completion/complete"):
+            result |= {"ttlMs": 0, "cacheScope": "private"}
+        members = {"result": {**result, "_meta": {**result.get("_meta", {}), INFO: SCRIPT["info"]}}}
+    send(id=request["id"], **members)
+
+
 def perform(request):
-    arguments = request["params"].get("arguments", {})
+    params = request["params"]
+    arguments = params.get("arguments", {})
     for notification in arguments.get("before", ()):
         send(**notification)
     if "exit" in arguments:
         os._exit(1)
-    if "ask" in arguments:
+    for step in arguments.get("progress", ()):
+        send(method="notifications/progress", params={"progressToken": params["_meta"]["progressToken"], **step})
+    report = {"heard": heard, "pid": os.getpid(), **params}
+    if "ask" in arguments and not IS_STATELESS:
         send(id="question", method="elicitation/create", params=arguments["ask"])
-    report = answers.get() if "ask" in arguments else {"heard": heard, "pid": os.getpid(), **request["params"]}
-    send(id=request["id"], **arguments.get("answer", {"result": {"content": [], "structuredContent": report}}))
+        report = answers.get()
+    elif "ask" in arguments:
+        if "inputResponses" not in params:
+            questions = {arguments.get("key", "name"): {"method": "elicitation/create", "params": arguments["ask"]}}
+            answer(request, {"result": {"resultType": "input_required", "inputRequests": questions}})
+            return
+        report = {"result": params["inputResponses"].popitem()[1]}
+    answer(request, arguments.get("answer", {"result": {"content": [], "structuredContent": report}}))
+    if "after" in arguments:
+        time.sleep(0.2)  # The call is over by then.
     for notification in arguments.get("after", ()):
-        time.sleep(0.1)  # The call is over by then.
         send(**notification)
 
 
@@ -41,11 +63,17 @@ def serve(request):
         answers.put(request)
     elif method == "tools/call":
         threading.Thread(target=perform, args=[request], daemon=True).start()
-    elif "id" in request:
+    elif "id" in request and method != "subscriptions/listen":
         heard.append([method, subject])
         unknown = {"error": {"code": -32601, "message": "Method not found"}}
-        send(id=request["id"], **SCRIPT.get(f"{method} {subject}") or SCRIPT.get(method) or unknown)
+        answer(request, SCRIPT.get(f"{method} {subject}") or SCRIPT.get(method) or unknown)
 
 
+if "waits for" in SCRIPT:
+    give_up = time.monotonic() + 100
+    while not os.path.exists(SCRIPT["waits for"]) and time.monotonic() < give_up:
+        time.sleep(0.02)
+if "needs" in SCRIPT and not os.path.exists(SCRIPT["needs"]):
+    sys.exit("It is not there yet.")
 for line in sys.stdin:
     serve(json.loads(line))

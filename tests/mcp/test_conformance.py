@@ -39,24 +39,45 @@ EXCUSED = {
     "server-sse-retry-field": "WARNING",
 }
 
+# Through a confined server, only sampling is declined, and roots are its granted folders.
+NEVER_PASSED_ON = re.compile(
+    r".*sampling|input-required-result-(basic-list-roots|multiple-input-requests|capability-check)"
+)
+SCENARIOS_OF_A_SERVER = {HANDSHAKE: 32, STATELESS: 36}
+EXCUSED_FOR_A_SERVER = {check: status for check, status in EXCUSED.items() if re.search("capability|sse", check)}
 
-def test_every_scenario_about_tools_and_transports_passes(project, revision, tmp_path):
-    shutil.copytree(PROJECT, project.path, dirs_exist_ok=True)
+
+def run_suite(project, revision, folder, left_out, excused):
+    """Returns the checks that failed, and how many scenarios there were."""
     _, url = start_http(project)
     proxy = project.start(PROJECT / "add_token.mjs", url, TOKEN, command=["node"])
     options = ["--url", proxy.stdout.readline().strip(), "--suite", "all", "--spec-version", revision]
-    done = subprocess.run([SUITE, "server", *options, "-o", tmp_path / "results"], capture_output=True, text=True)
+    subprocess.run([SUITE, "server", *options, "-o", folder], stdout=subprocess.DEVNULL)
 
     scenarios = {}
-    for file in tmp_path.glob("results/*/checks.json"):
+    for file in folder.glob("*/checks.json"):
         name = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]
-        if not OTHER_SUBJECTS.fullmatch(name):
+        if not left_out.fullmatch(name):
             scenarios[name] = json.loads(file.read_text())
     faults = [
         (name, check["id"], check.get("errorMessage"))
         for name, checks in scenarios.items()
         for check in checks
-        if check["status"] in ("FAILURE", "WARNING") and check["status"] != EXCUSED.get(check["id"])
+        if check["status"] in ("FAILURE", "WARNING") and check["status"] != excused.get(check["id"])
     ]
-    assert faults == []
-    assert len(scenarios) == SCENARIOS[revision], (sorted(scenarios), done.stderr)
+    return faults, len(scenarios)
+
+
+def test_every_scenario_about_tools_and_transports_passes(project, revision, tmp_path):
+    shutil.copytree(PROJECT, project.path, dirs_exist_ok=True)
+
+    assert run_suite(project, revision, tmp_path / "results", OTHER_SUBJECTS, EXCUSED) == ([], SCENARIOS[revision])
+
+
+def test_every_scenario_passes_through_a_confined_server(project, revision, tmp_path):
+    shutil.copy(PROJECT / "server.py", project.path)
+    project.configure(f'[sandbox.test]\ncommand = ["python", "server.py", "{revision}"]')
+
+    found = run_suite(project, revision, tmp_path / "results", NEVER_PASSED_ON, EXCUSED_FOR_A_SERVER)
+
+    assert found == ([], SCENARIOS_OF_A_SERVER[revision])

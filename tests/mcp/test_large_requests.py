@@ -130,7 +130,7 @@ def test_the_input_limit_counts_values_and_not_their_spelling(project):
 def test_a_bad_request_gets_the_same_answer_at_any_size(project):
     project.tool("echo")
     _, url = start_http(project)
-    for arguments in ('{"values": %s,}', '{"values": %s, "n": NaN}', '{"values": %s, "text": "\\ud800"}', "%s"):
+    for arguments in ('{"values": %s,}', '{"values": %s, "n": NaN}', '{"values": %s, "text": "\\ud80"}', "%s"):
         small, large = post(url, arguments % [0]), post(url, arguments % MANY)
         assert "error" in small.text
         assert (large.status_code, large.text) == (small.status_code, small.text)

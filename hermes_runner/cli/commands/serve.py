@@ -17,6 +17,8 @@ from hermes_runner.mcp.client_config import ClientApp
 from hermes_runner.project import state
 from hermes_sandbox.policy import is_within
 
+_PATIENCE = 5.0  # Many clients never ask for the tools again, so a server that is merely slow should be waited for.
+
 
 def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
     try:
@@ -74,7 +76,8 @@ def command(
         reserved_ports.reserve(f"http://localhost:{port}")
     if address is None and not client:
         _keep_out_of_home()
-    runner = options.open_runner()  # Open it even for a snippet, since a client would hide a mistake in the project.
+    # Open it even for a snippet, since a client would hide a mistake in the project.
+    runner = options.open_runner(None if client else _PATIENCE)
     if client:
         _print_config(ClientApp(client), runner.settings, address, soft_errors, out)
         return
