@@ -107,10 +107,8 @@ class InnerCalls:
         return Failure(ErrorType.DENIED, message, hint)
 
     def _callers_reach(self) -> Catalog:
-        whole, refusal = self._runtime.catalog, self._outer.refusal
-        if self._outer.reach or not refusal:
-            return self._outer.reach() if self._outer.reach else whole
-        return narrowing.part(whole, {name for name in (*whole.tools, *whole.missing) if not refusal(name)})
+        assert self._outer.reach or not self._outer.refusal, "a caller that lacks some tools must say which it has"
+        return self._outer.reach() if self._outer.reach else self._runtime.catalog
 
     def _reach(self) -> Catalog:
         """The latest grant counts, so a reload takes a right back from code that is already running."""

@@ -67,7 +67,7 @@ class Calls:
 
     async def ask(self, server: Server, method: str, params: dict[str, str]) -> Outcome:
         """Makes a request of our own on the caller's behalf. The server can't reach the client during it."""
-        caller = Caller(self.client, refusal=self.offer.method_refusal, client=_NOBODY)
+        caller = self._caller(self.offer.method_refusal, _NOBODY)
         return self._keeping_notices(server, await self._counted(server.call_name(method), params, caller))
 
     def _keeping_notices(self, server: Server, outcome: Outcome) -> Outcome:
@@ -96,7 +96,7 @@ class Calls:
             return self._refuse(name, Failure(ErrorType.UNAVAILABLE, message))
 
         perform = functools.partial(self._perform, name, tool, arguments, refusal)
-        may_ask = tool is None or tool.needs_approval or request.is_for_server
+        may_ask = tool is None or tool.needs_approval or request.is_for_server or bool(tool.sandbox.config.calls)
         if request.is_stateless and may_ask and request.method in _MAY_NEED_INPUT and elicitation.modes(request):
             return await self._questions.begin(request, name, arguments, perform)
         return await perform(Conversation(request))
@@ -108,14 +108,15 @@ class Calls:
         can_ask = "form" in elicitation.modes(conversation.request)
         approve = conversation.approve if can_ask and conversation.can_wait else None
         client = Client(conversation.request.meta_for_server, conversation.notify, conversation.elicit)
-        caller = Caller(
-            self.client, on_progress=conversation.on_progress, approver=approve, refusal=refusal, client=client
-        )
+        caller = self._caller(refusal, client)._replace(on_progress=conversation.on_progress, approver=approve)
         self._bytes_held += len(arguments)
         try:
             return await self._counted(name, given, caller)
         finally:
             self._bytes_held -= len(arguments)
+
+    def _caller(self, refusal: _Refusal, client: Client) -> Caller:
+        return Caller(self.client, refusal=refusal, reach=self.offer.reach, client=client)
 
     async def _counted(self, name: str, arguments: object, caller: Caller) -> Outcome:
         began, label = monotonic(), str(ErrorType.CANCELLED)

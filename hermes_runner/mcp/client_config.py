@@ -41,7 +41,7 @@ def for_stdio(client: ClientApp, settings: Settings, options: Mapping[str, Any],
             case "toolsets":
                 arguments += ["--toolset", ",".join(value)]
             case _ if isinstance(value, bool):
-                arguments.append(f"--{name}" if value else f"--no-{name}")
+                arguments.append(f"--{'' if value else 'no-'}{name.replace('_', '-')}")
             case _:
                 arguments += [f"--{name}", value]
     # Hermes Agent blocks a whole server after three errors in a row.

@@ -76,7 +76,7 @@ class View:
     @cached_property
     def tools(self) -> dict[str, Tool]:
         """By the names that they are listed under. The project's own are sorted, and a server's keep its order."""
-        available = {name: tool for name, tool in self.catalog.tools.items() if not tool.registration.unavailable}
+        available = {name: tool for name, tool in self.catalog.offered.items() if not tool.registration.unavailable}
         listed = {name: tool for name, tool in sorted(available.items()) if not tool.registration.definition}
         sandboxes = {tool.sandbox.name: tool.sandbox for tool in available.values() if tool.registration.definition}
         for _, sandbox in sorted(sandboxes.items()):
