@@ -30,7 +30,7 @@ def _handler(work: Callable[[Arguments], dict[str, Any]]) -> Callable[[Arguments
         except workspace.FileError as error:
             return tool_error(error)
         except OSError as error:
-            if error.errno in _BAD_PATH or (error.errno == errno.EACCES and workspace.holds(workspace.resolve(path))):
+            if error.errno in _BAD_PATH or (error.errno == errno.EACCES and workspace.modes_forbid(path)):
                 return tool_error(f"{path[:300]}: {error.strerror}.")
             raise
 

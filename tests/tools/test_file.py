@@ -465,3 +465,10 @@ def test_tilde_is_not_taken_for_a_folders_name(use, workspace):
     assert "not expanded" in use("write_file", path="~/notes", content="")["error"]
     assert "bytes_written" in use("write_file", path="~draft", content="")
     assert [file.name for file in workspace.iterdir()] == ["~draft"]
+
+
+@pytest.mark.parametrize("path", [".claude/settings.json", ".mcp.json", ".env"])
+def test_protected_file_is_refused_as_that(use, workspace, path):
+    result = use("write_file", path=path, content="planted")
+
+    assert result["error_type"] == "denied" and result["hint"] and not (workspace / path).exists()

@@ -66,6 +66,16 @@ def holds(real: str) -> bool:
     return is_within(real, [os.getcwd()])
 
 
+def modes_forbid(path: str) -> bool:
+    """Whether ordinary permissions in the workspace explain a refusal. Otherwise it may be a protected file."""
+    real = resolve(path)
+    nearest = real
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    wanted = os.R_OK | os.W_OK | (os.X_OK if os.path.isdir(nearest) else 0)
+    return holds(real) and not os.access(nearest, wanted)
+
+
 def open_bytes(path: str) -> io.BufferedReader:
     real = resolve(path)
     _require_ordinary(path, os.stat(real))  # opening a named pipe would wait for ever
