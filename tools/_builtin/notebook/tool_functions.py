@@ -46,14 +46,12 @@ class ToolsModule(ModuleType):
 
 def _function(name: str, tool: Tool) -> Callable[..., Any]:
     described = Described(name, tool)
-    properties, order = described.properties, list(described.properties)
+    order = list(described.properties)
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) > len(order) or not keywords.keys().isdisjoint(order[: len(arguments)]):
             raise TypeError(f"These arguments don't fit {described.line}")
-        given = {**dict(zip(order, arguments, strict=False)), **keywords}
-        wanted = (key for key, value in given.items() if value is not None or key not in described.none_is_absent)
-        return call_tool(tool["name"], {properties.get(key, key): given[key] for key in wanted})
+        return call_tool(tool["name"], described.for_tool(dict(zip(order, arguments, strict=False)) | keywords))
 
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "hermes_tools", described.docstring
