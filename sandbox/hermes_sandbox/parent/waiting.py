@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _LONGEST_POLL = 60.0
 _WAKERLESS_POLL = 0.005
+_LONGEST_TURN = 0.002  # A worker that asks without a pause would otherwise keep the driver, perhaps an event loop.
 
 
 class Wait:
@@ -176,6 +177,7 @@ class Lanes:
         due.append(call)
         try:
             while True:
+                turn_ends = monotonic() + _LONGEST_TURN
                 while due:
                     lane = due.popleft()
                     try:
@@ -188,14 +190,16 @@ class Lanes:
                         waiting.pop(lane, None)
                         if call not in due:  # What it should wait for may have changed.
                             due.append(call)
-                if len(waiting) == 1:
+                    if monotonic() > turn_ends:
+                        break
+                if len(waiting) == 1 and not due:
                     yield waiting[call][0]
                     due.append(call)
                 else:
                     yield (any_of := self._any_of())
                     if self._waker:
                         self._waker.clear()
-                    due += _due(waiting, dict(any_of.poller.poll(0)))
+                    due += [lane for lane in _due(waiting, dict(any_of.poller.poll(0))) if lane not in due]
         finally:
             for lane in (*due, *reversed(waiting), call):
                 lane.close()
@@ -204,7 +208,7 @@ class Lanes:
 
     def _any_of(self) -> Wait:
         watched: dict[int, int] = {}
-        soonest = math.inf
+        soonest = 0 if self._due else math.inf
         for wait, until in self._waiting.values():
             if isinstance(wait, Wait):
                 watched |= wait.watched
