@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import confined_server
 import many_calls
 import notebook
 import repository
@@ -40,6 +41,7 @@ PARTS = [
     many_calls.overload,
     gateway.with_a_secret,
     repository.in_a_repository,
+    confined_server.confined_server,
     serving.over_http,
     serving.beside_a_large_request,
     starting.cold,
