@@ -240,7 +240,7 @@ class Runner:
     @contextlib.contextmanager
     def hearing(self, on_notice: Callable[[Notice], None]) -> Iterator[None]:
         """Meanwhile, `on_notice` gets the servers' notifications that belong to no call, on any thread."""
-        self._runtime.on_notice.append(on_notice)
+        self._runtime.add_hearer(on_notice)
         try:
             yield
         finally:

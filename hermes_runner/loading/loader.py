@@ -27,6 +27,12 @@ STILL_STARTING = rejected("unavailable", "it is still starting, and its tools wi
 _SIDE_BY_SIDE = min(4 * (os.cpu_count() or 1), 32)
 _CHECKPOINT_PERIOD = 0.25
 
+_HEAD_START = 0.1  # By then a server's worker needs nothing more of this thread.
+
+idle_work: list[
+    Callable[[], object]
+] = []  # A command's own preparations can use the time that a server takes to start.
+
 T = TypeVar("T")
 
 
@@ -192,10 +198,12 @@ class Loader:
 
     def _within_patience(self, sandbox: Sandbox, steps: waiting.Steps[Sandbox]) -> waiting.Steps[Sandbox]:
         """Leave a server's load in `starting` if it lags far behind the others."""
-        self._latest_news = monotonic()
+        began = self._latest_news = monotonic()
         try:
             while monotonic() < self._latest_news + self.patience or not self._can_begin():
                 yield next(steps)
+                while idle_work and monotonic() > began + _HEAD_START:
+                    idle_work.pop()()
         except StopIteration as finished:
             self._latest_news = monotonic()
             loaded: Sandbox = finished.value

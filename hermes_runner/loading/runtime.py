@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
@@ -25,6 +26,8 @@ from hermes_runner.telemetry import status
 from hermes_runner.telemetry.events import OnEvent
 from hermes_runner.telemetry.recorder import Recorder
 from hermes_sandbox.system import native
+
+_MOST_UNHEARD, _LONGEST_UNHEARD = 50, 16_000
 
 
 class Dependent(Protocol):
@@ -64,6 +67,7 @@ class Runtime:
         self.dependents: list[Dependent] = []
         self.on_upkeep: list[Callable[[], None]] = []
         self.on_notice: list[Callable[[Notice], None]] = []  # These are called on any thread, and mustn't block.
+        self._unheard: deque[tuple[ErrorMessages, bytes]] = deque(maxlen=_MOST_UNHEARD)
         self.is_closed = False
         self._status = status.StatusFile(self.state.runners, self._describe)
         self._closing = native.Lock()
@@ -79,12 +83,21 @@ class Runtime:
         new_listener = functools.partial(self.recorder.listener, on_notice=self._noticed)
         return Builder(settings, self.state, self.backend, new_listener)
 
+    def add_hearer(self, on_notice: Callable[[Notice], None]) -> None:
+        """The first is also given what servers logged as they started, before any client could listen."""
+        self.on_notice.append(on_notice)
+        while self._unheard:
+            self._noticed(*self._unheard.popleft())
+
     def _noticed(self, origin: ErrorMessages, message: bytes) -> None:
         ask = asks.decode(message)
         if ask and ask.name == asks.LISTS_CHANGED:
             if origin.session is None:  # The catalog is everyone's, so a session's own server can't change it.
                 self.current.note_lists_changed(origin.sandbox)
-        elif self.on_notice:
+        elif not self.on_notice:
+            if ask and ask.name == "notifications/message" and len(message) <= _LONGEST_UNHEARD:
+                self._unheard.append((origin, message))
+        else:
             from hermes_runner.results import server_messages  # It imports msgspec.
 
             if notification := server_messages.notification(message, origin.policy.secrets):

@@ -78,7 +78,7 @@ class Listeners:
         self._renewals: dict[tuple[ServerKey, str | None], bool] = {}  # True means that another must follow.
         self._tasks: set[asyncio.Task[None]] = set()
         self._clashes: list[str] = []
-        self._is_running = False
+        self.is_running = False
 
     def directory(self, calls: Calls) -> Directory:
         """It hears of changes to the lists, until its caller is closed."""
@@ -100,12 +100,12 @@ class Listeners:
                 loop.call_soon_threadsafe(self._hear, notice)
 
         with self._runner.watching(on_change), self._runner.hearing(on_notice):
-            self._is_running = True
+            self.is_running = True
             self._announce_changes()
             try:
                 yield
             finally:
-                self._is_running = False
+                self.is_running = False
 
     @contextlib.contextmanager
     def including(self, listener: Listener) -> Iterator[None]:
@@ -114,7 +114,7 @@ class Listeners:
             yield
         finally:
             self._all.remove(listener)
-            if listener.interests.subscriptions and self._is_running:
+            if listener.interests.subscriptions and self.is_running:
                 self._start(self._unsubscribe(listener))
 
     def is_wanted(self, calls: Calls, server: Server, uri: str) -> bool:
@@ -194,7 +194,7 @@ class Listeners:
 async def _ask_again(listener: Listener, key: ServerKey) -> bool:
     """Returns whether the server has answered."""
     server, level = listener.calls.offer.view.server(key), listener.interests.level
-    if server is None:
+    if server is None or server.sandbox.policy.fresh:  # There each request starts another copy.
         return True
     requests = [("resources/subscribe", {"uri": uri}) for uri in listener.uris_at(key)]
     if level and listener.stream is None and "logging" in server.capabilities:

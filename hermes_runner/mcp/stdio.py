@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 from typing import Any, TextIO
 
@@ -25,11 +26,13 @@ _GRACE = 0.2  # seconds for the calls that the end cancelled to say so
 
 async def serve(runner: Runner, soft_errors: bool, out: TextIO) -> None:
     listeners = Listeners(runner)
-    methods = server.Methods(Calls(runner), listeners, soft_errors)
-    with listeners.running(), contextlib.ExitStack() as stack:
+    largest = functools.lru_cache(1)(lambda _view: messages.largest(runner))
+    calls = Calls(runner)
+    methods = server.Methods(calls, listeners, soft_errors)
+    with contextlib.ExitStack() as stack:
         pipes = stack.enter_context(contextlib.closing(Pipes(out.fileno())))
-        connection = _Connection(methods, pipes, stack)
-        await pipes.read(lambda: messages.Reader(messages.largest(runner)), connection.receive)
+        connection = _Connection(methods, listeners, pipes, stack)
+        await pipes.read(lambda: messages.Reader(largest(calls.offer.view)), connection.receive)
         await asyncio.sleep(0)  # What can be answered at once still is.
         runner.close()  # This comes before any cancelling, which would kill a server that could end by itself.
         await connection.finish()
@@ -39,8 +42,11 @@ async def serve(runner: Runner, soft_errors: bool, out: TextIO) -> None:
 class _Connection:
     """The JSON-RPC of one client. Its first request settles which era it speaks."""
 
-    def __init__(self, methods: server.Methods, pipes: Pipes, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, methods: server.Methods, listeners: Listeners, pipes: Pipes, stack: contextlib.ExitStack
+    ) -> None:
         self._methods = methods
+        self._listeners = listeners
         self._pipes = pipes
         self._stack = stack
         self._is_stateless: bool | None = None
@@ -89,6 +95,8 @@ class _Connection:
         task = asyncio.create_task(self._answer(request))
         self._tasks[task] = request.id
         task.add_done_callback(self._tasks.pop)
+        if not self._listeners.is_running:  # What servers have logged so far follows the first answer.
+            self._stack.enter_context(self._listeners.running())
 
     def _check_handshake(self, request: Request, has_envelope: bool) -> None:
         if has_envelope:

@@ -75,5 +75,7 @@ if "waits for" in SCRIPT:
         time.sleep(0.02)
 if "needs" in SCRIPT and not os.path.exists(SCRIPT["needs"]):
     sys.exit("It is not there yet.")
+for notification in SCRIPT.get("begins with", ()):
+    send(**notification)
 for line in sys.stdin:
     serve(json.loads(line))

@@ -180,6 +180,13 @@ def test_a_server_can_forge_neither_our_question_nor_our_state(project):
     assert caller.result("do", {"answer": {"result": forged}}).keys() == {"content", "resultType", "_meta"}
 
 
+def test_what_a_server_logs_as_it_starts_reaches_the_client(project):
+    hello = notification("message", level="warning", data="No token is set.")
+    serve_one(project, more={"begins with": [hello]})
+
+    assert Wire(project).receive() == {"jsonrpc": "2.0", **hello}
+
+
 def test_notices_follow_subscriptions_and_the_level_and_outlast_a_restart(project):
     serve_one(project)
     wire = Wire(project)

@@ -104,7 +104,8 @@ async def check_lines(runner, data):
     """No request is answered twice, and none with a fault of ours."""
     output, lines = Recorder(), data.split(b"\n")[:8]
     with contextlib.closing(Calls(runner)) as calls, contextlib.ExitStack() as stack:
-        connection = stdio._Connection(server.Methods(calls, Listeners(runner), False), output, stack)
+        listeners = Listeners(runner)
+        connection = stdio._Connection(server.Methods(calls, listeners, False), listeners, output, stack)
         for line in lines:
             reader = messages.Reader(4096)
             reader.feed(line)

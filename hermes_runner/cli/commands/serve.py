@@ -1,5 +1,7 @@
 """`hermes serve`: an MCP server."""
 
+import functools
+import importlib
 import os
 import re
 from pathlib import Path
@@ -76,6 +78,9 @@ def command(
         reserved_ports.reserve(f"http://localhost:{port}")
     if address is None and not client:
         _keep_out_of_home()
+    from hermes_runner.loading import loader
+
+    loader.idle_work.append(functools.partial(importlib.import_module, "hermes_runner.cli.serving"))
     # Open it even for a snippet, since a client would hide a mistake in the project.
     runner = options.open_runner(None if client else _PATIENCE)
     if client:

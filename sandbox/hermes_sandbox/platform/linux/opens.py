@@ -46,6 +46,7 @@ class Opens:
         self._confined = confined
         self._terminals = terminals
         self._deny = deny
+        self._readable = tuple(root.rstrip("/") + "/" for root in confined.reach.read)
         _pin_proc_files(confined)
 
     def answer(self, call: Notification, name: str) -> None:
@@ -84,6 +85,8 @@ class Opens:
 
     def _watch_open(self, path: str, flags: int) -> None:
         reach = self._confined.reach
+        if not flags & _WRITING and _is_readable_or_missing(path, self._readable):
+            return
         target = os.path.realpath(path)
         if _PIPE_OR_SOCKET.match(target) or _fails_anyway(path, flags):
             return
@@ -153,6 +156,18 @@ def _whole_path(call: Notification, folder: int | None, position: int) -> str:
         if is_within(path, [link]):
             return own + meaning + path.removeprefix(link)
     return path
+
+
+def _is_readable_or_missing(path: str, readable: tuple[str, ...]) -> bool:
+    """A server opens thousands of files as it starts, and the kernel follows their links far sooner than Python."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    try:
+        return f"{os.readlink(f'/proc/self/fd/{fd}')}/".startswith(readable)
+    finally:
+        os.close(fd)
 
 
 def _fails_anyway(path: str, flags: int) -> bool:
