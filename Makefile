@@ -42,6 +42,7 @@ fuzz: $(VENV)/.fuzz
 	$(BIN)/python tests/reliability/fuzz.py frames -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python tests/reliability/fuzz.py replies -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python tests/reliability/fuzz_asks.py -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python tests/reliability/fuzz_mcp.py -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python tests/gateway/fuzz.py -max_total_time=$(FUZZ_SECONDS)
 
 $(BIN)/uv:
