@@ -92,7 +92,7 @@ def test_unusable_grant_is_refused_with_its_reason(project, lines, said):
 def test_set_env_gives_literal_values_that_satisfy_requires_env(project):
     body = "print(os.environ['LEVEL']); return [os.environ['LEVEL'], os.environ['PORT']]"
     project.tool("levels", body, top="import os", more="requires_env=['LEVEL']")
-    project.configure("[sandbox.levels]\nset_env = { LEVEL = '${verbose}', PORT = 80 }")
+    project.configure("[sandbox.levels]\nset_env = { LEVEL = '$${verbose}', PORT = 80 }")
 
     assert call(project.runner(), "levels") == ["${verbose}", "80"]
     eventually(lambda: any("${verbose}" in record.get("text", "") for record in project.log()))

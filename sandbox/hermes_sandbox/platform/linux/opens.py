@@ -108,8 +108,11 @@ class Opens:
 
 
 def give_comment(call: Notification, name: str, path: str, confined: ConfinedWorker) -> bool:
-    """Answers an open for reading, if it is of a dotenv file that a loader came upon outside the sandbox's grants."""
-    if not dotenv.has_such_name(path):
+    """Answers an open for reading, if it is of a dotenv file that a loader came upon outside the sandbox's grants.
+
+    It is only for a command. A tool file's worker sees to its own loaders, and any other read there is refused.
+    """
+    if not confined.policy.one_program or not dotenv.has_such_name(path):
         return False
     folder, position = PATH_CALLS[name][0]
     if not dotenv.opens_as_comment(_whole_path(call, folder, position), confined.reach, confined.policy.cwd):
