@@ -140,4 +140,6 @@ class Wire:
         return self.receive()
 
     def receive(self):
-        return json.loads(self.process.stdout.readline())
+        line = self.process.stdout.readline()
+        assert line, f"The server ended with {self.process.wait()}: {self.process.stderr.read()}"
+        return json.loads(line)

@@ -182,7 +182,7 @@ def test_a_server_can_forge_neither_our_question_nor_our_state(project):
 
 def test_what_a_server_logs_as_it_starts_reaches_the_client(project):
     hello = notification("message", level="warning", data="No token is set.")
-    serve_one(project, more={"begins with": [hello]})
+    project.configure(section(project, "test", script(more={"begins with": [hello]})))
 
     assert Wire(project).receive() == {"jsonrpc": "2.0", **hello}
 
