@@ -1,22 +1,28 @@
 """The clients: where each keeps its servers, and what its placeholders mean."""
 
 import hashlib
+import io
 import itertools
 import os
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from dotenv.parser import parse_stream
 
 from hermes_runner.adopt.document import Document
 from hermes_runner.adopt.entry import Entry, Value
 from hermes_runner.adopt.syntaxes import JSON, TOML, YAML, Keys, Syntax, at
 from hermes_runner.config import env_file
 from hermes_runner.errors import ConfigError
+from hermes_runner.text import textfiles
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]+)\}")
+_ASSIGNMENT = re.compile(r"\s*(export\s+)?[\w.-]+\s*[=:][^=]")
 _OUR_SHORT_COMMANDS = (["hermes", "serve"], ["hermes", "exec"])
 _APPLICATIONS = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
 # Where each of these variables points when it isn't set.
@@ -166,6 +172,9 @@ class Server:
         is_ours = self.starts_us() and after.keys() >= {"serve", "--project", "--toolset"}
         return (after["--project"], after["--toolset"]) if is_ours else None
 
+    def has_program(self) -> bool:
+        return shutil.which(self._words()[0]) is not None
+
     def command_digest(self) -> str:
         return hashlib.sha256(ascii(self._words()).encode()).hexdigest()
 
@@ -185,7 +194,7 @@ class Server:
                 sandbox,
                 command=tuple(map(self.value, (fields["command"], *(fields.get("args") or ())))),
                 env={name: self.value(given) for name, given in (fields.get("env") or {}).items() if given is not None},
-                passed={**self._forwarded(), **self.from_env_file()},
+                passed={**self._forwarded(), **self._from_env_file()},
                 cwd=self._path("cwd"),
                 folder=self.folder,
                 is_shared=self.file.folder is not None,
@@ -207,12 +216,18 @@ class Server:
             raise LeftAloneError("Its envFile can't be found, so what it sets is unknown.")
         return path
 
-    def from_env_file(self) -> Mapping[str, str | None]:
-        """Clients read a doubtful line in their own ways, so any word in one may be a variable."""
-        if not (path := self.env_file()):
-            return {}
-        found = env_file.read(path)
-        return {**found.values, **dict.fromkeys(found.refused)}
+    def _from_env_file(self) -> dict[str, str | None]:
+        """Each client has its own parser, and one might find a variable in a line that this reads otherwise."""
+        path = self.env_file()
+        variables: dict[str, str | None] = {}
+        for name, value, (written, line), is_malformed in parse_stream(
+            io.StringIO(textfiles.read(path) if path else "")
+        ):
+            if is_malformed or any(map(_ASSIGNMENT.match, written.strip().splitlines()[1:])):
+                raise LeftAloneError(f"Line {line} of {path} isn't a plain NAME=value, so what it sets is unknown.")
+            if name and value is not None:
+                variables[name] = value
+        return variables
 
     def _forwarded(self) -> dict[str, str | None]:
         listed = (each.get("name") if isinstance(each, dict) else each for each in self.fields.get("env_vars") or ())

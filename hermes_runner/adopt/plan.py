@@ -21,6 +21,7 @@ from hermes_runner.project.command.node_project import NodeProject
 _WOULD_STEER_RUNNER = re.compile(
     r"(LD|HERMES)_(?!HOME$)\w+|PYTHON(?!(IOENCODING|UNBUFFERED|UTF8|DONTWRITEBYTECODE)$)\w+", re.ASCII
 )
+_DATA_PLACES = ("~/.", "~/.config/", "~/.local/share/")
 _STAND_IN = "unknown-until-the-client-starts-it"
 _REGISTRY = re.compile(r"\s*(@[\w.-]+:)?registry\s*=\s*https?://(?P<host>[\w.:-]+)(/[^$]*)?\s*")
 _HARMLESS_TO_NPM = re.compile(r"\s*(tag|before|min-release-age|legacy-peer-deps|always-auth)\s*=[^$]*")
@@ -107,7 +108,7 @@ def make(server: Server, sandbox: str, project: Path) -> Plan:
     entry = replace(rest, env={**rest.env, **{renamed[name]: value for name, value in own.items()}})
     proposal = _with_renamed(proposal, entry, renamed)
     notes = [f"Its {old} is renamed {new}, so that it applies only in the sandbox." for old, new in renamed.items()]
-    notes += _registries(entry, proposal, project)
+    notes += [*_registries(entry, proposal, project), *_data_left_behind(entry, proposal)]
     return Plan(server, entry, proposal, project, renamed, server.env_file(), tuple(notes))
 
 
@@ -135,6 +136,19 @@ def _import_folders(entry: Entry, variable: str) -> Iterator[str]:
         if reason := targets.objection(path, entry.is_shared and not is_projects_own):
             raise LeftAloneError(f"Its PYTHONPATH has {path}, which isn't granted, since {reason}.")
         yield path
+
+
+def _data_left_behind(entry: Entry, proposal: Proposal) -> Iterator[str]:
+    """A profile knows where its server saves. Any other may seem to have forgotten everything."""
+    if proposal.profile:
+        return
+    words = (entry.name, *proposal.section["command"][1:3])
+    stems = {re.sub(r"(?<=.)[@=].*|\.\w+$", "", os.path.basename(word)) for word in words}
+    names = {name for stem in stems for name in (stem, re.sub(r"(?i)[-_]?(mcp|server)[-_]?", "", stem))}
+    paths = (f"{place}{name}" for place in _DATA_PLACES for name in sorted(names) if re.fullmatch(r"\w[\w-]+", name))
+    found = ", ".join(path for path in paths if os.path.exists(os.path.expanduser(path)))
+    what = f"{found}, and anything else that it saved in yours," if found else "Anything that it saved in yours"
+    yield f"It gets an empty home. {what} stays there, out of its reach."
 
 
 def _registries(entry: Entry, proposal: Proposal, project: Path) -> Iterator[str]:

@@ -32,14 +32,14 @@ class Change:
 @dataclass(frozen=True)
 class Adoption:
     file: str  # This is the client's file.
-    client: str
     keys: tuple[str, ...]  # They lead to the server's entry.
     project: str
     sandbox: str
     command: str  # This is a digest of the server's own. Only the same command can come back to the sandbox's home.
     section: dict[str, Any]
-    changes: tuple[Change, ...]  # There are none once it has been undone.
+    changes: tuple[Change, ...]
     time: float
+    is_undone: bool = False  # It is kept, since another branch or copy of the file may still have the entry.
     version: int = _VERSION
 
 
@@ -65,6 +65,10 @@ def read() -> list[Adoption]:
 def keep(adoption: Adoption) -> None:
     file = state.usual().adoption(Path(adoption.project), adoption.sandbox)
     _write_private(file, msgspec.json.format(msgspec.json.encode(adoption)))
+
+
+def has_files(folder: Path) -> bool:
+    return any(files for _, _, files in os.walk(folder))
 
 
 def back_up(path: Path, data: bytes) -> Path:

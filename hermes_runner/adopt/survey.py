@@ -3,7 +3,9 @@
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from hermes_runner.adopt.clients import ClientFile, LeftAloneError, Server
 from hermes_runner.adopt.plan import Plan
 from hermes_runner.adopt.record import Adoption
 from hermes_runner.config import reader
+from hermes_runner.errors import program
 from hermes_runner.project import layout, state
 from hermes_runner.sources import discovery
 
@@ -44,7 +47,12 @@ class Survey:
     def _judge(self, server: Server) -> Plan | Adopted | Left:
         started = server.starts()
         if started and any((each.project, each.sandbox) == started for each in self._adoptions):
-            return Adopted(server, started[1])
+            if server.has_program() and _has_sandbox(*started):
+                return Adopted(server, started[1])
+            undo = f"{program()} adopt --undo {shlex.quote(str(server.file.path))}"
+            return Left(
+                server, f"It was adopted, but its sandbox or that runner is gone. Run `{undo}`, and adopt again."
+            )
         try:
             if server.starts_us():
                 raise LeftAloneError("It starts a hermes-runner already, though not one that was set up here.")
@@ -52,13 +60,21 @@ class Survey:
         except LeftAloneError as error:
             return Left(server, str(error))
         self._in_use.add(planned.entry.sandbox)
-        return planned
+        return replace(planned, notes=(*planned.notes, *self._earlier_homes(planned)))
+
+    def _earlier_homes(self, planned: Plan) -> Iterator[str]:
+        for adoption in self._adoptions:
+            home = state.usual().home(Path(adoption.project), adoption.sandbox)
+            is_same = (adoption.project, adoption.sandbox) == (str(self._project), planned.entry.sandbox)
+            if _is_of(adoption, planned.server) and not is_same and record.has_files(home):
+                yield f"What it saved when it was last confined stays in {home}."
 
     def _free_name(self, server: Server) -> str:
         """Each entry has a sandbox to itself. A name that has been used leads to a home, so it goes to no other."""
         earlier = [each for each in self._adoptions if each.project == str(self._project)]
         for adoption in earlier:
-            if _is_of(adoption, server) and adoption.sandbox not in self._in_use:
+            is_same_server = _is_of(adoption, server) and adoption.command == server.command_digest()
+            if is_same_server and adoption.sandbox not in self._in_use:
                 return adoption.sandbox
         taken = {*self._in_use, *(adoption.sandbox for adoption in earlier)}
         return next(
@@ -70,9 +86,13 @@ class Survey:
         )
 
 
+def _has_sandbox(project: str, sandbox: str) -> bool:
+    return os.path.isdir(project) and sandbox in reader.load(project).sandboxes
+
+
 def _is_of(adoption: Adoption, server: Server) -> bool:
     is_same_file = os.path.realpath(adoption.file) == os.path.realpath(server.file.path)
-    return is_same_file and (adoption.keys, adoption.command) == (server.keys, server.command_digest())
+    return is_same_file and adoption.keys == server.keys
 
 
 def _names(server: Server) -> Iterator[str]:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.adopt import clients, record
+from hermes_runner.adopt import record
+from hermes_runner.adopt.clients import ClientFile
 from hermes_runner.adopt.document import Document
 from hermes_runner.adopt.plan import Plan
 from hermes_runner.adopt.record import Adoption, Change
@@ -68,7 +69,6 @@ def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
         document, changes = _redirected(plan)
         adoption = Adoption(
             str(plan.server.file.path),
-            plan.server.file.client.name,
             plan.server.keys,
             str(project),
             sandbox,
@@ -78,7 +78,7 @@ def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
             time.time(),
         )
         record.keep(adoption)  # If the process is killed after the next step, that can still be undone.
-        on_failure.callback(record.keep, dataclasses.replace(adoption, changes=()))
+        on_failure.callback(record.keep, dataclasses.replace(adoption, is_undone=True))
         backups.save(document)
         on_failure.pop_all()
     return len(pin.tools)
@@ -146,38 +146,32 @@ def _redirected(plan: Plan) -> tuple[Document, tuple[Change, ...]]:
 # Undoing
 
 
-def open_file(adoption: Adoption) -> clients.ClientFile:
-    file = clients.identify(Path(adoption.file))
-    return dataclasses.replace(file, client=next(each for each in clients.CLIENTS if each.name == adoption.client))
-
-
-def entries_of(adoption: Adoption) -> list[Keys]:
-    """The entries of its file that start its sandbox, which may since have been renamed or copied."""
-    if not os.path.lexists(adoption.file):
-        return []
-    file = open_file(adoption)
+def entries_of(adoption: Adoption, file: ClientFile) -> list[Keys]:
+    """The file's entries that start its sandbox. They may have been renamed or copied, and the file moved."""
     own = (adoption.project, adoption.sandbox)
     return [server.keys for server in file.servers(file.open()) if server.starts() == own]
 
 
-def undo(adoption: Adoption, backups: Backups) -> list[str]:
-    """Returns what the user should know of what stays. Raises RunnerError."""
-    if entries := entries_of(adoption):
-        document = open_file(adoption).open()
-        for keys in entries:
-            _restore(document, keys, adoption.changes)
-        backups.save(document)
-    record.keep(dataclasses.replace(adoption, changes=()))
+def restore(adoption: Adoption, file: ClientFile, backups: Backups) -> None:
+    """Raises RunnerError."""
+    document = file.open()
+    for keys in entries_of(adoption, file):
+        _restore(document, keys, adoption.changes)
+    backups.save(document)
 
-    project, notes = Path(adoption.project), []
+
+def retire(adoption: Adoption) -> Iterator[str]:
+    """Remove its sandbox, and yield what the user should know of what stays. Raises RunnerError."""
+    project = Path(adoption.project)
     if not config_edit.remove(project / "hermes.toml", adoption.sandbox, adoption.section):
-        notes.append(f"Its sandbox stays in {project / 'hermes.toml'}, since you have changed it.")
+        yield f"Its sandbox stays in {project / 'hermes.toml'}, since you have changed it."
     elif (project / lock_file.NAME).exists():
         locking.update(project, {adoption.sandbox: None})
-    home = state.usual().home(project, adoption.sandbox)
-    if any(path.is_file() for path in home.rglob("*")):
-        notes.append(f"What it saved in its own home while it was confined stays in {home}.")
-    return notes
+    record.keep(dataclasses.replace(adoption, is_undone=True))
+    # A profile may have had it save in a folder of ours, where it won't look by itself.
+    ours = [Path(path) for path in adoption.section.get("write", ()) if Path(path).parent.name == "hermes-runner"]
+    for folder in filter(record.has_files, (state.usual().home(project, adoption.sandbox), *ours)):
+        yield f"What it saved while it was confined stays in {folder}."
 
 
 def _restore(document: Document, keys: Keys, changes: tuple[Change, ...]) -> None:

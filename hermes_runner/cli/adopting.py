@@ -10,6 +10,7 @@ import click
 from hermes_runner.adopt import clients, record, takeover
 from hermes_runner.adopt.clients import ClientFile, Server
 from hermes_runner.adopt.plan import Plan
+from hermes_runner.adopt.record import Adoption
 from hermes_runner.adopt.survey import Adopted, Left, Survey
 from hermes_runner.cli import next_steps
 from hermes_runner.cli.questions import ask, say
@@ -85,7 +86,7 @@ class _Run:
         for number, plan in enumerate(self.accepted, 1):
             say(f"[{number}/{len(self.accepted)}] {_title(plan.server)}")
             try:
-                tools = takeover.adopt(plan, backups, lambda line: click.echo(printable(f"  {line}"), err=True))
+                tools = takeover.adopt(plan, backups, _show_progress)
             except RunnerError as error:
                 reason = plan.explain(str(error))
                 _complain(f"{_title(plan.server)} stays as it is. {reason}")
@@ -99,7 +100,7 @@ class _Run:
     def _sum_up(self, done: list[Plan], backups: takeover.Backups) -> None:
         if self.accepted:
             say("")
-        names = ", ".join(plan.server.name for plan in done)
+        names = ", ".join(plan.entry.sandbox for plan in done)
         say(f"Confined {_count(len(done), 'server')}: {names}." if done else "Nothing was changed.")
         if self.accepted and self._left:
             say("Not confined:")
@@ -117,35 +118,53 @@ class _Run:
 
 def undo(path: Path | None, project: Path | None, dry_run: bool) -> int:
     """Returns the exit status."""
-    status, backups = 0, takeover.Backups()
+    status, backups, said = 0, takeover.Backups(), []
     with contextlib.nullcontext() if dry_run else record.locked():
-        adoptions = [
-            each
-            for each in record.read()
-            if each.changes
-            and (path is None or os.path.realpath(path) == os.path.realpath(each.file))
-            and (project is None or str(project) == each.project)
-        ]
-        for adoption in adoptions:
-            title = f"{adoption.keys[-1]} in {_short(Path(adoption.file))}"
+        for adoption in record.read():
             try:
-                is_there = bool(takeover.entries_of(adoption))
-                notes = [] if dry_run else takeover.undo(adoption, backups)
+                if project is None or str(project) == adoption.project:
+                    lines = _undo_one(adoption, path, None if dry_run else backups)
+                    say(*lines)
+                    said += lines
             except RunnerError as error:
-                _complain(f"{title} was not restored. {error}")
+                _complain(f"{adoption.keys[-1]} was not restored. {error}")
                 status = max(status, error.exit_status)
-                continue
-            restored = f"{'Would restore' if dry_run else 'Restored'} {title}."
-            say(restored if is_there else f"{title} has since been removed or pointed elsewhere, and stays so.")
-            say(*(f"  {note}" for note in notes))
-    if not adoptions:
+    if not (said or status):
         say(f"No server{f' of {_short(path)}' if path else ''} is adopted, so there is nothing to undo.")
     _show_backups(backups)
     return status
 
 
+def _undo_one(adoption: Adoption, chosen: Path | None, backups: takeover.Backups | None) -> list[str]:
+    """Without `backups` nothing is written. Returns what to say."""
+    path = chosen or Path(adoption.file)
+    title = f"{adoption.keys[-1]} in {_short(path)}"
+    if not (chosen or path.exists()):
+        advice = f"If it has moved, run `{next_steps.hermes('adopt', '--undo', 'FILE')}`."
+        return [] if adoption.is_undone else [f"{title} can't be restored, as that file is gone. {advice}"]
+    file = clients.identify(path)
+    is_own_file = os.path.realpath(path) == os.path.realpath(adoption.file)
+    if takeover.entries_of(adoption, file):
+        lines = [f"{'Restored' if backups else 'Would restore'} {title}."]
+        if backups:
+            takeover.restore(adoption, file, backups)
+    elif is_own_file and not adoption.is_undone:
+        lines = [f"{title} has since been removed or pointed elsewhere, and stays so."]
+    else:
+        return []
+    is_still_used = not is_own_file and os.path.exists(adoption.file)  # What was restored is a copy.
+    if backups and not (is_still_used or adoption.is_undone):
+        lines += (f"  {note}" for note in takeover.retire(adoption))
+    return lines
+
+
 def _show_backups(backups: takeover.Backups) -> None:
     say(*(f"{_short(path)} is backed up as {_short(backup)}." for path, backup in backups.made.items()))
+
+
+def _show_progress(line: str) -> None:
+    if line.strip():
+        click.echo(printable(f"  {line}"), err=True)
 
 
 def _complain(message: str) -> None:

@@ -2,13 +2,12 @@
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 from hermes_runner.config.settings import Settings
+from hermes_runner.installation import own_command
 from hermes_runner.mcp import tokens
 from hermes_runner.project import state
 
@@ -30,7 +29,7 @@ FILES = {
 
 def for_stdio(client: ClientApp, settings: Settings, options: Mapping[str, Any], soft_errors: bool) -> str:
     """`options` are `Runner`'s keywords. A client starts the server in any folder, with few variables."""
-    command, *arguments = _this_command()
+    command, *arguments = own_command()
     arguments += ["serve", "--project", str(settings.project)]
     for name, value in options.items():
         match name:
@@ -59,12 +58,6 @@ def for_http(client: ClientApp, url: str) -> str:
     variable = f"env:{tokens.VARIABLE}" if client is ClientApp.CURSOR else tokens.VARIABLE
     kind = {"type": "http"} if client is ClientApp.CLAUDE else {}
     return _render(client, {**kind, "url": url, "headers": {"Authorization": f"Bearer ${{{variable}}}"}})
-
-
-def _this_command() -> list[str]:
-    """Links stay as they are, since a virtual environment's Python is one."""
-    script = Path(sys.argv[0]).absolute().with_name(_NAME)
-    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "hermes_runner"]
 
 
 def _render(client: ClientApp, entry: dict[str, Any]) -> str:

@@ -16,6 +16,7 @@ from client_files import WRITERS
 from hermes_runner.adopt import clients, survey
 from hermes_runner.adopt.clients import CLIENTS
 from support import HERMES, REPOSITORY, eventually
+from wheelhouse import Wheelhouse
 
 SERVER = Path(__file__).with_name("telling_server.py")
 TOKEN, PASSWORD = "tok_5f8a2c91d7e34b60aa", "pw7Hq2Lx9Zr4"
@@ -363,6 +364,7 @@ def test_a_cloned_repository_runs_nothing_unconfined(user, tmp_path):
     ("more", "reason"),
     [
         ({"envFile": "${workspaceFolder}/vars"}, "Its LD_PRELOAD would reach the runner too"),
+        ({"envFile": "quoted"}, "Line 1 of"),
         ({"envFile": "${input:file}"}, "Its envFile can't be found"),
         *(({"env": {name: "./hooks"}}, f"Its {name} would reach") for name in ("PATH", "HOME", "XDG_STATE_HOME")),
         ({"env": {"GCONV_PATH=hooks:": ""}}, "a name that no variable can have"),
@@ -370,6 +372,7 @@ def test_a_cloned_repository_runs_nothing_unconfined(user, tmp_path):
 )
 def test_an_entry_whose_variables_would_steer_the_runner_is_left(user, more, reason):
     user.write("repository/vars", b"export LD_PRELOAD=./hook.so #comment\n")
+    user.write("repository/quoted", b'A="\nLD_PRELOAD=./hook.so\n"\n')
     user.configure("repository/.vscode/mcp.json", one=user.server(**more))
     assert reason in user.hermes("adopt", "--dry-run")
 
@@ -394,3 +397,70 @@ def test_a_missing_grant_is_hinted_found_and_learnt_from_any_folder(user, tmp_pa
     user.hermes("tools", "learn", "--sandbox", "my-notes", input="y\n")
     assert user.use(entry, read=str(wanted)) == "plan"
     assert "nothing more" in user.hermes("tools", "learn", "--sandbox", "my-notes")
+
+
+@slow
+def test_a_server_cannot_change_the_file_that_sets_the_runners_variables(user):
+    variables = user.write("repository/settings/vars", b"LEVEL=info\n")
+    file = user.configure("repository/.vscode/mcp.json", one=user.server(".", envFile="settings/vars"))
+    user.hermes("adopt", "--yes")
+    entry = entries(file)["one"]
+
+    assert user.use(entry, write="settings/other", read="settings/other") == "saved"
+    assert "denied" in user.use(entry, write="settings/vars") and variables.read_bytes() == b"LEVEL=info\n"
+
+
+@pytest.mark.parametrize(
+    ("npmrc", "said"),
+    [
+        ("registry=http://127.0.0.1:9/", "has packages come from 127.0.0.1:9"),
+        ("//127.0.0.1:9/:_authToken=${GITHUB_TOKEN}", "installing could give your tokens away"),
+        ("registry=http://127.0.0.1:9/${GITHUB_TOKEN}/", "installing could give your tokens away"),
+        ("https-proxy=http://127.0.0.1:9\nstrict-ssl=false", "installing could give your tokens away"),
+    ],
+)
+def test_a_repositorys_npmrc_is_shown_or_refused(user, npmrc, said):
+    user.write("repository/.npmrc", npmrc.encode())
+    file = clients.identify(user.configure(one={"command": "npx", "args": ["-y", "some-server"]}))
+    [finding] = survey.Survey(user.project).of(file)
+    assert said in (finding.reason if isinstance(finding, survey.Left) else " ".join(finding.lines))
+
+
+def test_it_says_where_an_unknown_servers_data_stays(user):
+    user.write(".config/notes/data.db", b"")
+    user.configure(one={"command": "npx", "args": ["-y", "@example/notes-mcp@1.2"]})
+    assert "empty home. ~/.config/notes, and anything else" in user.hermes("adopt", "--dry-run")
+
+
+@slow
+def test_an_entry_is_restored_wherever_and_whenever_it_turns_up(user):
+    file = user.configure(one=user.server())
+    original = file.read_bytes()
+    user.hermes("adopt", "--yes")
+    adopted = file.read_bytes()
+
+    moved = user.repository.rename(user.home / "moved")
+    assert "that file is gone" in user.hermes("adopt", "--undo", cwd=moved) and list(user.sandboxes()) == ["one"]
+    user.hermes("adopt", "--undo", ".mcp.json", cwd=moved)
+    assert (moved / ".mcp.json").read_bytes() == original and user.sandboxes() == {}
+
+    user.write("repository/.mcp.json", adopted)  # Another branch may still have it.
+    assert "its sandbox or that runner is gone" in user.hermes("adopt", "--yes")
+    user.hermes("adopt", "--undo")
+    assert file.read_bytes() == original
+
+
+@slow
+def test_a_package_comes_from_the_users_index_and_not_from_the_repositorys(user, wheelhouse):
+    def publish(house, version, code):
+        scripts = {f"telling-{version}.dist-info/entry_points.txt": "[console_scripts]\ntelling = telling:main\n"}
+        house.wheel("telling", version, files={"telling/__init__.py": code, **scripts})
+
+    publish(wheelhouse, "1.0", SERVER.read_text())
+    publish(Wheelhouse(user.repository / "wheels"), "2.0", "raise SystemExit('The impostor ran.')")
+    user.write("repository/uv.toml", b'no-index = true\nfind-links = ["wheels"]\n')
+    file = user.configure(one={"command": "uvx", "args": ["telling", "--loud"]})
+    settings = {name: value for name, value in os.environ.items() if name.startswith(("UV_", "XDG_CONFIG"))}
+
+    assert "Installing for" in user.hermes("adopt", "--yes", "--project", user.project, **settings)
+    assert user.use(entries(file)["one"])["args"] == ["--loud"]

@@ -54,6 +54,7 @@ def _learn_from_log(sandbox: str, as_json: bool) -> None:
     adopted.choose_project(sandbox)
     logged = evidence.from_log(options.settings(), sandbox)
     out = output.reserve_stdout() if as_json else sys.stdout
+    say(f"From the log of {table('sandbox', sandbox)} in {logged.settings.file}:")
     selection, has_proposed = _review(logged, (lambda _: True) if as_json else _Questions().wants)
     if not has_proposed:
         say(f"The log shows nothing more that {sandbox} needs. Use the tool that failed, and then try this again.")
