@@ -1,9 +1,11 @@
 """Ranks the tools that code may call by their relevance to some words, with SQLite's FTS5."""
 
 import contextlib
+import itertools
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hermes_runner.errors import nearest
@@ -14,7 +16,29 @@ _MOST_MATCHES = 8
 _MOST_WORDS = 50
 _LONGEST_DESCRIPTION = 2000
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_RANKED = "SELECT function FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 0, 6, 3, 2, 0.5), function LIMIT ?"
+_DEEPEST = 6
+
+# Each field has an index of its own, so that a long description doesn't count against a match in the name.
+_WEIGHTS = {"names": 1.0, "descriptions": 1.0, "arguments": 0.5}
+_FILLERS = (
+    "a am an and are as at be by did do does for from how i in into is it its me my of on or that the these this to "
+    "was what which who with"
+)
+# Tools are named with any of these words for the same thing.
+_SYNONYMS = (
+    "create add new make insert",
+    "get read fetch retrieve show view",
+    "list all",
+    "search find query lookup",
+    "update edit change modify set",
+    "delete remove",
+    "copy duplicate",
+    "send post",
+    "write save",
+    "run execute",
+    "folder directory",
+)
+_SYNONYM_WEIGHT = 0.5
 
 
 def answer(query: str) -> dict[str, Any]:
@@ -35,29 +59,57 @@ def best(query: str) -> list[str]:
 
 def ranked(tools: Mapping[str, Tool], query: str) -> list[str]:
     """A tool's own name finds it first, and a misspelt one finds the nearest."""
-    words = list(dict.fromkeys(re.findall(r"[^\W_]+", f"{query} {_CASE_CHANGE.sub(' ', query)}")))[:_MOST_WORDS]
-    if not words:
-        return []
-    with contextlib.closing(sqlite3.connect(":memory:")) as index:
-        columns = "function UNINDEXED, name, toolset, description, arguments"
-        index.execute(f"CREATE VIRTUAL TABLE tools USING fts5({columns}, tokenize = 'porter unicode61')")
-        index.executemany("INSERT INTO tools VALUES (?, ?, ?, ?, ?)", (_row(*each) for each in tools.items()))
-        matches = index.execute(_RANKED, (" OR ".join(f'"{word}"' for word in words), _MOST_MATCHES)).fetchall()
+    words = list(dict.fromkeys(re.findall(r"[^\W_]+", f"{query} {_split(query)}".lower())))[:_MOST_WORDS]
+    words = [word for word in words if word not in _FILLERS.split()] or words
+    scores: dict[str, float] = defaultdict(float)
+    with contextlib.closing(_index(tools)) as index:
+        for word, (field, weight) in itertools.product(words, _WEIGHTS.items()):
+            for function, score in _matches(index, field, word).items():
+                scores[function] += weight * score
     exact = [name for name, tool in tools.items() if query.strip() in (name, tool["name"])]
-    found = list(dict.fromkeys([*exact, *(name for (name,) in matches)]))
+    found = list(dict.fromkeys([*exact, *sorted(scores, key=lambda name: (-scores[name], name))]))
     return found[:_MOST_MATCHES] or nearest(query.strip(), tools, 3)
 
 
-def _row(function: str, tool: Tool) -> list[str]:
-    parameters = tool.get("parameters")
-    properties = parameters.get("properties") if isinstance(parameters, dict) else None
-    arguments = [
-        f"{key} {each.get('description', '')} {each.get('enum', '')}" if isinstance(each, dict) else key
-        for key, each in (properties.items() if isinstance(properties, dict) else ())
-    ]
-    name = _CASE_CHANGE.sub(" ", f"{function} {tool.get('title') or ''}")
-    texts = function, name, tool["toolset"], str(tool.get("description") or ""), " ".join(arguments)
-    return [text.encode(errors="replace").decode() for text in texts]
+def _index(tools: Mapping[str, Tool]) -> sqlite3.Connection:
+    index = sqlite3.connect(":memory:")
+    for field in _WEIGHTS:
+        index.execute(f"CREATE VIRTUAL TABLE {field} USING fts5(function UNINDEXED, text, tokenize = porter)")
+    for function, tool in tools.items():
+        name = _split(f"{function} {tool.get('title') or ''} {tool['toolset']}")
+        texts = name, str(tool.get("description") or ""), " ".join(_words_in(tool.get("parameters"), _DEEPEST))
+        for field, text in zip(_WEIGHTS, texts, strict=True):
+            index.execute(f"INSERT INTO {field} VALUES (?, ?)", (function, text.encode(errors="replace").decode()))
+    return index
+
+
+def _matches(index: sqlite3.Connection, field: str, word: str) -> dict[str, float]:
+    """Each tool's score is that of its best match, among the word and its synonyms."""
+    group = next((line.split() for line in _SYNONYMS if word in line.split()), [word])
+    scores: dict[str, float] = {}
+    for each in group:
+        rows = index.execute(f"SELECT function, -bm25({field}) FROM {field} WHERE {field} MATCH ?", [f'"{each}"'])
+        for function, score in rows:
+            scores[function] = max(scores.get(function, 0), score * (1 if each == word else _SYNONYM_WEIGHT))
+    return scores
+
+
+def _words_in(schema: Any, depth: int) -> Iterator[str]:
+    """The names, descriptions and choices in a schema, and in those inside it."""
+    inner = schema if isinstance(schema, list) else []
+    if isinstance(schema, dict):
+        yield from (str(schema[key]) for key in ("description", "enum") if key in schema)
+        inner = [schema[key] for key in ("items", "anyOf", "oneOf", "allOf") if key in schema]
+        for named in (schema.get("properties"), schema.get("$defs")):
+            if isinstance(named, dict):
+                yield from map(_split, named)
+                inner += named.values()
+    for each in inner if depth else ():
+        yield from _words_in(each, depth - 1)
+
+
+def _split(name: str) -> str:
+    return _CASE_CHANGE.sub(" ", name)
 
 
 def _start_of(docstring: str) -> str:
