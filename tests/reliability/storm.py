@@ -2,7 +2,8 @@
 
 Threads and tasks call tools that crash, hang and overrun, alone in a worker or side by side. Callers cancel, and
 workers, keepers and the launcher are killed or stopped. Only this process's own descendants are signalled, and every
-misdeed is bounded by itself. Some calls name a session, and none may find a trace of another session.
+misdeed is bounded by itself. Some calls name a session, and none may find a trace of another session. Some make
+further calls, which storm_nesting.py plans and checks.
 """
 
 import array
@@ -21,6 +22,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+import storm_nesting
 
 from hermes_runner import Runner
 
@@ -37,6 +39,7 @@ SANDBOXES = {
 }
 SHARES = (23, 24, 3, 25, 25)  # of the calls
 SHARED = ("on_loop", "on_threads")
+NESTED = 0.02  # This share of the calls make others.
 SESSIONS = (None, None, None, "alice", "bob", "carol")
 
 TOOL = """
@@ -99,8 +102,8 @@ WEIGHTS = list(
 
 
 class Storm:
-    def __init__(self, runner, calls, seed):
-        self.runner, self.calls, self.seed = runner, calls, seed
+    def __init__(self, runner, nesting, calls, seed):
+        self.runner, self.nesting, self.calls, self.seed = runner, nesting, calls, seed
         self.ids = itertools.count()
         self.started = 0
         self.answered = bytearray(calls)
@@ -115,6 +118,10 @@ class Storm:
         chance = random.Random(f"{self.seed} {caller}")
         while (number := next(self.ids)) < self.calls:
             self.started = number
+            if chance.random() < NESTED:
+                plan = self.nesting.plan(number, chance.choice(SESSIONS), chance)
+                yield chance.choice(["nesting", "execute_code"]), plan, chance
+                continue
             [name], [deed] = chance.choices([*SANDBOXES], SHARES), chance.choices(DEEDS, cum_weights=WEIGHTS)
             if name in SHARED and deed == "pass":  # more misdeeds, and enough slow calls for them to meet
                 deeds = chance.choices(DEEDS, cum_weights=WEIGHTS, k=3)
@@ -127,8 +134,25 @@ class Storm:
                     self.fatal_to_others += 1
             yield name, arguments, chance
 
+    @contextlib.contextmanager
+    def calling(self, name, arguments, heard):
+        """Gives the keywords of the call."""
+        keywords = {"session_id": arguments["session"], "on_progress": lambda message, *_: heard.append(message)}
+        if name in SANDBOXES:
+            yield {**keywords, "arguments": arguments}
+            return
+        try:
+            yield {**keywords, "arguments": self.nesting.request(name, arguments), "task_id": str(arguments["id"])}
+        finally:
+            self.nesting.note_end(arguments, time.monotonic())
+
     def judge(self, name, arguments, text, began, heard):
         result, seconds = json.loads(text), time.monotonic() - began
+        if name not in SANDBOXES:
+            with self.lock:
+                self.slowest = max(self.slowest, seconds)
+                self.outcomes[f"made other calls: {self.nesting.judge(name, arguments, result)}"] += 1
+            return
         kind, rightly = result.get("error_type"), MISDEEDS.get(arguments["do"], (0, {None}))[1]
         # A call that was running when its worker was killed or stopped fails with it.
         struck = (kind == "crashed" and "SIGKILL" in result["error"]) or kind == "timeout"
@@ -155,18 +179,19 @@ class Storm:
     def from_a_thread(self, caller):
         for name, arguments, _ in self.plan(caller):
             began, heard = time.monotonic(), []
-            text = self.runner.call(name, arguments, session_id=arguments["session"], on_progress=noting(heard))
+            with self.calling(name, arguments, heard) as keywords:
+                text = self.runner.call(name, **keywords)
             self.judge(name, arguments, text, began, heard)
 
     async def from_a_task(self, caller):
         for name, arguments, chance in self.plan(caller):
             began, heard = time.monotonic(), []
-            gives_up = chance.random() < (0.05 if name in SHARED else 0.004)
+            gives_up = chance.random() < (0.004 if name in SANDBOXES and name not in SHARED else 0.05)
+            patience = chance.uniform(0, 0.002 if name in SANDBOXES else 0.05)
             try:
-                async with asyncio.timeout(chance.uniform(0, 0.002) if gives_up else None):
-                    text = await self.runner.acall(
-                        name, arguments, session_id=arguments["session"], on_progress=noting(heard)
-                    )
+                async with asyncio.timeout(patience if gives_up else None):
+                    with self.calling(name, arguments, heard) as keywords:
+                        text = await self.runner.acall(name, **keywords)
                     self.judge(name, arguments, text, began, heard)
             except TimeoutError:
                 with self.lock:
@@ -204,10 +229,6 @@ class Storm:
         saboteur.join()
 
 
-def noting(heard):
-    return lambda message, *_: heard.append(message)
-
-
 def write_project(folder):
     (folder / "tools").mkdir()
     sections = [f"[limits]\ntimeout = {TIMEOUT}\nmemory = '128MB'\n[runner]\nqueue_timeout = {PATIENCE}"]
@@ -215,8 +236,8 @@ def write_project(folder):
     for name, more in SANDBOXES.items():
         (folder / f"tools/{name}.py").write_text(f"NAME = {name!r}\nPAUSES = {PAUSES}\n{paths}\n{TOOL}")
         sections.append(f"[sandbox.{name}]\nwrite = ['ledger']\nworkspace = true\n{more}")
-    (folder / "hermes.toml").write_text("\n".join(sections))
-    (folder / "toolsets.py").write_text(f"TOOLSETS['storm'] = {{'tools': {[*SANDBOXES]}}}")
+    (folder / "hermes.toml").write_text("\n".join([*sections, storm_nesting.write_tools(folder)]))
+    (folder / "toolsets.py").write_text(f"TOOLSETS['storm'] = {{'tools': {[*SANDBOXES, 'nesting', 'lingering']}}}")
 
 
 def leftovers(folder, descriptors):
@@ -240,8 +261,9 @@ def main(calls, seed=0):
         os.environ["HERMES_RUNNER_HOME"] = str(folder / "state")
         write_project(folder)
         descriptors, began = psutil.Process().num_fds(), time.monotonic()
-        with Runner(folder, ["storm"]) as runner:
-            storm = Storm(runner, calls, seed)
+        nesting = storm_nesting.Nesting(calls)
+        with Runner(folder, ["storm", "code_execution"], on_event=nesting.on_event) as runner:
+            storm = Storm(runner, nesting, calls, seed)
             storm.blow()
         seconds, broken = time.monotonic() - began, storm.broken
         give_up = time.monotonic() + 5
@@ -249,6 +271,9 @@ def main(calls, seed=0):
             time.sleep(0.05)
         broken.update(left)
         runs = Counter(array.array("I", (folder / "ledger/runs").read_bytes()))
+        late = folder / "ledger/late"
+        nesting.finish(runs, late.read_bytes() if late.exists() else b"")
+        broken.update(nesting.broken)
         logged = [json.loads(line) for file in folder.glob("state/logs/*") for line in file.read_text().splitlines()]
     broken["ran twice"] = sum(count > 1 for count in runs.values())
     broken["answered without running"] = sum(done and number not in runs for number, done in enumerate(storm.answered))
@@ -270,6 +295,7 @@ def main(calls, seed=0):
         "calls": calls,
         "seconds": round(seconds),
         "outcomes": storm.outcomes,
+        "inner calls": +nesting.outcomes,
         "signals": storm.signals,
         "slowest call, with its wait in the queue": round(storm.slowest, 2),
         "log records kept": len(logged),
