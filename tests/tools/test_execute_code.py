@@ -40,6 +40,8 @@ def cell(runner, code):
         ("'text'", "'text'\n"),
         ("None", ""),
         ("1 + 1;", ""),
+        ("('雪',\r 1) ;  # quiet\n\n# the end", ""),
+        ("'雪'  # shown;", "'雪'\n"),
         ("1\n2", "2\n"),
         ("print('雪', end='')\n3", "雪\n3\n"),
         ("\ufeffx = 1\r\nx\r\n", "1\n"),
@@ -264,6 +266,24 @@ frame"""
     failed = cell(session, "plt.plot([1, 2]); 1 / 0")
     assert "ZeroDivisionError" in failed["error"] and len(failed["content"]) == 2
     assert "pandas, numpy, matplotlib" in shared[1].registry.get_schema("execute_code")["description"]
+
+
+def test_magic_is_explained(session):
+    assert "no magics" in cell(session, "%matplotlib inline\n1")["error"]
+
+
+def test_picture_from_a_tool_can_be_shown_and_is_never_printed_whole(project):
+    body = "return [File(b'picture' * 9000, name='a.jpg'), File(b'a,b' * 9000, name='a.csv'), 'Taken.']"
+    project.tool("screenshot", body, top="from hermes_runner import File")
+    runner = project.runner(code_mode=True)
+
+    printed = cell(runner, "from hermes_tools import screenshot\nshot = screenshot()\nprint(shot)")
+    shown = cell(runner, "display(shot)\nlen(shot['content'][1]['file']['file_data']) > 36000")
+
+    assert printed.keys() == {"output"} and len(printed["output"]) < 400 and "Taken." in printed["output"]
+    assert "display(result)" in printed["output"] and shown["output"] == f"{printed['output']}True\n"
+    [_, image] = shown["content"]
+    assert image["image_url"]["url"] == f"data:image/jpeg;base64,{base64.b64encode(b'picture' * 9000).decode()}"
 
 
 def test_projects_environment_is_used_and_described(project):

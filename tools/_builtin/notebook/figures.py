@@ -1,4 +1,4 @@
-"""Turns a cell's matplotlib figures, and values that can draw themselves, into images."""
+"""Turns a cell's matplotlib figures, tools' pictures, and values that can draw themselves into images."""
 
 import importlib
 import io
@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from hermes_sandbox.worker import current_call
+from tools._builtin.notebook.tool_functions import WithFiles
 
 _MOST = 20  # Model APIs refuse a request that has many more.
 _LONGEST_SIDE = 2000  # pixels. They refuse larger images too, or shrink them.
@@ -15,7 +16,7 @@ _ROOM_FOR_TEXT = 512 * 1024
 
 class Figures:
     def __init__(self) -> None:
-        self._images: list[bytes] = []
+        self._images: list[tuple[bytes, str]] = []  # each with its media type
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
@@ -36,6 +37,9 @@ class Figures:
         try:
             if figures and isinstance(value, figures.Figure):
                 self._draw(value)
+            elif isinstance(value, WithFiles):
+                for image, media_type in value.images():
+                    self._keep(image, media_type)
             elif hasattr(type(value), "_repr_png_") and isinstance(image := value._repr_png_(), bytes):
                 self._keep(image)
         except Exception as error:
@@ -49,12 +53,12 @@ class Figures:
             figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
             self._keep(image.getvalue())
 
-    def _keep(self, image: bytes) -> None:
-        size = sum(map(len, (*self._images, image))) * 4 // 3
+    def _keep(self, image: bytes, media_type: str = "image/png") -> None:
+        size = (len(image) + sum(len(kept) for kept, _ in self._images)) * 4 // 3
         if len(self._images) < _MOST and size + _ROOM_FOR_TEXT < (current_call.largest_result() or sys.maxsize):
-            self._images.append(image)
+            self._images.append((image, media_type))
             return
-        path = f"figure-{os.urandom(3).hex()}.png"
+        path = f"figure-{os.urandom(3).hex()}.{media_type.removeprefix('image/')}"
         with open(path, "xb") as file:
             file.write(image)
         print(f"[The result has no room for another figure, so it is saved as {path}]")
@@ -65,4 +69,4 @@ class Figures:
         from hermes_runner import File
 
         images, self._images = self._images, []
-        return [File(image, mime_type="image/png") for image in images]
+        return [File(image, mime_type=media_type) for image, media_type in images]

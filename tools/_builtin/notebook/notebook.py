@@ -86,9 +86,10 @@ class Notebook:
         self._cells += 1
         name = f"<cell {self._cells}>"
         linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.split("\n")], name)
-        cell = ast.parse(code.removeprefix("\ufeff"), name)
+        code = code.removeprefix("\ufeff")
+        cell = ast.parse(code, name)
         last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
-        if cell.body and isinstance(final := cell.body[-1], ast.Expr) and not code.rstrip().endswith(";"):
+        if cell.body and isinstance(final := cell.body[-1], ast.Expr) and not _is_silenced(final, code):
             last, cell.body = final.value, cell.body[:-1]
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         parts = compile(cell, name, "exec", flags), compile(ast.Expression(last), name, "eval", flags)
@@ -105,6 +106,12 @@ class Notebook:
         for value in values:
             self._figures.collect(value)
             self._capture.write_line(repr(value))
+
+
+def _is_silenced(final: ast.Expr, code: str) -> bool:
+    """Whether a semicolon follows it. One in a comment doesn't count."""
+    last_line = code.encode().splitlines()[(final.end_lineno or 0) - 1]  # The tree's columns are in bytes.
+    return last_line[final.end_col_offset :].lstrip().startswith(b";")
 
 
 def _has_await(part: CodeType) -> bool:

@@ -1,13 +1,18 @@
 """The module `hermes_tools`, which has a function for each tool that the current call may use."""
 
+import binascii
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 from hermes_runner import ToolError, call_tool
 from hermes_runner.in_worker import calling
 from tools._builtin.notebook.signatures import Described, Tool, python_names
+
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)[\w;=.+-]{0,200};base64,([A-Za-z0-9+/=]*)")
+_SHOWN = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 _version = ""
 _tools: dict[str, Tool] = {}
@@ -24,6 +29,23 @@ def callable_tools() -> dict[str, Tool]:
         _version = version
         _functions.clear()
     return _tools
+
+
+class WithFiles(dict[str, Any]):
+    """A result that has files. Printed whole, a screenshot would fill the model's context and show it nothing."""
+
+    def __repr__(self) -> str:
+        def in_short(url: re.Match[str]) -> str:
+            advice = ". display(result) shows it" if url[1] in _SHOWN else ""
+            return f"data:{url[1]};base64,[{len(url[2])} characters{advice}]"
+
+        return _DATA_URL.sub(in_short, super().__repr__())
+
+    def images(self) -> Iterator[tuple[bytes, str]]:
+        for part in self.get("content", ()):
+            match part:
+                case {"image_url": {"url": str(text)}} if (url := _DATA_URL.fullmatch(text)) and url[1] in _SHOWN:
+                    yield binascii.a2b_base64(url[2]), url[1]
 
 
 class ToolsModule(ModuleType):
@@ -51,7 +73,8 @@ def _function(name: str, tool: Tool) -> Callable[..., Any]:
     def function(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) > len(order) or not keywords.keys().isdisjoint(order[: len(arguments)]):
             raise TypeError(f"These arguments don't fit {described.line}")
-        return call_tool(tool["name"], described.for_tool(dict(zip(order, arguments, strict=False)) | keywords))
+        result = call_tool(tool["name"], described.for_tool(dict(zip(order, arguments, strict=False)) | keywords))
+        return WithFiles(result) if isinstance(result, dict) and result.get("_multimodal") else result
 
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "hermes_tools", described.docstring

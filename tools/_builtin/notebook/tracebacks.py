@@ -52,6 +52,8 @@ def _advice(error: BaseException, text: str) -> str:
             return _about_module(name)
         case NameError(name=str(name)):
             return _about_tool(name, must_be_one=False) or _about_variable(name, text)
+        case SyntaxError(text=str(line)) if line.lstrip().startswith(("%", "!", "```")):
+            return "A cell is plain Python, with no magics, shell commands or Markdown. Figures need no %matplotlib."
         case TypeError() if _NOT_AWAITABLE.search(str(error)):
             return "Tools are plain functions, so call them without await. If this was one, it has run."
     return ""
