@@ -8,7 +8,8 @@ import types
 
 import pytest
 
-from hermes_runner.mcp import content, progress, request, wire
+from hermes_runner.mcp import content, progress, request
+from hermes_runner.results import raw_json
 from hermes_runner.results.outcome import from_handler
 from mcp_clients import connect, each_client, parsed
 
@@ -85,7 +86,7 @@ async def test_a_client_that_does_not_read_holds_up_nothing_and_gets_the_latest(
         await reading.wait()
         sent.append(json.loads(params)["progress"])
 
-    params = wire.members(b'{"_meta": {"progressToken": 1}}')
+    params = raw_json.members(b'{"_meta": {"progressToken": 1}}')
     call = request.Request(1, "tools/call", params, types.SimpleNamespace(notify=notify))
     on_progress = progress.reporter(call)
     for done in range(1000):
