@@ -1,4 +1,4 @@
-"""An agent for many users. Each has their own files, workers and token, and approves their own deletions."""
+"""An agent for many users. Each has their own files, Python, workers and token, and approves their own deletions."""
 
 import asyncio
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import httpx
-from fastapi import Body, Depends, FastAPI, HTTPException, Request, UploadFile
+from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response, UploadFile
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults
@@ -21,6 +21,8 @@ from hermes_runner.adapters import pydantic_ai_tools
 HERE = Path(__file__).parent
 CONVERSATIONS = HERE / "conversations"
 LIBRARY = "http://127.0.0.1:8766"
+TOOLSETS = ["library", "figures", "code_execution"]
+INSTRUCTIONS = "The user's uploads are in your working folder. Save charts and spreadsheets there for them to download."
 
 turns = weakref.WeakValueDictionary()  # It has a lock for each user whose turn is under way.
 
@@ -29,7 +31,7 @@ turns = weakref.WeakValueDictionary()  # It has a lock for each user whose turn 
 async def lifespan(app: FastAPI):
     CONVERSATIONS.mkdir(exist_ok=True)
     # The runner has no approver, so a call that needs approval pauses the agent.
-    async with Runner(HERE, ["library"]) as runner, httpx.AsyncClient(base_url=LIBRARY) as library:
+    async with Runner(HERE, TOOLSETS) as runner, httpx.AsyncClient(base_url=LIBRARY) as library:
         yield {"runner": runner, "library": library}
 
 
@@ -49,6 +51,7 @@ User = Annotated[Session, Depends(signed_in)]
 
 class Reply(BaseModel):
     text: str = ""
+    files: list[str] = []  # all that the user can download
     to_approve: dict[str, str] = {}  # the calls that wait for the user, by id
 
 
@@ -59,6 +62,16 @@ def upload(user: User, file: UploadFile) -> list[str]:
     except RunnerError as error:
         raise HTTPException(400, str(error)) from None
     return user.list_files()
+
+
+@app.get("/files/{path:path}")
+def download(user: User, path: str) -> Response:
+    """The model's code may have written it, so no browser should show it as a page of this site."""
+    try:
+        content = user.read_file(path)
+    except (FileNotFoundError, RunnerError):
+        raise HTTPException(404, "There is no such file.") from None
+    return Response(content, media_type="application/octet-stream", headers={"Content-Disposition": "attachment"})
 
 
 @app.post("/messages")
@@ -80,11 +93,11 @@ async def take_turn(user: Session, text: str | None, answers: dict[str, bool]) -
 
         agent = Agent(os.environ["MODEL"], tools=pydantic_ai_tools(user), output_type=[str, DeferredToolRequests])
         results = DeferredToolResults(approvals=answers) if answers else None
-        run = await agent.run(text, message_history=history, deferred_tool_results=results)
+        run = await agent.run(text, message_history=history, deferred_tool_results=results, instructions=INSTRUCTIONS)
         save(user, run.all_messages())
 
     if isinstance(run.output, str):
-        return Reply(text=run.output)
+        return Reply(text=run.output, files=await asyncio.to_thread(user.list_files))
     calls = run.output.approvals
     return Reply(to_approve={call.tool_call_id: f"{call.tool_name} {call.args_as_json_str()}" for call in calls})
 

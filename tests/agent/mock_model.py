@@ -44,7 +44,9 @@ def after(wait, step):
 
 
 class MockModel:
-    def __init__(self):
+    def __init__(self, roles_alternate=True):
+        """Local models' templates need roles to alternate. OpenAI's API doesn't, and frameworks count on that."""
+        self.roles_alternate = roles_alternate
         self.script = []
         self.requests = []
         self.headers = []
@@ -78,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server.model
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
-            _check(request)
+            _check(request, model.roles_alternate)
             step = model.script.pop(0)
         except Exception as error:
             step = http(400, {"error": {"message": f"the mock refuses this request: {error!r}"}})
@@ -93,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _check(request):
+def _check(request, roles_alternate):
     json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
     assert request.get("tools") != [], "tools is empty"
     for tool in request.get("tools", ()):
@@ -106,7 +108,7 @@ def _check(request):
             assert isinstance(message["content"], str), "a result is not text"
         else:
             assert not unanswered, "a call has no result"
-            assert (role == "user") == (previous == "assistant"), "roles must alternate"
+            assert (role == "user") == (previous == "assistant") or not roles_alternate, "roles must alternate"
             assert message.get("tool_calls") != [], "tool_calls is empty"
         for call in message.get("tool_calls", ()):
             assert call["id"] and call["id"] not in seen, "an id is empty or repeated"

@@ -174,6 +174,14 @@ def runner(shared, tmp_path_factory):
         return shared.runner()
 
 
+@pytest.fixture(scope="module")
+def notebook(runner, shared, tmp_path_factory):
+    need("matplotlib")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HERMES_RUNNER_HOME", str(tmp_path_factory.mktemp("state")))
+        return shared.runner(code_mode=True).session("one")
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_failures_are_marked_and_the_agent_goes_on(framework, runner, mode):
     calls = [("crash", {}), ("echo", {}), ("echo", {"text": 7}), ("refuse", {}), ("echo", {"text": "雪", "times": "2"})]
@@ -213,6 +221,20 @@ def test_files_reach_the_model_as_images_or_text_and_never_as_base64(framework, 
         "[a file, tickets.csv (text/csv, 8 bytes):]",
         "id,title",
     ]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_code_calls_tools_and_its_figures_reach_the_model(framework, notebook, mode):
+    draw = "import matplotlib.pyplot as plt\nfrom hermes_tools import echo\nplt.title(kept := echo('kept')['text']);"
+    cells = [{"code": code} for code in (draw, "print(repr(kept)); plt.plot([1]); echo()")]
+    loop = framework(notebook, [("search_tools", {"query": "echo"}), *(("execute_code", cell) for cell in cells)])
+
+    assert (loop.run() if mode == "sync" else asyncio.run(loop.arun())) == "Done."
+
+    searched, drawn, failed = loop.results
+    assert sorted(loop.offered) == ["execute_code", "search_tools"] and "echo(text: str" in searched.text
+    assert [image[:4] for image in drawn.images] == [PNG[:4]] and not drawn.failed and len(drawn.text) < 200
+    assert failed.failed and "ToolError" in failed.text and "'kept'" in failed.text and len(failed.text) < 1500
 
 
 def test_cancelling_the_agent_ends_the_running_tool(framework, runner, shared):
