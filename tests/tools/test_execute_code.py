@@ -268,6 +268,12 @@ frame"""
     assert "pandas, numpy, matplotlib" in shared[1].registry.get_schema("execute_code")["description"]
 
 
+@pytest.mark.parametrize("drawn", ["b'png'", "'cG5n'", "b'png', {'width': 1}", "'cG5n', {}"])
+def test_value_can_draw_itself_in_each_way_that_jupyter_allows(session, drawn):
+    [_, image] = cell(session, f"class Plot:\n    def _repr_png_(self): return {drawn}\nPlot()")["content"]
+    assert image["image_url"]["url"] == "data:image/png;base64,cG5n"
+
+
 def test_magic_is_explained(session):
     assert "no magics" in cell(session, "%matplotlib inline\n1")["error"]
 

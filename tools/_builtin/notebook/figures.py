@@ -1,5 +1,6 @@
 """Turns a cell's matplotlib figures, tools' pictures, and values that can draw themselves into images."""
 
+import binascii
 import importlib
 import io
 import os
@@ -40,8 +41,12 @@ class Figures:
             elif isinstance(value, WithFiles):
                 for image, media_type in value.images():
                     self._keep(image, media_type)
-            elif hasattr(type(value), "_repr_png_") and isinstance(image := value._repr_png_(), bytes):
-                self._keep(image)
+            elif hasattr(type(value), "_repr_png_"):
+                match value._repr_png_():  # Jupyter lets it be in base64, and come with its size.
+                    case bytes(image) | (bytes(image), _):
+                        self._keep(image)
+                    case str(text) | (str(text), _):
+                        self._keep(binascii.a2b_base64(text))
         except Exception as error:
             print(f"[A figure can't be drawn. {type(error).__name__}: {error}]")
 
