@@ -129,7 +129,7 @@ def identify(path: Path) -> ClientFile:
             return ClientFile(path, client, path.parents[client.project_file.count("/")].resolve())
     if path.name == _user_file(CLAUDE_DESKTOP).name:
         return ClientFile(path, CLAUDE_DESKTOP)
-    if by_suffix := {".toml": CODEX, ".yaml": HERMES_AGENT, ".yml": HERMES_AGENT}.get(path.suffix):
+    if by_suffix := {".toml": CODEX, ".yaml": HERMES_AGENT, ".yml": HERMES_AGENT}.get(path.suffix.lower()):
         return ClientFile(path, by_suffix)
     try:
         return ClientFile(path, VS_CODE if VS_CODE.table in Document(path, JSON).data else CLAUDE_CODE)

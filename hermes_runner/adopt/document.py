@@ -82,12 +82,15 @@ class Document:
         if not is_done:
             raise self._stuck(place)
 
+    def require_writable(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise RunnerError(f"{self.path} is read-only.")
+
     def save(self) -> None:
         """Replace the file that any link leads to, atomically. Raises RunnerError."""
+        self.require_writable()
         real = Path(os.path.realpath(self.path))
         try:
-            if not os.access(real, os.W_OK):
-                raise RunnerError(f"{self.path} is read-only.")
             with tempfile.TemporaryDirectory(dir=real.parent, prefix=".hermes-") as folder:
                 draft, status = Path(folder, real.name), real.stat()
                 with draft.open("wb") as file:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hermes_runner.adopt import targets
+from hermes_runner.adopt.arguments import Given
 from hermes_runner.adopt.clients import LeftAloneError, Server
-from hermes_runner.adopt.entry import Entry
+from hermes_runner.adopt.entry import Entry, Value
 from hermes_runner.adopt.proposal import Proposal, Skip, propose
 from hermes_runner.installation import own_command
 from hermes_runner.project import state
@@ -48,7 +49,12 @@ class Plan:
 
     @property
     def lines(self) -> list[str]:
-        return [*self.proposal.lines, *self.proposal.notes, *self.notes]
+        unpinned = (
+            []
+            if self.can_be_pinned
+            else ["Its tools aren't pinned, since they may depend on what the client fills in."]
+        )
+        return [*self.proposal.lines, *self.proposal.notes, *unpinned, *self.notes]
 
     def with_public_network(self) -> "Plan":
         return replace(self, proposal=self.proposal.with_public_network())
@@ -81,10 +87,24 @@ class Plan:
         """What the client will pass, as far as that is known."""
         return {name: _STAND_IN if value is None else value for name, value in self._known().items()}
 
+    @property
+    def can_be_pinned(self) -> bool:
+        """A made-up address or mode may give other tools than the real one, and the pin would then hide the real."""
+        return all(Given(name, Value("", None)).has_secret_name for name in self._unknown())
+
     def explain(self, failure: str) -> str:
-        if unknown := [name for name, value in self._known().items() if value is None]:
-            return f"{failure}\nOnly the client knows {', '.join(unknown)}, so the check had a made-up value."
-        return failure
+        lines = [failure]
+        if unknown := self._unknown():
+            lines.append(f"Only the client knows {', '.join(unknown)}, so the check had a made-up value.")
+        if f"[sandbox.{self.entry.sandbox}]\n" in failure:
+            lines.append(
+                "That section hasn't been written. Name the path or host in the entry's env, and adopt again, "
+                "or write all of the section by hand."
+            )
+        return "\n".join(lines)
+
+    def _unknown(self) -> list[str]:
+        return [name for name, value in self._known().items() if value is None]
 
     def _known(self) -> Mapping[str, str | None]:
         given = {**self.entry.env, **self.proposal.variables}

@@ -3,6 +3,7 @@
 Nothing here writes a whole document out again, since every writer changes some byte that it wasn't asked to.
 """
 
+import contextlib
 import json
 import re
 import tomllib
@@ -44,7 +45,7 @@ def at(document: Any, keys: Keys) -> Any:
 
 # JSON
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 _BETWEEN = re.compile(r"[\s,]*")
@@ -52,6 +53,9 @@ _BETWEEN = re.compile(r"[\s,]*")
 
 def _plain_json(text: str) -> str:
     """Comments and trailing commas become spaces, so that all the rest keeps its place."""
+    with contextlib.suppress(ValueError):  # Claude Code's file can have megabytes, and has no comments.
+        json.loads(text)
+        return text
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
     return text

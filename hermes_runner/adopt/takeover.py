@@ -44,25 +44,16 @@ class Backups:
 def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
     """Returns how many tools it lists. Raises RunnerError, and then every file is as it was."""
     project, sandbox = plan.project, plan.entry.sandbox
-    _redirected(plan)  # A layout that can't be edited is better found before a long install.
+    _redirected(plan)[0].require_writable()  # A file that can't be edited is better found before a long install.
     with contextlib.ExitStack() as on_failure:
-        own_state = state.usual()
-        folders = (own_state.home(project, sandbox), own_state.packages(project, sandbox).parent)
-        _remove_new_on_failure(
-            on_failure, (project, *folders, *plan.proposal.files, own_state.adoption(project, sandbox))
-        )
-        try:
-            project.mkdir(0o700, parents=True, exist_ok=True)
-            plan.proposal.make_files()
-        except OSError as error:
-            raise RunnerError(f"{error.filename} can't be made: {error.strerror}.") from None
+        _prepare(plan, on_failure)
         _require_no_harm(plan)
-        _remove_new_on_failure(on_failure, (project / lock_file.NAME, project / "hermes.toml"))
-
         with _trial_settings(plan) as settings:
             pin = locking.install_and_pin(settings, sandbox, progress)
             on_failure.callback(locking.update, project, {sandbox: None})
             inspection.read_graph(settings, sandbox)  # The project's toolsets.py may have taken the name.
+        if not plan.can_be_pinned:
+            locking.update(project, {sandbox: None})
         config_edit.add(settings.file, sandbox, plan.section)
         on_failure.callback(config_edit.remove, settings.file, sandbox, plan.section)
 
@@ -84,14 +75,35 @@ def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
     return len(pin.tools)
 
 
-def _remove_new_on_failure(on_failure: contextlib.ExitStack, paths: tuple[Path, ...]) -> None:
-    def remove(path: Path) -> None:
-        with contextlib.suppress(OSError):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-    for path in paths:
+def _prepare(plan: Plan, on_failure: contextlib.ExitStack) -> None:
+    """Make what the check needs, and arrange that a failure leaves nothing new behind."""
+    project, sandbox, own_state = plan.project, plan.entry.sandbox, state.usual()
+    own = (own_state.home(project, sandbox), own_state.packages(project, sandbox).parent, *plan.proposal.files)
+    for path in (*own, own_state.adoption(project, sandbox)):
         if not os.path.lexists(path):
-            on_failure.callback(remove, path)
+            on_failure.callback(_remove, path)
+    for path in (project, project / lock_file.NAME, project / "hermes.toml"):
+        if not os.path.lexists(path):
+            on_failure.callback(_remove_if_empty, path)
+    try:
+        project.mkdir(0o700, parents=True, exist_ok=True)
+        plan.proposal.make_files()
+    except OSError as error:
+        raise RunnerError(f"{error.filename} can't be made: {error.strerror}.") from None
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _remove_if_empty(path: Path) -> None:
+    """The user may have written there during a long install."""
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            path.rmdir()
+        elif path.read_bytes() in (b"", lock_file.text_of({}).encode()):
+            path.unlink()
 
 
 def _settings(plan: Plan, workspace: str | None = None) -> Settings:
@@ -165,8 +177,10 @@ def retire(adoption: Adoption) -> Iterator[str]:
     project = Path(adoption.project)
     if not config_edit.remove(project / "hermes.toml", adoption.sandbox, adoption.section):
         yield f"Its sandbox stays in {project / 'hermes.toml'}, since you have changed it."
-    elif (project / lock_file.NAME).exists():
-        locking.update(project, {adoption.sandbox: None})
+    else:
+        _remove(state.usual().packages(project, adoption.sandbox).parent)
+        if (project / lock_file.NAME).exists():
+            locking.update(project, {adoption.sandbox: None})
     record.keep(dataclasses.replace(adoption, is_undone=True))
     # A profile may have had it save in a folder of ours, where it won't look by itself.
     ours = [Path(path) for path in adoption.section.get("write", ()) if Path(path).parent.name == "hermes-runner"]

@@ -15,6 +15,7 @@ import pytest
 from client_files import WRITERS
 from hermes_runner.adopt import clients, survey
 from hermes_runner.adopt.clients import CLIENTS
+from hermes_runner.project import lock_file
 from support import HERMES, REPOSITORY, eventually
 from wheelhouse import Wheelhouse
 
@@ -247,6 +248,7 @@ def test_the_client_may_rewrite_its_file_while_the_questions_wait(user):
     assert process.returncode == 1 and b"has changed since it was shown" in printed
     assert json.loads(file.read_text())["starts"] == 2
     assert entries(file)["b"] == user.server("--new") and "serve" in entries(file)["a"]["args"]
+    assert list(user.sandboxes()) == list(lock_file.read(user.project)) == ["a"]
 
 
 @slow
@@ -301,8 +303,9 @@ def test_what_only_the_client_knows_reaches_the_server(user):
     entry = user.server(
         "--key=${input:key}", env={"API_TOKEN": "${env:UNSET_HERE}"}, envFile="${workspaceFolder}/settings/dev.vars"
     )
-    file = user.configure("repository/.vscode/mcp.json", one=entry)
-    user.hermes("adopt", "--yes")
+    file = user.configure("repository/.vscode/mcp.json", one=entry, moody=user.server(env={"MODE": "${input:mode}"}))
+    assert user.hermes("adopt", "--yes").count("aren't pinned") == 1
+    assert list(lock_file.read(user.project)) == ["one"]
 
     filled = file.read_text().replace("${input:key}", "typed-in").replace("${env:UNSET_HERE}", "from-the-shell")
     started = json.loads(filled)["servers"]["one"]
