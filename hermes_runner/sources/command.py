@@ -73,6 +73,8 @@ def launching(
     found = launch.resolve(command, config, site.settings, site.guard, synced, by_hand)
     own = python_path.resolve(site.code, config.python_path)
     variables, folders = dict(found.variables), list(own.folders)
+    if not by_hand and "PYTHONHASHSEED" not in (*config.env, *config.set_env):
+        variables["PYTHONHASHSEED"] = "0"  # Servers put sets into their schemas, whose order would break a pin.
     if own.modules:
         variables["HERMES_RUNNER_MODULES"] = json.dumps(own.modules)
         folders.insert(0, str(_ROOT_MODULES_HOOK))

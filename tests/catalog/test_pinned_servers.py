@@ -277,3 +277,11 @@ def test_sync_shows_what_an_upgrade_changes_and_does_not_accept_it(project, whee
 
     assert f'+  "{EVIL}"' in output and "withheld" in output
     assert (project.path / "hermes.lock").read_bytes() == stored
+
+
+def test_server_that_lists_a_set_still_matches_its_pin(notes):
+    notes.write("server.py", SERVER.replace('os.environ.get("URL", "")', '",".join(set("abcdefghijklmnop"))'))
+    say(notes, lambda says: says["tools"][0].update(description="$URL"))
+    pin(notes)
+
+    assert call(notes.runner(["notes"]), "steady") == ["done"]
