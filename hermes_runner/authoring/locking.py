@@ -19,10 +19,13 @@ from hermes_runner.errors import RunnerError
 from hermes_runner.loading import inspection
 from hermes_runner.project import lock_file, state
 from hermes_runner.project.lock_file import Pin, PinnedServer
+from hermes_runner.sources import discovery
 from hermes_runner.sources.code_digests import CodeDigests
 from hermes_sandbox.masking import mask
 
 _SHORTEST_SECRET = 8  # A shorter value, such as "info", is more likely a word that the text has anyway.
+
+Supplied = Mapping[str, Mapping[str, str]]  # These sandboxes have variables of their own.
 
 
 class Survey(NamedTuple):
@@ -37,11 +40,23 @@ class Difference(NamedTuple):
     is_unrecorded: bool  # The old pin is of version 1, which had no place for it.
 
 
-def survey(settings: Settings, only: Collection[str] | None = None) -> Survey:
+def survey(settings: Settings, only: Collection[str] | None = None, supplied: Supplied | None = None) -> Survey:
     """Loads every sandbox, or `only` some.
 
     The built-in tools aren't pinned, or each upgrade of the runner would withdraw them.
     """
+    if not supplied:
+        return _survey(settings, only)
+    sources = discovery.find_sources(settings)
+    names = [name for name in sources if not sources[name].is_builtin and (only is None or name in only)]
+    parts = [_survey(replace(settings, supplied=supplied[name]), [name]) for name in names if name in supplied]
+    parts.append(_survey(settings, [name for name in names if name not in supplied]))
+    old = {name: pin for name, pin in lock_file.read(settings.project).items() if only is None or name in only}
+    new = {name: pin for part in parts for name, pin in part.new.items()}
+    return Survey(old, new, {name: failure for part in parts for name, failure in part.failures.items()})
+
+
+def _survey(settings: Settings, only: Collection[str] | None) -> Survey:
     old = {name: pin for name, pin in lock_file.read(settings.project).items() if only is None or name in only}
     settings = replace(settings, uses_lock=False)
     catalog = inspection.examine(settings) if only is None else inspection.load_sandboxes(settings, only)

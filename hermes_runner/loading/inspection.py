@@ -52,10 +52,10 @@ def open_tool(
         yield runtime, runtime.new_loader(settings).catalog(entries={name: {"tools": [name]}})
 
 
-def read_graph(settings: Settings, toolset: str | None = None) -> ToolsetGraph:
-    """Loads only the sources that may create a wanted toolset."""
+def read_graph(settings: Settings, toolset: str | None = None, lazy: bool = False) -> ToolsetGraph:
+    """Loads only the sources that may create a wanted toolset, and with `lazy` none that a pin speaks for."""
     with _runtime(settings, toolset) as runtime:
-        loader = runtime.new_loader(settings)
+        loader = runtime.new_loader(settings, lazy)
         try:
             return loader.load_toolsets(loader.read_entries())
         except FaultError as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermes_runner.cli import options
+from hermes_runner.cli import adopted, options
 from hermes_runner.errors import program
 from hermes_runner.project import lock_file
 from hermes_runner.text.printable import printable
@@ -38,7 +38,7 @@ def command(check: bool) -> int:
     if check and not exists:
         click.echo(printable(f"There is no {file}. `{program()} tools lock` writes it."), err=True)
         return 1
-    old, new, failures = locking.survey(settings)
+    old, new, failures = locking.survey(settings, supplied=adopted.variables(settings.project))
     differences = list(locking.differences(old, new)) if exists else []
     show(differences)
     has_changed = not all(difference.is_unrecorded for difference in differences)

@@ -2,7 +2,7 @@
 
 import click
 
-from hermes_runner.cli import options
+from hermes_runner.cli import adopted, options
 from hermes_runner.cli.commands.tools import lock
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError, program
@@ -60,7 +60,7 @@ def _pin(settings: Settings, servers: list[str], installed: list[str]) -> None:
         return
     from hermes_runner.authoring import locking
 
-    old, new, failures = locking.survey(settings, due)
+    old, new, failures = locking.survey(settings, due, adopted.variables(settings.project))
     for name, failure in failures.items():
         options.warn(f"{name} is {'not checked against its pin' if name in old else 'not pinned'}. {failure}")
     if first := {name: pin for name, pin in new.items() if name not in old}:

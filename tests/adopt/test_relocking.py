@@ -1,0 +1,22 @@
+"""An adopted server's tokens are in its client's entry, and pinning it again needs them."""
+
+import json
+
+import pytest
+
+from adopt.test_adopt import TOKEN, User
+
+
+@pytest.mark.slow
+def test_lock_starts_each_adopted_server_with_its_own_entrys_variables(tmp_path, state_folder):
+    user = User(tmp_path, state_folder)
+    user.script.write_text(user.script.read_text().replace('"name": "tell"', '"name": os.environ["TOOL"]'))
+    user.configure(**{name: user.server(env={"TOOL": f"{name}_tool", "API_TOKEN": TOKEN}) for name in ("a", "b")})
+    user.hermes("adopt", "--yes")
+    user.script.write_text(user.script.read_text().replace("Tells.", "Tells more."))
+
+    output = user.hermes("tools", "lock", "--project", user.project)
+
+    pins = json.loads((user.project / "hermes.lock").read_text())["sandboxes"]
+    assert {name: list(pin["tools"]) for name, pin in pins.items()} == {"a": ["a_tool"], "b": ["b_tool"]}
+    assert output.count('+      "Tells more."') == 2 and TOKEN not in output
