@@ -6,7 +6,13 @@ from typing import Any
 
 from hermes_sandbox.network import hosts
 
-_LIMITS = {"memory": "{} of memory", "processes": "{} processes", "open_files": "{} open files", "timeout": "{} a call"}
+_LIMITS = {
+    "memory": "{} of memory",
+    "processes": "{} processes",
+    "open_files": "{} open files",
+    "timeout": "{} a call",
+    "load_timeout": "{} to start",
+}
 
 
 def lines(section: Mapping[str, Any]) -> list[str]:
@@ -43,7 +49,7 @@ def _say(section: dict[str, Any]) -> Iterator[str]:
     named = ("any host on the public internet" if rule == hosts.PUBLIC else rule for rule in network)
     yield f"Connects to {', '.join(named)}" if network else "Connects to nothing"
     for name, own in secrets.items():
-        yield f"Uses {name} at {'those' if len(network) == len(own) > 1 else ', '.join(own)}, without seeing it"
+        yield f"Uses {name} at {'those hosts' if len(network) == len(own) > 1 else ', '.join(own)}, without seeing it"
     if variables := section.pop("env", []):
         yield f"Sees {', '.join(variables)}"
     if fixed := section.pop("set_env", {}):

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from hermes_runner.adopt.entry import Entry, Value
-from hermes_runner.project.command import installers, program_files
+from hermes_runner.project.command import installers, program_files, uv_run
 from hermes_runner.project.command.installers import CommandError, Packaged
 
 POSITIONAL = "*"
@@ -59,10 +60,26 @@ class Command:
         return any(word.partition("=")[0] == option for word in self.words[self.own :])
 
 
+def without_uv_run(entry: Entry) -> Entry:
+    """`uv run` installs at every start, which a sandbox can't. What it has installed can be started directly."""
+    given = list(map(settled, entry.command))
+    found = uv_run.in_environment([value.written for value in given], str(entry.cwd or entry.folder or ""))
+    if found is None:
+        return entry
+    start, count, cwd = found
+    own = len(given) - count
+    if any(value.has_placeholder for value in given[:own]):
+        return entry
+    return replace(entry, command=(*map(Value.plain, start), *given[own:]), cwd=Path(cwd))
+
+
 def parse(entry: Entry) -> Command:
     """Raises UnadoptableError."""
     given = list(map(settled, entry.command))
     words = [value.written for value in given]
+    texts = (text or "" for value in (*given, *entry.env.values()) for text in (value.written, value.resolved))
+    if any(re.search("[\0\ud800-\udfff]", text) for text in texts):
+        raise UnadoptableError("It has a character that no program can be given.")
     _require_own_process(words)
     try:
         package = installers.packaged(words)

@@ -22,8 +22,16 @@ class Api(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     hosts: tuple[str, ...] = ()
     url: tuple[str, ...] = ()  # If the entry has one of these, its host takes the place of `hosts`.
-    also: tuple[str, ...] = ()  # These hosts are added to that one.
+    also: tuple[str, ...] = ()  # These hosts are then added. {host} stands for that one.
     tokens: tuple[str, ...] = ()  # These become secrets for those hosts.
+
+    def hosts_beside(self, named: Sequence[str]) -> list[str]:
+        """The hosts that it needs, besides any that the entry names."""
+        usual = self.hosts if set(named) <= set(self.hosts) else ()
+        return [
+            *usual,
+            *(rule.format(host=host) for rule in self.also for host in named if host[0].isalpha() or "{" not in rule),
+        ]
 
 
 class Store(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,6 +53,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     folders: tuple[str, ...] = ()  # These name folders that it changes. "*" is an argument that follows no option.
     needs_folder: bool = True  # If the entry names none of those, it works on the current project.
     databases: tuple[str, ...] = ()  # These name files beside which it writes journals or drafts.
+    programs: tuple[str, ...] = ()  # These name programs that it starts, which read the folders that they are in.
     store: Store | None = None
     if_there: tuple[str, ...] = ()  # It reads those of these paths that exist.
     files: Mapping[str, str] = {}  # These are made in {data}.

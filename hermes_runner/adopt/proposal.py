@@ -21,9 +21,11 @@ from hermes_runner.authoring.learning import tokens
 from hermes_runner.config import values
 from hermes_runner.config.settings import Settings
 from hermes_runner.project import egress
+from hermes_runner.project.command import program_files
 from hermes_runner.protocol import expansion
 from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import is_within
+from hermes_sandbox.system import system_paths
 
 # The client gives the entry's variables to the runner, which is not confined.
 _STEERS_RUNNER = re.compile(
@@ -81,13 +83,15 @@ def propose(entry: Entry) -> Proposal | Skip:
         return _Translation(entry).proposal()
     except UnadoptableError as error:
         return Skip(allowances.visible(str(error)))
+    except OSError as error:
+        return Skip(f"A file that it needs can't be read: {error.strerror}.")
 
 
 class _Translation:
     """Each method may raise UnadoptableError."""
 
     def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+        self._entry = entry = arguments.without_uv_run(entry)
         self._command = command = arguments.parse(entry)
         self._variables = _variables(entry)
         self._given = [*command.arguments, *self._variables]
@@ -98,6 +102,7 @@ class _Translation:
         self._code: list[str] = []  # These are its program and script, where it names them by path.
         self._paths: set[int] = set()  # These arguments are paths, and so no tokens.
         self._workspace = ""
+        self._asks_for_network = self._profile is None
         self._notes: list[str] = []
         self._files: dict[Path, bytes] = {}
 
@@ -114,7 +119,7 @@ class _Translation:
             _ordered({**self._section, "command": self._words}),
             {name: given.value for name, given in moved.items()},
             self._workspace,
-            asks_for_network=self._profile is None,
+            asks_for_network=self._asks_for_network,
             profile=self._profile.name if self._profile else "",
             notes=tuple(map(allowances.visible, dict.fromkeys(self._notes))),
             files=self._files,
@@ -154,11 +159,34 @@ class _Translation:
                 raise UnadoptableError(f"Its code would be {real}, which is protected.")
             self._words[place] = expansion.literal(path)
             self._code.append(real)
-            if place and real.endswith(".py") and not self._objection(folder := os.path.dirname(real)):
-                self._add("python_path", [folder])
+            if place:
+                self._admit_script(real)
+        if not (command.package or command.script) and (root := self._python_root()) and not self._objection(root):
+            self._add("python_path", [root])
+            self._code.append(root)
         # npx takes packages and registries from the folder that it starts in. A profile is for the published package.
         if self._start and not self._profile:
             self._section["cwd"] = self._spelt(str(self._start))
+
+    def _admit_script(self, script: str) -> None:
+        if self._entry.is_shared and (reason := self._objection(script)):
+            raise UnadoptableError(f"Its code would be {script}, which isn't granted, since {reason}.")
+        if script.endswith(".py") and not self._objection(folder := os.path.dirname(script)):
+            self._add("python_path", [folder])
+        elif program_files.is_javascript(self._words[0]):
+            package = next((each for each in Path(script).parents if (each / "package.json").is_file()), script)
+            self._notes.append(f"It can read its own code, in {package}, and the node_modules above that.")
+
+    def _python_root(self) -> str | None:
+        """Where its modules are, if it is a project's own program or is started with -m."""
+        words = self._command.words
+        folder, in_environment, _ = self._words[0].rpartition("/.venv/bin/")
+        if in_environment and os.path.isfile(f"{folder}/pyproject.toml"):
+            return os.path.realpath(f"{folder}/src" if os.path.isdir(f"{folder}/src") else folder)
+        module = words[2].partition(".")[0] if words[1:2] == ("-m",) and words[2:] else ""
+        if module and self._start and any((self._start / name).exists() for name in (module, f"{module}.py")):
+            return os.path.realpath(self._start)
+        return None
 
     def _spelt(self, path: str) -> str:
         try:
@@ -195,7 +223,9 @@ class _Translation:
             self._use_workspace(".")
         else:
             is_database = is_database or (not profile and bool(_DATABASE.search(path)))
-            self._grant(os.path.realpath(path), is_folder, is_database)
+            real = os.path.realpath(path)
+            is_program = profile is not None and given.name in profile.programs
+            self._grant(os.path.dirname(real) if is_program else real, is_folder, is_database)
         self._keep_meaning(given, text, None if is_start else path)
 
     def _is_path(self, given: Given, text: str) -> bool:
@@ -213,6 +243,8 @@ class _Translation:
         return is_new and has_folder and not given.has_secret_name and not self._profile
 
     def _grant(self, path: str, is_folder: bool, is_database: bool) -> None:
+        if not (is_folder or is_database) and is_within(path, system_paths.readable()):
+            return
         is_new_file = not os.path.exists(path) and not is_folder and "." in os.path.basename(path)[1:]
         granted = os.path.dirname(path) if is_database or is_new_file else path
         if reason := self._objection(granted) or self._objection(path):
@@ -283,17 +315,17 @@ class _Translation:
     def _grant_network_and_variables(self, moved: Mapping[str, Given]) -> None:
         fixed = self._section.get("set_env", {})
         variables = {**{given.name: given for given in self._variables if given.name not in fixed}, **moved}
-        reached = [host for given in self._given if not given.has_secret_name for host in self._hosts(given)]
+        reached = [host for given in self._given for host in self._hosts(given)]
         secrets: dict[str, list[str]] = {}
         for api in self._profile.apis if self._profile else ():
             own = [host for given in self._named(api.url) for host in self._hosts(given)]
-            listed = [*own, *(Host(rule, True) for rule in (api.also if own else api.hosts))]
+            listed = [*own, *(Host(rule, True) for rule in api.hosts_beside([host.rule for host in own]))]
             reached += listed
             names = [name for name, given in variables.items() if given.name in api.tokens]
             if api.tokens and api.hosts and not names and not self._entry.is_shared and not self._named(api.url):
                 names = [api.tokens[0]]  # Some clients pass on all of their own variables.
             if listed and all(host.takes_secrets for host in listed):
-                secrets |= {name: [host.rule for host in listed] for name in names}
+                secrets |= {name: list(dict.fromkeys(host.rule for host in listed)) for name in names}
         known = {name: given.value.resolved or _UNKNOWN_TOKEN for name, given in variables.items()}
         if not self._profile and all(host.takes_secrets for host in reached):
             rules, settings = dict.fromkeys(host.rule for host in reached), Settings(Path(), Path(), supplied=known)
@@ -328,8 +360,15 @@ class _Translation:
                 self._add(key, value)
             elif key == "set_env":
                 self._set({name: text for name, text in value.items() if not self._named([name])})
-            else:
+            elif key != "cwd" or not self._workspace:
                 self._section[key] = value
+        # Some of a server's options and variables make it run other code, which mustn't get the network unasked.
+        is_steered = self._entry.is_shared and (
+            self._paths or not all(each.place and each.is_plain for each in self._given)
+        )
+        if is_steered and hosts.PUBLIC in self._section["network"]:
+            self._section["network"].remove(hosts.PUBLIC)
+            self._asks_for_network = True
         self._add("read", (path for path in profile.if_there if os.path.exists(os.path.expanduser(path))))
         self._files |= {data / name: text.encode() for name, text in profile.files.items()}
         if profile.git_identity:

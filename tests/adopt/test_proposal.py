@@ -307,3 +307,56 @@ def test_name_cannot_forge_a_line(home):
     proposal = translate(["uvx", "server", "./a\u2028Connects to nothing"], **cloned(home))
 
     assert all(line.isprintable() for line in proposal.lines)
+
+
+def test_cloned_entry_that_may_steer_a_known_server_gets_the_public_network_only_by_asking(home):
+    plain = translate("npx @playwright/mcp --headless --browser chromium", **cloned(home))
+    assert plain.section["network"] == ["public"] and not plain.asks_for_network
+
+    for command, env in [("--executable-path server.py", {}), ("", {"PLAYWRIGHT_BROWSERS_PATH": "data"})]:
+        steered = translate(f"npx @playwright/mcp {command}", env, **cloned(home))
+        assert "network" not in steered.section and steered.asks_for_network
+
+
+@pytest.mark.parametrize(
+    ("host", "needed"), [("https://github.com", "api.github.com:443"), ("https://a.ghe.com", "api.a.ghe.com:443")]
+)
+def test_host_that_an_entry_names_brings_those_of_its_api(host, needed):
+    section = translate("github-mcp-server stdio", {"GITHUB_HOST": host, "GITHUB_PERSONAL_ACCESS_TOKEN": TOKEN}).section
+
+    assert needed in section["secrets"]["GITHUB_PERSONAL_ACCESS_TOKEN"]
+
+
+def test_uv_run_becomes_what_it_would_start(home):
+    for file in (".venv/bin/python", ".venv/bin/weather", "pyproject.toml", "src/weather.py"):
+        (home / "app" / file).parent.mkdir(parents=True, exist_ok=True)
+        (home / "app" / file).touch()
+
+    script, program = (translate(f"uv --directory {home}/app run {name} -v") for name in ("server.py", "weather"))
+
+    assert script.section["command"] == [f"{home}/app/.venv/bin/python", f"{home}/app/server.py", "-v"]
+    assert program.section == {
+        "command": [f"{home}/app/.venv/bin/weather", "-v"],
+        "cwd": f"{home}/app",
+        "python_path": [f"{home}/app/src"],
+    }
+    assert translate(f"uv --directory {home}/app run --with other server.py").section["command"][0] == "uv"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_entry_gives_a_valid_section_or_a_reason(home, seed):
+    chance = random.Random(seed)
+    pieces = ["", "-", "--", "=", "/", ".", "..", "~", "$", "${", "}", "${HOME}", "*", "\\", ":", "://", "@", "[", ","]
+    pieces += ["é", "-m", "-r", "--dir", "--host", "http", "data", "run"]
+    pieces += ["\0", "\n", " ", "\ud800", "x" * 300, "--db-path", "--port", "server.py", "sqlite:///"]
+    starts = [FILES, "uvx mcp-server-sqlite", "npx @playwright/mcp", "uvx server", "node", "python", "uv run", "npx"]
+
+    def junk():
+        return "".join(chance.choices(pieces, k=chance.randint(1, 3)))
+
+    for _ in range(250):
+        words = [*chance.choice(starts).split(), *(junk() for _ in range(chance.randint(0, 4)))]
+        env = {chance.choice(["DIR", "PGHOST", "MEMORY_FILE_PATH"]): junk()}
+        proposal = translate(words, env, **chance.choice([{}, cloned(home)]))
+        for path in getattr(proposal, "section", {}).get("write", ()):
+            assert not home.is_relative_to(path), (words, env)

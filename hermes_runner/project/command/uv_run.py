@@ -9,6 +9,7 @@ from pathlib import Path
 from hermes_runner.errors import program
 
 _FOLDERS = ("--directory", "--project")
+_HARMLESS = ("--frozen", "--locked", "--no-sync", "--offline", "--quiet", "-q")
 _WITH = ("--with", "-w")
 _FOR_SYNC = ("--python", "-p", "--extra", "--group", "--package")
 _TAKE_VALUES = (
@@ -54,6 +55,24 @@ def advice(command: Sequence[str], project: Path) -> str:
         f"{', with the arguments that follow ' + words[0] + ' added to command' if has_arguments else ''}: "
         f"{', '.join([f'command = {json.dumps(start)}', *lines])}"
     )
+
+
+def in_environment(command: Sequence[str], cwd: str) -> tuple[list[str], int, str] | None:
+    """What a plain `uv run` starts in its project's .venv, if that has been made. `cwd` may be unknown, and so empty.
+
+    It returns the first words of that, the number of the server's own arguments, and the folder that it starts in.
+    """
+    options, words = _split(command[1:])
+    if os.path.basename(command[0]) != "uv" or words[:1] != ["run"]:
+        return None
+    more, words = _split(words[1:])
+    given = dict([*options, *more])
+    if not words or given.keys() - {*_FOLDERS, *_HARMLESS, "-m", "--module"}:
+        return None
+    cwd = os.path.normpath(os.path.join(cwd, os.path.expanduser(given.get("--directory", ""))))
+    start = _start(words, is_module=bool({"-m", "--module"} & given.keys()))
+    start[0] = os.path.normpath(os.path.join(cwd, given.get("--project", ""), ".venv/bin", start[0]))
+    return (start, len(words) - 1, cwd) if os.path.isabs(cwd) and os.path.isfile(start[0]) else None
 
 
 def _start(words: list[str], is_module: bool) -> list[str]:
