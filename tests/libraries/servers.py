@@ -49,7 +49,7 @@ def running(python):
         threading.Thread(target=web.serve_forever, daemon=True).start()
         cleanup.callback(web.shutdown)
 
-        postgres = _start_postgres(cleanup, folder)
+        postgres = start_postgres(cleanup, folder)
         redis, redis_socket = _free_port(), f"{folder}/redis.sock"
         options = ["--bind", "127.0.0.1", "--port", redis, "--unixsocket", redis_socket, "--save", "", "--dir", folder]
         _start(cleanup, ["redis-server", *options], redis)
@@ -65,7 +65,7 @@ def running(python):
         }
 
 
-def _start_postgres(cleanup, folder):
+def start_postgres(cleanup, folder):
     found = glob.glob("/usr/lib/postgresql/*/bin/initdb") or [shutil.which("initdb")]  # Debian's isn't on the PATH
     programs = os.path.dirname(max(found))
     user = os.geteuid() or NOBODY  # it won't run as root
