@@ -51,7 +51,7 @@ def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
         with _trial_settings(plan) as settings:
             pin = locking.install_and_pin(settings, sandbox, progress)
             on_failure.callback(locking.update, project, {sandbox: None})
-            inspection.read_graph(settings, sandbox)  # The project's toolsets.py may have taken the name.
+            inspection.read_graph(settings, sandbox, lazy=True)  # toolsets.py may have taken the name.
         if not plan.can_be_pinned:
             locking.update(project, {sandbox: None})
         config_edit.add(settings.file, sandbox, plan.section)
