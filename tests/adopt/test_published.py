@@ -8,6 +8,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -20,7 +21,7 @@ from adopt.published import CASES, TOKEN, filled
 from gateway import hosts
 from hermes_runner.adopt import profiles
 from libraries.servers import start_postgres
-from support import HERMES
+from support import HERMES, REPOSITORY
 
 CANARY = "canary-5d41402a"
 ELSEWHERE = "canary.example"
@@ -139,6 +140,10 @@ def credentials(request):
 
 def test_profiles_say_truly_whether_they_are_run():
     assert {profile.name for profile in profiles.every() if profile.ci} == CASES.keys()
+    table = (REPOSITORY / "docs/adopt.md").read_text().partition("| Run in CI |")[2].partition("\n\n")[0]
+    cells = [line.split("|") for line in table.splitlines()[2:]]
+    listed = {name: column == 2 for row in cells for column in (2, 3) for name in re.findall("`(.+?)`", row[column])}
+    assert listed == {profile.name: profile.ci for profile in profiles.every()}
     assert len(CASES) >= 12 and len(profiles.every()) >= 20
 
 

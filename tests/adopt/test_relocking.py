@@ -5,6 +5,7 @@ import json
 import pytest
 
 from adopt.test_adopt import TOKEN, User
+from hermes_runner.project import lock_file
 
 
 @pytest.mark.slow
@@ -20,3 +21,14 @@ def test_lock_starts_each_adopted_server_with_its_own_entrys_variables(tmp_path,
     pins = json.loads((user.project / "hermes.lock").read_text())["sandboxes"]
     assert {name: list(pin["tools"]) for name, pin in pins.items()} == {"a": ["a_tool"], "b": ["b_tool"]}
     assert output.count('+      "Tells more."') == 2 and TOKEN not in output
+
+
+@pytest.mark.slow
+def test_sync_does_not_pin_a_server_whose_tools_only_its_client_can_know(tmp_path, state_folder):
+    user = User(tmp_path, state_folder)
+    user.configure("repository/.vscode/mcp.json", a=user.server(env={"MODE": "${input:mode}"}))
+    user.hermes("adopt", "--yes")
+
+    user.hermes("tools", "sync", "--project", user.project)
+
+    assert "a" in user.sandboxes() and lock_file.read(user.project) == {}

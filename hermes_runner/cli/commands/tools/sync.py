@@ -55,12 +55,14 @@ def command(upgrade: bool) -> int:
 def _pin(settings: Settings, servers: list[str], installed: list[str]) -> None:
     """Pin the servers that have no pin, and show how those that were just installed differ from theirs."""
     pinned = lock_file.read(settings.project) if servers else {}
-    due = [name for name in servers if name not in pinned or name in installed]
+    supplied = adopted.variables(settings.project) if servers else {}
+    # Adoption leaves a server unpinned only where its tools may depend on what its client alone knows.
+    due = [name for name in servers if (name in installed if name in pinned else name not in supplied)]
     if not due:
         return
     from hermes_runner.authoring import locking
 
-    old, new, failures = locking.survey(settings, due, adopted.variables(settings.project))
+    old, new, failures = locking.survey(settings, due, supplied)
     for name, failure in failures.items():
         options.warn(f"{name} is {'not checked against its pin' if name in old else 'not pinned'}. {failure}")
     if first := {name: pin for name, pin in new.items() if name not in old}:
