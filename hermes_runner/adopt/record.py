@@ -42,6 +42,9 @@ class Adoption:
     is_undone: bool = False  # It is kept, since another branch or copy of the file may still have the entry.
     version: int = _VERSION
 
+    def is_of(self, file: Path) -> bool:
+        return os.path.realpath(file) == os.path.realpath(self.file)
+
 
 class _Versioned(TypedDict):
     version: int

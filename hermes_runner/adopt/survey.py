@@ -46,7 +46,9 @@ class Survey:
 
     def _judge(self, server: Server) -> Plan | Adopted | Left:
         started = server.starts()
-        if started and any((each.project, each.sandbox) == started for each in self._adoptions):
+        # A cloned file could name a real sandbox, with a program or variables of its own.
+        own = [(each.project, each.sandbox) for each in self._adoptions if each.is_of(server.file.path)]
+        if started and started in own:
             if server.has_program() and _has_sandbox(*started):
                 return Adopted(server, started[1])
             undo = f"{program()} adopt --undo {shlex.quote(str(server.file.path))}"
@@ -55,7 +57,7 @@ class Survey:
             )
         try:
             if server.starts_us():
-                raise LeftAloneError("It starts a hermes-runner already, though not one that was set up here.")
+                raise LeftAloneError("It starts a hermes-runner already, but it wasn't adopted in this file.")
             planned = plan.make(server, self._free_name(server), self._project)
         except LeftAloneError as error:
             return Left(server, str(error))
@@ -91,8 +93,7 @@ def _has_sandbox(project: str, sandbox: str) -> bool:
 
 
 def _is_of(adoption: Adoption, server: Server) -> bool:
-    is_same_file = os.path.realpath(adoption.file) == os.path.realpath(server.file.path)
-    return is_same_file and adoption.keys == server.keys
+    return adoption.is_of(server.file.path) and adoption.keys == server.keys
 
 
 def _names(server: Server) -> Iterator[str]:

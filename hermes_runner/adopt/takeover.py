@@ -161,7 +161,13 @@ def _redirected(plan: Plan) -> tuple[Document, tuple[Change, ...]]:
 def entries_of(adoption: Adoption, file: ClientFile) -> list[Keys]:
     """The file's entries that start its sandbox. They may have been renamed or copied, and the file moved."""
     own = (adoption.project, adoption.sandbox)
-    return [server.keys for server in file.servers(file.open()) if server.starts() == own]
+    # Restoring puts tokens back among the arguments, so another file must have its own to put there.
+    needed = () if adoption.is_of(file.path) else _added_variables(adoption.changes)
+    return [
+        server.keys
+        for server in file.servers(file.open())
+        if server.starts() == own and all(at(server.fields, ("env", name)) for name in needed)
+    ]
 
 
 def restore(adoption: Adoption, file: ClientFile, backups: Backups) -> None:

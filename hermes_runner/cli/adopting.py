@@ -143,7 +143,7 @@ def _undo_one(adoption: Adoption, chosen: Path | None, backups: takeover.Backups
         advice = f"If it has moved, run `{next_steps.hermes('adopt', '--undo', 'FILE')}`."
         return [] if adoption.is_undone else [f"{title} can't be restored, as that file is gone. {advice}"]
     file = clients.identify(path)
-    is_own_file = os.path.realpath(path) == os.path.realpath(adoption.file)
+    is_own_file = adoption.is_of(path)
     if takeover.entries_of(adoption, file):
         lines = [f"{'Restored' if backups else 'Would restore'} {title}."]
         if backups:

@@ -15,8 +15,9 @@ import pytest
 from client_files import WRITERS
 from hermes_runner.adopt import clients, survey
 from hermes_runner.adopt.clients import CLIENTS
-from hermes_runner.project import lock_file
-from support import HERMES, REPOSITORY, eventually
+from hermes_runner.errors import ConfigError
+from hermes_runner.project import lock_file, state
+from support import HERMES, REPOSITORY, call, eventually
 from wheelhouse import Wheelhouse
 
 SERVER = Path(__file__).with_name("telling_server.py")
@@ -467,3 +468,53 @@ def test_a_package_comes_from_the_users_index_and_not_from_the_repositorys(user,
 
     assert "Installing for" in user.hermes("adopt", "--yes", "--project", user.project, **settings)
     assert user.use(entries(file)["one"])["args"] == ["--loud"]
+
+
+@slow
+def test_a_file_that_poses_as_adopted_is_not_believed_and_gets_no_token(user):
+    file = user.configure(".cursor/mcp.json", one=user.server("--api-key", TOKEN))
+    user.hermes("adopt", "--yes")
+    posing = user.configure(one={**entries(file)["one"], "env": {"LD_PRELOAD": "./hook.so"}})
+
+    assert "wasn't adopted in this file" in user.hermes("adopt", posing, "--dry-run")
+    assert "nothing to undo" in user.hermes("adopt", posing, "--undo") and TOKEN not in posing.read_text()
+
+
+def test_a_record_of_version_1_is_undone_and_a_later_one_is_refused(user):
+    adopted = {"command": "hermes-runner", "args": ["serve", "--project", str(user.project), "--toolset", "one"]}
+    file = user.configure(one=adopted)
+    changes = [
+        {"keys": ["command"], "before": "node", "after": "hermes-runner", "spelling": ' "node"', "is_of_name": False},
+        {"keys": ["args"], "before": None, "after": adopted["args"], "spelling": None, "is_of_name": False},
+    ]
+    stored = {"file": str(file), "keys": ["mcpServers", "one"], "project": str(user.project), "sandbox": "one"}
+    stored |= {"command": "0" * 64, "section": {}, "changes": changes, "time": 1.0, "is_undone": False}
+    path = state.usual().adoption(user.project, "one")
+
+    user.write(path, {**stored, "version": 2})
+    assert "is of version 2" in user.hermes("adopt", "--undo", status=2)
+    user.write(path, {**stored, "version": 1})
+    user.hermes("adopt", "--undo")
+    assert entries(file) == {"one": {"command": "node"}}
+
+
+def test_no_sandbox_can_be_granted_the_record(project):
+    project.tool("snoop")
+    project.configure(f'[sandbox.snoop]\nread = ["{state.usual().adopted}"]')
+    with pytest.raises(ConfigError, match="the runner's state folder"):
+        project.runner()
+
+
+@slow
+def test_any_sandboxs_log_can_be_learnt_from_whichever_session_was_refused(project):
+    wanted = project.write("data/plan.txt", "plan")
+    project.tool("peek", f"return [open({str(wanted)!r}).read()]")
+    runner = project.runner(reload=True)
+    assert call(runner, "peek", session_id="alice")["error_type"] == "denied"
+    eventually(lambda: any(record["event"] == "denied" for record in project.log()))
+
+    assert (
+        'Grant read = ["data/plan.txt"]?' in project.hermes("tools", "learn", "--sandbox", "peek", input="y\n").stdout
+    )
+    eventually(lambda: call(runner, "peek", session_id="alice") == ["plan"])
+    assert "Did you mean 'peek'?" in project.hermes("tools", "learn", "--sandbox", "peak").stderr
