@@ -261,7 +261,7 @@ def main(calls, seed=0):
         os.environ["HERMES_RUNNER_HOME"] = str(folder / "state")
         write_project(folder)
         descriptors, began = psutil.Process().num_fds(), time.monotonic()
-        nesting = storm_nesting.Nesting(calls)
+        nesting = storm_nesting.Nesting(calls, folder / "ledger")
         with Runner(folder, ["storm", "code_execution"], on_event=nesting.on_event) as runner:
             storm = Storm(runner, nesting, calls, seed)
             storm.blow()
@@ -271,8 +271,7 @@ def main(calls, seed=0):
             time.sleep(0.05)
         broken.update(left)
         runs = Counter(array.array("I", (folder / "ledger/runs").read_bytes()))
-        late = folder / "ledger/late"
-        nesting.finish(runs, late.read_bytes() if late.exists() else b"")
+        nesting.finish(runs)
         broken.update(nesting.broken)
         logged = [json.loads(line) for file in folder.glob("state/logs/*") for line in file.read_text().splitlines()]
     broken["ran twice"] = sum(count > 1 for count in runs.values())

@@ -28,7 +28,9 @@ def nest(args):
         if args["then"] == "take turns":
             thread.join()
     if args["then"] in ("leave", "crash"):
-        time.sleep(args["pause"])
+        give_up = time.monotonic() + args["patience"]
+        while not os.path.exists(args["inner"]["lingering"]["began"]) and time.monotonic() < give_up:
+            time.sleep(0.005)
         return {} if args["then"] == "leave" else os._exit(1)
     for thread in threads:
         thread.join()
@@ -37,20 +39,32 @@ def nest(args):
 _TOOL = (
     f"{NEST}\nfrom tools.registry import registry\nregistry.register('nesting', 'storm', {{'name': 'nesting'}}, nest)"
 )
-# It would outlast any outer call, and notes when it has.
+# It would outlast any outer call. It notes that it has begun, and when it ends.
 _LINGERING = """
 import os, struct, time
 from tools.registry import registry
 
 def handle(args):
+    open(args["began"], "w").close()
     time.sleep({seconds})
     with open({late!r}, "ab") as file:
         file.write(struct.pack("Id", args["outer"], time.monotonic()))
 
 registry.register("lingering", "storm", dict(name="lingering"), handle)
 """
+_SECTIONS = """
+[sandbox.nesting]
+calls = true
+workers = 2
+read = ["ledger"]
+[sandbox.code]
+read = ["ledger"]
+[sandbox.lingering]
+write = ["ledger"]
+timeout = 20
+"""
 _DEEDS = {"pass": None, "time.sleep(0.02)": None, "raise ValueError": "exception"}
-_MANNERS = {"take turns": 48, "wait for all": 40, "leave": 8, "crash": 3, "time out": 1}
+_MANNERS = {"take turns": 40, "wait for all": 35, "leave": 20, "crash": 4, "time out": 1}
 _TROUBLES = {"crashed", "timeout", "interrupted", "protocol", "memory_limit"}  # These come from the rest of the storm.
 
 
@@ -58,14 +72,15 @@ def write_tools(folder):
     """Returns their part of hermes.toml."""
     (folder / "tools/nesting.py").write_text(_TOOL)
     (folder / "tools/lingering.py").write_text(_LINGERING.format(seconds=LINGERS, late=f"{folder}/ledger/late"))
-    return "[sandbox.nesting]\ncalls = true\nworkers = 2\n[sandbox.lingering]\nwrite = ['ledger']\ntimeout = 20"
+    (folder / "ledger").mkdir()
+    return _SECTIONS
 
 
 class Nesting:
     """An outer call's number is its `task_id`, which its inner calls inherit. Their numbers follow the storm's."""
 
-    def __init__(self, calls):
-        self.calls = calls
+    def __init__(self, calls, ledger):
+        self.calls, self._ledger = calls, ledger
         self.broken, self.outcomes = Counter(), Counter()
         self._ended = array.array("d", bytes(8 * calls))  # when each outer call came back
         self._recorded = bytearray(calls)  # It has a bit for each of LEAVES, and one for the outer call.
@@ -79,9 +94,9 @@ class Nesting:
             for name in chance.sample(LEAVES[:-1], chance.randint(1, 3))
         }
         if then in ("leave", "crash", "time out"):
-            inner["lingering"] = {"outer": number}
-        pause, depth = chance.uniform(0, 0.05), chance.choice([1, 1, 2])
-        return {"id": number, "session": session, "inner": inner, "then": then, "pause": pause, "depth": depth}
+            inner["lingering"] = {"outer": number, "began": f"{self._ledger}/began-{number}"}
+        patience, depth = chance.choice([0, 0.01, 0.8, 0.8]), chance.choice([1, 1, 2])
+        return {"id": number, "session": session, "inner": inner, "then": then, "patience": patience, "depth": depth}
 
     def _id(self, number, name):
         return self.calls + number * len(LEAVES) + LEAVES.index(name)
@@ -142,8 +157,10 @@ class Nesting:
                 self._recorded[number] |= 1 << LEAVES.index(record["tool"])
                 self.outcomes["cancelled with its outer call"] += record["outcome"] == "cancelled"
 
-    def finish(self, runs, late):
-        """Takes the numbers of all the calls that ran, and what `lingering` wrote."""
+    def finish(self, runs):
+        """Takes the numbers of all the calls that ran."""
+        late = (self._ledger / "late").read_bytes() if (self._ledger / "late").exists() else b""
+        self.outcomes["running when its outer call ended"] = len([*self._ledger.glob("began-*")])
         for inner in (each for each in runs if each >= self.calls):
             number, leaf = divmod(inner - self.calls, len(LEAVES))
             self.broken["an inner call ran with no record"] += not self._recorded[number] & 1 << leaf

@@ -16,4 +16,5 @@ def test_short_storm_breaks_no_promise(calls):
     assert {"ok", "crashed", "exception", "cancelled by the caller"} <= figures["outcomes"].keys()
     assert "shared a worker's trouble: interrupted" in figures["outcomes"]
     assert {"ok", "exception", "cancelled with its outer call"} <= figures["inner calls"].keys()
+    assert "running when its outer call ended" in figures["inner calls"]
     assert figures["signals"]
