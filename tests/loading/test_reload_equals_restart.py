@@ -21,7 +21,7 @@ PROBE = """
 def works(action):
     try:
         action()
-    except (OSError, ImportError):
+    except (OSError, ImportError, ToolError):
         return False
     return True
 
@@ -36,6 +36,7 @@ return {
     "starts": works(lambda: subprocess.run(["true"])),
     "connects": works(lambda: socket.socket(socket.AF_UNIX).connect(f"{ROOT}/sockets/s")),
     "listens": works(lambda: socket.create_server(("127.0.0.1", 0)).close()),
+    "calls": [name for name in ("first", "second") if works(lambda: call_tool(name))],
     "open_files": resource.getrlimit(resource.RLIMIT_NOFILE),
     "count": args["count"],
 }
@@ -61,6 +62,7 @@ VALUES = {
         "network": [["localhost:1"], ["localhost:2"]],
         "sockets": [["sockets/s"]],
         "listen": [[0], [3000], True],
+        "calls": [True, ["imported"], ["small"]],
         "workers": [1, 2],
         "concurrency": [1, 3],
         "idle_timeout": ["10m", "20m"],
@@ -104,7 +106,8 @@ def test_every_key_is_edited():
 
 @pytest.fixture
 def furnished(project):
-    top = f"import os, resource, socket, subprocess\nROOT = {str(project.path)!r}"
+    imports = "import os, resource, socket, subprocess\nfrom hermes_runner import ToolError, call_tool"
+    top = f"{imports}\nROOT = {str(project.path)!r}"
     project.tool("probe", PROBE, top=top, parameters={"type": "object", "properties": {"count": {"type": "integer"}}})
     project.write("server.py", SERVER.read_text())
     project.write("lib/extra.py", "")

@@ -201,7 +201,8 @@ def test_added_tool_is_offered_and_the_server_keeps_its_state(project, add_serve
         (["./server.py"], "chmod +x"),
         (["uvx", "some-server"], "tools sync"),
         (["npx", "-y", "some-server"], "tools sync"),
-        (["npx", "github:a/b"], "not a name and a version"),
+        (["npx", "github:a/b"], "tools sync"),
+        (["npx", "./a.tgz"], "./a.tgz"),
     ],
 )
 def test_server_that_does_not_start_says_why(project, add_server, command, words):
