@@ -87,7 +87,8 @@ class User:
             print(*(json.dumps({"jsonrpc": "2.0", **each}) for each in requests), sep="\n", file=us.stdin, flush=True)
             result = next(reply for reply in map(json.loads, us.stdout) if reply.get("id") == 1)["result"]
         text = "\n".join(part["text"] for part in result["content"])
-        return text if result.get("isError") else json.loads(text)
+        # With --soft-errors, a server's own error is its plain text, and isn't marked.
+        return json.loads(text) if text.startswith(("{", '"')) and not result.get("isError") else text
 
 
 @pytest.fixture
