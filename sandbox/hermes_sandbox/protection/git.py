@@ -26,9 +26,10 @@ _HARMLESS = re.compile(
 _HEADER = re.compile(r'\[([a-z]+)( "[^"\\\0-\x1f]*")?\]\r?', re.IGNORECASE | re.ASCII)
 # A value that names a helper with `::`, or that a program would take for an option, isn't plain.
 _PLAIN_SETTING = re.compile(
-    r'[ \t]*([a-z]+) *= *+(?![ "]*-|.*:"*+:)(?:[^\\\0-\x1f]|\\["\\nt])*+\r?', re.IGNORECASE | re.ASCII
+    r'[ \t]*([a-z]+) *= *(?! |[ "]*-|.*:"*:)[^\\\0-\x1f]*(?:\\["\\nt][^\\\0-\x1f]*){0,1000}\r?',
+    re.IGNORECASE | re.ASCII,
 )
-_PATH_SETTING = re.compile(r"^[ \t]*(hookspath|path)[ \t]*=[ \t]*+(.*\S)", re.IGNORECASE | re.MULTILINE)
+_PATH_SETTING = re.compile(r"^[ \t]*(hookspath|path)[ \t]*=[ \t]*(?![ \t])(.*\S)", re.IGNORECASE | re.MULTILINE)
 
 
 def runs_nothing_new(old: bytes, new: bytes) -> bool:
