@@ -27,14 +27,14 @@ def blocks(page, language):
 @pytest.mark.core
 def test_example_gives_what_it_shows(project):
     tool, program = blocks("README.md", "python")
-    [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    examples = re.findall(r"^\$ hermes (.*)\n(.*\n)", "".join(blocks("README.md", "console")), re.MULTILINE)
     project.write("tools/word_count.py", tool)
 
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], cwd=project.path, capture_output=True, text=True)
 
-    called = python("-m", "hermes_runner", *shlex.split(command))
-    assert (called.stdout, called.stderr) == (shown, "")
+    called = [python("-m", "hermes_runner", *shlex.split(command)) for command, _ in examples]
+    assert [(each.stdout, each.stderr) for each in called] == [(shown, "") for _, shown in examples] != []
     assert python("-c", program).stdout.endswith('{"words": 2}\n')
 
 
