@@ -52,11 +52,11 @@ def call(name, **arguments):
 def follow_the_readme():
     readme = README.read_text()
     tool, program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-    [(command, shown)] = re.findall(r"^\$ hermes (.*)\n(.*\n)", readme, re.MULTILINE)
+    examples = re.findall(r"```console\n\$ hermes (.*)\n(.*\n)", readme)
     [configuration] = re.findall(r"```toml\n(.*?)```", readme, re.DOTALL)
     Path("tools/word_count.py").write_text(tool)
 
-    assert run(HERMES, *shlex.split(command)) == shown
+    assert [run(HERMES, *shlex.split(command)) for command, _ in examples] == [shown for _, shown in examples] != []
     assert run(sys.executable, "-c", program).endswith('{"words": 2}\n')
 
     Path("hermes.toml").write_text(configuration)
