@@ -119,10 +119,9 @@ class _Assembly:
         if name in self.tools or name in self.missing or not TOOL_NAME.fullmatch(name):
             return
         reason = f"it is new in {sandbox.messages.shown}, and hermes.lock doesn't have it"
-        self.problems.append(Problem(Kind.HIDDEN, f"{name} is hidden: {reason}", pins.advice()))
-        self.missing[name] = MissingTool(
-            Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: {reason}", pins.advice())
-        )
+        advice = pins.advice(self._catalog.settings.project)
+        self.problems.append(Problem(Kind.HIDDEN, f"{name} is hidden: {reason}", advice))
+        self.missing[name] = MissingTool(Failure(ErrorType.UNAVAILABLE, f"{name} is unavailable: {reason}", advice))
 
     def _without_yielding(self, claims: list[_Claim], others: list[_Claim]) -> list[_Claim]:
         """Many projects have an `execute_code` of their own, and theirs is the one that they mean."""
@@ -198,7 +197,7 @@ def _known_names(broken: Sandbox) -> set[str]:
 def _not_as_pinned(sandbox: Sandbox) -> Problem:
     parts = ", ".join(map(pins.title, sandbox.withheld[:10]))
     message = f"Clients don't get what {sandbox.messages.shown} says that hermes.lock doesn't have: {parts}"
-    return Problem(Kind.HIDDEN, message, pins.advice())
+    return Problem(Kind.HIDDEN, message, pins.advice(sandbox.messages.settings.project))
 
 
 def _clash(kind: Kind, toolset: str, owner: str, names: list[str]) -> Problem:

@@ -90,7 +90,7 @@ class Tool:
     def remedy(self, reason: str) -> str:
         """What the operator must do about its being unavailable, where that is known."""
         if reason == DIFFERS:
-            return pins.advice()
+            return pins.advice(self.sandbox.messages.settings.project)
         if self.sandbox.config.from_session and reason.startswith(_NEEDS_SESSION):
             return "The host gives a session its values with runner.session(id, env=…)."
         unset = [name for name in self.registration.requires_env if not self.sandbox.policy.env.get(name)]

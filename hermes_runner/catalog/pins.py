@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hermes_runner.catalog.manifest import Registration, ServerOffer
 from hermes_runner.errors import program
@@ -12,9 +13,10 @@ from hermes_runner.schemas.digests import DIFFERS, digest, is_pinned_tool, promp
 _VERSION_NUMBER = re.compile(r"v?[0-9][\w.+-]{0,39}", re.ASCII)
 
 
-def advice() -> str:
+def advice(project: Path) -> str:
+    """A client starts the runner from anywhere, so this names the folder."""
     return (
-        f"`{program()} tools lock --check` shows the change, and `{program()} tools lock` accepts it. "
+        f"In {project}, `{program()} tools lock --check` shows the change, and `{program()} tools lock` accepts it. "
         f"If a server made it while it ran, `{program()} runner logs` has it."
     )
 
