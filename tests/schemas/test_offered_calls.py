@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hermes_runner.adapters.offer import offers
+from hermes_runner.calls.caller import Caller
 from mcp_clients import STATELESS, connect, parsed
 from support import call
 
@@ -35,7 +36,7 @@ def test_the_handler_and_the_approver_get_the_real_names(project):
         assert call(caller, other["name"]) == ["the other"]
         assert call(caller, renamed["name"], SENT) == call(caller, "2fa", json.dumps(MEANT)) == MEANT
         assert json.loads(caller.call_many([(renamed["name"], json.dumps(SENT))])[0]) == MEANT
-        assert json.loads(offers(caller, False)[0].call(SENT).text) == MEANT
+        assert json.loads(offers(caller, False)[0].call(SENT, Caller()).text) == MEANT
     assert asked == [("2fa", MEANT)] * 8
     assert call(runner, "2fa", SENT | MEANT)["error_type"] == "invalid_arguments"
 
