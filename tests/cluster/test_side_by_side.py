@@ -22,7 +22,7 @@ def test_a_new_worker_takes_its_calls_side_by_side_and_holds_up_no_other_sandbox
     runner = project.runner(ray=cluster.address)
     retired = call(runner, "gated", {"id": 99, "wait": False})["pid"]
     eventually(lambda: not is_running(retired))
-    eventually(lambda: not runner._runtime.catalog.tools["gated"].sandbox.pool._queue.workers)
+    eventually(lambda: not runner.catalog.tools["gated"].sandbox.pool.has_workers)
 
     with ThreadPoolExecutor(1) as threads:
         batch = threads.submit(runner.call_many, [("gated", {"id": index}) for index in range(45)])
