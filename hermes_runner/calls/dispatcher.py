@@ -137,7 +137,7 @@ class Dispatcher:
             step = functools.partial(self.sessions.keep_apart, step)
         if tool.needs_approval or caller.answer or caller.only_asks:
             step = functools.partial(self._approvals.guard, step, self._renewed)
-        return step(Attempt(caller, tool, text, is_current, record, self._limits(tool, caller)))
+        return step(Attempt(caller, tool, text, is_current, record, _limits(tool, caller)))
 
     def _renewed(self, attempt: Attempt) -> Attempt | None:
         """Point an approved attempt at the latest catalog's tool. Returns None if the tool or its grants changed."""
@@ -148,12 +148,7 @@ class Dispatcher:
         if latest.sandbox.pool is not tool.sandbox.pool and not _differ_only_in_values(latest, tool):
             return None
         is_current = functools.partial(self._is_current, latest, caller)
-        return attempt._replace(tool=latest, is_current=is_current, limits=self._limits(latest, caller))
-
-    def _limits(self, tool: Tool, caller: Caller) -> Limits:
-        if not caller.parent:
-            return tool.limits
-        return self.runtime.catalog.settings.limits_for(tool.sandbox.name, tool.name, is_inner=True)
+        return attempt._replace(tool=latest, is_current=is_current, limits=_limits(latest, caller))
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
         """Whether the caller may still have the tool, with the same pool and limits, and no new need for approval."""
@@ -259,6 +254,10 @@ class Dispatcher:
     def reset_after_fork(self) -> None:
         self.sessions.reset_after_fork()
         self._approvals.reset_after_fork()
+
+
+def _limits(tool: Tool, caller: Caller) -> Limits:
+    return tool.inner_limits if caller.parent else tool.limits
 
 
 def _request(attempt: Attempt, client: Client | None) -> requests.ToolRequest:

@@ -46,6 +46,11 @@ class Tool:
         return self.registration.name
 
     @cached_property
+    def inner_limits(self) -> Limits:
+        """These are for a call from code, whose result isn't bound for a model."""
+        return self.sandbox.messages.settings.limits_for(self.sandbox.name, self.name, is_inner=True)
+
+    @cached_property
     def is_read_only(self) -> bool:
         annotations = self.registration.schema.get("annotations")
         return bool(self.forwards) or (isinstance(annotations, dict) and annotations.get("readOnlyHint") is True)

@@ -14,13 +14,9 @@ def await_reply(worker: Worker, exchange: Exchange) -> Steps[Result | FaultReply
     """As `Worker.await_reply`. Work on an answer ends with the call, however that ends."""
     lanes, answerer = Lanes(), exchange.ticket.call.answerer
 
-    def answer(ask: Ask) -> Steps[None]:
-        body = (yield from answerer.answer(ask.body, functools.partial(_clock_stopped, worker))) if answerer else b""
-        worker.answer(exchange, ask.number, body)
-
     def take(ask: Ask) -> None:
         if ask.number:
-            lanes.add(answer(ask))
+            lanes.add(_answer(worker, exchange, ask))
         elif answerer:
             answerer.hear(ask.body)
 
@@ -29,6 +25,12 @@ def await_reply(worker: Worker, exchange: Exchange) -> Steps[Result | FaultReply
         return (yield from lanes.around(worker.await_reply(exchange)))
     finally:
         exchange.on_ask = None  # It would keep the call's data until the next garbage collection.
+
+
+def _answer(worker: Worker, exchange: Exchange, ask: Ask) -> Steps[None]:
+    answerer = exchange.ticket.call.answerer
+    body = (yield from answerer.answer(ask.body, functools.partial(_clock_stopped, worker))) if answerer else b""
+    worker.answer(exchange, ask.number, body)
 
 
 @contextlib.contextmanager

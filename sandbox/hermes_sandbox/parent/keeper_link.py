@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import select
 import signal
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -45,12 +46,20 @@ class KeeperLink:
         self._most_denials = _MAX_WATCHED if policy.watch else 2 * MAX_DENIALS
         self._unsent = b""
         self._inbox = bytearray()
+        self._poller = native.poll()
+        self._poller.register(socket, select.POLLIN)
         self._lock = native.Lock()
         self._closed = False
 
     @property
     def has_news(self) -> bool:
         return bool(self._transcript or self.denials)
+
+    @property
+    def has_unread(self) -> bool:
+        """Whether the keeper has said anything new. This is several times quicker than `read`."""
+        with self._lock:
+            return not self._closed and bool(self._poller.poll(0))
 
     def send(self, message: messages.ToKeeper, passing: tuple[int, ...] = ()) -> None:
         """What the socket has no room for waits for `flush`. Only the first message may pass descriptors."""

@@ -166,6 +166,8 @@ class WorkerPool:
         """A server, a notebook or a shell reports its own failures, so whoever reads its result must judge these."""
         if not (self.policy.one_program or self.policy.interruptible or self.policy.has_shell):
             return ()
+        if worker.link.has_unread:
+            worker.link.read()
         denials = [*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at)]
         if worker.link.refused_process_since(exchange.sent_at):
             denials.append(TOO_MANY_TASKS)
@@ -208,6 +210,7 @@ class WorkerPool:
         """Add what the keeper saw and the worker printed, and end the worker if it can't go on."""
         link = worker.link
         began = exchange.sent_at if exchange.id else 0.0  # a load is under way before its caller knows
+        link.read()
         seen_by_keeper = _denials_since(worker, began)
         worker.pass_on_output(exchange)
         is_own = answered or len(worker.unanswered) <= 1
@@ -237,5 +240,4 @@ class WorkerPool:
 
 
 def _denials_since(worker: Worker, began: float) -> list[Denial]:
-    worker.link.read()
     return [denial for denial, time in list(worker.link.denials.items()) if time >= began]

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import signal
+from _signal import getsignal  # type: ignore[import-not-found]  # The wrapper in `signal` is twenty times slower.
 from collections.abc import Iterator
 
 
@@ -42,7 +43,7 @@ def allowed() -> Iterator[None]:
         yield
     finally:
         deferred.main_thread = 0
-        if deferred.is_installed:  # The code may have set a handler of its own.
+        if deferred.is_installed and getsignal(signal.SIGINT) is not _interrupt:  # The code has set its own.
             install()
 
 

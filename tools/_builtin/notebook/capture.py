@@ -57,7 +57,7 @@ class Capture:
         self._excerpt = Excerpt()
         self._usual = os.dup(1), os.dup(2)
         self._stream = _new_stream()
-        self._is_running = False
+        self._is_running = self._has_flooded = False
         self._lock = _thread.allocate_lock()
         self._began = _thread.allocate_lock()  # Releasing it wakes the thread that watches for a flood.
         with contextlib.suppress(ValueError):  # C's lines then keep their places among Python's.
@@ -95,7 +95,8 @@ class Capture:
         return excerpt.text()
 
     def _read(self) -> None:
-        self._spare.read_into(self._excerpt)
+        if self._has_flooded:
+            self._spare.read_into(self._excerpt)
         self._spool.read_into(self._excerpt)
 
     def _flush(self) -> None:
@@ -122,6 +123,7 @@ class Capture:
             if self._spool.size > _LARGEST_FILE or self._spare.size > _LARGEST_FILE:
                 self._spare.read_into(self._excerpt)
                 self._spare.empty()
+                self._has_flooded = True
                 self._spool, self._spare = self._spare, self._spool
                 if self._is_running:
                     self._redirect(self._spool.fd, self._spool.fd)

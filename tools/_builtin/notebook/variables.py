@@ -13,6 +13,7 @@ class VariableNames:
     def __init__(self) -> None:
         self._path = os.path.join(os.environ.get("HERMES_HOME", ""), _FILE)
         self._is_kept = "HERMES_HOME" in os.environ  # Without isolation there is no home.
+        self._keys: list[object] | None = None
         self._names: list[str] = []
         self._lost: list[str] = []
         with contextlib.suppress(OSError), open(self._path, "rb") as file:
@@ -20,7 +21,10 @@ class VariableNames:
 
     def update(self, namespace: Iterable[object]) -> str:
         """Note the names as they are now. The first time, returns a sentence about any that an earlier process had."""
-        names = [name for name in list(namespace) if isinstance(name, str) and not name.startswith("_")]
+        keys = list(namespace)
+        if keys == self._keys:
+            return ""
+        self._keys, names = keys, [name for name in keys if isinstance(name, str) and not name.startswith("_")]
         if self._is_kept and names[: _MOST_NAMED + 1] != self._names:
             self._names = names[: _MOST_NAMED + 1]
             with contextlib.suppress(OSError), open(self._path, "wb") as file:
