@@ -140,7 +140,7 @@ def test_advice_names_the_command_that_works(shared, project):
     assert "hermes-runner tools sync" in shared.run("hermes-runner", "tools", "sync", "--help").partition("Example")[2]
     script = "import hermes_runner; print(hermes_runner.Runner('.').call('subject', {}))"
     assert "`hermes-runner tools sync`" in shared.run("python", "-c", script, cwd=project.path)
-    assert shared.run("hermes-runner", "serve", "-t", "file") == ""  # Only HTTP needs the SDK.
+    assert shared.run("hermes-runner", "serve", "-t", "web") == ""  # Only HTTP needs the SDK.
     assert "an environment of its own" in shared.run("hermes-runner", "serve", "-t", "web", "--http", "0", status=2)
 
 
