@@ -1,6 +1,7 @@
 """`import` confines Python objects where they live. tests/frameworks has those that need a framework."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -263,3 +264,39 @@ def test_servers_work_that_outlasts_its_timeout_ends_the_worker(project):
     assert failure["error_type"] == "timeout" and "state is lost" in failure["error"]
     eventually(lambda: not is_running(before))
     assert call(runner, "pid") != before
+
+
+@pytest.mark.slow
+def test_servers_tools_report_progress_and_call_tools_each_for_its_own_caller(project):
+    project.write(
+        "asking.py",
+        """
+        import asyncio
+        from mcp.server.mcpserver import MCPServer
+        from hermes_runner import call_tool, progress
+        mcp, both = MCPServer("asking"), asyncio.Barrier(2)
+
+        @mcp.tool()
+        async def ask(name: str):
+            await both.wait()
+            progress(name)
+            return await asyncio.to_thread(call_tool, "whose")
+        """,
+    )
+    project.write(
+        "tools/whose.py",
+        "from tools.registry import registry\n"
+        "registry.register('whose', 'test', {'name': 'whose'}, lambda _, session_id: {'session': session_id})",
+    )
+    project.list("whose")
+    keys = "calls = true\nper_session = false\nconcurrency = 2\nload_timeout = 100"
+    project.configure(f"[sandbox.s]\nimport = 'asking:mcp'\npython_path = '.'\n{keys}")
+    runner = project.runner(["s", "test"])
+
+    def ask(name):
+        reports = []
+        result = call(runner, "ask", {"name": name}, session_id=name, on_progress=lambda text, *_: reports.append(text))
+        return result, reports
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(ask, "ab")) == [({"session": name}, [name]) for name in "ab"]

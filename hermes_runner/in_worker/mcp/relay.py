@@ -52,6 +52,11 @@ class Relay:
         finally:
             del self._calls[token]
 
+    @property
+    def only_caller(self) -> contextvars.Context | None:
+        calls = list(self._calls.values())
+        return calls[0].context if len(calls) == 1 else None
+
     def announce(self, method: str, params: Message) -> None:
         current_call.announce(self._notification(method, params))
 

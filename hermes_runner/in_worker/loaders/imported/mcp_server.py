@@ -14,7 +14,7 @@ import math
 import socket
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer
 from hermes_runner.in_worker.mcp.server import Server
@@ -22,6 +22,7 @@ from hermes_runner.in_worker.typed.agent_context import lineage
 from hermes_runner.in_worker.typed.exact_validator import ExactValidator, checker_of
 from hermes_runner.in_worker.typed.function import Arguments
 from hermes_runner.protocol import setups
+from hermes_sandbox.worker import current_call
 
 _ERRORS_KEPT = 64  # how many errors are kept until their results arrive
 _STOP_POLL = 0.02
@@ -59,6 +60,8 @@ class ServerObject(Server):
 
         async def watched(*arguments: Any, **keywords: Any) -> Any:
             self._running.append(asyncio.current_task())
+            if current_call.of_context.get() is None and (only := self._relay.only_caller):  # The SDK is of version 1.
+                _adopt(only)
             try:
                 return await call_tool(*arguments, **keywords)
             except Exception as error:
@@ -91,6 +94,43 @@ def _may_be_a_refusal(error: BaseException) -> bool:
     return bool(from_kernel) or any(isinstance(each, MemoryError) for each in seen)
 
 
+class _Requests:
+    """The server's input. From version 2 the SDK runs each handler in the `last_context`, which leads to its caller."""
+
+    def __init__(self, stream: Any) -> None:
+        self.last_context: contextvars.Context | None = None
+        self._stream = stream
+
+    async def receive(self) -> Any:
+        callers, message = await self._stream.receive()
+        self.last_context = contextvars.copy_context()  # It has what the server's lifespan has set.
+        self.last_context.run(_adopt, callers)
+        return message
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            return await self.receive()
+        except importlib.import_module("anyio").EndOfStream:
+            raise StopAsyncIteration from None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _adopt(context: contextvars.Context) -> None:
+    for variable, value in context.items():
+        variable.set(value)
+
+
 class _InMemory(Connection):
     """The SDK's versions differ in their classes and attributes, and agree in their JSON."""
 
@@ -103,7 +143,7 @@ class _InMemory(Connection):
         self._parse = importlib.import_module("pydantic").TypeAdapter(model).validate_python
         self._loop = asyncio.get_running_loop()
         # anyio ties what the server opens to one task, so that can't be a call's.
-        serving = self._serve(server, requests, *new_stream(math.inf))
+        serving = self._serve(server, _Requests(requests), *new_stream(math.inf))
         self._serving = self._loop.create_task(serving, context=contextvars.Context())
 
     @property
@@ -113,7 +153,7 @@ class _InMemory(Connection):
     def send(self, **message: Any) -> None:
         wrapped = self._wrap(self._parse({"jsonrpc": "2.0", **message}))
         with contextlib.suppress(RuntimeError):  # Its loop may have closed.
-            self._loop.call_soon_threadsafe(self._deliver, wrapped)
+            self._loop.call_soon_threadsafe(self._deliver, (contextvars.copy_context(), wrapped))
 
     def _deliver(self, message: Any) -> None:
         with contextlib.suppress(Exception):  # The server has ended, and `_serve` says why.
