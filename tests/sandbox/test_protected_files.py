@@ -43,11 +43,15 @@ class Repository:
     def __init__(self, site):
         self.site, self.path = site, site.folder / "granted" / str(next(site.numbers))
         self.path.mkdir()
-        self.git("init", "-qb", "main")
         self.write("README", "hello\n")
         self.write(".env.example", "KEY=\n")
-        self.git("add", "-A")
-        self.git("commit", "-qm", "first")
+        if os.environ.get("HERMES_TEST_GUEST"):  # A guest has no git, so it runs only the tests that need none.
+            self.write(".git/HEAD", "ref: refs/heads/main\n")
+            self.write(".git/config", "[core]\n")
+        else:
+            self.git("init", "-qb", "main")
+            self.git("add", "-A")
+            self.git("commit", "-qm", "first")
         for name in SECRETS:
             self.write(name, f"_authToken={CANARY}\n")
         for name in RUN_UNASKED[1:]:
