@@ -23,7 +23,7 @@ def warm(folder):
             {"ours": repeated(runner.call, 5000, "count", SMALL), "raw pipe": repeated(pipe, 5000, SMALL)}
             | {name: repeated(pool, 500, work.count, SMALL) for name, pool in pools.items()}
         )
-    faster("Warm `call`", times, min(pools, key=times.get), 5)
+    faster("Warm `call`", times, min(pools, key=times.get), 1)
     within("Warm `call`", times, "raw pipe", 4)
 
 

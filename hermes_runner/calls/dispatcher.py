@@ -62,7 +62,7 @@ class Dispatcher:
 
     def call(self, name: str, arguments: Any, caller: Caller) -> Steps[Outcome]:
         """Perform one call. Nothing that a tool or a model does makes this raise."""
-        catalog = self.runtime.catalog
+        catalog = self.runtime.current.catalog
         if type(name) is not str or name not in catalog.tools:
             name = catalog.real_name(str(name))
         record = CallRecord(name, caller.session, caller.task_id, caller.tool_call_id)
@@ -160,12 +160,12 @@ class Dispatcher:
 
     def _send(self, attempt: Attempt) -> Steps[Outcome]:
         caller, tool, current = attempt.caller, attempt.tool, self.runtime.current
-        name, sandbox = tool.name, tool.sandbox
+        name, sandbox = tool.registration.name, tool.sandbox
         client = caller.client if tool.forwards or tool.registration.definition else None
         on_progress = caller.on_progress and self._catching_errors(caller.on_progress, sandbox.name)
         answerer = client and self._relay_to(client, tool)
         inner = self._inner_calls(attempt, answerer) if sandbox.spec.config.calls else None
-        request = _request(attempt, client)
+        request = _request(attempt, name, client)
         call = Call(
             name, request, attempt.limits, caller.session, on_progress, caller.wants_output, attempt.is_current,
             tool.is_read_only, inner or answerer, attempt.within,
@@ -260,13 +260,13 @@ def _limits(tool: Tool, caller: Caller) -> Limits:
     return tool.inner_limits if caller.parent else tool.limits
 
 
-def _request(attempt: Attempt, client: Client | None) -> requests.ToolRequest:
+def _request(attempt: Attempt, name: str, client: Client | None) -> requests.ToolRequest:
     caller, tool = attempt.caller, attempt.tool
     if client and tool.forwards:
         return requests.Forward(*tool.forwards, attempt.arguments, client.meta, caller.session)
     meta = client.meta if client else None
     return requests.Invoke(
-        tool.name, attempt.arguments, tool.limits.timeout, caller.task_id, caller.session, caller.user_task, meta
+        name, attempt.arguments, tool.limits.timeout, caller.task_id, caller.session, caller.user_task, meta
     )
 
 
@@ -290,7 +290,7 @@ def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
     else:
         outcome = from_handler(reply.result(), attempt.limits.output)
     if outcome.own_error is None:
-        is_command = tool.sandbox.source.is_builtin and tool.name in ("terminal", "process")
+        is_command = tool.registration.name in ("terminal", "process") and tool.sandbox.source.is_builtin
         return tool.sandbox.messages.with_command_hint(outcome, reply.denials) if is_command else outcome
     secrets = tool.sandbox.policy.secrets
     if tool.sandbox.source.is_notebook:  # A cell keeps its output and its traceback, so a refusal only adds a hint.

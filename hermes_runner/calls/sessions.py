@@ -47,10 +47,18 @@ class SessionSandbox:
     follows_a_loss: bool = False  # The session has yet to be told that its state was lost.
     calls: int = 0
     is_closed: bool = False
+    _latest: tuple[Tool, Tool] | None = None
 
     @property
     def session(self) -> str | None:
         return self.spec.id if self.spec else None
+
+    def version_of(self, tool: Tool) -> Tool:
+        """The tool as it is in the session's own sandbox. The latest is kept, since copying one is slow."""
+        latest = self._latest
+        if latest is None or latest[0] is not tool:
+            latest = self._latest = tool, replace(tool, sandbox=self.sandbox)
+        return latest[1]
 
 
 class _Loss(NamedTuple):
@@ -182,7 +190,7 @@ class Sessions:
 
         try:
             attempt.record.sandbox = own.sandbox
-            yield own, attempt._replace(tool=replace(tool, sandbox=own.sandbox), is_current=is_current)
+            yield own, attempt._replace(tool=own.version_of(tool), is_current=is_current)
         finally:
             self._leave(own)
 

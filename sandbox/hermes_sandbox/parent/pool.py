@@ -37,6 +37,7 @@ class WorkerPool:
         self.policy = policy
         self.max_calls = policy.workers * policy.concurrency  # how many calls can be under way
         self._supervisor = supervisor
+        self._catches_errors = policy.one_program or policy.interruptible or policy.has_shell
         self._listener = Masked(listener, policy)
         self._starter = Starter(supervisor, program)
         self._disk = SpotCheck(policy.limits.disk)
@@ -91,7 +92,7 @@ class WorkerPool:
                 if self.policy.jobs:
                     worker.look_for_jobs()
                 body = self._body_of(answer, worker, exchange)
-                denials = self._own_denials(answer, worker, exchange)
+                denials = self._own_denials(answer, worker, exchange) if self._catches_errors else ()
                 scheduler.release(queue, ticket)
                 return Reply(body, exchange.interrupted_for, exchange.output, denials, exchange.manifest or manifest)
             raise FaultError(Fault(Cause.CRASHED, f"ended before it read the call, {_ATTEMPTS} times in a row"))
@@ -164,8 +165,6 @@ class WorkerPool:
 
     def _own_denials(self, answer: Result | FaultReply, worker: Worker, exchange: Exchange) -> tuple[Denial, ...]:
         """A server, a notebook or a shell reports its own failures, so whoever reads its result must judge these."""
-        if not (self.policy.one_program or self.policy.interruptible or self.policy.has_shell):
-            return ()
         if worker.link.has_unread:
             worker.link.read()
         denials = [*(answer.notes.denials if answer.notes else ()), *_denials_since(worker, exchange.sent_at)]

@@ -8,7 +8,6 @@ import sys
 from typing import Any
 
 from hermes_sandbox.worker import current_call
-from tools._builtin.notebook.tool_functions import WithFiles
 
 _MOST = 20  # Model APIs refuse a request that has many more.
 _LONGEST_SIDE = 2000  # pixels. They refuse larger images too, or shrink them.
@@ -34,11 +33,11 @@ class Figures:
 
     def collect(self, value: Any) -> None:
         """Keep its picture, if it has one."""
-        figures = sys.modules.get("matplotlib.figure")
+        figures, tools = sys.modules.get("matplotlib.figure"), sys.modules.get(f"{__package__}.tool_functions")
         try:
             if figures and isinstance(value, figures.Figure):
                 self._draw(value)
-            elif isinstance(value, WithFiles):
+            elif tools and isinstance(value, tools.WithFiles):
                 for image, media_type in value.images():
                     self._keep(image, media_type)
             elif hasattr(type(value), "_repr_png_"):

@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import contextlib
 import functools
 import inspect
 import json
@@ -10,12 +9,12 @@ import linecache
 import os
 import site
 import sys
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable
+from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
 from hermes_sandbox.worker import interrupts
-from tools._builtin.notebook import tool_functions
 from tools._builtin.notebook.capture import Capture
 from tools._builtin.notebook.figures import Figures
 from tools._builtin.notebook.made_files import MadeFiles
@@ -38,7 +37,7 @@ class Notebook:
         self._figures = Figures()
         self._files = MadeFiles(os.getcwd())
         self._names = VariableNames()
-        self._tools = tool_functions.ToolsModule()
+        sys.meta_path.insert(0, self)
         os.environ.setdefault("COLUMNS", _COLUMNS)
         sys.path.append(os.getcwd())  # It comes last, so that an uploaded file can't stand in for a library.
         site.setquit()
@@ -47,9 +46,14 @@ class Notebook:
 
     def run(self, code: str) -> dict[str, Any]:
         self._files.begin()
-        with self._capture.running(), self._own_modules():
+        others, sys.modules["__main__"] = (
+            sys.modules["__main__"],
+            self._main,
+        )  # pickle looks for a cell's classes there.
+        with self._capture.running():
             failure = self._attempt(code)
             self._figures.collect_open()
+        sys.modules["__main__"] = others
         images = self._figures.take()
         fields: dict[str, Any] = {"output": self._capture.take()}
         if files := self._files.end():
@@ -61,15 +65,14 @@ class Notebook:
         parts = [{"type": "text", "text": json.dumps(fields, ensure_ascii=False)}, *images]  # A model gets only these.
         return {**failure, **fields, "_multimodal": True, "content": parts}
 
-    @contextlib.contextmanager
-    def _own_modules(self) -> Iterator[None]:
-        """pickle and dataclasses look for a cell's classes in `__main__`."""
-        others = sys.modules["__main__"]
-        sys.modules.update(__main__=self._main, hermes_tools=self._tools)
-        try:
-            yield
-        finally:
-            sys.modules["__main__"] = others
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        """`hermes_tools` is made when it is first imported, since many sessions never call a tool."""
+        if name != "hermes_tools":
+            return None
+        from tools._builtin.notebook import tool_functions
+
+        loader: Any = tool_functions.Loader()
+        return ModuleSpec(name, loader)
 
     def _attempt(self, code: str) -> dict[str, str]:
         try:
@@ -88,16 +91,17 @@ class Notebook:
         linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.split("\n")], name)
         code = code.removeprefix("\ufeff")
         cell = ast.parse(code, name)
-        last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
+        flags, parts = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, []
         if cell.body and isinstance(final := cell.body[-1], ast.Expr) and not _is_silenced(final, code):
-            last, cell.body = final.value, cell.body[:-1]
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        parts = compile(cell, name, "exec", flags), compile(ast.Expression(last), name, "eval", flags)
+            del cell.body[-1]
+            parts.append(compile(ast.Expression(final.value), name, "eval", flags))
+        if cell.body or not parts:
+            parts.insert(0, compile(cell, name, "exec", flags))
         namespace = vars(self._main)
         if any(map(_has_await, parts)):
             value = _run_on_loop(_evaluate(parts, namespace))
         else:
-            _, value = [eval(part, namespace) for part in parts]
+            *_, value = [eval(part, namespace) for part in parts]
         if value is not None:
             namespace["_"] = value
             self._display(value)

@@ -66,6 +66,14 @@ class ToolsModule(ModuleType):
         return ["ToolError", *callable_tools()]
 
 
+class Loader:
+    def create_module(self, _: object) -> ModuleType:
+        return ToolsModule()
+
+    def exec_module(self, _: ModuleType) -> None:
+        pass
+
+
 def _function(name: str, tool: Tool) -> Callable[..., Any]:
     described = Described(name, tool)
     order = list(described.properties)
