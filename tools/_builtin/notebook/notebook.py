@@ -46,14 +46,14 @@ class Notebook:
 
     def run(self, code: str) -> dict[str, Any]:
         self._files.begin()
-        others, sys.modules["__main__"] = (
-            sys.modules["__main__"],
-            self._main,
-        )  # pickle looks for a cell's classes there.
-        with self._capture.running():
-            failure = self._attempt(code)
-            self._figures.collect_open()
-        sys.modules["__main__"] = others
+        usual_main = sys.modules["__main__"]
+        sys.modules["__main__"] = self._main  # pickle looks for a cell's classes there.
+        try:
+            with self._capture.running():
+                failure = self._attempt(code)
+                self._figures.collect_open()
+        finally:
+            sys.modules["__main__"] = usual_main
         images = self._figures.take()
         fields: dict[str, Any] = {"output": self._capture.take()}
         if files := self._files.end():
