@@ -3,12 +3,17 @@
 import json
 import os
 import signal
+import time
 from time import monotonic
+from unittest.mock import Mock
+
+import pytest
 
 from hermes_runner.calls.caller import Caller
-from hermes_sandbox.faults import Cause, Fault
-from hermes_sandbox.parent import waiting
+from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
+from hermes_sandbox.parent import monitor, waiting
 from hermes_sandbox.parent import worker as worker_module
+from hermes_sandbox.parent.pool import WorkerPool
 from support import call, eventually
 
 SOURCE = """
@@ -120,3 +125,24 @@ def test_large_request_leaves_replies_for_the_caller_that_is_polling_for_them(pr
 
     assert awaited.poller.poll(0)
     assert [stalled.finish(steps)["pid"] for steps in (first, second)] == [stalled.pid] * 2
+
+
+@pytest.mark.parametrize("steps_taken", [1, 2, 3])
+def test_server_that_dies_as_it_starts_is_explained_however_late_its_caller_looks(project, steps_taken):
+    project.configure("[sandbox.small]\ncommand = ['python', '-c', 'import os; print(\"last words\"); os.fork()']")
+    runner = project.runner(["small"])
+    supervisor = runner._runtime.backend.supervisor
+    spec = runner._runtime.catalog.sandboxes["small"].spec
+    heard = Mock()
+    steps = WorkerPool(supervisor, "again", spec.policy, spec.program, heard).load()
+
+    with pytest.raises(FaultError) as failure:
+        for _ in range(steps_taken):
+            next(steps).block()
+        [worker] = [worker for worker in supervisor.workers() if worker.sandbox == "again"]
+        eventually(lambda: worker.link.flush() and worker.is_ending)
+        time.sleep(2 * monitor._NEWS_PERIOD)
+        waiting.run(steps)
+
+    assert failure.value.fault.culprit == Denial(Action.SUBPROCESS, "")
+    assert "last words" in failure.value.fault.output

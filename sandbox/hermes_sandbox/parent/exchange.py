@@ -5,9 +5,14 @@ from collections.abc import Callable
 from time import monotonic
 
 from hermes_sandbox.faults import Fault
+from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.scheduler import Ticket
 from hermes_sandbox.policy import Limits
-from hermes_sandbox.protocol.replies import Ask, FaultReply, Progress, Result
+from hermes_sandbox.protocol import rate_limit
+from hermes_sandbox.protocol.frames import ProtocolError
+from hermes_sandbox.protocol.replies import MAX_OPEN_ASKS, Ask, FaultReply, Progress, Result
+
+_MOST_UNHEARD = 2000  # A call keeps this many messages for a caller that is blocked, and drops the rest.
 
 
 class Exchange:
@@ -39,6 +44,34 @@ class Exchange:
         self.undelivered: tuple[Progress, ...] = ()  # the progress that the caller has yet to be told of
         self.progress_due = 0.0
         self.stop_by = 0.0  # Once the call is cancelled or timed out, the worker must stop it by this time.
+
+    def note_progress(self, report: Progress, secrets: tuple[str, ...]) -> None:
+        message = report.message.encode(errors="replace").decode()  # A JSON escape can make a lone surrogate.
+        self.progress = report._replace(message=mask(message, secrets))
+        allowed, self.progress_due = rate_limit.spend(self.progress_due, slack=2)
+        if allowed and self.ticket.call.on_progress and not self.stop_by:
+            self.undelivered = (*self.undelivered[-2 * rate_limit.BURST :], self.progress)
+            self.ticket.set()
+
+    def note_ask(self, ask: Ask, written: int, most_bytes: int) -> None:
+        """`written` is how much has gone to the worker, as in `span`. Raises ProtocolError."""
+        if ask.number:
+            # An ask is open until its answer has been written, so a worker that doesn't read can't pile them up.
+            self.answer_ends = tuple(end for end in self.answer_ends if end > written)
+            self.open_asks += 1
+            if self.open_asks + len(self.answer_ends) > MAX_OPEN_ASKS:
+                raise ProtocolError(f"it made over {MAX_OPEN_ASKS} requests at once")
+        elif len(self.asks) >= _MOST_UNHEARD or self.unheard_size > most_bytes:
+            return
+        if self.on_ask and not self.stop_by:
+            self.asks += (ask,)
+            self.unheard_size += len(ask.body)
+            self.ticket.set()
+
+    def take_undelivered(self) -> tuple[tuple[Progress, ...], tuple[Ask, ...]]:
+        taken = self.undelivered, self.asks
+        self.undelivered, self.asks, self.unheard_size = (), (), 0
+        return taken
 
     @property
     def time_left(self) -> float:

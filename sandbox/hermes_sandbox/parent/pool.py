@@ -211,7 +211,7 @@ class WorkerPool:
         began = exchange.sent_at if exchange.id else 0.0  # a load is under way before its caller knows
         link.read()
         seen_by_keeper = _denials_since(worker, began)
-        worker.pass_on_output(exchange)
+        worker.pass_on_output()
         is_own = answered or len(worker.unanswered) <= 1
         refused_process = is_own and link.refused_process_since(began)
         ran_alone = self.policy.concurrency == 1

@@ -12,7 +12,6 @@ from dataclasses import replace
 from time import monotonic
 
 from hermes_sandbox.faults import Cause, Denial, Fault, FaultError
-from hermes_sandbox.masking import mask
 from hermes_sandbox.parent import jobs
 from hermes_sandbox.parent.channel import READS_AT_ONCE, Channel
 from hermes_sandbox.parent.events import Listener
@@ -23,12 +22,10 @@ from hermes_sandbox.parent.waiting import Event, Steps, Wait
 from hermes_sandbox.parent.worker_state import TRANSITIONS, WorkerChange, WorkerState
 from hermes_sandbox.platform import processes
 from hermes_sandbox.policy import Policy
-from hermes_sandbox.protocol import rate_limit
 from hermes_sandbox.protocol.frames import ProtocolError
 from hermes_sandbox.protocol.job_notes import Dismissal
 from hermes_sandbox.protocol.replies import (
     MAX_MANIFEST,
-    MAX_OPEN_ASKS,
     NO_CALL,
     Ask,
     FaultReply,
@@ -52,7 +49,6 @@ _GAP = 0.12  # a pause between calls, long enough for the monitor to sample the 
 _TIDYING = 0.0005  # seconds that a worker may still spend on a call after it has replied
 _SPARE_DESCRIPTORS = 8  # left for the monitor, which ends a worker that it has none to measure with
 _LONGEST_OUTPUT = 20_000
-_MOST_UNHEARD = 2000  # A call keeps this many messages for a caller that is blocked, and drops the rest.
 _CANCELLED_ALONE = Fault(Cause.CRASHED, "was ended when another call was cancelled", interrupted=True)
 
 # Looked up once: on a call's path an enum's attribute is slow.
@@ -101,6 +97,7 @@ class Worker:
         self.single_use = False
         self.is_open = False
         self._dismissal = dismissal
+        self._load: Exchange | None = None
         self._has_loaded = False
         self._shared = False  # It has loaded, and its calls can be cancelled one by one.
         self._last_read = 0.0
@@ -110,7 +107,7 @@ class Worker:
         with self._lock:
             self._change(change)
             if change is WorkerChange.LOADED and self.state is _BUSY:
-                self._has_loaded, self._shared = True, self.policy.can_cancel
+                self._load, self._has_loaded, self._shared = None, True, self.policy.can_cancel
 
     def _change(self, change: WorkerChange) -> None:
         """Move to the next state. The caller holds the lock."""
@@ -239,9 +236,9 @@ class Worker:
     def expect_manifest(self, ticket: Ticket) -> Exchange:
         """A new worker reports what it loaded, as the reply to a request that it was never sent."""
         limits = replace(self.policy.limits, timeout=self.policy.limits.load_timeout, output=MAX_MANIFEST)
-        exchange = Exchange(LOAD_CALL, "", limits, ticket)
-        self._expect(exchange)
-        return exchange
+        self._load = Exchange(LOAD_CALL, "", limits, ticket)
+        self._expect(self._load)
+        return self._load
 
     def _expect(self, exchange: Exchange) -> None:
         self.cpu_granted += exchange.limits.cpu
@@ -260,10 +257,8 @@ class Worker:
                     self.on_change(self)
             elif wait is not exchange.ticket:
                 self._transfer(reads=0)
-            if exchange.undelivered:
-                self._deliver_progress(exchange)
-            if exchange.asks:
-                self._deliver_asks(exchange)
+            if exchange.undelivered or exchange.asks:
+                self._deliver(exchange)
             if exchange.answer:
                 if self.needs_gap and len(self.tickets) == 1 and not self.policy.fresh:
                     yield Wait(_GAP)
@@ -344,21 +339,20 @@ class Worker:
                 self._last_read = monotonic()
 
     def _route(self, reply: Message) -> None:
-        if isinstance(reply, Ask):
-            self._route_ask(reply)
+        if isinstance(reply, Ask) and reply.call_id == NO_CALL:
+            self.listener.noticed(reply.body)
             return
         exchange = self.unanswered[reply.call_id]
-        if isinstance(reply, Progress):
-            message = reply.message.encode(errors="replace").decode()  # a JSON escape can make a lone surrogate
-            reply = exchange.progress = reply._replace(message=mask(message, self.policy.secrets))
-            allowed, exchange.progress_due = rate_limit.spend(exchange.progress_due, slack=2)
-            if allowed and exchange.ticket.call.on_progress and not exchange.stop_by:
-                exchange.undelivered = (*exchange.undelivered[-2 * rate_limit.BURST :], reply)
-                exchange.ticket.set()
-            return
-        if isinstance(reply, Manifest):
+        if isinstance(reply, Ask):
+            exchange.note_ask(reply, self.channel.written, self.policy.limits.input)
+        elif isinstance(reply, Progress):
+            exchange.note_progress(reply, self.policy.secrets)
+        elif isinstance(reply, Manifest):
             exchange.manifest = reply.body
-            return
+        else:
+            self._finish(exchange, reply)
+
+    def _finish(self, exchange: Exchange, reply: Result | FaultReply) -> None:
         if exchange.span[1] > self.channel.written:
             raise ProtocolError("it replied before it had the whole request")
         # The reply to an abandoned call only confirms the cancelling. A caller that is still here has timed out.
@@ -371,40 +365,19 @@ class Worker:
             if self.abandoned.pop(exchange.id, None) and not self.tickets and not self.abandoned:
                 self.change(_EMPTIED)
 
-    def _deliver_progress(self, exchange: Exchange) -> None:
+    def _deliver(self, exchange: Exchange) -> None:
+        """The caller's own code runs here, so no lock may be held."""
         with self._lock:
-            reports, exchange.undelivered = exchange.undelivered, ()
+            reports, asks = exchange.take_undelivered()
         on_progress = exchange.ticket.call.on_progress
         for report in reports:
             if on_progress:
                 on_progress(report.message, report.done, report.total)
-
-    # What its program asks.
-
-    def _route_ask(self, ask: Ask) -> None:
-        if ask.call_id == NO_CALL:
-            self.listener.noticed(ask.body)
-            return
-        exchange = self.unanswered[ask.call_id]
-        if ask.number:
-            # An ask is open until its answer has been written, so a worker that doesn't read can't pile them up.
-            exchange.answer_ends = tuple(end for end in exchange.answer_ends if end > self.channel.written)
-            exchange.open_asks += 1
-            if exchange.open_asks + len(exchange.answer_ends) > MAX_OPEN_ASKS:
-                raise ProtocolError(f"it made over {MAX_OPEN_ASKS} requests at once")
-        elif len(exchange.asks) >= _MOST_UNHEARD or exchange.unheard_size > self.policy.limits.input:
-            return
-        if exchange.on_ask and not exchange.stop_by:
-            exchange.asks += (ask,)
-            exchange.unheard_size += len(ask.body)
-            exchange.ticket.set()
-
-    def _deliver_asks(self, exchange: Exchange) -> None:
-        with self._lock:
-            asks, exchange.asks, exchange.unheard_size = exchange.asks, (), 0
         for ask in asks:
             if exchange.on_ask:
                 exchange.on_ask(ask)
+
+    # What its program asks.
 
     def answer(self, exchange: Exchange, number: int, body: bytes) -> None:
         with self._lock:
@@ -560,23 +533,31 @@ class Worker:
 
     # What it says outside its replies.
 
-    def pass_on_output(self, *loading: Exchange) -> None:
-        text = self.link.take_printed()
-        if text:
-            for exchange in {*self._sent(), *list(self.unanswered.values()), *loading}:
+    def pass_on_output(self) -> None:
+        if self._is_starting and not self._load:  # Its caller has yet to look, and may need this for an error.
+            return
+        with self._lock:  # Otherwise a caller could find the text neither in the link nor in its exchange.
+            text = self.link.take_printed()
+            for exchange in {*self._sent(), *self.unanswered.values()} if text else ():
                 exchange.output = (exchange.output + text)[-_LONGEST_OUTPUT:]
+        if text:
             self.listener.printed(text)
 
     def take_unclaimed_denials(self) -> list[Denial]:
         """Take the denials that came before all current calls. A call takes its own, to explain its failure."""
-        began = [exchange.sent_at for exchange in self._sent()]
-        if self.state is WorkerState.STARTING:
+        if self._is_starting:
             return []
+        began = [exchange.sent_at for exchange in self._sent()]
         return list(self.link.take_denials(until=min(began, default=math.inf)))
+
+    @property
+    def _is_starting(self) -> bool:
+        """Whether a caller is waiting for it to load. Unlike the state, this outlasts its death."""
+        return bool(self.tickets) and not self._has_loaded
 
     def _sent(self) -> list[Exchange]:
         """The exchanges whose callers are still here, whether or not they have been answered."""
-        return [exchange for exchange in list(self.tickets.values()) if exchange]
+        return [exchange for exchange in (self._load, *list(self.tickets.values())) if exchange]
 
     def has_unread_requests(self) -> bool:
         with self._lock:
