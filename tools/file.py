@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tools._builtin import editing, file_search, workspace
+from tools._builtin import editing, file_search, in_place, workspace
 from tools.registry import registry, tool_error, tool_result
 
 Arguments = dict[str, Any]
@@ -23,6 +23,7 @@ def _handler(work: Callable[[Arguments], dict[str, Any]]) -> Callable[[Arguments
     @functools.wraps(work)
     def handle(args: Arguments) -> str:
         path = args.get("path", ".")
+        in_place.repair()
         try:
             return tool_result(work(args))
         except workspace.OutsideError as error:

@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 from hermes_runner import __file__ as _runner_file
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.system import system_paths
+from tools._builtin import in_place
 
 PIECE = 100_000  # characters. JSON can spell one in six bytes, and a result may have 1MB
 _SNIFFED = 8192
@@ -121,7 +122,7 @@ def replace(path: str, data: bytes) -> None:
     old = os.open(real, os.O_WRONLY)  # renaming alone would replace a read-only file
     try:
         if not _rename_into_place(real, data, old):
-            _overwrite(old, data)
+            in_place.overwrite(real, data)
     finally:
         os.close(old)
 
@@ -178,26 +179,6 @@ def _may_have_attributes(file: int) -> bool:
         return any(name != "security.selinux" for name in os.listxattr(file))
     except OSError as error:
         return error.errno != errno.ENOTSUP
-
-
-def _overwrite(file: int, data: bytes) -> None:
-    """The end goes first, so that a full disk or a size limit stops it before any old byte has changed."""
-    size = os.fstat(file).st_size
-    split = min(size, max(len(data) - 1, 0))
-    try:
-        _write_at(file, memoryview(data)[split:], split)
-    except OSError:
-        os.ftruncate(file, size)
-        raise
-    _write_at(file, memoryview(data)[:split], 0)
-    os.ftruncate(file, len(data))
-    os.fsync(file)
-
-
-def _write_at(file: int, data: memoryview, offset: int) -> None:
-    while data:
-        written = os.pwrite(file, data, offset)
-        data, offset = data[written:], offset + written
 
 
 def _require_ordinary(path: str, status: os.stat_result) -> None:
