@@ -4,13 +4,16 @@ import math
 
 from hermes_sandbox.worker import current_call
 
+# It has an entry for each running call whose result a plugin may redact. The call's threads must see it too.
+redacted_calls: list[None] = []
+
 
 def progress(message: str = "", done: float | None = None, total: float | None = None) -> None:
     """Tell the caller how far this call has come. It does nothing outside a call, and never extends a deadline.
 
     After a burst of 20, reports beyond 20 a second are dropped. A message is cut to 500 characters.
     """
-    current_call.report_progress(str(message), _number("done", done), _number("total", total))
+    current_call.report_progress("" if redacted_calls else str(message), _number("done", done), _number("total", total))
 
 
 def _number(name: str, value: float | None) -> float | None:

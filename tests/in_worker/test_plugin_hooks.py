@@ -115,3 +115,49 @@ def test_a_hook_can_call_a_tool_and_a_plugin_hears_its_own_events(project):
     """
     project.write("plugins/mine/__init__.py", source)
     assert call(project.runner("kit"), "heard") == ["heard"]
+
+
+TALKATIVE = """
+import os, sys, threading, time
+from hermes_runner import progress
+
+{handler} talk(args):
+    progress("found sk-123", 1, 2)
+    thread = threading.Thread(target=progress, args=("sent sk-123", 2, 2))
+    thread.start()
+    thread.join()
+    print("sk-123", flush=True)
+    print("sk-123", file=sys.stderr, flush=True)
+    if args["do"] == "crash":
+        os._exit(1)
+    if args["do"] == "hang":
+        time.sleep(5)
+    return {{"key": 1 / (args["do"] != "raise")}}
+
+def register(ctx):
+    ctx.register_tool("talk", "kit", {{}}, talk)
+    ctx.register_hook({hook!r}, lambda result: result.replace("sk-123", "***"))
+"""
+
+
+@pytest.mark.parametrize("handler", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("hook", "words"), [("transform_tool_result", ["", ""]), ("post_tool_call", ["found sk-123", "sent sk-123"])]
+)
+def test_progress_keeps_only_its_numbers_where_results_are_redacted(project, handler, hook, words):
+    project.write("plugins/mine/__init__.py", TALKATIVE.format(handler=handler, hook=hook))
+    heard = []
+
+    project.runner("kit").call("talk", {"do": "work"}, on_progress=lambda *report: heard.append(report))
+
+    assert heard == [(words[0], 1, 2), (words[1], 2, 2)]
+
+
+def test_what_a_tool_prints_is_in_no_result(project):
+    project.write("plugins/mine/__init__.py", TALKATIVE.format(handler="def", hook="transform_tool_result"))
+    runner = project.runner("kit", timeout=0.3)
+
+    results = [call(runner, "talk", {"do": do}) for do in ("raise", "crash", "hang")]
+
+    assert [result["error_type"] for result in results] == ["exception", "crashed", "timeout"]
+    assert "sk-123" not in str(results)

@@ -1,15 +1,17 @@
 """Runs a plugin's own hooks around its own tools. A hook that fails lets nothing through."""
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import json
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+from hermes_runner.in_worker.progress import redacted_calls
 from hermes_runner.protocol.setups import PluginSetup
 from hermes_runner.registry import CONTEXT_KEYWORDS, ToolEntry, accepted, finish, registry, result_text, tool_error
 from hermes_sandbox.faults import FaultError
@@ -57,17 +59,29 @@ class ToolHooks:
         async def on_loop(args: Any, /, **context: Any) -> Any:
             if not is_hooked():
                 return await bound(args, context)()
-            return await self._call(entry.name, args, context, bound(args, context), approved, _awaiting)
+            with self._quiet_progress():
+                return await self._call(entry.name, args, context, bound(args, context), approved, _awaiting)
 
         def blocking(args: Any, /, **context: Any) -> Any:
             if not is_hooked():
                 return bound(args, context)()
             try:  # Nothing in it suspends, so it needs no event loop, and the handler may start its own.
-                self._call(entry.name, args, context, bound(args, context), approved, _blocking).send(None)
+                with self._quiet_progress():
+                    self._call(entry.name, args, context, bound(args, context), approved, _blocking).send(None)
             except StopIteration as finished:
                 return finished.value
 
         return replace(entry, handler=on_loop if inspect.iscoroutinefunction(handler) else blocking)
+
+    @contextlib.contextmanager
+    def _quiet_progress(self) -> Iterator[None]:
+        """Progress reaches clients, and a hook that is written for whole results can't be trusted to redact it."""
+        calls = redacted_calls if self.callbacks["transform_tool_result"] else []
+        calls.append(None)
+        try:
+            yield
+        finally:
+            calls.pop()
 
     async def _call(
         self,
