@@ -9,8 +9,10 @@ from hermes_runner.adapters.offer import OfferedTool, ToolReply
 from hermes_runner.calls.caller import Answer, Caller
 from hermes_runner.results.outcome import Pause
 
-# LangGraph has no public way for a node to read what it asked before it was resumed.
+# LangGraph has no public way for a node to read what it asked before it was resumed, or to keep anything until then.
 _CHECKPOINTER, _TASK, _INTERRUPT = "__pregel_checkpointer", "__pregel_task_id", "__interrupt__"
+_SCRATCHPAD = "__pregel_scratchpad"
+_SETTLED = "hermes_runner_settled"  # An answer that has been acted on becomes a dict with this key.
 
 
 class ConfinedTool(BaseTool):  # type: ignore[misc]
@@ -24,28 +26,36 @@ class ConfinedTool(BaseTool):  # type: ignore[misc]
     def _run(self, arguments: dict[str, Any], call_id: str | None, /) -> Any:
         node = _Node(self.name, arguments, call_id)
         saved = node.checkpointer.get_tuple(node.checkpoint) if node.checkpointer else None
-        reply = self._offer.call(arguments, node.caller(saved))
-        if reply.pause:
-            reply = self._offer.call(arguments, node.ask(reply.pause))
-        return _content(reply), reply.files or None
+        caller = node.caller(saved)
+        if node.result is None:
+            reply = self._offer.call(arguments, caller)
+            node.settle(self._offer.call(arguments, node.ask(reply.pause)) if reply.pause else reply)
+        return _returned(node.result)
 
     async def _arun(self, arguments: dict[str, Any], call_id: str | None, /) -> Any:
         node = _Node(self.name, arguments, call_id)
         saved = await node.checkpointer.aget_tuple(node.checkpoint) if node.checkpointer else None
-        reply = await self._offer.acall(arguments, node.caller(saved))
-        if reply.pause:
-            reply = await self._offer.acall(arguments, node.ask(reply.pause))
-        return _content(reply), reply.files or None
+        caller = node.caller(saved)
+        if node.result is None:
+            reply = await self._offer.acall(arguments, caller)
+            node.settle(await self._offer.acall(arguments, node.ask(reply.pause)) if reply.pause else reply)
+        return _returned(node.result)
 
 
 class _Node:
-    """The graph's node that makes one call. On resuming, LangGraph runs it again from its start."""
+    """The graph's node that makes one call. On each resume or retry, LangGraph runs it again from its start.
+
+    So once the call has had its answer, its result takes that answer's place, and later runs of the node get that.
+    """
 
     def __init__(self, tool: str, arguments: dict[str, Any], call_id: str | None) -> None:
         self._config = ensure_config().get("configurable", {})
         self._tool, self._arguments, self._call_id = tool, arguments, call_id
         self._was_paused = False
+        self._answered: tuple[int, dict[str, Any]] | None = None  # the answer's place, and its question
         self.checkpointer = self._config.get(_CHECKPOINTER)
+        self._answers: list[Any] = self._config[_SCRATCHPAD].resume if self.checkpointer else []
+        self.result: Any = None
 
     @property
     def checkpoint(self) -> dict[str, Any]:
@@ -60,13 +70,25 @@ class _Node:
             self._was_paused = True
             is_same = (shown["tool"], shown["tool_call_id"]) == (self._tool, self._call_id)
             if is_same and (self._call_id or shown["arguments"] == self._arguments):
-                return caller._replace(answer=Answer(_interrupt(shown) is True, shown["terms"], shown["arguments"]))
+                answer = _interrupt(shown)
+                if _is_settled(answer):
+                    self.result = answer["result"]
+                else:
+                    self._answered = (len(self._answers) - 1, shown)
+                return caller._replace(answer=Answer(answer is True, shown["terms"], shown["arguments"]))
         return caller
+
+    def settle(self, reply: ToolReply) -> None:
+        self.result = {"content": _content(reply), "files": reply.files or None, "failed": reply.failed}
+        if self._answered:
+            place, shown = self._answered
+            self._answers[place] = {_SETTLED: shown, "result": self.result}
 
     def ask(self, pause: Pause) -> Caller:
         """Pauses the graph. It returns only where the node can't pause, with a caller who will be refused.
 
-        A second pause would run the node's approved call again, and an answer that comes at once is another question's.
+        Answers go to questions by their order, which calls in threads don't keep, so a node gets one pause. An answer
+        that comes at once is another question's.
         """
         if not self._was_paused:
             _interrupt({**pause._asdict(), "tool_call_id": self._call_id})
@@ -76,6 +98,7 @@ class _Node:
         writes = saved.pending_writes if saved else ()
         own = [value for task, channel, value in writes if (task, channel) == (self._config[_TASK], _INTERRUPT)]
         values = [each.value for interrupts in own for each in interrupts]
+        values += [answer[_SETTLED] for answer in self._answers if _is_settled(answer)]
         return [value for value in values if isinstance(value, dict) and {*value} == {*Pause._fields, "tool_call_id"}]
 
 
@@ -91,16 +114,24 @@ def make_tool(offer: OfferedTool) -> ConfinedTool:
     return tool
 
 
-def _interrupt(question: dict[str, Any]) -> object:
+def _interrupt(question: dict[str, Any]) -> Any:
     # LangChain can be installed without LangGraph.
     from langgraph.types import interrupt  # type: ignore[import-not-found]
 
     return interrupt(question)
 
 
+def _is_settled(answer: object) -> bool:
+    return isinstance(answer, dict) and _SETTLED in answer
+
+
+def _returned(result: dict[str, Any]) -> tuple[Any, Any]:
+    if result["failed"]:
+        raise ToolException(result["content"])
+    return result["content"], result["files"]
+
+
 def _content(reply: ToolReply) -> str | list[dict[str, str]]:
-    if reply.failed:
-        raise ToolException(reply.text)
     if not reply.images:
         return reply.text
     images = [{"type": "image", "base64": image.base64, "mime_type": image.media_type} for image in reply.images]

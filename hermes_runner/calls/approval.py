@@ -5,17 +5,18 @@ import contextvars
 import functools
 import inspect
 import json
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 from enum import StrEnum
-from time import monotonic
+from time import monotonic, time_ns
 from typing import TYPE_CHECKING, Any
 
 from hermes_runner import strict_json
 from hermes_runner.calls.arguments import for_log
 from hermes_runner.calls.attempt import Attempt, Step
-from hermes_runner.calls.caller import Approver, Parent
+from hermes_runner.calls.caller import Answer, Approver, Parent
 from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.config.values import show_duration
 from hermes_runner.loading.runtime import Runtime
@@ -52,6 +53,7 @@ class Verdict(StrEnum):
     UNANSWERED = "unanswered"
     DEFERRED = "deferred"  # The caller will ask, through its framework's pause.
     OUTDATED = "outdated"  # The yes to a pause was for something else.
+    USED = "used"  # The yes to a pause has let its call through before.
     NOT_ASKED = "not_asked"  # An earlier call by the same code got no yes.
 
 
@@ -92,12 +94,11 @@ class Approvals:
             elif approver:
                 verdict = yield from self._ask(approver, attempt, shown, timeout)
             elif answer:
-                is_same = answer.terms == self._terms(attempt, workspace) and answer.arguments in (None, shown)
-                verdict = Verdict.APPROVED if is_same else Verdict.OUTDATED
-                attempt.record.approval = Approval(verdict)
+                verdict = self._use(answer, attempt, shown, workspace)
             else:
                 attempt.record.approval = Approval(Verdict.DEFERRED)
-                return Outcome("{}", pause=Pause(name, shown, self._terms(attempt, workspace)))
+                serial = f"{time_ns():020}-{os.urandom(8).hex()}"
+                return Outcome("{}", pause=Pause(name, shown, f"{self._terms(attempt, workspace)}/{serial}"))
         except FaultError as error:
             return attempt.failed(error.fault)
         if caller.handle and not caller.handle.is_open:  # Another handle can keep its session, and so the question.
@@ -110,18 +111,33 @@ class Approvals:
                 return (yield from proceed(self._bound_to(workspace, latest)))
         return _refusal(name, verdict, timeout)
 
+    def _use(self, answer: Answer, attempt: Attempt, shown: dict[str, Any], workspace: str | None) -> Verdict:
+        """Judge the yes to a pause, and use it up before its call can start."""
+        from hermes_runner.calls import used_answers  # It imports sqlite3.
+
+        terms, _, serial = answer.terms.rpartition("/")
+        verdict, trouble = Verdict.OUTDATED, ""
+        if terms == self._terms(attempt, workspace) and answer.arguments in (None, shown):
+            file = self._runtime.state.used_answers(self._runtime.catalog.settings.project)
+            try:  # A standing yes covers later calls too, each once.
+                is_first = used_answers.use(file, f"{serial}-{_digest(attempt.caller.tool_call_id)[:16]}")
+                verdict = Verdict.APPROVED if is_first else Verdict.USED
+            except used_answers.UnrecordedError as error:
+                verdict, trouble = Verdict.FAILED, f"its yes can't be recorded in {error}"
+                self._runtime.warn(f"{attempt.tool.name} was not run, because {trouble}.")
+        attempt.record.approval = Approval(verdict, 0.0, trouble)
+        return verdict
+
     def _workspace(self, attempt: Attempt) -> str | None:
         return attempt.tool.sandbox.config.workspace and self._sessions.workspace(attempt.caller.session)
 
     def _terms(self, attempt: Attempt, workspace: str | None) -> str:
         """Equal on any runner that has the same session and grants. No variable's value counts, as tokens expire."""
-        import hashlib
-
         tool, settings = attempt.tool, self._runtime.catalog.settings
         grants = asdict(replace(tool.sandbox.config, workers=1, concurrency=1, idle_timeout=None))
         place = [str(settings.project), settings.runner.confinement, tool.sandbox.name, workspace]
         terms = [attempt.caller.session, tool.name, tool.registration.schema.get("parameters"), grants, place]
-        return hashlib.sha256(json.dumps(terms, sort_keys=True).encode()).hexdigest()
+        return f"v1/{_digest(terms)}"
 
     def _bound_to(self, workspace: str | None, attempt: Attempt) -> Attempt:
         """Make the attempt outdated if its session's workspace changes, since the approval was for that folder."""
@@ -276,6 +292,12 @@ class Question(Event):
         self.set()
 
 
+def _digest(value: object) -> str:
+    import hashlib
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
     """The approver's own error is the host's business, so the model isn't told what it was."""
     reason, hint = {
@@ -288,6 +310,11 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
             "approval_timeout under [runner] in hermes.toml sets how long to wait.",
         ),
         Verdict.OUTDATED: ("the answer was for another call, session or set of grants. Call it again, on its own", ""),
+        Verdict.USED: (
+            "its yes was already used by an earlier resume, or is too old to tell. That call may have run, so check "
+            "before you call it again",
+            "",
+        ),
         Verdict.APPROVED: (
             "it was reloaded, or its workspace changed, while the answer was awaited. Call it again",
             "",

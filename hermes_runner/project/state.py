@@ -1,4 +1,4 @@
-"""Where the runner keeps its own files: status, logs, homes, packages, scratch and what was adopted."""
+"""Where the runner keeps its own files: status, logs, homes, packages, scratch, approvals and what was adopted."""
 
 import contextlib
 import functools
@@ -36,10 +36,14 @@ class StateFolder:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        return (self.runners, self.logs, self.scratch, self.adopted, self.root / "homes", self.root / "packages")
+        others = (self.root / name for name in ("homes", "packages", "approvals"))
+        return (self.runners, self.logs, self.scratch, self.adopted, *others)
 
     def log(self, project: Path) -> Path:
         return self.logs / f"{project_key(project)}.jsonl"
+
+    def used_answers(self, project: Path) -> Path:
+        return self.root / "approvals" / f"{project_key(project)}.v1.sqlite"
 
     def home(self, project: Path, sandbox: str) -> Path:
         return Path(f"{self.root}/homes/{project_key(project)}/{sandbox}")

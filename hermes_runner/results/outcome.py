@@ -67,7 +67,7 @@ class Pause(NamedTuple):
 
     tool: str
     arguments: dict[str, Any]  # as the handler will get them
-    terms: str  # a digest of the session and the grants that a yes would be for
+    terms: str  # a digest of the session and the grants that a yes would be for, and this pause's own serial
 
 
 class Outcome(NamedTuple):

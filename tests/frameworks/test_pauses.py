@@ -21,7 +21,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic_ai.models.function import FunctionModel
 
 SHEET = b"PK\x03\x04\xff\x00 cells"
@@ -53,7 +53,7 @@ class LangGraph:
         for store, saved in zip(stores, pickle.loads(self.stored) if self.stored else (), strict=False):
             store.update(saved)
         graph = self.graph(adapters.langchain_tools(session), turns, saver)
-        shown = [each.value["arguments"] for each in self.invoke(graph, given).get("__interrupt__", ())]
+        shown = [each.value.get("arguments") for each in self.invoke(graph, given).get("__interrupt__", ())]
         self.stored = pickle.dumps([dict(store) for store in stores])
         results = [each for each in graph.get_state(THREAD).values["messages"] if each.type == "tool"]
         self.told, self.files = [each.text for each in results], [each.artifact for each in results]
@@ -164,6 +164,65 @@ def test_yes_runs_once_with_a_refreshed_token_and_the_file_reaches_only_the_appl
     assert host.log() == [("paused", "deferred", "call_1"), ("ok", "approved", "call_1")]
     assert app.files == [FILES]
     assert app.told == [f"[a file, a.xlsx (application/zip, {len(SHEET)} bytes), which can't be shown here]"]
+
+
+def test_pause_that_is_resumed_twice_runs_once_and_says_why(app, host):
+    app.start(host.restart(), {"row": 7})
+    paused = app.stored
+    app.resume(host.restart(), True)
+    app.stored = paused
+
+    assert app.resume(host.restart(), True) == []
+
+    assert (host.ran.read_text(), "already used by an earlier resume" in app.told[0]) == ("7 old-token;", True)
+    assert host.log()[-1] == ("not_approved", "used", "call_1")
+
+    app.stored = None
+    app.start(host.restart(), {"row": 7})
+    app.resume(host.restart(), True)
+    assert host.ran.read_text() == "7 old-token;" * 2
+
+
+def test_standing_yes_runs_each_later_call(host):
+    app = OpenAIAgents()
+    app.start(host.restart(), {"row": 7})
+    agent = app.agent(host.restart(), *([function_call("delete", {"row": n}, call_id=f"call_{n}")] for n in (8, 9)))
+    state = asyncio.run(agents.RunState.from_string(agent, app.stored))
+    state.approve(*state.get_interruptions(), always_approve=True)
+
+    assert asyncio.run(app.run(agent, state)) == []
+    assert host.ran.read_text() == "7 old-token;8 old-token;9 old-token;"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_node_that_is_run_again_for_its_own_questions_or_a_retry_gets_the_first_result(host, is_async):
+    troubles = [ConnectionError()]
+
+    class Asking(LangGraph):
+        def graph(self, tools, turns, saver):
+            call = {"type": "tool_call", "id": "call_1", "name": "delete", "args": {"row": 7}}
+
+            def finish(before, result):
+                if troubles:
+                    raise troubles.pop()
+                assert [before, interrupt({}), interrupt({})] == ["a", "b", "c"]
+                return {"messages": [result]}
+
+            async def on_loop(state):
+                return finish(interrupt({}), await tools[0].ainvoke(call))
+
+            node = on_loop if is_async else lambda state: finish(interrupt({}), tools[0].invoke(call))
+            retry = RetryPolicy(initial_interval=0, jitter=False)
+            graph = StateGraph(MessagesState).add_node("node", node, retry_policy=retry)
+            return graph.set_entry_point("node").compile(saver)
+
+        invoke = AsyncSubgraph.invoke if is_async else LangGraph.invoke
+
+    app = Asking()
+    app.run(host.restart(), {"messages": []})
+
+    assert [app.resume(host.restart(), each) for each in ("a", True, "b", "c")] == [[{"row": 7}], [None], [None], []]
+    assert (host.ran.read_text(), app.files) == ("7 old-token;", [FILES])
 
 
 @pytest.mark.parametrize("change", ["session", "grants", "workspace", "approver"])
