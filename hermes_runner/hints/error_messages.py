@@ -14,6 +14,7 @@ from hermes_runner.results.outcome import ErrorType, Failure, Outcome, dumps
 from hermes_sandbox.faults import Action, Cause, Denial, Fault, FaultError
 from hermes_sandbox.parent import blame
 from hermes_sandbox.policy import Limits, Policy
+from hermes_sandbox.protection import tables
 
 # The error, the key in hermes.toml, and what the tool did.
 _LIMITS = {
@@ -37,6 +38,11 @@ _BEST_EFFORT = (
 _UNSEEN_REFUSAL = re.compile(
     r"permission denied|operation not permitted|\bEACCES\b|\bEPERM\b|unable to open|cannot open|can't open",
     re.IGNORECASE,
+)
+_CLONED = "Clone succeeded, but checkout failed"
+_SPARSE_CHECKOUT = (
+    "To check out all but the protected files, which commits then leave as they are, run this in the clone: "
+    f'git sparse-checkout set --no-cone --stdin < "$TMPDIR/{tables.UNPROTECTED}" && git checkout --force'
 )
 _LAST_WORDS = 4000
 _NO_MODULE = re.compile(r"No module named '?(\w+)")
@@ -95,7 +101,9 @@ class ErrorMessages:
         if culprit is None:
             return ""
         culprit = culprit.masked(self.policy.secrets)
-        return f"The sandbox doesn't allow it to {grant_hints.attempt(culprit)}. {self.grant_hints.for_denial(culprit)}"
+        is_protected = culprit.action in (Action.SECRET, Action.PROTECTED)
+        advice = _SPARSE_CHECKOUT if is_protected and _CLONED in words else self.grant_hints.for_denial(culprit)
+        return f"The sandbox doesn't allow it to {grant_hints.attempt(culprit)}. {advice}"
 
     def with_server_hint(self, outcome: Outcome, denials: Sequence[Denial], tool: str) -> Outcome:
         """For a server's own error. Raises FaultError if that names a refusal, unless the answer is to pass whole."""

@@ -61,6 +61,8 @@ def attempt(denial: Denial) -> str:
     match action:
         case Action.READ | Action.WRITE:
             return f"{action} {target}"
+        case Action.NEW_FILE:
+            return f"read {target}, a file that is newer than its worker"
         case Action.SECRET:
             return f"use the secrets in {target}"
         case Action.PROTECTED:
@@ -96,6 +98,7 @@ _UNWRITABLE_NAME = SuggestedGrant({}, "No grant is suggested, because its name c
 _NOT_ITS_WORKSPACE = SuggestedGrant(
     {}, "That is the workspace of calls with no session. This session has its own, so give a path relative to that."
 )
+_NEW_FILE = "The next call can read it. Keep files that change in a folder that has no code, such as tools/data/."
 _SHARED_WORKSPACE = "All sessions would share that folder. With workspace = true instead, each works in its own."
 
 
@@ -178,6 +181,8 @@ class GrantHints:
         match denial.action:
             case Action.READ | Action.WRITE:
                 return self._for_path(denial.target, denial.action is Action.WRITE)
+            case Action.NEW_FILE:
+                return SuggestedGrant({}, _NEW_FILE)
             case Action.SECRET:
                 return SuggestedGrant({}, "Such files are hidden in every granted folder, so no grant is suggested.")
             case Action.PROTECTED:

@@ -90,16 +90,6 @@ class Builder:
             )
         if config.per_session and config.home:
             policy = dataclasses.replace(policy, home=f"{policy.home}/{session_homes.NO_SESSION}")
-        if source.name == "terminal":  # A project's own copy of the built-in file has jobs too.
-            policy = dataclasses.replace(policy, jobs=True)
-        # Code that gets its concurrency by default may have been written for one call at a time.
-        is_default = config.concurrency != self.settings.config_for(source.name, source.is_builtin).concurrency
-        policy = dataclasses.replace(policy, ordered=is_default)
-        if source.is_toolset:
-            is_server = not config.fresh
-            policy = dataclasses.replace(
-                policy, asks=True, server=is_server, exclusive=is_server and config.workers == 1
-            )
         pin = self._pin(source)
         pins = pin.digests() if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)

@@ -179,7 +179,10 @@ class Source(ABC):
             subprocess=config.subprocess,
             workers=config.workers,
             concurrency=config.concurrency,
+            # Code that gets its concurrency by default may have been written for one call at a time.
+            ordered=config.concurrency != settings.config_for(self.name, self.is_builtin).concurrency,
             idle_timeout=config.idle_timeout,
+            jobs=self.name == "terminal",  # A project's own copy of the built-in file has jobs too.
             fresh=config.fresh,
             home=None if config.fresh else lasting_home,
             cwd=resolve(config.cwd) if config.cwd else str(settings.project),
@@ -258,6 +261,11 @@ class ConfiguredSource(Source):
 
     def may_create(self, toolsets: set[str] | None) -> bool:
         return overlaps({self.name}, toolsets)
+
+    def policy(self, config: SandboxConfig, site: Site, imported: Sequence[str]) -> Policy:
+        """It is an MCP server, or may import one."""
+        policy, lasts = super().policy(config, site, imported), not config.fresh
+        return replace(policy, asks=True, server=lasts, exclusive=lasts and config.workers == 1)
 
 
 def with_set_env(policy: Policy, config: SandboxConfig) -> Policy:

@@ -42,6 +42,7 @@ class Cause(StrEnum):
 class Action(StrEnum):
     READ = "read"
     WRITE = "write"
+    NEW_FILE = "new_file"  # It tried to read one that was put beside its code after its worker had started.
     SECRET = "secret"  # The file is in a granted folder, and so is the next.
     PROTECTED = "protected"
     NETWORK = "network"

@@ -41,20 +41,45 @@ def test_each_sandbox_reads_what_is_shared_and_what_is_its_own(project):
 
 @pytest.mark.parametrize("reload", [False, True])
 def test_what_is_added_after_the_start_is_private_too(project, reload):
-    later = ["tools/other/.env", "tools/_lib/prod.env", "src/app/.npmrc", "tools/other/keys.json"]
+    later = [*OTHERS, "tools/.env", "tools/_lib/prod.env", "tools/.git/config", "tools/new/.env", "src/.env"]
     for path in (*OTHERS, *CREDENTIALS):
         (project.path / path).unlink()
-    project.tool("t", f"assert args or os._exit(1)\n{READ}", top="import os")
+    project.write("tools/_lib/helper.py", "")
+    project.write("src/app/__init__.py", "")
     runner = project.runner(reload=reload)
     assert call(runner, "t", {"paths": SHARED}) == SHARED
 
-    for path in reversed(later):
+    for path in later:
         project.write(path, "canary")
-    if not reload:
-        assert call(runner, "t", {})["error_type"] == "crashed"
 
-    eventually(lambda: call(runner, "t", {"paths": [*later, *SHARED]}) == SHARED)
-    assert call(runner, "other", {"paths": later[::3]}) == later[::3]
+    assert call(runner, "t", {"paths": [*later, *SHARED]}) == SHARED
+    assert call(runner, "other", {"paths": OTHERS}) == OTHERS
+
+
+def test_credential_that_is_added_deep_in_a_library_replaces_the_worker_at_a_reload(project):
+    (project.path / "src/app/.npmrc").unlink()
+    runner = project.runner(reload=True)
+    assert call(runner, "t", {"paths": SHARED}) == SHARED
+
+    project.write("src/app/.npmrc", "canary")
+
+    eventually(lambda: call(runner, "t", {"paths": ["src/app/.npmrc", *SHARED]}) == SHARED)
+
+
+def test_shared_file_that_is_replaced_costs_one_call_and_in_a_folder_of_data_none(project):
+    project.tool("t", "return [open(args['path']).read()]")
+    project.write("tools/data/prices.txt", "old")
+    runner = project.runner()
+    assert call(runner, "t", {"path": "tools/words.txt"}) == ["canary"]
+
+    for path in ("tools/words.txt", "tools/data/prices.txt"):
+        project.write("draft", "new").replace(project.path / path)
+
+    assert call(runner, "t", {"path": "tools/data/prices.txt"}) == ["new"]
+    failure = call(runner, "t", {"path": "tools/words.txt"})
+    assert "newer than its worker" in failure["error"] and "is lost" in failure["error"]
+    assert "tools/data/" in failure["hint"]
+    assert call(runner, "t", {"path": "tools/words.txt"}) == ["new"]
 
 
 def test_grant_opens_just_what_it_names(project):

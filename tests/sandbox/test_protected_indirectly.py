@@ -1,12 +1,13 @@
 """What is protected because something else leads to it stays so, whatever a sandbox does to the way there."""
 
 import os
+import random
 import subprocess
 import sys
 
 import pytest
 
-from hermes_sandbox.protection import git
+from hermes_sandbox.protection import credentials, git
 from machines import add_executor
 from support import call
 
@@ -86,7 +87,8 @@ def test_a_sparse_checkout_can_be_set_up(project):
 
 def test_a_configuration_full_of_blanks_holds_nothing_up(tmp_path):
     (tmp_path / "config").write_text("\n" * 400_000 + f"path = a{' ' * 400_000}b \n")
-    assert git.named_files(str(tmp_path)) == [f"{tmp_path}/a{' ' * 400_000}b"]
+    assert git.named_files(str(tmp_path)) == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
+    assert not credentials.has_token(b"token" + b" " * 400_000 + b"://" * 100_000)
     assert not git.runs_nothing_new(b"", b"[user]\nname =" + b" " * 900_000 + b"::")
 
 
@@ -119,3 +121,71 @@ def test_a_killed_reader_of_a_named_pipe_leaves_nothing_waiting(project):
     script = """mkfifo pipe; for i in {1..40}; do timeout 0.05 cat pipe; done
         timeout 0.5 sh -c 'echo lost > pipe'; echo $?; echo through > pipe & cat pipe"""
     assert confined(project, script) == "124\nthrough\n"
+
+
+WITH_CREDENTIALS = f"""
+git init -q r; cd r
+git remote add origin https://me:{CANARY}-1@example.com/a.git
+git remote add second https://{CANARY}-2@example.com/a.git
+git remote add third https://{CANARY}-3@example.com/a.git
+git remote add plain ssh://git@example.com/a.git
+git config http.https://example.com/.extraheader 'AUTHORIZATION: basic {CANARY}-4'
+git config url.https://{CANARY}-5@example.com/.insteadOf short:
+git config credential.helper '!f() {{ echo "password={CANARY}-6"; }}; f'
+"""
+
+
+def test_credentials_in_gits_settings_are_hidden_and_outlast_its_changes(project):
+    as_user(project, WITH_CREDENTIALS)
+    config = project.path / "work/r/.git/config"
+    before = config.read_text()
+
+    output = confined(
+        project,
+        """cd r; cat .git/config; git config -l; git remote -v; grep -r canary .; ln .git/config hard; cat hard
+        git config user.name Tester && git remote rename second other && git remote rename other second && echo done""",
+    )
+
+    assert CANARY not in output and "ssh://git@example.com/a.git (fetch)" in output and output.endswith("done\n")
+    assert sorted(config.read_text().splitlines()) == sorted([*before.splitlines(), "[user]", "\tname = Tester"])
+
+
+@pytest.mark.parametrize(
+    "edit", ["s/@example.com/@other.example/", "s/^\turl = /[user]\\n\tname = /", r"1i[user]\nname = x\\"]
+)
+def test_hidden_credential_cannot_be_moved_to_where_it_would_show(project, edit):
+    as_user(project, f"git init -q r; git -C r remote add origin https://{CANARY}@example.com/a.git")
+    script = f"cd r; sed '{edit}' .git/config > new; mv new .git/config; git config -l; {GIT} var -l"
+
+    assert CANARY not in confined(project, script)
+    holders = [line for line in (project.path / "work/r/.git/config").read_text().splitlines() if CANARY in line]
+    assert holders == [f"\turl = https://{CANARY}@example.com/a.git"]
+
+
+def test_other_settings_of_git_are_closed_only_if_they_have_a_credential(project):
+    as_user(
+        project,
+        f"""git init -q r; git -C r config include.path ../more; mkdir a b
+        printf '[github]\\ntoken = {CANARY}\\n' | tee r/more > a/.gitconfig
+        echo '[user] name = plain' > b/.gitconfig; echo '_authToken=${{TOKEN}}' > b/.npmrc""",
+    )
+    output = confined(project, "cat r/more a/.gitconfig b/.gitconfig b/.npmrc")
+    assert CANARY not in output and output.endswith("name = plain\n_authToken=${TOKEN}\n")
+
+
+def test_grant_that_names_gits_settings_opens_their_credentials(project):
+    as_user(project, WITH_CREDENTIALS)
+    assert f"{CANARY}-1" in confined(project, "git -C r remote -v", grants='read = ["work/r/.git/config"]')
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_hiding_credentials_and_restoring_them_changes_nothing(seed):
+    generator = random.Random(seed)
+    secret = [f"https://u:{CANARY}@h/", f"http://{CANARY}@h", f" token = {CANARY}\n", f"Password=a\\\n{CANARY}\r\n"]
+    pieces = [*secret, "[a]", "\n", "\r\n", "\\\n", '"', " url = ", "ssh://git@h/", "é", "#"]
+    config = "".join(generator.choices(pieces, k=40)).encode()
+
+    shown = credentials.hidden(config, b"key")
+
+    assert CANARY.encode() not in shown
+    assert credentials.restored(shown, config, b"key") == config

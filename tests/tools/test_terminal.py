@@ -1,6 +1,7 @@
 """Every command here ends by itself, and is aimed only at what the test made."""
 
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -167,3 +168,21 @@ def test_command_that_fails_on_a_refusal_gets_its_hint(run):
     assert "change the protected path" in run("mkdir .vscode")["hint"]
     assert "hint" not in run(f"{bind} 2> /dev/null; echo broken; exit 1")
     assert "hint" not in run(f"{bind}; true")
+
+
+@pytest.mark.skipif(not shutil.which("git", path="/usr/local/bin:/usr/bin:/bin"), reason="git is not installed")
+@pytest.mark.parametrize("protected", [".vscode/tasks.json", "app/.env.test"])
+def test_clone_with_protected_files_is_completed_by_its_hint_and_commits_keep_them(project, protected):
+    left_out = [protected, "app/.pre-commit-config.yaml"]
+    for name in (*left_out, ".env.example", "app/z.py"):
+        project.write(f"workspace/source/{name}", name)
+    commit = "git add -A && git -c user.name=t -c user.email=t@t commit -qm a"
+    subprocess.run(f"git init -q && {commit}", shell=True, cwd=project.path / "workspace/source", check=True)
+    runner = project.runner("terminal")
+
+    advice = call(runner, "terminal", {"command": "git clone -q source copy"})["hint"].partition("in the clone: ")[2]
+    command = f"cd copy && {advice} && echo new > app/z.py && {commit} && git show --name-status --format="
+
+    assert call(runner, "terminal", {"command": command})["output"].endswith("\nM\tapp/z.py\n")
+    assert (project.path / "workspace/copy/.env.example").exists()
+    assert not any((project.path / "workspace/copy" / name).exists() for name in left_out)

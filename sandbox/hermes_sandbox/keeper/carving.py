@@ -5,10 +5,14 @@ import os
 from collections.abc import Iterable
 
 
-def around(hidden: Iterable[str], readable: Iterable[str]) -> tuple[list[str], list[str]]:
-    """What may be read, and the folders that may only be listed. What is made in those later can't be read."""
+def around(hidden: Iterable[str], fixed: Iterable[str], readable: Iterable[str]) -> tuple[list[str], list[str]]:
+    """What may be read, and the folders that may only be listed. What is made in those later can't be read.
+
+    The `fixed` folders are among those, even if nothing in them is hidden yet.
+    """
     closed = set(hidden)
-    on_the_way = {path[:end] for path in closed for end, character in enumerate(path) if character == "/"}
+    inner = (*closed, *(f"{folder}/" for folder in fixed))
+    on_the_way = {path[:end] for path in inner for end, character in enumerate(path) if character == "/"}
     read, listed = [], []
     paths = list(readable)
     for path in paths:  # grows as it is walked

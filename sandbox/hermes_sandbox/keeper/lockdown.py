@@ -13,8 +13,7 @@ from hermes_sandbox.keeper import carving
 from hermes_sandbox.platform import rlimits
 from hermes_sandbox.platform.interface import Missing, attempting, refuse_link
 from hermes_sandbox.policy import Confinement, Layer, Reach, is_within
-from hermes_sandbox.protection import tables
-from hermes_sandbox.protection.tables import Protection
+from hermes_sandbox.protection import git, tables
 from hermes_sandbox.protocol import keeper_messages
 from hermes_sandbox.protocol.keeper_messages import KeeperFailed
 from hermes_sandbox.protocol.order import Order, Pipes
@@ -52,7 +51,8 @@ def enter(
             _change_folder(policy.cwd or order.home, policy.own_workspace)
 
             reach = reach_of(order, private_shared_memory)
-            carved = (path for path in reach.read if os.path.dirname(path) in reach.listed)
+            listed = set(reach.listed)
+            carved = (path for path in reach.read if os.path.dirname(path) in listed)
             listener = _confiner.confine(policy, reach, {*policy.read, *carved, *order.writable}, abi, missing)
             if missing and policy.routing:  # Best effort is not enough for these grants.
                 raise OSError(f"secrets, http and proxy need {', '.join(missing.values())}")
@@ -124,7 +124,7 @@ def _set_environment(order: Order) -> None:
     os.environ.update(HOME=order.home, TMPDIR=tmp, RES_OPTIONS="use-vc")
     os.environ["JAVA_TOOL_OPTIONS"] = _java_options(order, tmp)
     if order.policy.guarded and order.policy.subprocess:
-        _keep_secrets_from_git(order)
+        _tell_git(order)
     sys.dont_write_bytecode = True
     # The launcher may have come from a checkout, which the worker can't list.
     last_of_library = next((i for i, path in enumerate(sys.path) if "lib-dynload" in path), 2)
@@ -136,18 +136,14 @@ def _set_environment(order: Order) -> None:
         vars(sys.modules["tempfile"])["tempdir"] = None
 
 
-def _keep_secrets_from_git(order: Order) -> None:
+def _tell_git(order: Order) -> None:
     """git is refused a secret, and so `git add -A` would fail on one that .gitignore leaves out."""
-    lines = [
-        f"{'' if entry.protection else '!'}**/{pattern}"
-        for entry in tables.SECRETS
-        for pattern in entry.patterns.split()
-        if entry.protection is not Protection.SECRET_WITH_TOKEN
-    ]
-    path, count = f"{order.scratch.tmp}/.gitignore-secrets", os.environ.get("GIT_CONFIG_COUNT", "0")
-    with open(path, "w") as file:
-        file.writelines(f"{line}\n" for line in (*lines, *order.policy.hide))
-    os.environ.update({f"GIT_CONFIG_KEY_{count}": "core.excludesFile", f"GIT_CONFIG_VALUE_{count}": path})
+    ignored, count = f"{order.scratch.tmp}/.gitignore-secrets", os.environ.get("GIT_CONFIG_COUNT", "0")
+    lists = {ignored: git.ignored, f"{order.scratch.tmp}/{tables.UNPROTECTED}": git.unprotected}
+    for path, make in lists.items():
+        with open(path, "w") as file:
+            file.writelines(f"{line}\n" for line in make(order.policy.hide))
+    os.environ.update({f"GIT_CONFIG_KEY_{count}": "core.excludesFile", f"GIT_CONFIG_VALUE_{count}": ignored})
     os.environ["GIT_CONFIG_COUNT"] = str(int(count) + 1)
 
 
@@ -163,7 +159,8 @@ def reach_of(order: Order, private_shared_memory: bool) -> Reach:
     if private_shared_memory:
         write.append(system_paths.SHARED_MEMORY)
     hidden = [*order.policy.hidden, *private_files.hidden_by(order.policy)]
-    read, listed = carving.around(hidden, [*system_paths.readable(), *order.policy.read])
+    readable = [*system_paths.readable(), *order.policy.read]
+    read, listed = carving.around(hidden, private_files.code_folders(order.policy), readable)
     if order.policy.has_shell:
         read += system_paths.commands_beside_python()
     if order.cgroup:

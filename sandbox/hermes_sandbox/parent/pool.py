@@ -21,6 +21,7 @@ from hermes_sandbox.protocol.job_notes import Dismissal
 from hermes_sandbox.protocol.replies import FaultReply, Notes, Result
 from hermes_sandbox.protocol.requests import LOAD_CALL
 from hermes_sandbox.storage.disk import SpotCheck
+from hermes_sandbox.system import private_files
 
 _ATTEMPTS = 6  # how often to try for a worker that lives long enough to take the request
 # No error's words would show which of several calls these belong to.
@@ -219,13 +220,19 @@ class WorkerPool:
         ended_at_start = self.policy.one_program and exchange.id == LOAD_CALL and fault.cause is Cause.CRASHED
         if ended_at_start and (culprit := blame.behind_servers_words(seen_by_keeper, fault.output[-_LAST_WORDS:])):
             fault = replace(fault, cause=Cause.DENIED, culprit=culprit)
+        if fault.culprit and self._is_new_file(fault.culprit):
+            fault = replace(fault, culprit=Denial(Action.NEW_FILE, fault.culprit.target), lost_state=True)
+            worker.retire()
         if answered and fault.cause not in _SURVIVABLE:
             worker.kill(Fault(fault.cause, interrupted=True))
         self._report_denials(fault, worker, seen_by_keeper)
         if refused_process and self.policy.one_program:
             fault = replace(fault, denials=(*fault.denials, TOO_MANY_TASKS))
-        is_lost = worker.is_ending or (fault.cause is Cause.TIMEOUT and not worker.usable)
+        is_lost = fault.lost_state or worker.is_ending or (fault.cause is Cause.TIMEOUT and not worker.usable)
         return replace(fault, lost_state=is_lost and not self.policy.fresh).masked(self.policy.secrets)
+
+    def _is_new_file(self, denial: Denial) -> bool:
+        return denial.action is Action.READ and private_files.is_open_to_new_worker(denial.target, self.policy)
 
     def _report_denials(self, fault: Fault, worker: Worker, seen_by_keeper: list[Denial]) -> None:
         denials: list[Denial] = []

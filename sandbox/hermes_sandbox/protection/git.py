@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import MB
+from hermes_sandbox.protection import tables
+from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
 _MAX_INDEX = 64 * MB
@@ -51,13 +53,33 @@ def _other_lines(config: bytes) -> Iterator[tuple[str, str]]:
             header, section = line, ""
 
 
-def named_files(git_folder: str) -> list[str]:
-    """The folder of hooks, and the other configurations, that this repository's own names."""
+def ignored(hide: Iterable[str]) -> list[str]:
+    """The secrets that git can never read, as lines of a .gitignore."""
+    return [*_lines(each for each in tables.SECRETS if each.protection is not Protection.SECRET_WITH_TOKEN), *hide]
+
+
+def unprotected(hide: Iterable[str]) -> list[str]:
+    """Patterns for a sparse checkout of all that a sandbox may make."""
+    protected = [*_lines((*tables.SECRETS, *tables.RUN_UNASKED)), *hide]
+    return ["/*", *(line[1:] if line.startswith("!") else f"!{line}" for line in protected)]
+
+
+def _lines(entries: Iterable[Entry]) -> list[str]:
+    return [f"{'' if entry.protection else '!'}**/{name}" for entry in entries for name in entry.patterns.split()]
+
+
+def is_config(path: str) -> bool:
+    return bool(re.search(r"\.git/(.*/)?config(\.worktree)?( \(deleted\))?\Z", path, re.DOTALL))
+
+
+def named_files(git_folder: str) -> list[tuple[str, bool]]:
+    """The folder of hooks and the other configurations that this repository's own names, and which are the latter."""
     config = _read(f"{git_folder}/config", MAX_CONFIG)
     found = []
     for key, value in _PATH_SETTING.findall(os.fsdecode(config)):
-        start = git_folder if key.lower() == "path" else os.path.dirname(git_folder)
-        found.append(os.path.join(start, os.path.expanduser(value.strip('"'))))
+        is_included = key.lower() == "path"
+        start = git_folder if is_included else os.path.dirname(git_folder)
+        found.append((os.path.join(start, os.path.expanduser(value.strip('"'))), is_included))
     return found
 
 

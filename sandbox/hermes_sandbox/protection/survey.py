@@ -60,5 +60,6 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
 
 
 def _named_by_config(git_folder: str) -> Iterator[tuple[str, Mark]]:
-    for path in git.named_files(git_folder):
-        yield from ((path, Mark(Protection.READ_ONLY)), (f"{git_folder}/config", Mark(Protection.NONE)))
+    for path, is_included in git.named_files(git_folder):
+        protection = Protection.SECRET_WITH_TOKEN if is_included else Protection.READ_ONLY
+        yield from ((path, Mark(protection)), (f"{git_folder}/config", Mark(Protection.NONE)))

@@ -8,7 +8,7 @@ class Protection(IntEnum):
     """Where several apply, the highest wins."""
 
     NONE = 0
-    GIT_CONFIG = 1  # It can be removed, or replaced by one that runs nothing new.
+    GIT_CONFIG = 1  # It is read without its credentials. It can be removed, or replaced by one that runs nothing new.
     GIT_POINTER = 2  # It can be removed, but not made or changed.
     READ_ONLY = 3
     SECRET_WITH_TOKEN = 4  # It is read-only, and can be read only if there is no token in it.
@@ -51,6 +51,7 @@ SECRETS = (
         "tokens for registries and forges",
     ),
     Entry(".npmrc .yarnrc.yml", Protection.SECRET_WITH_TOKEN, "without it, packages would come from another registry"),
+    Entry(".gitconfig .config/git/config", Protection.SECRET_WITH_TOKEN, "git's settings for every repository"),
     Entry(
         ".claude/.credentials.json .claude.json .codex/auth.json .hermes/auth.json .streamlit/secrets.toml",
         Protection.SECRET,
@@ -60,6 +61,7 @@ SECRETS = (
 )
 
 DRAFT = ".hermes-draft-"
+UNPROTECTED = ".git-unprotected"  # This file in a sandbox's TMPDIR has all other names, as patterns for git.
 
 RUN_UNASKED = (
     # `git status` enters any submodule that the index names, wherever it is.
@@ -86,7 +88,6 @@ RUN_UNASKED = (
         everywhere=True,
     ),
     Entry("*.git/**/HEAD", Protection.NONE, "this repository's settings are protected already", everywhere=True),
-    Entry(".gitconfig .config/git/config", Protection.READ_ONLY, "git's settings for every repository"),
     Entry(
         ".husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml lefthook-local.yml .lefthook",
         Protection.READ_ONLY,

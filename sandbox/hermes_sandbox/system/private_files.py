@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import Policy, is_within
+from hermes_sandbox.system import system_paths
 
 _CREDENTIALS = re.compile(
     r"\.env.*|.*\.env|\.(dev\.vars|netrc|npmrc|pypirc|pgpass|git|git-credentials|ssh|aws)", re.IGNORECASE
@@ -22,6 +23,23 @@ def hidden_by(policy: Policy) -> list[str]:
     return [path for path in found if not is_within(path, policy.opened)]
 
 
+def code_folders(policy: Policy) -> list[str]:
+    """Where a credential is likely to be put later. A worker can read only what these had when it started."""
+    exempt = (*policy.opened, *system_paths.readable())
+    found = [path for path in policy.tool_folders if os.path.isdir(path) and not _is_installed(path)]
+    found += [inner for path in found for inner in _code_below(path)]
+    # A library may have thousands of files, and each that is allowed by itself slows a worker's start.
+    found += [path for path in policy.libraries if _has_code(path) or any(_code_below(path))]
+    return [path for path in found if not is_within(path, exempt)]
+
+
+def is_open_to_new_worker(path: str, policy: Policy) -> bool:
+    """Whether a file that a worker was refused is only too new for it."""
+    if "\0" in path or path != os.path.realpath(path) or not os.access(path, os.R_OK):  # The path is the worker's word.
+        return False
+    return is_within(path, code_folders(policy)) and not is_within(path, hidden_by(policy))
+
+
 def is_credential(name: str) -> bool:
     return bool(_CREDENTIALS.fullmatch(name))
 
@@ -29,6 +47,21 @@ def is_credential(name: str) -> bool:
 def credentials(folders: Iterable[str]) -> list[str]:
     """Find credential files by their names, at any depth."""
     return [path for folder in folders for path in _below(folder, has_tools=False)]
+
+
+def _is_installed(path: str) -> bool:
+    return any(map(_INSTALLED.fullmatch, path.split("/")))
+
+
+def _has_code(folder: str) -> bool:
+    return not _is_installed(folder) and any(each.name.endswith((".py", "package.json")) for each in _entries(folder))
+
+
+def _code_below(folder: str) -> Iterator[str]:
+    for entry in () if _is_installed(folder) else _entries(folder):
+        if entry.is_dir(follow_symlinks=False) and _has_code(entry.path):
+            yield entry.path
+            yield from _code_below(entry.path)
 
 
 def _below(folder: str, has_tools: bool) -> Iterator[str]:

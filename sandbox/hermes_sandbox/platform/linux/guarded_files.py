@@ -9,7 +9,6 @@ open for reading is left to the kernel: the keeper makes every one, and hands ov
 import contextlib
 import errno
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator
 from time import monotonic
@@ -23,7 +22,7 @@ from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING, giv
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.platform.linux.terminals import Terminals, is_terminal
 from hermes_sandbox.platform.linux.waiting_opens import WaitingOpens
-from hermes_sandbox.protection import git, survey, tables
+from hermes_sandbox.protection import credentials, dotenv, git, survey, tables
 from hermes_sandbox.protection.rules import Place, Rules
 from hermes_sandbox.protection.tables import Protection
 
@@ -32,9 +31,6 @@ _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _O_TMPFILE
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
 _SURVEY_LASTS, _SURVEY_SHARE = 1.0, 0.02  # seconds at least, and the most of the keeper's time that surveys may take
-_TOKEN = re.compile(
-    rb"(?i)(_auth(token)?|_password|npmauth(token|ident)\"?)\s*[=:]\s*(?![\s\"']*\$\{)\S|://[^/\s@]+:[^/\s@]+@"
-)
 _PUBLIC_PROC_FILES = ("stat", "statm", "status", "cmdline", "comm")  # Landlock keeps a worker from another's rest.
 _REMOVABLE = (Protection.NONE, Protection.GIT_CONFIG, Protection.GIT_POINTER)
 
@@ -51,6 +47,7 @@ class GuardedFiles:
         self._rules = Rules(confined.policy, confined.reach)
         self._survey_due = 0.0
         self._waiting_opens = WaitingOpens()
+        self._key = os.urandom(32)  # It is made after the worker was forked.
 
     def answer(self, call: Notification, name: str) -> bool:
         """Returns False for a call that can safely be left to the kernel. Raises OSError for the caller."""
@@ -129,7 +126,7 @@ class GuardedFiles:
     # Opening.
 
     def _read_ordinary(self, call: Notification, given: GivenPath, flags: int) -> bool:
-        """The short way for the commonest call, which reads a file that is no secret, by a path that has no link.
+        """The short way for the commonest call, which reads a file that isn't protected, by a path that has no link.
 
         Returns False for any other, having done nothing. It needs no `confirm`, as only a caller that still waits can
         be handed a descriptor. A secret that is replaced meanwhile is still known, by its name with " (deleted)".
@@ -146,7 +143,7 @@ class GuardedFiles:
             if kind not in (stat.S_IFREG, stat.S_IFDIR) or not path.startswith("/") or path.startswith("/proc/"):
                 return False
             place = self._place(path, kind == stat.S_IFDIR)
-            if not place.is_readable or place.reading >= Protection.SECRET_WITH_TOKEN:
+            if not place.is_readable or place.reading:
                 return False
             _hand_over(call, lookup.reopen(file, flags & ~os.O_NOFOLLOW), flags)
             return True
@@ -182,8 +179,8 @@ class GuardedFiles:
                 raise _error(errno.EEXIST if is_exclusive else errno.ELOOP)
             if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
                 self._require_writable(path, place)
-            elif not found.is_folder and self._stands_in(call, found, path, place):
-                return _hand_over(call, stand_in(), flags)
+            elif not found.is_folder and (content := self._substitute(call, found, path, place)):
+                return _hand_over(call, stand_in(content), flags)
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
             flags = flags & ~os.O_NOFOLLOW | os.O_NOCTTY
@@ -195,17 +192,23 @@ class GuardedFiles:
                 fd = os.open(handle, flags, mode)
             return _hand_over(call, fd, flags)
 
-    def _stands_in(self, call: Notification, found: Found, path: str, place: Place) -> bool:
-        """Raises OSError for a secret that has no stand-in."""
-        if not place.is_guarded or place.reading < Protection.SECRET_WITH_TOKEN:
-            return False
-        if place.reading is Protection.SECRET_WITH_TOKEN and not _TOKEN.search(_content(found)):
-            return False
+    def _substitute(self, call: Notification, found: Found, path: str, place: Place) -> bytes | None:
+        """What is read in place of the file, if anything. Raises OSError for a secret that has no stand-in."""
+        if not place.is_guarded or not place.reading:
+            return None
+        if place.reading < Protection.SECRET_WITH_TOKEN:
+            if not (place.reading is Protection.GIT_CONFIG or git.is_config(path)):
+                return None
+            config = _content(found)
+            shown = credentials.hidden(config, self._key)
+            return None if shown == config else shown
+        if place.reading is Protection.SECRET_WITH_TOKEN and not credentials.has_token(_content(found)):
+            return None
         if proc_field(f"/proc/{call.thread}/status", "Name").strip() == b"git":  # It would commit a stand-in.
             if git.is_tracked_as_it_is(path, _content(found)):
-                return False
+                return None
         elif place.reading is Protection.DOTENV:
-            return True
+            return dotenv.STAND_IN
         raise self._refusal(Action.SECRET, path)
 
     def _is_readable(self, call: Notification, path: str, place: Place) -> bool:
@@ -318,8 +321,9 @@ class GuardedFiles:
     def _replace_git_config(self, old: Found, new: Found, flags: int) -> None:
         """git writes a new configuration and renames it. It may still be open for writing, so a copy is made."""
         self._require_removable(new.path, is_folder=False)
-        before, after = b"" if new.file is None else _content(new), _content(old)
-        if not git.runs_nothing_new(before, after):
+        before = b"" if new.file is None else _content(new)
+        after = credentials.restored(_content(old), before, self._key)
+        if credentials.has_placeholder(after) or not git.runs_nothing_new(before, after):
             raise self._refusal(Action.PROTECTED, new.path)
         with _draft(old, new, flags) as draft:
             fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=new.folder)

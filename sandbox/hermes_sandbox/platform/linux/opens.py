@@ -117,7 +117,7 @@ def give_comment(call: Notification, name: str, path: str, confined: ConfinedWor
     folder, position = PATH_CALLS[name][0]
     if not dotenv.opens_as_comment(_whole_path(call, folder, position), confined.reach, confined.policy.cwd):
         return False
-    fd = stand_in()
+    fd = stand_in(dotenv.STAND_IN)
     try:
         call.answer_with_descriptor(fd, close_on_exec=bool(call.integer(position + 1) & os.O_CLOEXEC))
     finally:
@@ -125,10 +125,10 @@ def give_comment(call: Notification, name: str, path: str, confined: ConfinedWor
     return True
 
 
-def stand_in() -> int:
+def stand_in(content: bytes) -> int:
     fd = libc.call("syscall", seccomp.number("memfd_create"), b"hidden", _ALLOW_SEALING)
     try:
-        os.write(fd, dotenv.STAND_IN)
+        os.write(fd, content)
         fcntl.fcntl(fd, _ADD_SEALS, _ALL_SEALS)
         return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
     finally:
