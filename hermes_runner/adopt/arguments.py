@@ -11,6 +11,7 @@ from hermes_runner.project.command import installers, program_files, uv_run
 from hermes_runner.project.command.installers import CommandError, Packaged
 
 POSITIONAL = "*"
+CURRENT_PROJECT = re.compile(r"\$\{(workspaceFolder|(env:)?PWD|CLAUDE_PROJECT_DIR(:-\.)?)\}(?=/|$)")
 
 _CONTAINERS = ("docker", "podman", "nerdctl", "docker-compose", "finch")
 _ELSEWHERE = ("ssh", "kubectl", "sudo", "doas", "wsl", "flatpak-spawn")
@@ -19,9 +20,6 @@ _PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
 _FIXED = {"workspaceFolder", "workspaceFolderBasename", "userHome", "HOME", "env:HOME", "pathSeparator", "/"}
 _OPTION = re.compile(r"-[A-Za-z]|--[A-Za-z][A-Za-z_-]{0,40}[0-9]?")
 _SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|bearer|credential|header|cookie|\bpat\b|\A-[ahkpt]\Z", re.I)
-# Only what can't be a token is written down: short words, numbers, and URLs that are made of those.
-_WORD = r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,5}|v?[0-9]{1,5})"
-_PLAIN = re.compile(rf"(?:[a-z]+://[a-z0-9.-]+(?::[0-9]{{1,5}})?/?)?(?:{_WORD}(?:[-_./,]{_WORD}){{0,3}}/?)?")
 
 
 class UnadoptableError(Exception):
@@ -42,10 +40,8 @@ class Given:
         return bool(_SECRET_NAME.search(self.name.replace("_", " ")))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is evidently no token, and the same whenever the client starts it."""
-        text = self.value.written
-        return not self.value.has_placeholder and not self.has_secret_name and bool(_PLAIN.fullmatch(text))
+    def called(self) -> str:
+        return f"argument {self.place}" if self.name == POSITIONAL else self.name
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,14 @@ class Command:
     own: int  # The server's own arguments start at this index.
     script: int | None  # This is the index of the file that an interpreter runs.
     arguments: tuple[Given, ...]
+
+    @property
+    def interpreter_words(self) -> int:
+        """How many words at its start lead to its code, as `deno run` and `python -u -m server` do."""
+        name = os.path.basename(self.words[0])
+        if self.script is None and name.startswith(("python", "pypy")) and "-m" in self.words:
+            return self.words.index("-m") + 2
+        return self.script or (self.words.index("run") + 1 if name == "uv" and "run" in self.words else 1)
 
     def has(self, option: str) -> bool:
         return any(word.partition("=")[0] == option for word in self.words[self.own :])

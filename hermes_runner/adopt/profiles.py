@@ -54,6 +54,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     needs_folder: bool = True  # If the entry names none of those, it works on the current project.
     databases: tuple[str, ...] = ()  # These name files beside which it writes journals or drafts.
     programs: tuple[str, ...] = ()  # These name programs that it starts, which read the folders that they are in.
+    settings: tuple[str, ...] = ()  # These options' values, and these bare words, are no tokens, and choose no code.
     store: Store | None = None
     if_there: tuple[str, ...] = ()  # It reads those of these paths that exist.
     files: Mapping[str, str] = {}  # These are made in {data}.

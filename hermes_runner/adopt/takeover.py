@@ -174,7 +174,7 @@ def restore(adoption: Adoption, file: ClientFile, backups: Backups) -> None:
     """Raises RunnerError."""
     document = file.open()
     for keys in entries_of(adoption, file):
-        _restore(document, keys, adoption.changes)
+        _restore(document, keys, adoption)
     backups.save(document)
 
 
@@ -194,16 +194,16 @@ def retire(adoption: Adoption) -> Iterator[str]:
         yield f"What it saved while it was confined stays in {folder}."
 
 
-def _restore(document: Document, keys: Keys, changes: tuple[Change, ...]) -> None:
+def _restore(document: Document, keys: Keys, adoption: Adoption) -> None:
     variables = at(document.data, (*keys, "env"))
     variables = variables if isinstance(variables, dict) else {}
-    added = _added_variables(changes)
-    for change in reversed(changes):
+    added = _added_variables(adoption.changes)
+    for change in reversed(adoption.changes):
         now = at(document.data, (*keys, *change.keys))
         if change.keys == ("args",):
             # A token that moved out of the arguments goes back there, even if it has been replaced since.
-            replaced = {old: variables[name] for name, old in added.items() if variables.get(name, old) != old}
-            change = _with_replaced(change, replaced)
+            replaced = {name: variables[name] for name, old in added.items() if variables.get(name, old) != old}
+            change = _with_replaced(change, adoption.section.get("command", []), replaced)
         elif change.keys == ("env",) and isinstance(now, dict) and (own := _since_added(now, change, added)):
             change = dataclasses.replace(change, before=own, spelling="")
         if now is not None:
@@ -226,8 +226,11 @@ def _since_added(now: dict[str, Any], change: Change, added: dict[str, str]) -> 
     return {} if own == (change.before or {}) else own
 
 
-def _with_replaced(change: Change, replaced: dict[str, Any]) -> Change:
-    words = change.before
-    for old, new in replaced.items():
-        words = words and [word.replace(old, str(new)) if isinstance(word, str) and old else word for word in words]
-    return dataclasses.replace(change, before=words)
+def _with_replaced(change: Change, command: list[str], replaced: dict[str, Any]) -> Change:
+    """The sandbox's command ends with the entry's arguments, so it shows which of them each variable was."""
+    words = list(change.before or ())
+    for place in range(-min(len(words), len(command)), 0):
+        lead, _, name = command[place].removesuffix("}").rpartition("${")
+        if name in replaced and command[place].endswith("}"):
+            words[place] = f"{lead}{replaced[name]}"
+    return dataclasses.replace(change, before=words) if words else change

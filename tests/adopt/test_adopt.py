@@ -300,6 +300,19 @@ def test_undo_keeps_what_the_user_changed_since(user):
 
 
 @slow
+def test_a_word_that_has_moved_reaches_the_server_and_goes_back_to_its_own_place(user):
+    file = user.configure(one=user.server("tell", "--mode=tell", "teller"))
+    assert "teller" not in user.hermes("adopt", "--yes") + (user.project / "hermes.toml").read_text()
+    entry = entries(file)["one"]
+    assert user.use(entry)["args"] == ["tell", "--mode=tell", "teller"]
+    user.configure(one={**entry, "env": {**entry["env"], "MCP_ARG_MODE": "ask"}})
+
+    user.hermes("adopt", "--undo")
+
+    assert entries(file)["one"] == user.server("tell", "--mode=ask", "teller")
+
+
+@slow
 def test_what_only_the_client_knows_reaches_the_server(user):
     user.write("repository/settings/dev.vars", f"FILE_TOKEN={TOKEN}\n".encode())
     entry = user.server(

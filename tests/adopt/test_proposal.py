@@ -182,6 +182,31 @@ def test_no_token_is_ever_written_or_shown_and_the_server_gets_the_same_argument
         assert [expansion.expand(word, moved) for word in proposal.section["command"]] == words
 
 
+@pytest.mark.parametrize("password", ["hunter", "Sesame", "open-sesame", "ADMIN", "1234"])
+@pytest.mark.parametrize("form", ["{}", "me {}", "--login {}", "-w {}", "--db={}", "https://example.com/hooks/{}"])
+def test_password_that_looks_like_a_word_is_neither_written_nor_shown(home, form, password):
+    for start in (GITHUB, "uvx server", "github-mcp-server stdio", "python -m server", "python server.py"):
+        proposal = translate(f"{start} {form.format(password)}", folder=home / "app")
+
+        assert password not in shown(proposal).replace(str(home), "")
+        assert any(password in value.written for value in proposal.variables.values())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "uvx --from tools server --verbose --host db --port 5432 https://example.com:8443/ --dir data",
+        "uvx mcp-server-time --local-timezone=America/New_York",
+        "github-mcp-server stdio --toolsets repos,issues",
+        "python -X utf8 -m notes.server -v",
+        "node --import tsx --max-old-space-size=4096 server.py",
+        "deno run server.py",
+    ],
+)
+def test_what_is_known_to_be_no_token_stays_in_the_command(home, command):
+    assert translate(command, folder=home / "app").variables == {}
+
+
 def test_argument_that_the_client_fills_in_moves_as_it_is_written():
     key, url = Value("--api-key=${input:key}", None), Value("${DB}", f"postgres://me:{TOKEN}@db/app")
 
@@ -229,6 +254,7 @@ def test_unknown_server_gets_the_paths_that_it_names(home):
         "write": [f"{home}/app/data", f"{home}/notes", f"{home}/notes/cache"],
         "read": [f"{home}/app/settings.json", f"{home}/app"],  # It couldn't start if it could change its code.
         "python_path": [f"{home}/app"],
+        "env": ["MCP_ARG_2"],
         "set_env": {"CACHE_DIR": f"{home}/notes/cache"},  # Its own ~ is another folder.
     }
 

@@ -1,0 +1,152 @@
+"""Grants the code and the paths that an entry names. Each function may raise UnadoptableError."""
+
+import os
+import re
+from pathlib import Path
+
+from hermes_runner.adopt import arguments, targets
+from hermes_runner.adopt.arguments import Given, UnadoptableError
+from hermes_runner.adopt.draft import Draft
+from hermes_runner.project.command import program_files
+from hermes_runner.protocol import expansion
+from hermes_sandbox.policy import is_within
+from hermes_sandbox.system import system_paths
+
+_NAMES_PATH = re.compile(r"(?i)dir|path|root|file|folder|repo|workspace|vault|db$")
+_DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)$")
+
+
+def place_code(draft: Draft) -> None:
+    """A sandbox can read its program and script with no grant, so they are judged as grants are."""
+    command = draft.command
+    places = [0] if "/" in command.words[0] and not command.package else []
+    for place in (*places, *filter(None, [command.script])):
+        path = draft.absolute(command.words[place])
+        if path is None:
+            raise UnadoptableError("Its code's path depends on where it is started. Write all of it, from /.")
+        if not os.path.isfile(path):
+            raise UnadoptableError("Its program or script isn't there.")
+        if targets.is_protected(real := os.path.realpath(path)):
+            raise UnadoptableError(f"Its code would be {real}, which is protected.")
+        draft.words[place] = expansion.literal(path)
+        draft.code.append(real)
+        if place:
+            _admit_script(draft, real)
+    if not (command.package or command.script) and (root := _python_root(draft)) and not draft.objection(root):
+        draft.add("python_path", [root])
+        draft.code.append(root)
+    # npx takes packages and registries from the folder that it starts in. A profile is for the published package.
+    if draft.start and not draft.profile:
+        draft.section["cwd"] = draft.spelt(str(draft.start))
+
+
+def _admit_script(draft: Draft, script: str) -> None:
+    if draft.entry.is_shared and (reason := draft.objection(script)):
+        raise UnadoptableError(f"Its code would be {script}, which isn't granted, since {reason}.")
+    if script.endswith(".py") and not draft.objection(folder := os.path.dirname(script)):
+        draft.add("python_path", [folder])
+    elif program_files.is_javascript(draft.words[0]):
+        package = next((each for each in Path(script).parents if (each / "package.json").is_file()), script)
+        draft.notes.append(f"It can read its own code, in {package}, and the node_modules above that.")
+
+
+def _python_root(draft: Draft) -> str | None:
+    """Where its modules are, if it is a project's own program or is started with -m."""
+    words = draft.command.words
+    folder, in_environment, _ = draft.words[0].rpartition("/.venv/bin/")
+    if in_environment and os.path.isfile(f"{folder}/pyproject.toml"):
+        return os.path.realpath(f"{folder}/src" if os.path.isdir(f"{folder}/src") else folder)
+    module = words[2].partition(".")[0] if words[1:2] == ("-m",) and words[2:] else ""
+    if module and draft.start and any((draft.start / name).exists() for name in (module, f"{module}.py")):
+        return os.path.realpath(draft.start)
+    return None
+
+
+def grant_path(draft: Draft, given: Given) -> None:
+    profile = draft.profile
+    is_folder, is_database = (given.name in getattr(profile, key, ()) for key in ("folders", "databases"))
+    if project := arguments.CURRENT_PROJECT.match(given.value.written):
+        if is_folder or is_database or not profile:
+            use_workspace(draft, project[0] if project[1] == "workspaceFolder" else ".")
+        return
+    text = targets.path_in_url(given.value.resolved or "") or given.value.resolved
+    if not text or not (is_folder or is_database or _is_path(draft, given, text)):
+        return
+    path = draft.absolute(text)
+    is_start = path and not os.path.isabs(os.path.expanduser(text)) and Path(path) == draft.start
+    if path is None or (is_start and is_folder):
+        if ".." in Path(text).parts or (profile and not (is_folder or is_database)):
+            _withhold(draft, f"the path in {given.called}", "it depends on the open project", is_folder)
+            return
+        use_workspace(draft, ".")
+    else:
+        is_database = is_database or (not profile and bool(_DATABASE.search(path)))
+        real = os.path.realpath(path)
+        is_program = profile is not None and given.name in profile.programs
+        _grant(draft, os.path.dirname(real) if is_program else real, is_folder, is_database)
+    _keep_meaning(draft, given, text, None if is_start else path)
+
+
+def _is_path(draft: Draft, given: Given, text: str) -> bool:
+    if re.search(r"[\0\n]|://", text):
+        return False
+    is_named = bool(_NAMES_PATH.search(given.name))
+    is_explicit = text in (".", "..", "~") or text.startswith(("/", "./", "../", "~/"))
+    path = draft.absolute(text)
+    if path is None:
+        return is_explicit and not given.has_secret_name
+    if os.path.exists(path):
+        return is_explicit or is_named or "/" in text or os.path.isfile(path)
+    is_new = bool(_DATABASE.search(text)) or (is_named and "/" in text)
+    has_folder = os.path.isdir(folder := os.path.dirname(os.path.normpath(path))) and folder != "/"
+    return is_new and has_folder and not given.has_secret_name and not draft.profile
+
+
+def _grant(draft: Draft, path: str, is_folder: bool, is_database: bool) -> None:
+    if not (is_folder or is_database) and is_within(path, system_paths.readable()):
+        return
+    is_new_file = not os.path.exists(path) and not is_folder and "." in os.path.basename(path)[1:]
+    granted = os.path.dirname(path) if is_database or is_new_file else path
+    if reason := draft.objection(granted) or draft.objection(path):
+        shown = granted if granted == path else f"{granted}, the folder of {os.path.basename(path)}"
+        _withhold(draft, shown, reason, is_needed=is_folder or is_database)
+        return
+    changes = is_folder or is_database or not (draft.profile or os.path.isfile(granted))
+    is_read_only = any(map(draft.command.has, ("--read-only", "--readonly"))) and not is_database
+    holds_code = any(is_within(code, [granted]) for code in draft.code)
+    draft.add("write" if changes and not is_read_only and not holds_code else "read", [granted])
+    folder = draft.entry.folder
+    if draft.entry.is_shared and folder and not is_within(granted, [os.path.realpath(folder)]):
+        draft.notes.append(f"The project's file names {granted}, which is outside that project.")
+
+
+def _withhold(draft: Draft, what: str, reason: str, is_needed: bool) -> None:
+    if is_needed:
+        raise UnadoptableError(f"It needs {what}, which isn't granted, since {reason}. Give it a folder of its own.")
+    draft.notes.append(f"It isn't granted {what}, since {reason}.")
+
+
+def use_workspace(draft: Draft, written: str) -> None:
+    if not draft.start and not draft.entry.starts_in_project:
+        raise UnadoptableError("It works on the current folder, and this client has none. Name one in its args.")
+    start = os.path.realpath(draft.start) if draft.start else None
+    if start and (reason := draft.objection(start)):
+        _withhold(draft, start, reason, is_needed=True)
+    elif start and not draft.profile:  # It starts there anyway, and its code may be there too.
+        _grant(draft, start, is_folder=True, is_database=False)
+    else:
+        draft.section["workspace"], draft.workspace = True, draft.workspace or written
+        draft.notes += [f"The client starts it in {start}."] if start else []
+
+
+def _keep_meaning(draft: Draft, given: Given, text: str, path: str | None) -> None:
+    """A sandbox has another home, and with a profile it starts in another folder."""
+    is_whole = given.value.written == text
+    if is_whole and given.place:
+        draft.paths.add(given.place)
+    if not (is_whole and path and (text.startswith("~") or (draft.profile and path != text))):
+        return
+    if given.place:
+        draft.words[given.place] = given.lead + expansion.literal(path)
+    else:
+        draft.set({given.name: expansion.literal(path)})
