@@ -76,7 +76,8 @@ def test_every_scenario_about_tools_and_transports_passes(project, revision, tmp
 
 def test_every_scenario_passes_through_a_confined_server(project, revision, tmp_path):
     shutil.copy(PROJECT / "server.py", project.path)
-    project.configure(f'[sandbox.test]\ncommand = ["python", "server.py", "{revision}"]')
+    shutil.copy(PROJECT / "tools/schemas.py", project.path)
+    project.configure(f'[sandbox.test]\ncommand = ["python", "server.py", "{revision}"]\npython_path = ["."]')
 
     found = run_suite(project, revision, tmp_path / "results", NEVER_PASSED_ON, EXCUSED_FOR_A_SERVER)
 

@@ -6,6 +6,8 @@ import sys
 import threading
 import time
 
+from schemas import CONTACT, IN_A_HEADER
+
 REVISION = sys.argv[1]
 IS_STATELESS = REVISION == "2026-07-28"
 LISTS = {"listChanged": True}
@@ -19,21 +21,7 @@ CONTENTS = {
     "test://static-binary": {"mimeType": "image/png", "blob": IMAGE["data"]},
     "test://template/123/data": {"mimeType": "application/json", "text": '{"id": "123"}'},
 }
-CONTACT = {
-    "$schema": "https://json-schema.org/draft/2020-12/schema",
-    "type": "object",
-    "$defs": {"address": {"$anchor": "addressDef", "type": "object", "properties": {"city": {"type": "string"}}}},
-    "properties": {"name": {"type": "string"}, "address": {"$ref": "#/$defs/address"}, "phone": {}, "email": {}},
-    "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
-    "if": {"required": ["name"]},
-    "then": {"required": ["phone"]},
-    "else": {"required": ["email"]},
-    "additionalProperties": False,
-}
-SCHEMAS = {
-    "json_schema_2020_12_tool": CONTACT,
-    "test_custom_headers": {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}},
-}
+SCHEMAS = {"json_schema_2020_12_tool": CONTACT, "test_custom_headers": IN_A_HEADER}
 DEFAULTS = {
     "name": {"type": "string", "default": "John Doe"},
     "age": {"type": "integer", "default": 30},

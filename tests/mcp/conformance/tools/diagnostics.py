@@ -2,25 +2,14 @@
 
 import time
 
+from tools.schemas import CONTACT, IN_A_HEADER
+
 from hermes_runner import File, progress
 from tools.registry import registry
 
 PNG = File(b"\x89PNG\r\n\x1a\n", name="picture.png", mime_type="image/png")
 WAV = File(b"RIFF\0\0\0\0WAVE", name="sound.wav", mime_type="audio/wav")
 TEXT = File(b"A file's text.", name="note.txt", mime_type="text/plain")
-
-CONTACT = {
-    "$schema": "https://json-schema.org/draft/2020-12/schema",
-    "type": "object",
-    "$defs": {"address": {"$anchor": "addressDef", "type": "object", "properties": {"city": {"type": "string"}}}},
-    "properties": {"name": {"type": "string"}, "address": {"$ref": "#/$defs/address"}, "phone": {}, "email": {}},
-    "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
-    "if": {"required": ["name"]},
-    "then": {"required": ["phone"]},
-    "else": {"required": ["email"]},
-    "additionalProperties": False,
-}
-IN_A_HEADER = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
 
 
 def fail(args):
