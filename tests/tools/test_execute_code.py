@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import struct
 import sys
 
 import pytest
@@ -49,6 +50,7 @@ def cell(runner, code):
         ("import ctypes; print('a'); ctypes.CDLL(None).puts(b'from C'); print('c')", "a\nfrom C\nc\n"),
         ("import ctypes; _ = ctypes.CDLL(None).printf(b'no newline')", "no newline"),
         ("import os; _ = os.write(2, b'\\xff')", "\ufffd"),
+        ("print('a\\r\\n\\r1%\\r50%\\r100%\\r\\nb\\rc')", "a\r\n100%\r\nb\rc\n"),
         ("import logging; logging.warning('careful')", "WARNING:root:careful\n"),
         ("import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, 'done')", "'done'\n"),
         ("import asyncio\nasyncio.run(asyncio.sleep(0, 7))", "7\n"),
@@ -272,6 +274,34 @@ frame"""
 def test_value_can_draw_itself_in_each_way_that_jupyter_allows(session, drawn):
     [_, image] = cell(session, f"class Plot:\n    def _repr_png_(self): return {drawn}\nPlot()")["content"]
     assert image["image_url"]["url"] == "data:image/png;base64,cG5n"
+
+
+def test_pillows_image_is_shown_at_a_size_that_models_take(session):
+    code = "from PIL import Image\nImage.new('CMYK', (4, 2)).show()\nwide = Image.new('L', (9000, 900))\nwide"
+
+    _, *images = cell(session, code)["content"]
+
+    pictures = [base64.b64decode(image["image_url"]["url"].partition(",")[2]) for image in images]
+    assert [struct.unpack(">II", picture[16:24]) for picture in pictures] == [(4, 2), (2000, 200)]
+    assert cell(session, "wide.size") == {"output": "(9000, 900)\n"}
+
+
+def test_library_that_tries_a_missing_module_does_not_run_the_workspaces(session):
+    session.write_file("msvcrt.py", b"print('ran')")
+    session.write_file("first.py", b"import second")
+    session.write_file("second.py", b"answer = 42")
+
+    assert cell(session, "import subprocess") == {"output": ""}
+    assert cell(session, "import pickle; pickle.loads(b'cmsvcrt\\nfrom_c\\n.')")["output"] == ""
+    assert cell(session, "import importlib; importlib.import_module('first').second.answer") == {"output": "42\n"}
+
+
+def test_log_has_the_line_at_which_a_cell_crashed(project):
+    events = []
+    runner = project.runner("code_execution", on_event=events.append)
+    assert cell(runner, "import os\nos.abort()")["error_type"] == "crashed"
+    runner.close()
+    assert '"<cell 1>", line 2' in "".join(event["text"] for event in events if event["event"] == "output")
 
 
 def test_magic_is_explained(session):

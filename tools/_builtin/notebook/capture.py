@@ -6,8 +6,10 @@ The descriptors lead to a file, since C code that holds the GIL would fill a pip
 import _thread
 import contextlib
 import ctypes
+import faulthandler
 import io
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from tools._builtin.excerpt import KEPT, Excerpt
 _LARGEST_FILE = 1 << 20
 _GLANCE = 0.01
 _LINE_BUFFERED = 1
+_REDRAWN = re.compile(r"^\r.*\r(?=[^\r\n])", re.MULTILINE)  # A progress bar goes back to the start of its line.
 
 _libc = ctypes.CDLL(None)
 
@@ -56,6 +59,8 @@ class Capture:
         self._spool, self._spare = _Spool(), _Spool()
         self._excerpt = Excerpt()
         self._usual = os.dup(1), os.dup(2)
+        if faulthandler.is_enabled():  # The files go with a worker that crashes, so its last stack goes to the log.
+            faulthandler.enable(self._usual[1])
         self._stream = _new_stream()
         self._is_running = self._has_flooded = False
         self._lock = _thread.allocate_lock()
@@ -92,7 +97,7 @@ class Capture:
         with self._lock:
             self._read()
             excerpt, self._excerpt = self._excerpt, Excerpt()
-        return excerpt.text()
+        return _REDRAWN.sub("", excerpt.text())
 
     def _read(self) -> None:
         if self._has_flooded:

@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+from importlib.machinery import PathFinder
 from typing import Any
 
 from hermes_sandbox.worker import current_call
@@ -19,11 +20,22 @@ class Figures:
         self._images: list[tuple[bytes, str]] = []  # each with its media type
         sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        """As pyplot is imported, make its `show` hand the figures over, whichever back end the cell chooses."""
+    def find_spec(self, name: str, path: Any = None, *_: object, **__: object) -> Any:
+        """As pyplot or Pillow is imported, make its `show` hand the picture over, whichever back end is chosen."""
         if name == "matplotlib.pyplot":
             manager = importlib.import_module("matplotlib.backend_bases").FigureManagerBase
             manager.show = lambda shown: self.collect(shown.canvas.figure)
+        elif name == "PIL.ImageShow":  # `Image.show` imports it, and goes on to look for a program with a window.
+            spec: Any = PathFinder.find_spec(name, path)
+            load = spec.loader.exec_module
+
+            def load_and_take_over(module: Any) -> None:
+                load(module)
+                module.show = lambda image, *_, **__: self.collect(image)
+
+            spec.loader.exec_module = load_and_take_over
+            return spec
+        return None
 
     def collect_open(self) -> None:
         pyplot = sys.modules.get("matplotlib.pyplot")
@@ -34,9 +46,14 @@ class Figures:
     def collect(self, value: Any) -> None:
         """Keep its picture, if it has one."""
         figures, tools = sys.modules.get("matplotlib.figure"), sys.modules.get(f"{__package__}.tool_functions")
+        pillow = sys.modules.get("PIL.Image")
         try:
             if figures and isinstance(value, figures.Figure):
                 self._draw(value)
+            elif pillow and isinstance(value, pillow.Image):
+                smaller = value.copy()
+                smaller.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+                self._keep(smaller._repr_png_() or smaller.convert("RGB")._repr_png_())  # PNG has no CMYK.
             elif tools and isinstance(value, tools.WithFiles):
                 for image, media_type in value.images():
                     self._keep(image, media_type)

@@ -19,6 +19,7 @@ from tools._builtin.notebook.capture import Capture
 from tools._builtin.notebook.figures import Figures
 from tools._builtin.notebook.made_files import MadeFiles
 from tools._builtin.notebook.variables import VariableNames
+from tools._builtin.notebook.workspace_modules import WorkspaceModules
 
 _COLUMNS = "160"  # pandas leaves out the columns that don't fit.
 _TIME_TO_CANCEL = 1.0
@@ -39,7 +40,7 @@ class Notebook:
         self._names = VariableNames()
         sys.meta_path.insert(0, self)
         os.environ.setdefault("COLUMNS", _COLUMNS)
-        sys.path.append(os.getcwd())  # It comes last, so that an uploaded file can't stand in for a library.
+        WorkspaceModules(os.getcwd())
         site.setquit()
         site.sethelper()
         vars(builtins).setdefault("display", self._display)
