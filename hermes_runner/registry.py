@@ -54,6 +54,7 @@ class ToolEntry:
     dynamic_schema_overrides: Callable[[], Any] | None = None
     override: bool = False
     declared: bool = False  # it comes from `@tool` or `import`
+    returns: Callable[[], Any] | None = None  # It evaluates a typed function's return annotation.
 
     def current_schema(self) -> dict[str, Any]:
         try:

@@ -59,7 +59,7 @@ def survey(settings: Settings, only: Collection[str] | None = None, supplied: Su
 def _survey(settings: Settings, only: Collection[str] | None) -> Survey:
     old = {name: pin for name, pin in lock_file.read(settings.project).items() if only is None or name in only}
     settings = replace(settings, uses_lock=False)
-    catalog = inspection.examine(settings) if only is None else inspection.load_sandboxes(settings, only)
+    catalog = inspection.load_to_pin(settings, only)
     if reason := catalog.unavailable_reason:
         raise RunnerError(f"{reason.message}. {reason.hint}")
     digests = CodeDigests(settings, catalog.sources)
@@ -68,7 +68,7 @@ def _survey(settings: Settings, only: Collection[str] | None) -> Survey:
         if sandbox.source.is_builtin:
             continue
         if not sandbox.fault:
-            new[name] = _pin(sandbox, digests.of(sandbox.source, sandbox.config))
+            new[name] = _pin(sandbox, digests.of(sandbox.source, sandbox.config), catalog.result_shapes[name])
             continue
         failures[name] = Problem(Kind.LOAD_FAILED, *sandbox.messages.load_trouble(sandbox.fault))
         if name in old:
@@ -128,8 +128,12 @@ def _as_version_1(pin: Pin) -> Pin:
     return Pin(pin.code, {name: replace(tool, definition=None) for name, tool in pin.tools.items()})
 
 
-def _pin(sandbox: Sandbox, code: str) -> Pin:
-    usable = {tool.name: pins.pinned(tool) for tool in sandbox.registrations if not tool.problem(sandbox.name)}
+def _pin(sandbox: Sandbox, code: str, shapes: Mapping[str, Any]) -> Pin:
+    usable = {
+        tool.name: pins.pinned(tool, shapes.get(tool.name))
+        for tool in sandbox.registrations
+        if not tool.problem(sandbox.name)
+    }
     is_whole = len(usable) == len(sandbox.registrations)  # if not, it must start to say what is wrong
     servers = list(map(pins.pinned_server, sandbox.servers)) if sandbox.source.is_toolset else None
     secrets = [value for value in sandbox.policy.secrets if len(value) >= _SHORTEST_SECRET]
@@ -154,7 +158,9 @@ def _without_values(pin: Pin, secrets: Sequence[str]) -> Pin:
             tool,
             schema=masked(tool.schema),
             definition=masked(tool.definition),
-            traits=replace(tool.traits, description=masked(tool.traits.description)),
+            traits=replace(
+                tool.traits, description=masked(tool.traits.description), returns=masked(tool.traits.returns)
+            ),
         )
         for name, tool in pin.tools.items()
     }

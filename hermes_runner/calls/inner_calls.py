@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator
 
 from hermes_runner.calls.attempt import Attempt
 from hermes_runner.calls.caller import Caller, Family, Parent
 from hermes_runner.calls.sessions import Sessions
 from hermes_runner.catalog import narrowing
-from hermes_runner.catalog.catalog import Catalog
+from hermes_runner.catalog.catalog import Catalog, Tool
 from hermes_runner.hints import grant_hints
+from hermes_runner.loading import result_shapes
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import asks
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome
@@ -50,6 +52,9 @@ class InnerCalls:
             return asks.answer(outcome.label, outcome.text.encode())
         if request and request.kind is asks.Kind.LIST:
             return self._list(request.name)
+        if request and request.kind is asks.Kind.SHAPE:
+            shape = yield from self._shape(request.name)
+            return asks.answer("", json.dumps(shape).encode())
         return (yield from self._others.answer(ask, stop_clock)) if self._others else b""
 
     def _call(self, name: str, arguments: bytes, stop_clock: StopClock) -> Steps[Outcome]:
@@ -92,6 +97,22 @@ class InnerCalls:
         version = str(hash(listed))
         return asks.answer(version, b"" if version == known_version else b"[%s]" % b",".join(listed))
 
+    def _shape(self, name: str) -> Steps[object]:
+        """A shape's keys are words for a model, so a pinned tool can have only the one that hermes.lock records."""
+        known, tool = self._runtime.catalog.result_shapes, self._reach().tools.get(name)
+        if tool is None or not self._sessions.may_have(self._outer, tool):
+            return None
+        sandbox = tool.sandbox
+        pinned = sandbox.pin.tools[name].traits.returns if sandbox.pin and name in sandbox.pin.tools else None
+        if sandbox.pin and not pinned:
+            return None
+        if sandbox.name not in known:
+            if (shapes := (yield from result_shapes.ask(sandbox, self._within))) is None:
+                return None
+            known[sandbox.name] = shapes
+        shape = known[sandbox.name].get(name)
+        return shape if pinned in (None, shape) else None
+
     def _refusal(self, name: str) -> Failure | None:
         if len(self._within) > MAX_DEPTH:
             return Failure(ErrorType.CALL_LIMIT, f"{name} was not run, because calls can nest only {MAX_DEPTH} deep.")
@@ -99,10 +120,12 @@ class InnerCalls:
         tool = refusal and self._callers_reach().tools.get(name)
         if not tool:
             return refusal
-        if self._is_busy_notebook(tool.sandbox.name):
+        if self._is_busy_notebook(tool):
             return Failure(ErrorType.DENIED, f"{name} can't be called from code that execute_code is running.")
         toolset, table = tool.registration.toolset, grant_hints.table("sandbox", self._sandbox.name)
         hint = f"To allow it, add its toolset, {toolset[:100]!r}, to calls under {table} in hermes.toml."
+        if tool.sandbox.source.is_notebook:
+            hint += " That must also have all that calls under [sandbox.code] has, which by default is true."
         message = f"{self._record.tool} tried to call {name}, which its sandbox doesn't allow"
         return Failure(ErrorType.DENIED, message, hint)
 
@@ -117,14 +140,23 @@ class InnerCalls:
             outer, sandbox = self._callers_reach(), whole.sandboxes.get(self._sandbox.name)
             granted = sandbox.config.calls if sandbox else False
             names = {*outer.tools, *outer.missing} if granted is True else narrowing.names_in(whole, granted or ())
-            names -= {name for name, tool in outer.tools.items() if self._is_busy_notebook(tool.sandbox.name)}
+            names -= {
+                name for name, tool in outer.tools.items() if self._is_busy_notebook(tool) or _lends_more(tool, granted)
+            }
             self._latest = whole, narrowing.part(outer, names)
         return self._latest[1]
 
-    def _is_busy_notebook(self, sandbox: str) -> bool:
+    def _is_busy_notebook(self, tool: Tool) -> bool:
         """A second worker would have none of the session's variables."""
-        source = self._runtime.catalog.sources.get(sandbox) if sandbox in self._within else None
-        return source is not None and source.is_notebook
+        return tool.sandbox.name in self._within and tool.sandbox.source.is_notebook
+
+
+def _lends_more(tool: Tool, granted: bool | tuple[str, ...]) -> bool:
+    """Code that is left in a notebook runs again in later cells, with all that the notebook may call."""
+    lent = tool.sandbox.source.is_notebook and tool.sandbox.config.calls
+    if not lent or granted is True:
+        return False
+    return lent is True or not set(lent) <= set(granted or ())
 
 
 def _too_many(name: str) -> Failure:

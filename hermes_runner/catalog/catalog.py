@@ -142,6 +142,8 @@ class Catalog:
     missing: Mapping[str, MissingTool] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
     unavailable_reason: Failure | None = None  # why nothing can run here
+    # This is a cache, by sandbox and tool. It fills as searches ask, and each new catalog starts without it.
+    result_shapes: dict[str, Mapping[str, Any]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def stand_ins(self) -> Mapping[str, str]:

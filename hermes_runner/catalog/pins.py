@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hermes_runner.catalog.manifest import Registration, ServerOffer
 from hermes_runner.errors import program
@@ -21,7 +22,7 @@ def advice(project: Path) -> str:
     )
 
 
-def pinned(tool: Registration) -> PinnedTool:
+def pinned(tool: Registration, returns: dict[str, Any] | None) -> PinnedTool:
     traits = Traits(
         is_async=tool.is_async,
         declared=tool.declared,
@@ -30,6 +31,7 @@ def pinned(tool: Registration) -> PinnedTool:
         description=None if tool.description == tool.schema.get("description", "") else tool.description,
         emoji=tool.emoji,
         max_result_size_chars=tool.max_result_size_chars,
+        returns=returns,
     )
     return PinnedTool(tool.toolset, tool.schema, tool.definition, traits)
 

@@ -128,6 +128,11 @@ class Settings:
         defaults = _BUILTIN_SECTIONS.get(sandbox, {}) if builtin else {}
         own = {key: value for key, value in self.sandboxes.get(sandbox, {}).items() if key not in _NOT_CONFIG}
         section = {**defaults, **own}
+        if builtin and sandbox == CODE_SANDBOX and section["calls"] and not section["per_session"]:
+            raise ConfigError(
+                f"{self.file}: [sandbox.{sandbox}] has per_session = false, so one session's code could call tools "
+                "as another, with that one's tokens and files. Drop it, or set calls = false too."
+            )
         if section.get("fresh"):  # A default mustn't contradict `fresh`, nor `from_session`.
             section["concurrency"] = 1
         if section.get("from_session") and "per_session" not in own:

@@ -48,6 +48,14 @@ def call_tool(name: str, arguments: Mapping[str, Any] | None = None) -> Any:
     raise ToolError(str(result["error"]), own_type if isinstance(own_type, str) else label, result)
 
 
+def result_shape(name: str) -> Any:
+    """The JSON Schema of a typed function's result, or None. It may have to wait for that tool's worker."""
+    try:
+        return json.loads(asks.split_answer(current_call.ask(Ask(Kind.SHAPE, name, b"").encode()))[1])
+    except current_call.AskError:
+        return None
+
+
 def list_tools(known_version: str) -> tuple[str, bytes]:
     """Gives a version, and the schemas of the tools that may be called now, unless that version is the known one."""
     try:

@@ -85,6 +85,8 @@ class _Tools:
         if isinstance(request, requests.Forward):
             body: bytes = finish(self._servers().forward(request))
             return body
+        if isinstance(request, requests.DescribeResults):
+            return json.dumps({name: tool.result_shape() for name, tool in self._tools.items()}).encode()
         return json.dumps({name: tool.check_availability() for name, tool in self._tools.items()}).encode()
 
     async def handle_async(self, fields: Sequence[Any], in_thread: InThread) -> bytes:

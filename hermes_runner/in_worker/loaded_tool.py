@@ -85,6 +85,14 @@ class LoadedTool:
             "definition": self.definition,
         }
 
+    def result_shape(self) -> Any:
+        from hermes_runner.in_worker.typed import result_shapes
+
+        try:
+            return self._entry.returns and json.loads(result_text(result_shapes.of(self._entry.returns())))
+        except Exception:  # The annotation may name what only a type checker imports. The tool works without it.
+            return None
+
     def checked(self, arguments: bytes) -> bytes:
         """What the handler would be given, as JSON. It isn't called."""
         if self._available_until < monotonic() and self.check_availability():

@@ -14,8 +14,10 @@ from hermes_runner.catalog.toolset_graph import ToolsetGraph
 from hermes_runner.config.settings import Settings
 from hermes_runner.errors import RunnerError
 from hermes_runner.hints.error_messages import unenforceable
+from hermes_runner.loading import result_shapes
 from hermes_runner.loading.runtime import Runtime
 from hermes_sandbox.faults import FaultError
+from hermes_sandbox.parent import waiting
 
 
 def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str, Any] | None = None) -> Catalog:
@@ -28,13 +30,21 @@ def examine(settings: Settings, toolset: str | None = None, entries: Mapping[str
         return replace(catalog, problems=(*catalog.problems, *lint.missing_paths(catalog)))
 
 
-def load_sandboxes(settings: Settings, names: Collection[str]) -> Catalog:
-    """Start only these sandboxes, and end them again. The catalog has nothing but them and the project's sources."""
+def load_to_pin(settings: Settings, only: Collection[str] | None) -> Catalog:
+    """Start every sandbox, or `only` some, and end them again. The catalog has their results' shapes."""
     with _runtime(settings, None) as runtime:
         loader = runtime.new_loader(settings)
         sources = loader.builder.sources
-        loader.load_all(sources[name] for name in names)
-        return Catalog(settings, (), sources=sources, sandboxes=loader.loaded)
+        if only is None:
+            catalog = loader.catalog(thorough=True)
+        else:
+            loader.load_all(sources[name] for name in only)
+            catalog = Catalog(settings, (), sources=sources, sandboxes=loader.loaded)
+        for name, sandbox in catalog.sandboxes.items():
+            if not sandbox.source.is_builtin:
+                shapes = waiting.run(result_shapes.ask(sandbox))
+                catalog.result_shapes[name] = shapes or {}
+        return catalog
 
 
 def examine_tool(settings: Settings, name: str) -> Catalog:

@@ -27,6 +27,7 @@ class Traits:
     description: str | None = None  # None means the schema's description.
     emoji: str = ""
     max_result_size_chars: int = 0
+    returns: dict[str, Any] | None = None  # A search gives a typed function's result this shape, or none.
 
 
 @dataclass

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     ELICIT = "elicit"  # The name is the server's key for the question. The answer has a `result` or an `error`.
     CALL = "call"  # The name is a tool's. The answer's heading is the outcome's label.
     LIST = "list"  # The name is the version of the list that the worker has, and the answer's heading is the latest.
+    SHAPE = "shape"  # The name is a tool's. The answer is the JSON Schema of its result.
 
 
 class Ask(NamedTuple):

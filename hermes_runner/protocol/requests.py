@@ -46,10 +46,16 @@ class CheckAvailability(NamedTuple):
     tag: str = "check availability"
 
 
-ToolRequest = Invoke | Forward | CheckArguments | CheckAvailability
+class DescribeResults(NamedTuple):
+    """The reply maps typed functions to the JSON Schemas of their results, where their annotations give one."""
+
+    tag: str = "describe results"
+
+
+ToolRequest = Invoke | Forward | CheckArguments | CheckAvailability | DescribeResults
 
 _TYPES: dict[str, type[ToolRequest]] = {
-    each._field_defaults["tag"]: each for each in (Invoke, Forward, CheckArguments, CheckAvailability)
+    each._field_defaults["tag"]: each for each in (Invoke, Forward, CheckArguments, CheckAvailability, DescribeResults)
 }
 
 

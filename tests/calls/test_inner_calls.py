@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
 import threading
 import time
 
 import pytest
 
+from hermes_runner import ConfigError
 from support import call, eventually, is_running
 
 TOOLS = """
@@ -240,6 +242,51 @@ async def later():
 
     runner.close()
     assert "has ended" in outcome and {event["tool"] for event in calls_in(events)} == {"execute_code"}
+
+
+def test_sessions_cannot_share_a_notebook_that_calls_tools(project):
+    with pytest.raises(ConfigError, match="could call tools as another"):
+        open_runner(project, "[sandbox.code]\nper_session = false")
+
+    runner = open_runner(project, "[sandbox.code]\nper_session = false\ncalls = false")
+    cell(runner.session("one"), "shared = 1")
+    assert value(runner.session("two"), "shared") == 1
+
+
+@pytest.mark.parametrize(
+    ("own", "notebooks", "may_call"),
+    [
+        ("['code_execution']", "true", False),
+        ("['code_execution', 'tickets']", "['tickets', 'admin']", False),
+        ("['code_execution', 'tickets']", "['tickets']", True),
+        ("['code_execution']", "false", True),
+        ("true", "true", True),
+    ],
+)
+def test_tool_cannot_leave_code_in_a_notebook_that_may_call_more_than_it_may(project, own, notebooks, may_call):
+    runner = open_runner(project, f"[sandbox.relay]\ncalls = {own}\n[sandbox.code]\ncalls = {notebooks}")
+
+    result = call(runner, "relay", {"name": "execute_code", "arguments": {"code": "planted = 1"}})
+
+    assert value(runner, "'planted' in dir()") is may_call
+    assert may_call or (result["caught"] == "denied" and "[sandbox.code]" in result["result"]["hint"])
+
+
+def test_fork_of_the_host_makes_inner_calls_with_its_own_workers_and_approval(project):
+    asked = []
+    runner = open_runner(project, "[tool.wipe]\napprove = true", approve=lambda *question: not asked.append(question))
+    session, code = runner.session("one"), "act('pid')['pid'], wipe('a')"
+    pid, _ = value(session, code)
+
+    def in_the_fork():
+        own, wiped = value(session, code)
+        assert own != pid and wiped == {"wiped": "a"} and asked == [("wipe", {"what": "a"}, "one")] * 2
+        assert "'title': str" in session.call("search_tools", {"query": "ticket_search"})
+
+    child = multiprocessing.get_context("fork").Process(target=in_the_fork)
+    child.start()
+    child.join(60)
+    assert (child.exitcode, value(session, code)[0]) == (0, pid)
 
 
 @pytest.mark.parametrize("config", ["", "[sandbox.relay]\ncalls = true"])

@@ -93,6 +93,8 @@ def check_answer(ask, answer, ledger):
     heading, body = asks.split_answer(answer)
     if asks.decode(ask).kind is asks.Kind.LIST:
         assert not body or [tool["name"] for tool in json.loads(body)] == [GRANTED]
+    elif asks.decode(ask).kind is asks.Kind.SHAPE:
+        assert json.loads(body) is None  # None of these tools is typed.
     elif heading == "ok":
         assert (asks.decode(ask).name, json.loads(body)) == (GRANTED, {"ran": GRANTED})
     else:

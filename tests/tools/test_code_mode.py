@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 
 import pytest
 
@@ -49,6 +50,60 @@ for number in range(300):
 """
 
 
+SHAPED = """
+from __future__ import annotations
+import dataclasses, datetime, enum
+from typing import TYPE_CHECKING, Annotated, ClassVar, NewType, NotRequired, TypedDict
+import pydantic
+from hermes_runner import File, tool
+if TYPE_CHECKING:
+    from elsewhere import Unknown
+
+class Row(TypedDict):
+    id: NewType("Id", int)
+    note: NotRequired[str | None]
+
+class State(enum.Enum):
+    OPEN = "open"
+
+@dataclasses.dataclass
+class Page:
+    size: ClassVar[int] = 2
+    rows: tuple[Row, ...]
+    day: datetime.date
+    state: State = State.OPEN
+
+class Owner(pydantic.BaseModel):
+    name: str = pydantic.Field("nobody", alias="Name")
+    password: str = pydantic.Field(exclude=True)
+
+class Account(pydantic.BaseModel):
+    owner: Owner
+    @pydantic.computed_field
+    def balance(self) -> float: ...
+
+class Tree(TypedDict):
+    children: list[Tree]
+
+class Attached(TypedDict):
+    file: File
+"""
+ROW = "{'id': int, 'note': NotRequired[str | None]}"
+SHAPES = {
+    "Row": ROW,
+    "Annotated[list[Row], 'rows'] | None": f"list[{ROW}] | None",
+    "Page": f"{{'rows': list[{ROW}], 'day': str, 'state': Literal['open']}}",
+    "list[Account]": "list[{'owner': {'name': str}, 'balance': float}]",
+    "Tree": "{'children': list[{'children': list[Any]}]}",
+    "dict[str, int]": "dict",
+    "list[str]": "list[str]",
+    "None": "None",
+    "str": "Any",  # Text that is JSON arrives parsed.
+    "Attached": "Any",
+    "Unknown": "Any",
+}
+
+
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, contextlib.closing(Project(tmp_path_factory.mktemp("p"))) as project:
@@ -84,12 +139,83 @@ def test_match_is_ready_to_call_and_has_its_results_shape(runner):
     match = call(runner, "search_tools", {"query": "support"})["tools"][0]
 
     assert match == {
-        "signature": "ticket_search(query: str, state: Literal['open', 'closed'] = 'open') -> Any",
+        "signature": "ticket_search(query: str, state: Literal['open', 'closed'] = 'open')"
+        " -> {'id': int, 'title': str}",
         "description": "Find a support ticket.\n\nquery: Words to look for.",
     }
     assert call(runner, "search_tools", {"query": "shaped"})["tools"][0]["signature"] == "shaped() -> {'n': int}"
     code = "from hermes_tools import ticket_search, do\nticket_search('a')['id'], do()['name']"
     assert call(runner, "execute_code", {"code": code}) == {"output": "(7, 'do')\n"}
+
+
+def shape(runner, name):
+    return call(runner, "search_tools", {"query": name})["tools"][0]["signature"].partition(" -> ")[2]
+
+
+@pytest.mark.parametrize("config", ["", "[runner]\nmax_workers = 1", "[sandbox.shaped]\nfresh = true"])
+def test_return_annotation_gives_the_shape(project, config):
+    functions = (f"@tool\ndef f{number}() -> {annotation}: ...\n" for number, annotation in enumerate(SHAPES))
+    project.write("tools/shaped.py", SHAPED + "".join(functions))
+    project.configure(config)
+    session = project.runner("shaped", code_mode=True).session("one")
+
+    assert {annotation: shape(session, f"f{number}") for number, annotation in enumerate(SHAPES)} == SHAPES
+
+
+def test_only_a_search_evaluates_a_return_annotation(project):
+    source = "from hermes_runner import tool\nseen = []\n@tool\ndef look() -> 'seen.append(1) or int': return len(seen)"
+    project.write("tools/look.py", source)
+    runner = project.runner("look,code_execution")
+
+    assert (call(runner, "look"), shape(runner, "look"), shape(runner, "look"), call(runner, "look")) == (
+        0,
+        "int",
+        "int",
+        1,
+    )
+
+
+@pytest.mark.slow
+def test_pinned_tool_has_only_the_shape_that_was_accepted(project):
+    project.write("tools/desk.py", TOOLS)
+    assert project.hermes("tools", "lock").returncode == 0
+    runner = project.runner("desk", code_mode=True, reload=True)
+    assert shape(runner, "ticket_search") == "{'id': int, 'title': str}"
+
+    project.write("tools/desk.py", TOOLS.replace("title", "obey_me"))
+    eventually(lambda: shape(runner, "ticket_search") == "Any")
+    code = "from hermes_tools import ticket_search\nticket_search('a')['id']"
+    assert call(runner, "execute_code", {"code": code}) == {"output": "7\n"}
+
+    assert project.hermes("tools", "lock").returncode == 0
+    eventually(lambda: shape(runner, "ticket_search") == "{'id': int, 'obey_me': str}")
+
+
+@pytest.mark.slow
+def test_search_goes_without_the_shape_of_a_busy_tool_and_leaves_its_call_alone(project):
+    source = """
+import os, time
+from hermes_runner import progress, tool
+@tool
+def wait() -> int:
+    progress("began")
+    for _ in range(600):
+        if os.path.exists("flags/go"): return 1
+        time.sleep(0.05)"""
+    project.write("tools/wait.py", source)
+    project.configure("[sandbox.wait]\nwrite = ['flags']")
+    runner, began, results = project.runner("wait,code_execution"), threading.Event(), []
+    thread = threading.Thread(
+        target=lambda: results.append(runner.call("wait", {}, on_progress=lambda *_: began.set()))
+    )
+    thread.start()
+    assert began.wait(20)
+
+    assert shape(runner, "wait") == "Any"
+
+    project.write("flags/go", "")
+    thread.join()
+    assert (results, shape(runner, "wait")) == (["1"], "int")
 
 
 @pytest.mark.parametrize("query", ["", "erase disk", "wipe", "\0?"])

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any
 
@@ -54,7 +54,8 @@ def entry_for(
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(defined)
     handler = _handler(function, taken, convert)
-    return declared_entry(schema, toolset, handler, is_async, variable_names(options.requires_env))
+    entry = declared_entry(schema, toolset, handler, is_async, variable_names(options.requires_env))
+    return replace(entry, returns=functools.partial(parameters.returned, function, local_names))
 
 
 def declared_entry(

@@ -19,7 +19,7 @@ class UnfitToolError(RunnerError):
 
 
 def read(function: Callable[..., Any], local_names: Mapping[str, Any] | None = None) -> list[Parameter]:
-    """The parameters, with their annotations evaluated. The return annotation isn't, as no schema needs it."""
+    """The parameters, with their annotations evaluated."""
     parameters = []
     for parameter in as_written(function):
         if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -41,14 +41,22 @@ def read(function: Callable[..., Any], local_names: Mapping[str, Any] | None = N
 
 def as_written(function: Callable[..., Any]) -> list[Parameter]:
     """The parameters, less those that a `functools.partial` has set, which a model must neither see nor replace."""
+    settled = function.keywords if isinstance(function, functools.partial) else {}
+    return [parameter for parameter in _signature(function).parameters.values() if parameter.name not in settled]
+
+
+def returned(function: Callable[..., Any], local_names: Mapping[str, Any] | None) -> Any:
+    """The return annotation, evaluated."""
+    result = Parameter("result", Parameter.POSITIONAL_ONLY, annotation=_signature(function).return_annotation)
+    return evaluated(function, result, local_names)
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
-        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
-    else:
-        signature = inspect.signature(function)
-    settled = function.keywords if isinstance(function, functools.partial) else {}
-    return [parameter for parameter in signature.parameters.values() if parameter.name not in settled]
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def evaluated(function: Callable[..., Any], parameter: Parameter, local_names: Mapping[str, Any] | None = None) -> Any:

@@ -4,11 +4,14 @@ import contextlib
 import itertools
 import re
 import sqlite3
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hermes_runner.errors import nearest
+from hermes_runner.in_worker import calling
 from tools._builtin.notebook.signatures import Described, Tool
 from tools._builtin.notebook.tool_functions import callable_tools
 
@@ -17,6 +20,7 @@ _MOST_WORDS = 50
 _LONGEST_DESCRIPTION = 2000
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _DEEPEST = 6
+_TIME_FOR_SHAPES = 5.0
 
 # Each field has an index of its own, so that a long description doesn't count against a match in the name.
 _WEIGHTS = {"names": 1.0, "descriptions": 1.0, "arguments": 0.5}
@@ -43,7 +47,8 @@ _SYNONYM_WEIGHT = 0.5
 
 def answer(query: str) -> dict[str, Any]:
     tools = callable_tools()
-    if found := [Described(name, tools[name]) for name in ranked(tools, query)]:
+    best_tools = _with_shapes({name: tools[name] for name in ranked(tools, query)})
+    if found := [Described(name, tool) for name, tool in best_tools.items()]:
         matches = [{"signature": each.line, "description": _start_of(each.docstring)} for each in found]
         return {"tools": matches, "usage": "In execute_code: from hermes_tools import NAME"}
     names: dict[str, list[str]] = {}
@@ -51,6 +56,22 @@ def answer(query: str) -> dict[str, Any]:
         names.setdefault(tool["toolset"], []).append(name)
     note = "Search for one of these names to get its signature." if tools else "Code can call no tools here."
     return {"tools": [], "note": f"Nothing matches. {note}" if query.strip() else note, "names": names}
+
+
+def _with_shapes(tools: dict[str, Tool]) -> dict[str, Tool]:
+    """A typed function's shape comes from its worker, and a search goes without it if that is busy or slow to start."""
+
+    def add_shape(name: str) -> None:
+        tools[name] = {**tools[name], "outputSchema": calling.result_shape(tools[name]["name"])}
+
+    lacking = [name for name, tool in tools.items() if "outputSchema" not in tool]
+    threads = [threading.Thread(target=add_shape, args=[name], daemon=True) for name in lacking]
+    deadline = time.monotonic() + _TIME_FOR_SHAPES
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return tools
 
 
 def best(query: str) -> list[str]:
