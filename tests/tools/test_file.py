@@ -98,12 +98,32 @@ def test_other_encodings_are_refused_by_name_and_left_alone(use, workspace, text
     assert use("write_file", path="old.txt", content="anew")["bytes_written"] == 4
 
 
-def test_seven_bit_japanese_is_not_patched(use, workspace):
+def test_seven_bit_japanese_is_refused(use, workspace):
     (workspace / "mail").write_bytes(before := "ぼ".encode("iso2022_jp"))
 
     assert b"\\" in before
     assert "ISO 2022" in use("patch", path="mail", old_string="\\", new_string="/")["error"]
+    assert "ISO 2022" in use("read_file", path="mail")["error"]
+    assert "ISO 2022" in use("search_files", pattern="ぼ")["not_searched"][0]["reason"]
     assert (workspace / "mail").read_bytes() == before
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_search_finds_each_line_whatever_ends_it(use, workspace, end):
+    (workspace / "file").write_bytes(end.join(["port = 1", "export = 2", "port = 3"]).encode())
+
+    assert [match["text"] for match in use("search_files", pattern=r"^port.*\d$")["matches"]] == [
+        "port = 1",
+        "port = 3",
+    ]
+
+
+def test_search_of_a_long_line_does_not_depend_on_where_it_is_cut(use, workspace):
+    places = [99_997, 999_997, 1_089_997, 1_090_000, 1_099_997]
+    (workspace / "file").write_text("".join(f"<{'x' * (place - 1)}needle{'x' * 200_000}>\n" for place in places))
+
+    assert [match["line"] for match in use("search_files", pattern="needle")["matches"]] == [1, 2, 3, 4, 5]
+    assert use("search_files", pattern="^[xn]|[xe]$") == {"matches": []}
 
 
 def some_text(rng, most):

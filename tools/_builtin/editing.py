@@ -48,8 +48,6 @@ def patch(path: str, old_string: str, new_string: str, replace_all: bool) -> dic
     if len(data) > _LARGEST_PATCHED:
         raise FileError(f"{path} is over {_LARGEST_PATCHED >> 20}MB, which is too large to patch.")
     workspace.require_text(path)
-    if b"\x1b$" in data:  # it passes for UTF-8, but spells its characters with ASCII's bytes
-        raise workspace.NotTextError(path, "it has the escapes of ISO 2022")
     old, new = _with_line_ends_of(data, _encode(old_string), _encode(new_string))
     count = data.count(old)
     if not count:

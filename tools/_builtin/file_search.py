@@ -14,6 +14,7 @@ from tools._builtin.workspace import FileError
 _SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
 _SHOWN = 300  # characters of a matching line
 _ROOM = 120_000  # characters of paths and lines in one result
+_WINDOW, _OVERLAP = 1_000_000, 10_000  # characters of one line that are searched at once, and then again
 _MOST_NAMED = 50  # how many unsearchable files are named
 _PATIENCE = 45  # seconds, which leaves time to answer within the sandbox's 60
 
@@ -113,13 +114,32 @@ def _lines(files: Iterator[str], pattern: re.Pattern[str], unread: _Unread) -> I
 
 
 def _lines_of(path: str, pattern: re.Pattern[str]) -> Iterator[Match]:
-    matched_line = 0
-    for piece in workspace.pieces(path):
-        if piece.line == matched_line:
-            continue
-        text = piece.text.removeprefix("\ufeff").rstrip("\r\n")  # joined files have a mark on later lines too
-        hit = pattern.search(text)
-        if hit:
-            matched_line = piece.line
+    is_found = False
+    for line, text, is_first, is_last in _windows(path):
+        if is_first:
+            text, is_found = text.removeprefix("\ufeff"), False  # Joined files have a mark on later lines too.
+        hit = None if is_found else pattern.search(text, 0 if is_first else 1)  # From 1, ^ can't match.
+        # Where a window cuts the line, $ would match. The next window has that part with what follows it.
+        if hit and (is_last or hit.start() <= len(text) - _OVERLAP):
+            is_found = True
             start = max(min(hit.start() - _SHOWN // 3, len(text) - _SHOWN), 0)
-            yield {"path": path, "line": piece.line, "text": text[start : start + _SHOWN]}
+            yield {"path": path, "line": line, "text": text[start : start + _SHOWN]}
+
+
+def _windows(path: str) -> Iterator[tuple[int, str, bool, bool]]:
+    """Each line, or overlapping parts of a very long one, and whether that starts the line and ends it.
+
+    A lone CR ends a line too, as in old Mac files, but the numbers are those of `read_file`.
+    """
+    line, text, is_first = 0, "", True
+    for line, _, piece in workspace.pieces(path):
+        *ends, rest = piece.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        for end in ends:
+            yield line, text + end, is_first, True
+            text, is_first = "", True
+        text += rest
+        if len(text) > _WINDOW:
+            yield line, text, is_first, False
+            text, is_first = text[-_OVERLAP:], False
+    if text:
+        yield line, text, is_first, True

@@ -98,6 +98,8 @@ def pieces(path: str) -> Generator[Piece, None, None]:
     with open_text(path) as file:
         try:
             for text in codecs.iterdecode(iter(lambda: file.readline(PIECE), b""), "utf-8"):
+                if "\x1b$" in text:  # It passes for UTF-8, but spells its characters with ASCII's bytes.
+                    raise NotTextError(path, "it has the escapes of ISO 2022")
                 yield Piece(line, column, text)
                 line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
         except UnicodeDecodeError as error:
