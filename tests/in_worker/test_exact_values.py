@@ -20,7 +20,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Json, model_validator
 from typing_extensions import TypedDict
 
 from hermes_runner import tool
@@ -31,6 +31,19 @@ class Price(BaseModel):
 
 class Visit(BaseModel):
     at: datetime
+
+class Made(BaseModel):
+    at: datetime
+    by: str = ""
+    parts: list["Made"] = []
+
+    def __init__(self, **fields):
+        super().__init__(**{"by": "init", **fields})
+
+    @model_validator(mode="after")
+    def relies_on_init(self):
+        {"init": True}[self.by]
+        return self
 
 @dataclasses.dataclass
 class Box:
@@ -63,7 +76,7 @@ TYPES = {
     "datetime": datetime, "date": date, "time": time, "timedelta": timedelta, "datetime_or_text": datetime | str,
     "compact": Annotated[date, BeforeValidator(date.fromisoformat)], "visit": Visit, "box": Box, "row": Row,
     "lenient": Lenient, "set": set[int], "by_int": dict[int, str], "by_date": dict[date, int], "tree": Tree,
-    "choice": Literal[1, 2], "bool": bool, "counter": collections.Counter[int],
+    "choice": Literal[1, 2], "bool": bool, "counter": collections.Counter[int], "made": Made, "json": Json[Price],
 }
 def echo_decimal(x: Decimal):
     return {"repr": repr(x)}
@@ -110,6 +123,13 @@ CASES = [
     *(("timedelta", text, REFUSED) for text in ('"P1M"', '"P1Y"', '"PT0.0000001S"', '"-1 day, 23:00:00"', '"30"')),
     ("visit", '{"at": "20300131"}', REFUSED),
     ("visit", '{"at": "2030-01-31", "zone": "CET"}', REFUSED),
+    ("made", '{"at": "2030-01-31"}', "Made(at=datetime.datetime(2030, 1, 31, 0, 0), by='init', parts=[])"),
+    ("made", '{"at": "20300131"}', REFUSED),
+    ("made", '{"at": "2030-01-31", "parts": [{"at": "20300131"}]}', REFUSED),
+    ("made", '{"at": "2030-01-31", "zone": "CET"}', REFUSED),
+    ("json", json.dumps('{"amount": 1.5}'), "Price(amount=Decimal('1.5'))"),
+    ("json", json.dumps('{"amount": 12345678901234567.89}'), REFUSED),
+    ("json", json.dumps('{"amount": 1, "amount": 2}'), REFUSED),
     ("box", '{"Size": 2}', REFUSED),
     ("box", '{"size": 9007199254740993}', REFUSED),
     ("row", '{"n": 1, "m": 2}', REFUSED),

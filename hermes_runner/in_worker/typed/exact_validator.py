@@ -39,9 +39,10 @@ class _AmbiguousError(Exception):
 
 
 class ExactValidator:
-    def __init__(self, schema: Any, config: Any = None, first_fit: bool = False) -> None:
+    def __init__(self, schema: Any, config: Any = None, first_fit: bool = False, skips_init: bool = False) -> None:
         """With `first_fit`, a union of classes takes the first that fits without converting between JSON's types."""
         self._schema, self._config, self._first_fit = schema, config, first_fit
+        self._skips_init, self._has_own_init = skips_init, False
         self._definitions = schema.get("definitions", [])
         self._classes: set[type] = set()
         rebuilt = self._rebuild(schema, config or {})
@@ -59,10 +60,12 @@ class ExactValidator:
         try:
             self._validate(arguments)
         except ValidationError as error:
-            if any(each["type"] in (_RULE, "extra_forbidden") for each in error.errors()):
+            if _is_inexact(error):
                 raise invalid_arguments(error) from None
 
     def _validate(self, arguments: dict[str, Any]) -> Any:
+        if self._has_own_init:
+            self._check_without_init(arguments)
         text = json.dumps(arguments)
         token = _tries_left.set(itertools.repeat(True, _TRIES * text.count("{") * (len(self._classes) + 1)))
         try:
@@ -75,9 +78,21 @@ class ExactValidator:
         finally:
             _tries_left.reset(token)
 
+    def _check_without_init(self, arguments: dict[str, Any]) -> None:
+        """A model's own `__init__` converts with the class's validator, and not with ours."""
+        try:
+            self._without_init._validate(arguments)
+        except Exception as error:  # The tool's validators may rely on what `__init__` does.
+            if isinstance(error, ValidationError) and _is_inexact(error):
+                raise
+
+    @functools.cached_property
+    def _without_init(self) -> "ExactValidator":
+        return ExactValidator(self._schema, self._config, skips_init=True)
+
     @functools.cached_property
     def _by_first_fit(self) -> "ExactValidator":
-        return ExactValidator(self._schema, self._config, first_fit=True)
+        return ExactValidator(self._schema, self._config, first_fit=True, skips_init=self._skips_init)
 
     def _rebuild(self, part: Any, config: Any) -> Any:
         if type(part) in (list, tuple):
@@ -90,6 +105,8 @@ class ExactValidator:
         node = {key: member if key in _NOT_SCHEMAS else self._rebuild(member, config) for key, member in part.items()}
         if isinstance(node.get("cls"), type):
             self._classes.add(node["cls"])
+        if node.get("custom_init"):
+            node["custom_init"] = self._has_own_init = not self._skips_init
         if kind in misreadings.BY_TYPE:
             return _behind(functools.partial(_refuse, misreadings.BY_TYPE[kind]), node)
         if kind == "union" and self._first_fit and "definition-ref" in _kinds(part):
@@ -124,6 +141,10 @@ def invalid_arguments(error: ValidationError) -> RejectedError:
             path = "…" + path[-_LONGEST_PATH:]
         complaints.append(f"at ${path}, {each['msg'][:400]} (rule: {each['type']})")
     return RejectedError("invalid_arguments", "; ".join(complaints))
+
+
+def _is_inexact(error: ValidationError) -> bool:
+    return any(each["type"] in (_RULE, "extra_forbidden") for each in error.errors())
 
 
 def _steps(location: tuple[str | int, ...]) -> list[str | int]:

@@ -1,5 +1,6 @@
 """The values that pydantic would accept and change. Each function says what is wrong with one, or returns ""."""
 
+import json
 import re
 from collections.abc import Callable
 from fractions import Fraction
@@ -53,12 +54,24 @@ def of_float(value: Any) -> str:
     return ""
 
 
+def of_json(value: Any) -> str:
+    """pydantic reads the text of a `Json` field with a parser that rounds numbers and drops repeated keys."""
+    try:
+        json.loads(value, parse_float=strict_json.as_float, object_pairs_hook=strict_json.without_repeats)
+    except (TypeError, json.JSONDecodeError, RecursionError):  # pydantic refuses these itself.
+        return ""
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
 # The keys are types of nodes in pydantic's core schema.
 BY_TYPE: dict[str, Callable[[Any], str]] = {
     "complex": of_float,
     "date": of_date,
     "datetime": of_datetime,
     "float": of_float,
+    "json": of_json,
     "time": of_time,
     "timedelta": of_timedelta,
 }
