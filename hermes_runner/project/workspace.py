@@ -7,6 +7,7 @@ at which a path has been checked and can still come to mean something else.
 import contextlib
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
@@ -20,6 +21,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without O_NONBLOCK, opening a named pipe, or a file on which a tool holds a lease, would wait.
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+# This is a folder's slash, a NUL, or a surrogate that stands for no byte.
+_NO_FILES_NAME = re.compile("/\\Z|[\0\ud800-\udc7f\udd00-\udfff]")
 _NOT_ORDINARY = "it is a folder, a link or a special file"
 
 
@@ -35,11 +38,11 @@ class Workspace:
         *folders, name = _parts(path)
         draft = f".upload-{os.urandom(8).hex()}"
         with _explained("written", path), self._opened(folders, create=True) as folder:
-            mode = _mode_to_keep(name, folder)
+            old = _status_of_old(name, folder)
             try:
                 with open(os.open(draft, _NEW_FILE, 0o666, dir_fd=folder), "wb") as file:
-                    if mode is not None:
-                        os.fchmod(file.fileno(), mode)
+                    if old:
+                        _make_alike(file.fileno(), old)
                     file.writelines(pieces)
                 os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
@@ -88,7 +91,7 @@ class Workspace:
 
 def _parts(path: str) -> list[str]:
     parsed = PurePosixPath(path)
-    if parsed.is_absolute() or not parsed.parts or ".." in parsed.parts or "\0" in path:
+    if parsed.is_absolute() or not parsed.parts or ".." in parsed.parts or _NO_FILES_NAME.search(path):
         raise RunnerError(f"{path[:200]!r} doesn't name a file in the workspace. Give a relative path with no '..'.")
     if len(parsed.parts) > MAX_DEPTH:
         raise RunnerError(f"{path[:200]!r} is over {MAX_DEPTH} folders deep.")
@@ -100,13 +103,20 @@ def _require_ordinary(status: os.stat_result) -> None:
         raise OSError(errno.EINVAL, _NOT_ORDINARY)
 
 
-def _mode_to_keep(name: str, folder: int) -> int | None:
+def _status_of_old(name: str, folder: int) -> os.stat_result | None:
     try:
         status = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
     _require_ordinary(status)
-    return status.st_mode & 0o777
+    return status
+
+
+def _make_alike(file: int, old: os.stat_result) -> None:
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(OSError):  # Only root may give a file away, or to a group that it isn't in.
+            os.fchown(file, owner, group)
+    os.fchmod(file, old.st_mode & 0o777)
 
 
 def _walk(folder: int, prefix: str) -> Iterator[tuple[str, bool]]:

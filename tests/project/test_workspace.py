@@ -37,7 +37,11 @@ def test_files_read_back_as_they_were_written(inside):
 
 @pytest.mark.parametrize(
     "path",
-    ["../outside/file", "{outside}/file", "link", "folder/file", "pipe", "real", "real/../../outside/file", "", "a\0"],
+    [
+        *("../outside/file", "{outside}/file", "link", "folder/file", "pipe", "real", "real/../../outside/file"),
+        *("", "a\0", "new/", "\ud800"),
+    ],
+    ids=ascii,
 )
 def test_path_that_leads_elsewhere_is_refused(inside, path):
     outside = inside.with_name("outside")
@@ -156,3 +160,16 @@ def test_upload_of_100_mb_is_streamed(project, tmp_path):
     for wrong in ("text", io.StringIO("text")):
         with pytest.raises(ConfigError, match="rb"):
             session.write_file("a", wrong)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_upload_keeps_the_owner_group_and_mode_of_the_file_that_it_replaces(inside):
+    file = inside / "report"
+    file.write_text("old")
+    os.chown(file, 1234, 5678)
+    file.chmod(0o640)
+
+    Workspace(str(inside)).write_file("report", [b"new"])
+
+    status = file.stat()
+    assert (file.read_text(), status.st_uid, status.st_gid, status.st_mode & 0o777) == ("new", 1234, 5678, 0o640)
