@@ -10,6 +10,7 @@ from hermes_runner.backends.backend import Files
 from hermes_runner.calls import batches
 from hermes_runner.calls.caller import Arguments, Caller, optional_text
 from hermes_runner.calls.dispatcher import Dispatcher
+from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.errors import ConfigError, RunnerError
 from hermes_runner.project.workspace import Workspace
 from hermes_runner.registry import ToolRegistry
@@ -44,14 +45,14 @@ class Session:
         return self._handle.session
 
     def definitions(self, format: Format = "openai") -> list[dict[str, Any]]:
-        """As `Runner.definitions`, with the hidden tools that this session's values may make available."""
-        definitions = self._registry.get_definitions(self._registry.get_all_tool_names())
-        for name, tool in self._dispatcher.runtime.catalog.offered.items():
-            if tool.registration.unavailable and self._dispatcher.sessions.may_have(Caller(self.id), tool):
-                schema = {**copy.deepcopy(tool.entry().schema), "name": name}
-                definitions.append({"type": "function", "function": schema})
-        definitions.sort(key=lambda each: each["function"]["name"])
-        return for_models(definitions, format, self._dispatcher.runtime.catalog.stand_ins)
+        """As `Runner.definitions`, with its own servers' tools, and those that its values may make available."""
+        catalog, may_have = self.catalog, self._dispatcher.sessions.may_have
+        definitions = [
+            {"type": "function", "function": {**copy.deepcopy(tool.entry().schema), "name": name}}
+            for name, tool in sorted(catalog.offered.items())
+            if may_have(Caller(self.id), tool)
+        ]
+        return for_models(definitions, format, catalog.stand_ins)
 
     def call(
         self,
@@ -122,7 +123,11 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    # The rest is for the adapters. It is not part of the public API.
+    # The rest is for the adapters and the MCP server. It is not part of the public API.
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._dispatcher.runtime.current.of(self.id)
 
     def would_pause(self, name: str) -> bool:
         return self._dispatcher.would_pause(name)

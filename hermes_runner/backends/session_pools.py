@@ -21,19 +21,24 @@ class SessionPools:
         self._is_draining = False
         self._new_sandbox = new_sandbox
         self._pools: dict[Pool, None] = {sessionless: None}
+        self._latest: dict[str, Sandbox] = {}  # by session
         self._past_restarts = 0
 
     def add(self, session: SessionSpec) -> Sandbox:
-        sandbox = self._new_sandbox(session)
+        sandbox = self._latest[session.id] = self._new_sandbox(session)
         self._pools[sandbox.pool] = None
         if self._is_draining:
             sandbox.pool.drain()
         return sandbox
 
-    def remove(self, pool: Pool) -> None:
-        if pool is not self.sessionless:
-            self._past_restarts += pool.restarts
-            self._pools.pop(pool, None)
+    def of(self, session: str) -> Sandbox | None:
+        return self._latest.get(session)
+
+    def remove(self, session: str, sandbox: Sandbox) -> None:
+        self._past_restarts += sandbox.pool.restarts
+        self._pools.pop(sandbox.pool, None)
+        if self.of(session) is sandbox:
+            del self._latest[session]
 
     def count_restart(self) -> None:
         self._past_restarts += 1

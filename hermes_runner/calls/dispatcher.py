@@ -62,7 +62,7 @@ class Dispatcher:
 
     def call(self, name: str, arguments: Any, caller: Caller) -> Steps[Outcome]:
         """Perform one call. Nothing that a tool or a model does makes this raise."""
-        catalog = self.runtime.current.catalog
+        catalog = self.runtime.current.of(caller.session)
         if type(name) is not str or name not in catalog.tools:
             name = catalog.real_name(str(name))
         record = CallRecord(name, caller.session, caller.task_id, caller.tool_call_id)
@@ -108,13 +108,14 @@ class Dispatcher:
             return refusal.outcome(name)
         while True:
             try:
-                found = (caller.refusal and caller.refusal(name)) or current.catalog.tools.get(name)
+                catalog = current.of(caller.session)
+                found = (caller.refusal and caller.refusal(name)) or catalog.tools.get(name)
                 if found is None and caller.client:
-                    found = current.catalog.methods.get(name)
+                    found = catalog.methods.get(name)
                 if found is None:
-                    missing = current.catalog.missing.get(name)
+                    missing = catalog.missing.get(name)
                     record.sandbox = missing.retry if missing else None
-                    found = yield from current.find_by_loading(name)
+                    found = yield from current.find_by_loading(name, caller.session)
                     found = (caller.refusal and caller.refusal(name)) or found  # Loading may have changed the catalog.
                 if isinstance(found, Failure):
                     return found.outcome(name)
@@ -142,7 +143,7 @@ class Dispatcher:
     def _renewed(self, attempt: Attempt) -> Attempt | None:
         """Point an approved attempt at the latest catalog's tool. Returns None if the tool or its grants changed."""
         caller, tool = attempt.caller, attempt.tool
-        latest = self.runtime.catalog.latest(tool)
+        latest = self.runtime.current.of(caller.session).latest(tool)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
             return None
         if latest.sandbox.pool is not tool.sandbox.pool and not _differ_only_in_values(latest, tool):
@@ -152,7 +153,7 @@ class Dispatcher:
 
     def _is_current(self, tool: Tool, caller: Caller) -> bool:
         """Whether the caller may still have the tool, with the same pool and limits, and no new need for approval."""
-        latest = self.runtime.catalog.latest(tool)
+        latest = self.runtime.current.of(caller.session).latest(tool)
         if latest is None or (caller.refusal and caller.refusal(tool.name)):
             return False
         is_now_guarded = latest.needs_approval and not tool.needs_approval
@@ -211,6 +212,7 @@ class Dispatcher:
     def close_session(self, handle: Handle, for_all: bool) -> None:
         if self.sessions.close(handle, for_all):
             self._approvals.withdraw(handle.session)
+            self.runtime.current.forget(handle.session)
 
     def open_session(self, session: str, values: Mapping[str, str] | None, workspace: str | None) -> Handle:
         """Raises ConfigError."""

@@ -131,11 +131,11 @@ class InnerCalls:
 
     def _callers_reach(self) -> Catalog:
         assert self._outer.reach or not self._outer.refusal, "a caller that lacks some tools must say which it has"
-        return self._outer.reach() if self._outer.reach else self._runtime.catalog
+        return self._outer.reach() if self._outer.reach else self._runtime.current.of(self._outer.session)
 
     def _reach(self) -> Catalog:
         """The latest grant counts, so a reload takes a right back from code that is already running."""
-        whole = self._runtime.catalog
+        whole = self._runtime.current.of(self._outer.session)
         if self._latest is None or self._latest[0] is not whole:
             outer, sandbox = self._callers_reach(), whole.sandboxes.get(self._sandbox.name)
             granted = sandbox.config.calls if sandbox else False

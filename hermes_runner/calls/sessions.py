@@ -296,7 +296,8 @@ class Sessions:
         self._by_session[own.session].remove(own)
         if not self._by_session[own.session]:
             del self._by_session[own.session]
-        own.owner.remove(own.pool)
+        if own.spec:
+            own.owner.remove(own.spec.id, own.sandbox)
         if self._current.get((own.session, own.sandbox.name)) is own:
             del self._current[own.session, own.sandbox.name]
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from hermes_runner.backends.backend import Backend
+from hermes_runner.backends.session_pools import SessionPools
 from hermes_runner.catalog import assembly, lint, manifest
 from hermes_runner.catalog.catalog import Catalog, Tool
-from hermes_runner.catalog.sandbox import Sandbox
+from hermes_runner.catalog.sandbox import Pool, Sandbox
 from hermes_runner.loading import loader
 from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import Failure
@@ -20,6 +21,25 @@ from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.system import native
 
 _BETWEEN_LISTS = 0.1  # A server can announce changes without end.
+_MOST_SESSIONS = 1000  # This many keep lists of their own. An older one's come back when its server next starts.
+
+
+class _SessionLists:
+    """What one session's own servers have reported, where that differs from what everyone is offered."""
+
+    def __init__(self, reports: Mapping[str, tuple[Pool, bytes]]) -> None:
+        self.reports = reports  # by sandbox. Each holds only until a reload replaces that sandbox's pool.
+        self._latest: tuple[Catalog, Catalog] | None = None  # everyone's, and the session's
+
+    def applied_to(self, shared: Catalog) -> Catalog:
+        latest = self._latest
+        if latest is None or latest[0] is not shared:
+            sandboxes = dict(shared.sandboxes)
+            for name, (pool, report) in self.reports.items():
+                if name in sandboxes and sandboxes[name].pool is pool:
+                    sandboxes[name] = loader.if_changed(sandboxes[name], report) or sandboxes[name]
+            latest = self._latest = shared, assembly.assemble(replace(shared, sandboxes=sandboxes))
+        return latest[1]
 
 
 class CurrentCatalog:
@@ -28,14 +48,24 @@ class CurrentCatalog:
         self.on_change: list[Callable[[], None]] = []  # called, on any thread, when the catalog has been replaced
         self._backend = backend
         self._upkeep = upkeep
+        self._of_sessions: dict[str | None, _SessionLists] = {}  # The oldest is first.
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
         self._lock = native.RLock()
         self._poller = Poller(lambda: self.catalog, self._ask)
-        # These sandboxes are being asked for new lists. True means that one must be asked again.
-        self._changed: dict[str, bool] = {}
+        # These servers, by sandbox and session, are being asked for new lists. True means that one must be asked again.
+        self._changed: dict[tuple[str, str | None], bool] = {}
         self._changed_lock = native.Lock()
+
+    def of(self, session: str | None) -> Catalog:
+        """The catalog as that session has it. Its own copy of a server may list other tools than everyone's does."""
+        own = self._of_sessions.get(session)
+        return own.applied_to(self.catalog) if own else self.catalog
+
+    def forget(self, session: str) -> None:
+        with self._lock:
+            self._of_sessions.pop(session, None)
 
     def adopt(self, catalog: Catalog) -> None:
         """Serve calls from it from now on. Calls on sandboxes that are no longer wanted finish first."""
@@ -57,9 +87,9 @@ class CurrentCatalog:
         with self._lock:
             self.adopt(change(self.catalog))
 
-    def find_by_loading(self, name: str) -> Steps[Tool | Failure]:
+    def find_by_loading(self, name: str, session: str | None) -> Steps[Tool | Failure]:
         """A file that failed to load is tried again, as often as its pool's back-off allows. Raises OutdatedError."""
-        catalog = self.catalog
+        catalog = self.of(session)
         missing = catalog.missing.get(name)
         if missing is None:
             return catalog.tools.get(name) or catalog.unknown(name)
@@ -70,7 +100,7 @@ class CurrentCatalog:
             sandbox = self.admit(missing.retry, sandbox) or sandbox
         if sandbox.fault and self._latest(sandbox):
             return sandbox.messages.failure(sandbox.fault, name, sandbox.policy.limits)
-        return (yield from self.find_by_loading(name))
+        return (yield from self.find_by_loading(name, session))
 
     def admit(self, before: Sandbox, loaded: Sandbox) -> Sandbox | None:
         """Take in a sandbox that has loaded late, and return it as it is then. None if a reload has overtaken it.
@@ -105,30 +135,57 @@ class CurrentCatalog:
 
     def note_manifest(self, asked: Sandbox, latest_manifest: bytes) -> None:
         with self._lock:
-            latest = self._latest(asked)
-            if latest and (changed := loader.if_changed(latest, latest_manifest)):
+            if asked.messages.session is not None:
+                self._note_for_session(asked, asked.messages.session, latest_manifest)
+            elif (latest := self._latest(asked)) and (changed := loader.if_changed(latest, latest_manifest)):
                 self._replace(changed)
 
-    def note_lists_changed(self, name: str) -> None:
+    def _note_for_session(self, asked: Sandbox, session: str, report: bytes) -> None:
+        shared = self.catalog.sandboxes.get(asked.name)
+        if not (shared and shared.servers and self._has_pool_of(asked)):
+            return
+        before = self._of_sessions[session].reports if session in self._of_sessions else {}
+        reports = {name: each for name, each in before.items() if name != asked.name}
+        if loader.if_changed(shared, report):
+            reports[asked.name] = shared.pool, report
+        if reports == before:
+            return
+        if reports:
+            self._of_sessions[session] = _SessionLists(reports)
+        else:
+            del self._of_sessions[session]
+        if len(self._of_sessions) > _MOST_SESSIONS:
+            del self._of_sessions[next(iter(self._of_sessions))]
+        for listener in list(self.on_change):
+            listener()
+
+    def note_lists_changed(self, name: str, session: str | None) -> None:
         """A server has announced new tools or prompts. They are fetched on another thread."""
+        copy = name, session
         with self._changed_lock:
-            is_being_asked, self._changed[name] = name in self._changed, True
+            is_being_asked, self._changed[copy] = copy in self._changed, True
             if not is_being_asked:
                 try:
-                    native.Thread(functools.partial(self._fetch_lists, name))
+                    native.Thread(functools.partial(self._fetch_lists, copy))
                 except RuntimeError:  # No thread can be had now, and the server's next call will bring them.
-                    del self._changed[name]
+                    del self._changed[copy]
 
-    def _fetch_lists(self, name: str) -> None:
+    def _fetch_lists(self, copy: tuple[str, str | None]) -> None:
         while True:
             with self._changed_lock:
-                if not self._changed.pop(name):
+                if not self._changed.pop(copy):
                     return
-                self._changed[name] = False
-            sandbox = self.catalog.sandboxes.get(name)
+                self._changed[copy] = False
+            sandbox = self._copy_of(*copy)
             if sandbox and sandbox.pool.has_workers:
                 self._ask(sandbox)
             native.sleep(_BETWEEN_LISTS)
+
+    def _copy_of(self, name: str, session: str | None) -> Sandbox | None:
+        shared = self.catalog.sandboxes.get(name)
+        if shared is None or session is None:
+            return shared
+        return shared.pool.of(session) if isinstance(shared.pool, SessionPools) else None
 
     def _ask(self, sandbox: Sandbox) -> None:
         """Ask a worker what has become of its tools."""
@@ -146,7 +203,8 @@ class CurrentCatalog:
         self._poller.stop()
 
     def _has_pool_of(self, sandbox: Sandbox) -> bool:
-        return self._latest(sandbox) is not None
+        latest = self._copy_of(sandbox.name, sandbox.messages.session)
+        return latest is not None and latest.pool is sandbox.pool
 
     def _latest(self, sandbox: Sandbox) -> Sandbox | None:
         """That sandbox as the catalog has it now. None if a reload has replaced it."""

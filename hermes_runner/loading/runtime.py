@@ -92,8 +92,7 @@ class Runtime:
     def _noticed(self, origin: ErrorMessages, message: bytes) -> None:
         ask = asks.decode(message)
         if ask and ask.name == asks.LISTS_CHANGED:
-            if origin.session is None:  # The catalog is everyone's, so a session's own server can't change it.
-                self.current.note_lists_changed(origin.sandbox)
+            self.current.note_lists_changed(origin.sandbox, origin.session)
         elif not self.on_notice:
             if ask and ask.name == "notifications/message" and len(message) <= _LONGEST_UNHEARD:
                 self._unheard.append((origin, message))

@@ -18,6 +18,7 @@ class ServedTools:
         """`client` names a `[client.NAME]`. None is whoever started the server, or has its own token."""
         self._runner = runner
         self._client = client
+        self._holder = runner if client is None else runner.session(client)  # A client's own servers may list more.
         self._latest: tuple[Catalog, View] | None = None  # the runner's, and the client's part of it
 
     @property
@@ -26,7 +27,7 @@ class ServedTools:
 
     @property
     def view(self) -> View:
-        whole, latest = self._runner.catalog, self._latest
+        whole, latest = self._holder.catalog, self._latest
         if latest is None or latest[0] is not whole:
             own = _narrowed(whole, self._client)
             servers = [server for server in whole.servers if server.sandbox.name in own.sandboxes]

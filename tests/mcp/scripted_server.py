@@ -30,11 +30,18 @@ def answer(request, members):
     send(id=request["id"], **members)
 
 
+def relist(names):
+    SCRIPT["tools/list"] = {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}}
+    send(method="notifications/tools/list_changed")
+
+
 def perform(request):
     params = request["params"]
     arguments = params.get("arguments", {})
     for notification in arguments.get("before", ()):
         send(**notification)
+    if "lists" in arguments:
+        relist(arguments["lists"])
     if "exit" in arguments:
         os._exit(1)
     for step in arguments.get("progress", ()):
@@ -52,6 +59,9 @@ def perform(request):
     answer(request, arguments.get("answer", {"result": {"content": [], "structuredContent": report}}))
     if "after" in arguments:
         time.sleep(0.2)  # The call is over by then.
+    if "lists after" in arguments:
+        time.sleep(0.2)
+        relist(arguments["lists after"])
     for notification in arguments.get("after", ()):
         send(**notification)
 
@@ -59,6 +69,8 @@ def perform(request):
 def serve(request):
     method, params = request.get("method"), request.get("params", {})
     subject = params.get("cursor") or params.get("uri") or params.get("name") or params.get("level")
+    if method == SCRIPT.get("dies of", ""):
+        os._exit(1)
     if method is None:
         answers.put(request)
     elif method == "tools/call":

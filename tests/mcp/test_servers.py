@@ -7,9 +7,9 @@ import pytest
 from mcp import MCPError, types
 
 import mcp_scripts as scripts
-from mcp_clients import HANDSHAKE, STATELESS, Caller, Wire, sdk_client, start_http
+from mcp_clients import HANDSHAKE, STATELESS, Caller, Wire, names, sdk_client, start_http
 from mcp_scripts import FORM, notification, script, section
-from support import eventually, is_running
+from support import call, eventually, is_running
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
 
@@ -287,3 +287,53 @@ async def test_a_session_is_told_of_its_lost_server_after_that_servers_own_block
 
     assert result.content[0] == types.TextContent(**own)
     assert "what it kept in memory is lost" in result.content[1].text
+
+
+def test_a_sessions_own_server_changes_only_that_sessions_tools(project):
+    serve_one(project)
+    runner = project.runner()
+    alice, bob = runner.session("alice"), runner.session("bob")
+
+    def offered():
+        return [[each["function"]["name"] for each in one.definitions()] for one in (alice, bob, runner)]
+
+    call(alice, "do", {"lists": ["do", "new"]})
+    assert offered() == [["do", "new"], ["do"], ["do"]]
+    assert call(alice, "new")["name"] == call(runner, "new", session_id="alice")["name"] == "new"
+    assert call(bob, "new")["error_type"] == call(runner, "new")["error_type"] == "unknown_tool"
+
+    call(alice, "new", {"lists after": ["later"]})
+    eventually(lambda: offered() == [["later"], ["do"], ["do"]])
+    assert call(alice, "do")["error_type"] == "unknown_tool" and call(bob, "do")["name"] == "do"
+    alice.close()
+    assert call(runner.session("alice"), "do")["name"] == "do"
+
+
+@pytest.mark.slow
+def test_a_sessions_own_server_gets_past_neither_a_pin_nor_another_servers_name(project):
+    serve_two(project, script(name="one"), script(name="two", tools=["other"]), more_for_two="")
+    alice = project.runner().session("alice")
+    call(alice, "do", {"lists": ["do", "other"]})
+    assert call(alice, "other")["pid"] != call(alice, "do")["pid"]
+
+    assert project.hermes("tools", "lock").returncode == 0
+    alice = project.runner().session("alice")
+    call(alice, "do", {"lists": ["do", "new"]})
+    assert [each["function"]["name"] for each in alice.definitions()] == ["do", "other"]
+    assert "hermes.lock doesn't have it" in call(alice, "new")["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_only_the_client_whose_server_it_is_hears_of_its_new_tool(project):
+    serve_one(project, CLIENTS.replace('["one"]', '["test"]'))
+    project.write(".env", f"ALICE={ALICE}\nBOB={BOB}\n")
+    _, url = start_http(project)
+
+    with anyio.fail_after(60):
+        async with sdk_client(url, ALICE, STATELESS) as alice, sdk_client(url, BOB, STATELESS) as bob:
+            async with alice.listen(tools_list_changed=True) as changes:
+                await alice.call_tool("do", {"lists after": ["do", "new"]})
+                await anext(changes)
+            assert [await names(alice), await names(bob)] == [["do", "new"], ["do"]]
+            assert [(await each.call_tool("new", {})).is_error for each in (alice, bob)] == [False, True]
