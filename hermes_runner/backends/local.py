@@ -50,7 +50,11 @@ class LocalBackend:
     def _new_pool(
         self, name: str, policy: Policy, program: Program, listener: Listener, session: SessionSpec | None = None
     ) -> Pool:
-        return WorkerPool(self.supervisor, name, policy, program, listener)
+        if not policy.server:
+            return WorkerPool(self.supervisor, name, policy, program, listener)
+        from hermes_runner.backends.era_pool import EraPool
+
+        return EraPool(program, lambda own: WorkerPool(self.supervisor, name, policy, own, listener))
 
     def workspace(self, session: str, settings: Settings) -> Workspace:
         return Workspace(session_homes.workspace(settings, self._state, session))

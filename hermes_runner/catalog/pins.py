@@ -94,7 +94,7 @@ def hold_servers(pin: Pin, reported: Sequence[ServerOffer]) -> tuple[list[Server
             kept.append(ServerOffer(_identity(offer), "", offer.capabilities, []))
             withheld += [key for key in differing if parts[key] and key.split("/")[1] in ("instructions", "prompts")]
             continue
-        withheld += differing
+        withheld += [key for key in differing if offer.capabilities or key != f"{number}/capabilities"]
         if number >= len(accepted):
             continue
         prompts = [prompt for prompt in offer.prompts if prompt_key(number, prompt["name"]) not in differing]

@@ -33,6 +33,7 @@ class Calls:
         self.offer = ServedTools(runner, client)
         self.client = client
         self.is_closed = False
+        self.is_stateless = False  # This is the era of its latest request.
         self._drain = drain or Drain()
         self._count = count or (lambda *_: None)
         self._questions = elicitation.OpenQuestions()
@@ -67,7 +68,8 @@ class Calls:
 
     async def ask(self, server: Server, method: str, params: dict[str, str]) -> Outcome:
         """Makes a request of our own on the caller's behalf. The server can't reach the client during it."""
-        caller = self._caller(self.offer.method_refusal, _NOBODY)
+        meta = wire.encode({wire.REVISION: wire.STATELESS} if self.is_stateless else {})
+        caller = self._caller(self.offer.method_refusal, Client(meta, lambda *_: None, _cannot_ask))
         return self._keeping_notices(server, await self._counted(server.call_name(method), params, caller))
 
     def _keeping_notices(self, server: Server, outcome: Outcome) -> Outcome:
@@ -135,6 +137,3 @@ class Calls:
 
 async def _cannot_ask(sandbox: str, key: str, params: bytes) -> bytes:
     raise LookupError("no client is waiting for this request")
-
-
-_NOBODY = Client(b"{}", lambda *_: None, _cannot_ask)

@@ -114,10 +114,10 @@ class Request:
 
     @property
     def meta_for_server(self) -> bytes:
-        """Its `_meta`, less what is about this connection. The worker has a connection of its own."""
+        """Its `_meta`, less what is about this connection. The worker has its own, and needs only the era and level."""
         meta = {key: value for key, value in self.meta.items() if key not in _ABOUT_THE_CONNECTION}
-        level = self.interests.level
-        return wire.encode({**meta, wire.LOG_LEVEL: level} if level else meta)
+        own = {wire.LOG_LEVEL: self.interests.level, wire.REVISION: self.is_stateless and self.revision}
+        return wire.encode({**meta, **{key: value for key, value in own.items() if value}})
 
     def shake_hands(self, revision: str, capabilities: dict[str, Any], interests: Interests) -> None:
         self.revision, self.capabilities, self.interests = revision, capabilities, interests

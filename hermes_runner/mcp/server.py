@@ -82,6 +82,7 @@ class Methods:
 
     async def answer(self, request: Request) -> bytes | RpcError:
         """Gives the result's JSON. The request's notifications have been sent by then, as none may follow it."""
+        self._calls.is_stateless = request.is_stateless
         with contextlib.closing(request.outbox):
             answer: bytes | RpcError
             try:
@@ -108,16 +109,20 @@ class Methods:
 
     async def _initialize(self, request: Request) -> Result:
         revision, _ = negotiate(request.params)
-        return {"protocolVersion": revision, "serverInfo": self._offer.view.info, **self._greeting()}
+        return {
+            "protocolVersion": revision,
+            "serverInfo": self._offer.view.info,
+            **self._greeting(self._offer.view.capabilities),
+        }
 
     async def _discover(self, _: Request) -> Result:
-        return {"supportedVersions": [wire.STATELESS], **self._greeting()}
+        return {"supportedVersions": [wire.STATELESS], **self._greeting(self._offer.view.stateless_capabilities)}
 
-    def _greeting(self) -> Result:
+    def _greeting(self, capabilities: dict[str, Any]) -> Result:
         view = self._offer.view
         self._declared.update(name for name, _ in self._forwarding.handlers.values() if name in view.capabilities)
         instructions = {"instructions": wire.exact(view.instructions)} if view.instructions else {}
-        return {"capabilities": wire.exact(view.capabilities), **instructions}
+        return {"capabilities": wire.exact(capabilities), **instructions}
 
     async def _ping(self, _: Request) -> Result:
         return {}

@@ -1,5 +1,6 @@
 """How the runner looks to one client at one moment."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from functools import cached_property
@@ -61,6 +62,16 @@ class View:
         if self._awaits_server or any(isinstance(each, dict) and each.get("subscribe") for each in declared):
             merged["resources"]["subscribe"] = True
         return merged
+
+    @cached_property
+    def stateless_capabilities(self) -> dict[str, Any]:
+        """A server that has denied its notifications in a handshake may yet send them to a stateless client."""
+        capabilities = dict(self.capabilities)
+        for server, name in itertools.product(self.servers, LISTS):
+            if isinstance(declared := server.capabilities.get(name), dict):
+                denied = {key: True for key in ("listChanged", "subscribe") if declared.get(key) is False}
+                capabilities[name] = {**capabilities[name], **denied}
+        return capabilities
 
     @cached_property
     def prompts(self) -> Prompts:

@@ -83,6 +83,10 @@ class RootsSetup(NamedTuple):
     folders: Sequence[str]  # A server is told of those that exist.
 
 
+class EraSetup(NamedTuple):
+    era: int  # It is one of `eras.Era`. A worker that lacks this part has HANDSHAKE.
+
+
 class ToolsetsSetup(NamedTuple):
     builtin: str
     own: str  # This is empty if the project has no toolsets.py.

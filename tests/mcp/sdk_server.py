@@ -46,6 +46,12 @@ async def greet(ctx: Context) -> str:
     return f"Hello, {(await ctx.elicit('Who are you?', Person)).data.name}."
 
 
+@server.tool()
+async def touch(ctx: Context) -> str:
+    await ctx.notify_resource_updated("notes://index")
+    return ctx.protocol_version
+
+
 @server.resource("notes://index", mime_type="text/markdown")
 def index() -> str:
     return "* one"

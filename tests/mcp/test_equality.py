@@ -48,7 +48,7 @@ async def test_a_server_of_the_sdk(project, source, transport, revision):
     calls += [
         ["find", arguments] for arguments in ({"name": "Grace"}, {"name": ""}, {"name": 1}, {"name": "A", "b": 1})
     ]
-    calls += [["fail", {}], ["work", {}], *([["greet", {}]] if revision == HANDSHAKE else [])]
+    calls += [["fail", {}], ["work", {}], ["touch", {}], *([["greet", {}]] if revision == HANDSHAKE else [])]
     plan = {
         "calls": calls,
         "uris": ["notes://index", "notes://by-id/7", "notes://by-id/seven", "notes://nothing"],
@@ -58,7 +58,5 @@ async def test_a_server_of_the_sdk(project, source, transport, revision):
 
     direct, confined = await both_ways(project, [sys.executable, "server.py"], plan, transport, revision)
 
-    if revision == STATELESS:  # The worker shakes hands, and in that era the SDK declares no notifications.
-        del confined[0][1], direct[0][1]
     assert confined == direct
     assert "testing" in str(direct) and "Step 2" in str(direct)

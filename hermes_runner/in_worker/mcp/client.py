@@ -12,6 +12,7 @@ from typing import Any
 from hermes_runner import __version__
 from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer, ServerError
 from hermes_runner.in_worker.mcp.relay import Relay
+from hermes_runner.protocol import eras
 from hermes_sandbox.faults import FaultError, rejected
 
 _HANDSHAKE_REVISION = "2025-11-25"
@@ -19,12 +20,13 @@ _STATELESS_REVISION = "2026-07-28"
 _CLIENT = {"name": "hermes-runner", "version": __version__}
 _CAPABILITIES: Message = {"roots": {}, "elicitation": {"form": {}, "url": {}}}
 _ENVELOPE = {
-    "io.modelcontextprotocol/protocolVersion": _STATELESS_REVISION,
+    eras.REVISION: _STATELESS_REVISION,
     "io.modelcontextprotocol/clientInfo": _CLIENT,
     "io.modelcontextprotocol/clientCapabilities": _CAPABILITIES,
 }
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+_METHOD_NOT_FOUND = -32601
 _MOST_PAGES = 1000
 _RETRY_PAUSE = 0.1
 
@@ -35,14 +37,19 @@ class McpClient:
         self.capabilities: Message = {}
         self.instructions = ""
         self._relay = relay
-        self._is_stateless = False
+        self.is_stateless = False
         self._log_level: object = None
         self._subscriptions: set[str] = set()
         self._listening: int | None = None  # the id of the open `subscriptions/listen`
         self.connection = connect(self)
 
-    async def open(self) -> None:
-        """The handshake is tried first, since a newer server refuses it, while an older one may die of `discover`."""
+    async def open(self, prefers_stateless: bool) -> None:
+        """The handshake is tried first, since a newer server refuses it, while an older one may die of `discover`.
+
+        The first request settles the era of a server that has both. An older one may be pinged before the handshake.
+        """
+        if prefers_stateless:
+            self.connection.send(id=self.connection.new_id(), method="ping", params={"_meta": _ENVELOPE})
         offer = {"protocolVersion": _HANDSHAKE_REVISION, "capabilities": _CAPABILITIES, "clientInfo": _CLIENT}
         try:
             greeting = await self._request("initialize", offer)
@@ -51,18 +58,26 @@ class McpClient:
         self.info = _object(greeting.get("serverInfo") or _object(greeting.get("_meta")).get(_SERVER_INFO))
         self.capabilities = _object(greeting.get("capabilities"))
         self.instructions = text if isinstance(text := greeting.get("instructions"), str) else ""
-        if self._is_stateless:
+        if self.is_stateless:
             self._listen()
         else:
             self.connection.send(method="notifications/initialized")
 
     async def _discover(self, refusal: ServerError) -> Message:
-        self._is_stateless = True
+        self.is_stateless = True
         try:
             return await self._request("server/discover", {})
         except ServerError as error:
             reason = f"the server refused MCP {_HANDSHAKE_REVISION} ({refusal}) and {_STATELESS_REVISION} ({error})"
             raise rejected("load_failed", reason) from None
+
+    async def has_both_eras(self) -> bool:
+        """After a handshake such a server refuses a stateless request, where an older one sees nothing in its _meta."""
+        try:
+            await self._request("tools/list", {}, _ENVELOPE)
+        except ServerError as refusal:
+            return refusal.error.get("code") != _METHOD_NOT_FOUND
+        return False
 
     def _listen(self) -> None:
         """A stream's filter is fixed, so a new one replaces it."""
@@ -95,16 +110,17 @@ class McpClient:
 
     async def forward(self, method: str, params: Message, meta: Message, session: str | None) -> Message:
         """Make a caller's request, whichever era it was written for. Raises what `Connection.request` does."""
-        if self._is_stateless and method == "logging/setLevel":  # Each request carries the level.
+        if self.is_stateless and method == "logging/setLevel":  # Each request carries the level.
             return {}
-        if self._is_stateless and method in ("resources/subscribe", "resources/unsubscribe"):
+        if self.is_stateless and method in ("resources/subscribe", "resources/unsubscribe"):
             change = self._subscriptions.add if method == "resources/subscribe" else self._subscriptions.discard
             change(str(params.get("uri")))
             self._listen()
             return {}
         if method == "logging/setLevel":
             self._log_level = params.get("level")
-        if not self._is_stateless:
+        if not self.is_stateless:
+            meta.pop(eras.REVISION, None)
             meta = await self._without_level(meta)
         with self._relay.call(session) as token:
             meta = {**meta, "progressToken": token}
@@ -112,7 +128,7 @@ class McpClient:
             while result.get("resultType") == "input_required":
                 result = await self._request(method, {**params, **await self._supply(result)}, meta)
         _object(result.get("_meta")).pop(_SERVER_INFO, None)
-        return {key: value for key, value in result.items() if key != "_meta" or value or not self._is_stateless}
+        return {key: value for key, value in result.items() if key != "_meta" or value or not self.is_stateless}
 
     async def _without_level(self, meta: Message) -> Message:
         level = meta.get(_LOG_LEVEL, self._log_level)
@@ -146,10 +162,10 @@ class McpClient:
 
     async def await_sign_of_life(self) -> None:
         with contextlib.suppress(ServerError, FaultError):  # any answer will do
-            await self._request("server/discover" if self._is_stateless else "ping", {})
+            await self._request("server/discover" if self.is_stateless else "ping", {})
 
     async def _request(self, method: str, params: Message, meta: Message | None = None) -> Message:
-        meta = {**(meta or {}), **_ENVELOPE} if self._is_stateless else meta
+        meta = {**(meta or {}), **_ENVELOPE} if self.is_stateless else meta
         request_id = self.connection.new_id()
         try:
             return await self.connection.request(request_id, method, {**params, "_meta": meta} if meta else params)

@@ -34,9 +34,13 @@ class Servers:
         self._remark = remark
         self._others = others
         self._origins: dict[str, tuple[Server, Message]] = {}
+        self._registrations = 0
+        for server in servers:
+            server.may_give_way &= len(servers) == 1 and not others  # It can't tell what the others have in memory.
 
     def register(self) -> "Servers":
         """Register the tools, in place of those that were registered before."""
+        self._registrations += 1
         while self._origins:
             registry.deregister(self._origins.popitem()[0])
         for entry in (*self._others, *self._entries()):
@@ -68,7 +72,13 @@ class Servers:
         if not validator.flaw and relaxed != validator.schema.get("parameters"):
             offered, validator = validator.schema, validators.make(_with_parameters(entry, relaxed))
             validator.schema = offered
-        return _ServerTool(*self._origins[entry.name], entry, validator, line, registered_twice)
+        server, listed = self._origins[entry.name]
+        tool = _ServerTool(server, listed, entry, validator, line, registered_twice)
+        if self._registrations == 1 and (pins := server.other_eras_pins):
+            tool.hold_to(pins.get(entry.name))
+            if tool.differs:  # The runner then shakes hands with it, so that the pinned tool can be had.
+                raise rejected("load_failed", f"{entry.name} is not as pinned for a stateless client")
+        return tool
 
     async def forward(self, request: Forward) -> bytes:
         if not 0 <= request.server < len(self.servers):

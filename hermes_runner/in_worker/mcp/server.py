@@ -12,7 +12,8 @@ from hermes_runner.in_worker.mcp import definitions
 from hermes_runner.in_worker.mcp.client import McpClient
 from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer, ServerError
 from hermes_runner.in_worker.mcp.relay import Relay
-from hermes_runner.protocol import asks, setups
+from hermes_runner.protocol import asks, eras, setups
+from hermes_runner.protocol.eras import Era
 from hermes_runner.schemas.digests import DIFFERS, digest, prompt_key
 from hermes_sandbox.faults import rejected
 
@@ -26,6 +27,8 @@ class Server(ABC):
         self.tools: dict[str, Message] = {}  # by the server's names
         self._prompts: list[Message] = []
         self._common = setups.read(setups.CommonSetup, setup)
+        self._era = Era(setups.read(setups.EraSetup, setup).era) if "EraSetup" in setup else Era.HANDSHAKE
+        self.may_give_way = self._era is Era.UNDECIDED  # Nothing would be lost if its worker were replaced.
         self._number, self._remark = number, remark
         self._relay = Relay(number, setups.read(setups.RootsSetup, setup).folders)
         self._list_changes = -1  # how many announcements the lists reflect
@@ -42,7 +45,7 @@ class Server(ABC):
     async def start(self) -> None:
         self._client, self._listing = McpClient(self._connect, self._relay), asyncio.Lock()
         try:
-            await self._client.open()
+            await self._client.open(prefers_stateless=self._era is Era.STATELESS)
             self._list_changes = -1
             for _ in range(_LISTS_AT_START):
                 await self.refresh()
@@ -55,18 +58,25 @@ class Server(ABC):
         if self._client.connection.is_usable:
             await self._client.connection.close()
 
+    @property
+    def other_eras_pins(self) -> Mapping[str, str] | None:
+        """Its sandbox's pins, if it was opened for a stateless client. They were taken after a handshake."""
+        return self._common.pins if self._era is Era.STATELESS and self._client.is_stateless else None
+
     def describe(self) -> dict[str, Any]:
         client = self._client
+        # Capabilities differ between the eras, so clients then get the pinned ones.
+        has_pinned = f"{self._number}/capabilities" in (self.other_eras_pins or ())
         return {
             "info": definitions.if_plain(client.info),
             "instructions": client.instructions,
-            "capabilities": definitions.if_plain(client.capabilities),
+            "capabilities": {} if has_pinned else definitions.if_plain(client.capabilities),
             "prompts": self._prompts,
         }
 
     async def call(self, tool: Message, arguments: Message, meta: Message, session: str | None) -> Message:
         """`tool` is the definition that the caller was offered. Returns the server's `result` or its `error`."""
-        await self._prepare()
+        await self._prepare(meta)
         latest = self.tools.get(tool["name"])
         if self._common.pins is not None and latest != tool:
             raise rejected("unavailable", DIFFERS)
@@ -75,7 +85,7 @@ class Server(ABC):
         return await self._forward("tools/call", {"name": tool["name"], "arguments": arguments}, meta, session)
 
     async def forward(self, method: str, params: Message, meta: Message, session: str | None) -> Message:
-        await self._prepare()
+        await self._prepare(meta)
         if method == "prompts/get" and self._common.pins is not None:
             self._require_pinned(params.get("name"), self._common.pins)
         return await self._forward(method, params, meta, session)
@@ -87,9 +97,14 @@ class Server(ABC):
             print(f"A prompt is not as pinned: {json.dumps(prompt or name)[:4000]}", file=sys.stderr)
             raise rejected("unavailable", DIFFERS)
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, meta: Message) -> None:
         if not self._client.connection.is_usable:
             await self._restart()
+        if self.may_give_way and eras.REVISION in meta and not self._client.is_stateless:
+            has_both = await self._client.has_both_eras()
+            if has_both and self.may_give_way:  # Another's request may have been passed on meanwhile.
+                raise rejected("unavailable", eras.HAS_BOTH)
+        self.may_give_way = False
         await self.refresh()
 
     async def _restart(self) -> None:

@@ -1,0 +1,18 @@
+"""How the runner and a worker agree on the era of MCP in which a server is opened."""
+
+from enum import IntEnum
+
+REVISION = "io.modelcontextprotocol/protocolVersion"  # A stateless client's `_meta` has this.
+HAS_BOTH = "its server must be opened again for a stateless client"  # The worker has not passed that request on.
+
+_REVISION = REVISION.encode()
+
+
+class Era(IntEnum):
+    UNDECIDED = 0  # It shakes hands, and gives way if its first request is stateless and its server has both eras.
+    STATELESS = 1  # It shakes hands only with a server that has no other era.
+    HANDSHAKE = 2  # It is stateless only with a server that has no other era.
+
+
+def is_stateless(meta: bytes | None) -> bool:
+    return meta is not None and _REVISION in meta
