@@ -11,7 +11,7 @@ from hermes_runner.results.outcome import Pause
 
 # LangGraph has no public way for a node to read what it asked before it was resumed, or to keep anything until then.
 _CHECKPOINTER, _TASK, _INTERRUPT = "__pregel_checkpointer", "__pregel_task_id", "__interrupt__"
-_SCRATCHPAD = "__pregel_scratchpad"
+_SCRATCHPAD, _SEND, _RESUME = "__pregel_scratchpad", "__pregel_send", "__resume__"
 _SETTLED = "hermes_runner_settled"  # An answer that has been acted on becomes a dict with this key.
 
 
@@ -69,7 +69,7 @@ class _Node:
         for shown in self._questions(saved):
             self._was_paused = True
             is_same = (shown["tool"], shown["tool_call_id"]) == (self._tool, self._call_id)
-            if is_same and (self._call_id or shown["arguments"] == self._arguments):
+            if is_same and (self._call_id or shown.get("unrepaired", shown["arguments"]) == self._arguments):
                 answer = _interrupt(shown)
                 if _is_settled(answer):
                     self.result = answer["result"]
@@ -83,6 +83,7 @@ class _Node:
         if self._answered:
             place, shown = self._answered
             self._answers[place] = {_SETTLED: shown, "result": self.result}
+            self._config[_SEND]([(_RESUME, self._answers)])
 
     def ask(self, pause: Pause) -> Caller:
         """Pauses the graph. It returns only where the node can't pause, with a caller who will be refused.
@@ -91,7 +92,10 @@ class _Node:
         that comes at once is another question's.
         """
         if not self._was_paused:
-            _interrupt({**pause._asdict(), "tool_call_id": self._call_id})
+            question = {**pause._asdict(), "tool_call_id": self._call_id}
+            if not self._call_id and pause.arguments != self._arguments:  # Only these identify the call.
+                question["unrepaired"] = self._arguments
+            _interrupt(question)
         return Caller(tool_call_id=self._call_id, answer=Answer(True, terms=""))
 
     def _questions(self, saved: Any) -> list[dict[str, Any]]:
@@ -99,7 +103,7 @@ class _Node:
         own = [value for task, channel, value in writes if (task, channel) == (self._config[_TASK], _INTERRUPT)]
         values = [each.value for interrupts in own for each in interrupts]
         values += [answer[_SETTLED] for answer in self._answers if _is_settled(answer)]
-        return [value for value in values if isinstance(value, dict) and {*value} == {*Pause._fields, "tool_call_id"}]
+        return [value for value in values if isinstance(value, dict) and {*value} >= {*Pause._fields, "tool_call_id"}]
 
 
 def make_tool(offer: OfferedTool) -> ConfinedTool:

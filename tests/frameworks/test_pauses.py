@@ -146,7 +146,7 @@ class Host:
         if self.runner:
             self.runner.close()
         calls = [each for each in self.records if each["event"] == "call"]
-        return [(each["outcome"], each.get("approval"), each["tool_call_id"]) for each in calls]
+        return [(each["outcome"], each.get("approval"), each.get("tool_call_id")) for each in calls]
 
 
 @pytest.fixture
@@ -194,9 +194,9 @@ def test_standing_yes_runs_each_later_call(host):
     assert host.ran.read_text() == "7 old-token;8 old-token;9 old-token;"
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_node_that_is_run_again_for_its_own_questions_or_a_retry_gets_the_first_result(host, is_async):
-    troubles = [ConnectionError()]
+@pytest.mark.parametrize(("is_async", "by_id", "retries"), [(False, False, 1), (True, False, 1), (False, True, 0)])
+def test_node_that_is_run_again_for_its_own_questions_or_a_retry_gets_the_first_result(host, is_async, by_id, retries):
+    troubles = [ConnectionError()] * retries
 
     class Asking(LangGraph):
         def graph(self, tools, turns, saver):
@@ -216,7 +216,10 @@ def test_node_that_is_run_again_for_its_own_questions_or_a_retry_gets_the_first_
             graph = StateGraph(MessagesState).add_node("node", node, retry_policy=retry)
             return graph.set_entry_point("node").compile(saver)
 
-        invoke = AsyncSubgraph.invoke if is_async else LangGraph.invoke
+        def invoke(self, graph, given):
+            if by_id and isinstance(given, Command):
+                given = Command(resume={graph.get_state(THREAD).interrupts[0].id: given.resume})
+            return asyncio.run(graph.ainvoke(given, THREAD)) if is_async else graph.invoke(given, THREAD)
 
     app = Asking()
     app.run(host.restart(), {"messages": []})
@@ -291,6 +294,18 @@ def test_one_yes_in_a_node_with_two_calls_runs_only_the_one_that_was_shown(host)
 
     assert app.resume(host.restart(), True) == []
     assert host.ran.read_text() == f"{shown[0]['row']} old-token;"
+
+
+def test_yes_runs_a_call_that_has_no_id_and_whose_arguments_were_repaired(host):
+    class ByHand(LangGraph):
+        def graph(self, tools, turns, saver):
+            graph = StateGraph(MessagesState).add_node("node", lambda _: {"messages": [tools[0].invoke({"row": "7"})]})
+            return graph.set_entry_point("node").compile(saver)
+
+    app = ByHand()
+
+    assert (app.run(host.restart(), {"messages": []}), app.resume(host.restart(), True)) == ([{"row": 7}], [])
+    assert host.ran.read_text() == "7 old-token;"
 
 
 def test_without_a_checkpointer_the_error_says_what_to_do(host):
