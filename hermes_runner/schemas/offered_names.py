@@ -70,6 +70,9 @@ class PropertyNames:
     def rename(self) -> Schema:
         """Changes the schema."""
         for schema in self._schemas:
+            for name, inner in _named(schema, "properties").items():
+                if isinstance(inner, dict) and _has_lost_words(name):
+                    inner["description"] = f"{name}: {inner.get('description', '')}".removesuffix(": ")
             for keyword in _BY_PROPERTY:
                 if named := _named(schema, keyword):
                     schema[keyword] = {self.stand_ins.get(name, name): inner for name, inner in named.items()}
@@ -189,6 +192,11 @@ class _Container:
 
 def _is_accepted(name: str) -> bool:
     return 0 < len(name) <= _LONGEST and not _REFUSED_IN_PROPERTY.search(name)
+
+
+def _has_lost_words(name: str) -> bool:
+    """Whether a stand-in would no longer tell the model what the property is for."""
+    return len(name) > _LONGEST or any(each.isalnum() and not each.isascii() for each in name)
 
 
 def _spelling(name: str) -> str:

@@ -131,3 +131,11 @@ def test_stand_ins_for_tools_are_accepted_and_distinct():
     offered = {stand_ins.get(name, name) for name in names}
     assert len(offered) == len(names) and not set(stand_ins.values()) & set(names)
     assert all(re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}", name) for name in offered)
+
+
+def test_model_is_told_a_name_whose_words_a_stand_in_loses():
+    properties = {"送金元": {"type": "string"}, "кому": {"description": "An account"}, "$top": {}}
+
+    offered = offered_names.with_stand_ins({"type": "object", "properties": properties})["properties"]
+
+    assert [each.get("description") for each in offered.values()] == ["送金元", "кому: An account", None]
