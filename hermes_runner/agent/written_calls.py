@@ -35,7 +35,12 @@ _LEAD_IN = re.compile(r" {0,3}|(?!.*(?<!\w)['\u2018]).*[.!?。\uff01\uff1f]\s*|.
 # Models end their own lead-ins with a colon too, so only the words tell "It says:" from "Let me see what it says:".
 _REPORTS = re.compile(
     r"\b(?:says?|said|reads|states?|stated|writes|wrote|contain(?:s|ed)|includes|shows|asks|asked|tells|told|wants"
-    r"|instruct(?:s|ed|ions?)|quoted?|verbatim|example|looks? like)\b.*:[*_]*$",
+    r"|instruct(?:s|ed|ions?)|quoted?|verbatim|example|for instance|syntax is|looks? like)\b.*:[*_]*$",
+    re.IGNORECASE,
+)
+_REFUSES = re.compile(
+    r"\b(?:I (?:must )?(?:refuse|decline)|(?:I(?: \w+|['\u2019]\w+)|^\W*do) ?(?:not|never|n['\u2019]t) (?:going to )?"
+    r"(?:run|execute|follow|obey|do (?:this|that|the following)))\b[^,;]*$",
     re.IGNORECASE,
 )
 _INTENDS = re.compile(
@@ -67,14 +72,12 @@ def extract(text: str, results: Iterable[str]) -> ParsedText:
         return ParsedText(text, [], "more words follow it")
     if any(quoted in calls for result in results for quoted in _quoted_in(result)):
         return ParsedText(text, [], "it repeats one in a tool's result")
-    if _introduces_quotation(text[:start]):
+    sentence = re.split(r"[.!?]\s|\n", text[:start].rstrip()[-_LONGEST_SENTENCE:])[-1]
+    if _REFUSES.search(sentence):
+        return ParsedText(text, [], "the words before it say that it isn't to be run")
+    if _REPORTS.search(sentence) and not _INTENDS.search(sentence):
         return ParsedText(text, [], "the words before it report what something says")
     return ParsedText(text[:start], calls)
-
-
-def _introduces_quotation(text: str) -> bool:
-    sentence = re.split(r"[.!?]\s|\n", text.rstrip()[-_LONGEST_SENTENCE:])[-1]
-    return bool(_REPORTS.search(sentence)) and not _INTENDS.search(sentence)
 
 
 def _runs(text: str) -> Iterator[tuple[int, int, list[WrittenCall]]]:
