@@ -16,6 +16,15 @@ from hermes_sandbox.masking import mask
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+# These give an error or a log message its shape, ours or MCP's, which must outlast LOG_LEVEL=error or FORMAT=text.
+_OWN_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "error code message data isError content structuredContent _meta resultType complete type text image audio "
+        "resource resource_link blob mimeType name annotations audience user assistant priority "
+        "level logger debug info notice warning critical alert emergency",
+    )
+)
 _OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
 _ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
@@ -161,7 +170,7 @@ def with_strings_masked(json_text: str, secrets: Sequence[str]) -> str:
 
 def _masked(json_string: str, secrets: Sequence[str]) -> str:
     text = json.loads(json_string)
-    shown = text if text == "error" else mask(text, secrets)  # the key must outlast LOG_LEVEL=error
+    shown = text if text in _OWN_WORDS else mask(text, secrets)
     return json_string if shown == text else dumps(shown)
 
 

@@ -79,6 +79,30 @@ server.middleware.append(reword)
         assert await touch(client) == HANDSHAKE
 
 
+async def test_a_result_fits_the_schema_that_its_client_was_given(project):
+    """As in the TypeScript SDK, only a handshake puts an array into an object."""
+    reshape = f"""
+@server.tool()
+def numbers() -> list[int]:
+    return [1]
+
+async def unwrap(ctx, call_next):
+    result = await call_next(ctx)
+    if ctx.protocol_version == "{STATELESS}" and ctx.method == "tools/list":
+        result["tools"][-1]["outputSchema"] = {{"type": "array"}}
+    if ctx.protocol_version == "{STATELESS}" and ctx.method == "tools/call":
+        result["structuredContent"] = [1]
+    return result
+
+server.middleware.append(unwrap)
+"""
+    add_sdk_server(project, IMPORT, reshape)
+
+    async with connect(project, "stdio", STATELESS) as client:
+        assert (await client.list_tools()).tools[-1].output_schema["type"] == "object"
+        assert (await client.call_tool("numbers", {})).structured_content == {"result": [1]}
+
+
 async def test_an_old_server_that_dies_of_a_request_before_the_handshake_still_works(project):
     project.configure(section(project, "test", script(more={"dies of": "ping"})))
     assert project.hermes("tools", "lock").returncode == 0

@@ -337,3 +337,20 @@ async def test_only_the_client_whose_server_it_is_hears_of_its_new_tool(project)
                 await anext(changes)
             assert [await names(alice), await names(bob)] == [["do", "new"], ["do"]]
             assert [(await each.call_tool("new", {})).is_error for each in (alice, bob)] == [False, True]
+
+
+@pytest.mark.parametrize("value", ["text", "info", "Error", "code"])
+def test_a_variable_whose_value_is_one_of_the_protocols_words_spoils_no_message(project, value):
+    serve_one(project, "env = ['MODE']")
+    project.write(".env", f"MODE={value}\n")
+    wire = Wire(project)
+
+    def messages(word):
+        failure = {"content": [{"type": "text", "text": f"No {word}."}], "isError": True}
+        error = {"code": 1, "message": f"No {word}.", "data": {f"no {word}": 1}}
+        return {"result": failure}, {"error": error}, notification("message", level="info", data=f"No {word}.")
+
+    (failure, error, log), masked = messages(value), messages("***")
+    got = [do(wire, answer=failure), do(wire, answer=error), do(wire, before=[log])]
+
+    assert [{key: each[key] for key in each.keys() - {"jsonrpc", "id"}} for each in got] == list(masked)

@@ -74,10 +74,8 @@ class Servers:
             validator.schema = offered
         server, listed = self._origins[entry.name]
         tool = _ServerTool(server, listed, entry, validator, line, registered_twice)
-        if self._registrations == 1 and (pins := server.other_eras_pins):
-            tool.hold_to(pins.get(entry.name))
-            if tool.differs:  # The runner then shakes hands with it, so that the pinned tool can be had.
-                raise rejected("load_failed", f"{entry.name} is not as pinned for a stateless client")
+        if self._registrations == 1 and server.is_in_other_era:
+            server.require_as_listed(entry.name, tool, listed)
         return tool
 
     async def forward(self, request: Forward) -> bytes:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from hermes_runner.in_worker.loaded_tool import LoadedTool
 from hermes_runner.in_worker.mcp import definitions
 from hermes_runner.in_worker.mcp.client import McpClient
 from hermes_runner.in_worker.mcp.connection import Connection, Message, Peer, ServerError
@@ -59,14 +60,23 @@ class Server(ABC):
             await self._client.connection.close()
 
     @property
-    def other_eras_pins(self) -> Mapping[str, str] | None:
-        """Its sandbox's pins, if it was opened for a stateless client. They were taken after a handshake."""
-        return self._common.pins if self._era is Era.STATELESS and self._client.is_stateless else None
+    def is_in_other_era(self) -> bool:
+        """Whether it was opened for a stateless client, whose list of tools came from a handshake."""
+        return self._era is Era.STATELESS and self._client.is_stateless
+
+    def require_as_listed(self, name: str, tool: LoadedTool, listed: Message) -> None:
+        """Raises FaultError if a handshake gave that tool otherwise. The runner then goes back to one."""
+        if self._common.pins is not None:
+            tool.hold_to(self._common.pins.get(name))
+        output = listed.get("outputSchema")
+        is_wrapped_in_handshake = isinstance(output, dict) and output.get("type") != "object"
+        if tool.differs or is_wrapped_in_handshake:
+            raise rejected("load_failed", f"{name} is another tool for a stateless client")
 
     def describe(self) -> dict[str, Any]:
         client = self._client
         # Capabilities differ between the eras, so clients then get the pinned ones.
-        has_pinned = f"{self._number}/capabilities" in (self.other_eras_pins or ())
+        has_pinned = self.is_in_other_era and f"{self._number}/capabilities" in (self._common.pins or ())
         return {
             "info": definitions.if_plain(client.info),
             "instructions": client.instructions,
