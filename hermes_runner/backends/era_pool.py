@@ -48,7 +48,7 @@ class EraPool:
         era = self._era
         if era is Era.HANDSHAKE:
             return (yield from self._pool.call(call))
-        is_stateless = era is Era.UNDECIDED and eras.is_stateless(getattr(call.request, "meta", None))
+        is_stateless = era is Era.UNDECIDED and eras.is_stateless(call.request)
         if is_stateless and not self._pool.has_workers:
             self._enter(Era.STATELESS)
             return (yield from self.call(call))

@@ -7,7 +7,8 @@ import random
 
 from mcp import types
 
-from mcp_clients import HANDSHAKE, connect
+from mcp_clients import HANDSHAKE, STATELESS, connect
+from mcp_scripts import script, section
 from support import REPOSITORY, call, eventually
 
 
@@ -26,8 +27,8 @@ def test_one_copy_runs_reads_side_by_side_and_the_rest_in_order_and_saves_before
     call(runner, "do", {"clear": True})
     first = call(runner, "do", {"append": "a"})
 
-    script = project.path / "server.py"
-    script.write_text(script.read_text().replace("Before.", "Edited."))
+    file = project.path / "server.py"
+    file.write_text(file.read_text().replace("Before.", "Edited."))
     eventually(lambda: "Edited." in str(runner.definitions()))
     reloaded = call(runner, "do", {"append": "b"})
     runner.close()
@@ -65,3 +66,29 @@ def test_questions_and_log_messages_reach_the_client(project, cluster):
 
     assert asyncio.run(use()).structured_content["result"] == {"action": "accept", "content": {"n": 6}}
     assert heard == list(range(20))
+
+
+def test_a_sessions_own_server_changes_only_that_sessions_tools(project, cluster):
+    project.configure(section(project, "test", script()))
+    runner = project.runner(ray=cluster.address)
+    alice, bob = runner.session("alice"), runner.session("bob")
+
+    call(alice, "do", {"lists": ["do", "new"]})
+    assert (call(alice, "new")["name"], call(bob, "new")["error_type"]) == ("new", "unknown_tool")
+    call(alice, "do", {"lists after": ["later"]})
+    eventually(lambda: [each["function"]["name"] for each in alice.definitions()] == ["later"])
+
+
+def test_a_stateless_client_hears_what_is_sent_only_to_listeners(project, cluster):
+    project.write("server.py", (REPOSITORY / "tests/mcp/sdk_server.py").read_bytes())
+    project.configure("[sandbox.test]\ncommand = ['python', 'server.py']")
+
+    async def listen():
+        async with (
+            connect(project, "stdio", STATELESS, "--ray", cluster.address) as client,
+            client.listen(resource_subscriptions=["notes://index"]) as stream,
+        ):
+            await client.call_tool("touch", {})
+            return (await asyncio.wait_for(anext(stream), 60)).uri
+
+    assert asyncio.run(listen()) == "notes://index"
