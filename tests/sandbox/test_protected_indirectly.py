@@ -173,6 +173,68 @@ def test_other_settings_of_git_are_closed_only_if_they_have_a_credential(project
     assert CANARY not in output and output.endswith("name = plain\n_authToken=${TOKEN}\n")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "url = https://x-access-token:SECRET@github.com/a/b",
+        "url = https://gitlab-ci-token:SECRET@gitlab.com/a/b",
+        "url = https://me@corp.example:SECRET@bitbucket.org/a/b",
+        "url = https://:SECRET@dev.azure.com/a/b",
+        "url = https://SECRET:x-oauth-basic@github.com/a/b",
+        "url = https://example.com/a?private_token=SECRET",
+        '[lfs "https://SECRET@example.com/a.git/info/lfs"]',
+        "proxy = me:SECRET@proxy.example:3128",
+        "smtpPass = $SECRET",
+        "api-key = SECRET",
+        "[alias]\nup = !curl -d token=SECRET example.com",
+        "[alias]\nst = status\n[github]\noauth-token = SECRET",
+    ],
+)
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_each_form_of_credential_is_found(line, start, end):
+    config = f"{start}[a]\n\t{line}\n".replace("SECRET", CANARY).replace("\n", end).encode()
+    shown = credentials.hidden(config, b"key")
+    assert credentials.has_token(config) and CANARY.encode() not in shown
+    assert credentials.restored(shown, config, b"key") == config
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "[core]\naskPass = /usr/bin/ksshaskpass",
+        "[alias]\nfirst-pass = log --oneline\ntoken = !gh auth token",
+        "[hooks]\nbypass = lint\nuseToken = true\ntoken = \nname = a",
+        "url = https://me@bitbucket.org/a/b.git",
+        '[credential "https://my-org2@dev.azure.com"]',
+        'helper = "!f() { echo password=$GH_TOKEN; }; f"',
+        'helper = "!f() { echo \\"password=$(gh auth token)\\"; }; f"',
+        "//registry.example/:_authToken=\nregistry=https://ci:${TOKEN}@registry.example/",
+        'npmAuthToken: "${TOKEN:-}"\nnpmAlwaysAuth: true',
+    ],
+)
+def test_settings_with_no_credential_are_read_as_they_are(settings):
+    assert not credentials.has_token(settings.encode())
+
+
+def test_credentials_that_git_logs_includes_or_stores_are_hidden_and_it_still_works(project):
+    as_user(
+        project,
+        f"""git init -qb main up; {GIT} -C up commit -qm first --allow-empty; git clone -q up r; cd r
+        {GIT} -C ../up commit -qm more --allow-empty
+        git -c url.../up.insteadOf=https://{CANARY}@example.com pull https://{CANARY}@example.com main
+        git config credential.helper 'store --file=.git/stored'; echo https://me:{CANARY}@example.com > .git/stored
+        echo '[include] path = "one" # two' >> .git/config; printf '[include]\\npath = two\\n' > .git/one
+        printf '[http]\\nextraheader = {CANARY}\\n' > .git/two""",
+    )
+    script = f"""cd r; grep -r canary .; git config -l; {GIT} commit -qm second --allow-empty && git branch -m new &&
+        git reflog --format=%gs new"""
+
+    output = confined(project, script)
+
+    assert CANARY not in output and "http.extraheader=hidden-" in output and "commit: second\n" in output
+    assert CANARY in (project.path / "work/r/.git/logs/refs/heads/new").read_text()
+
+
 def test_grant_that_names_gits_settings_opens_their_credentials(project):
     as_user(project, WITH_CREDENTIALS)
     assert f"{CANARY}-1" in confined(project, "git -C r remote -v", grants='read = ["work/r/.git/config"]')

@@ -173,8 +173,9 @@ def test_command_that_fails_on_a_refusal_gets_its_hint(run):
 @pytest.mark.skipif(not shutil.which("git", path="/usr/local/bin:/usr/bin:/bin"), reason="git is not installed")
 @pytest.mark.parametrize("protected", [".vscode/tasks.json", "app/.env.test"])
 def test_clone_with_protected_files_is_completed_by_its_hint_and_commits_keep_them(project, protected):
-    left_out = [protected, "app/.pre-commit-config.yaml"]
-    for name in (*left_out, ".env.example", "app/z.py"):
+    left_out = [protected, "app/.pre-commit-config.yaml", "ios/.Idea/a.xml", "web/.devcontainer/.env.example"]
+    kept = [".env.example", "app/Head/index.js", "docs/.env/index.md"]
+    for name in (*left_out, *kept, "app/z.py"):
         project.write(f"workspace/source/{name}", name)
     commit = "git add -A && git -c user.name=t -c user.email=t@t commit -qm a"
     subprocess.run(f"git init -q && {commit}", shell=True, cwd=project.path / "workspace/source", check=True)
@@ -184,5 +185,5 @@ def test_clone_with_protected_files_is_completed_by_its_hint_and_commits_keep_th
     command = f"cd copy && {advice} && echo new > app/z.py && {commit} && git show --name-status --format="
 
     assert call(runner, "terminal", {"command": command})["output"].endswith("\nM\tapp/z.py\n")
-    assert (project.path / "workspace/copy/.env.example").exists()
+    assert all((project.path / "workspace/copy" / name).exists() for name in kept)
     assert not any((project.path / "workspace/copy" / name).exists() for name in left_out)

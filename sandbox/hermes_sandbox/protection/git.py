@@ -11,7 +11,8 @@ from hermes_sandbox.protection import tables
 from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
-_MAX_INDEX = 64 * MB
+MAX_LOG = _MAX_INDEX = 64 * MB
+_MAX_INCLUDED = 100
 
 # These settings run nothing, and make git read no other settings. `core.worktree` would aim a checkout elsewhere.
 _HARMLESS = re.compile(
@@ -31,7 +32,12 @@ _PLAIN_SETTING = re.compile(
     r'[ \t]*([a-z]+) *= *(?! |[ "]*-|.*:"*:)[^\\\0-\x1f]*(?:\\["\\nt][^\\\0-\x1f]*){0,1000}\r?',
     re.IGNORECASE | re.ASCII,
 )
-_PATH_SETTING = re.compile(r"^[ \t]*(hookspath|path)[ \t]*=[ \t]*(?![ \t])(.*\S)", re.IGNORECASE | re.MULTILINE)
+_PATH_SETTING = re.compile(
+    r'^\ufeff?[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|helper)[ \t]*=[ \t]*((?:"[^"\n]*"|[^"#;\n])*+)',
+    re.IGNORECASE | re.MULTILINE,
+)
+_STORE = re.compile(r"store +--file[= ]+'?([^']+)")
+_LOG = re.compile(r"\.git/((modules|worktrees)/.+/)?(logs/(HEAD|refs/.+)|lfs/logs/[^/]+)\Z")
 
 
 def runs_nothing_new(old: bytes, new: bytes) -> bool:
@@ -60,8 +66,19 @@ def ignored(hide: Iterable[str]) -> list[str]:
 
 def unprotected(hide: Iterable[str]) -> list[str]:
     """Patterns for a sparse checkout of all that a sandbox may make."""
-    protected = [*_lines((*tables.SECRETS, *tables.RUN_UNASKED)), *hide]
-    return ["/*", *(line[1:] if line.startswith("!") else f"!{line}" for line in protected)]
+    protected, inside = [], []
+    for entry in (*tables.SECRETS, *tables.RUN_UNASKED):
+        for line in map(_in_any_case, _lines([entry])):
+            protected.append(line)
+            if entry.files_only:
+                protected.append(f"!{line}/")
+            elif entry.protection:  # Or an example in a protected folder would be checked out.
+                inside.append(f"{line}/**")
+    return ["/*", *(line[1:] if line.startswith("!") else f"!{line}" for line in (*protected, *inside, *hide))]
+
+
+def _in_any_case(pattern: str) -> str:
+    return "".join(f"[{each}{each.swapcase()}]" if each.isalpha() else each for each in pattern)
 
 
 def _lines(entries: Iterable[Entry]) -> list[str]:
@@ -72,14 +89,25 @@ def is_config(path: str) -> bool:
     return bool(re.search(r"\.git/(.*/)?config(\.worktree)?( \(deleted\))?\Z", path, re.DOTALL))
 
 
+def is_log(path: str) -> bool:
+    return ".git/" in path and bool(_LOG.search(path))
+
+
 def named_files(git_folder: str) -> list[tuple[str, bool]]:
-    """The folder of hooks and the other configurations that this repository's own names, and which are the latter."""
-    config = _read(f"{git_folder}/config", MAX_CONFIG)
+    """The hooks, configurations and stored passwords that a repository's settings name, and which may hold tokens."""
+    configs = [f"{git_folder}/config", f"{git_folder}/config.worktree"]
     found = []
-    for key, value in _PATH_SETTING.findall(os.fsdecode(config)):
-        is_included = key.lower() == "path"
-        start = git_folder if is_included else os.path.dirname(git_folder)
-        found.append((os.path.join(start, os.path.expanduser(value.strip('"'))), is_included))
+    for config in configs:  # It grows as it is walked.
+        for key, written in _PATH_SETTING.findall(os.fsdecode(_read(config, MAX_CONFIG))):
+            key, value = key.lower(), written.strip().replace('"', "")
+            if key == "helper":
+                value = store[1] if (store := _STORE.match(value)) else ""
+            if not value:
+                continue
+            path = os.path.join(os.path.dirname(config if key == "path" else git_folder), os.path.expanduser(value))
+            found.append((path, key != "hookspath"))
+            if key == "path" and len(configs) < _MAX_INCLUDED:
+                configs.append(path)
     return found
 
 

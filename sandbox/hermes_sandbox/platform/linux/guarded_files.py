@@ -98,6 +98,8 @@ class GuardedFiles:
             self._rules.mark(survey.survey(self._confined.policy.guarded, self._rules))
             self._survey_due = monotonic() + max(_SURVEY_LASTS, (monotonic() - began) / _SURVEY_SHARE)
             place = self._rules.place(path, is_folder)
+        if git.is_log(path) and place.is_guarded and not place.reading and path not in self._confined.policy.read:
+            return place._replace(reading=Protection.GIT_CONFIG)  # git must still append to it, and rename it.
         if path.endswith(" (deleted)"):  # The kernel adds this, as when an editor has replaced the file.
             former = self._place(path.removesuffix(" (deleted)"), is_folder)
             return former if former.reading > place.reading or former.writing > place.writing else place
@@ -196,8 +198,14 @@ class GuardedFiles:
         """What is read in place of the file, if anything. Raises OSError for a secret that has no stand-in."""
         if not place.is_guarded or not place.reading:
             return None
-        if place.reading < Protection.SECRET_WITH_TOKEN:
-            if not (place.reading is Protection.GIT_CONFIG or git.is_config(path)):
+        if place.reading is Protection.GIT_CONFIG and git.is_log(path):
+            log = _content(found, git.MAX_LOG)
+            shown = credentials.hidden_in_log(log)
+            return None if shown == log else shown
+        # git stops at an included file that it can't read, and never commits one from its own folder.
+        is_included = place.reading is Protection.SECRET_WITH_TOKEN and os.path.dirname(path).endswith("/.git")
+        if place.reading < Protection.SECRET_WITH_TOKEN or is_included:
+            if not (is_included or place.reading is Protection.GIT_CONFIG or git.is_config(path)):
                 return None
             config = _content(found)
             shown = credentials.hidden(config, self._key)
@@ -357,13 +365,13 @@ def _rename(old_folder: int, old: bytes, new_folder: int, new: bytes, flags: int
     libc.call("syscall", seccomp.number("renameat2"), old_folder, old, new_folder, new, flags)
 
 
-def _content(found: Found) -> bytes:
+def _content(found: Found, most: int = git.MAX_CONFIG) -> bytes:
     """Raises OSError unless it is an ordinary file of a size that can be judged."""
     if not stat.S_ISREG(found.status.st_mode):
         raise _error(errno.EACCES)
     with open(found.handle, "rb") as file:
-        content = file.read(git.MAX_CONFIG + 1)
-    if len(content) > git.MAX_CONFIG:
+        content = file.read(most + 1)
+    if len(content) > most:
         raise _error(errno.EACCES)
     return content
 
