@@ -56,6 +56,30 @@ def test_what_is_added_after_the_start_is_private_too(project, reload):
     assert call(runner, "other", {"paths": OTHERS}) == OTHERS
 
 
+def test_credential_that_is_added_beside_a_namespace_package_is_private(project):
+    for path in ("src/.env", "src/app/.npmrc"):
+        (project.path / path).unlink()
+    project.write("src/company/cloud/storage/__init__.py", "")
+    runner = project.runner()
+    assert call(runner, "t", {"paths": SHARED}) == SHARED
+
+    project.write("src/.env", "canary")
+
+    assert call(runner, "t", {"paths": ["src/.env", *SHARED]}) == SHARED
+
+
+def test_new_file_that_no_worker_could_read_is_not_promised_to_the_next_call(project):
+    project.tool("t", "return [open(args['path']).read()]")
+    runner = project.runner()
+    assert call(runner, "t", {"path": "tools/words.txt"}) == ["canary"]
+
+    project.write("tools/other/data/late.py", "")
+
+    for _ in range(2):
+        failure = call(runner, "t", {"path": "tools/other/data/late.py"})
+        assert failure["error_type"] == "denied" and "next call" not in failure["hint"]
+
+
 def test_credential_that_is_added_deep_in_a_library_replaces_the_worker_at_a_reload(project):
     (project.path / "src/app/.npmrc").unlink()
     runner = project.runner(reload=True)

@@ -29,7 +29,7 @@ def code_folders(policy: Policy) -> list[str]:
     found = [path for path in policy.tool_folders if os.path.isdir(path) and not _is_installed(path)]
     found += [inner for path in found for inner in _code_below(path)]
     # A library may have thousands of files, and each that is allowed by itself slows a worker's start.
-    found += [path for path in policy.libraries if _has_code(path) or any(_code_below(path))]
+    found += [path for path in policy.libraries if _has_code(path) or _has_package(path)]
     return [path for path in found if not is_within(path, exempt)]
 
 
@@ -37,7 +37,7 @@ def is_open_to_new_worker(path: str, policy: Policy) -> bool:
     """Whether a file that a worker was refused is only too new for it."""
     if "\0" in path or path != os.path.realpath(path) or not os.access(path, os.R_OK):  # The path is the worker's word.
         return False
-    return is_within(path, code_folders(policy)) and not is_within(path, hidden_by(policy))
+    return is_within(path, code_folders(policy)) and not is_within(path, [*policy.hidden, *hidden_by(policy)])
 
 
 def is_credential(name: str) -> bool:
@@ -55,6 +55,15 @@ def _is_installed(path: str) -> bool:
 
 def _has_code(folder: str) -> bool:
     return not _is_installed(folder) and any(each.name.endswith((".py", "package.json")) for each in _entries(folder))
+
+
+def _has_package(folder: str) -> bool:
+    """It may be below folders that have only folders, as in src/google/cloud/storage/."""
+    inner = [] if _is_installed(folder) else _entries(folder)
+    return any(
+        _has_code(path) or (all(each.is_dir() for each in _entries(path)) and _has_package(path))
+        for path in (entry.path for entry in inner if entry.is_dir(follow_symlinks=False))
+    )
 
 
 def _code_below(folder: str) -> Iterator[str]:
