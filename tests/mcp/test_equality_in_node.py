@@ -92,7 +92,7 @@ def test_typescript_client_on_server_everything(project, transport):
 
     direct, confined = both_ways(project, EVERYTHING, PLAN, transport, HANDSHAKE)
 
-    assert confined == without_tasks(direct)
+    assert comparable(confined) == comparable(without_tasks(direct))
     assert "Ada" in str(direct) and "Engineering" in str(direct)
 
 
