@@ -16,6 +16,7 @@ from hermes_runner.errors import ConfigError, program
 from hermes_runner.hints import proxy_hints, toolchains
 from hermes_runner.project import reserved_ports, state
 from hermes_sandbox.faults import FORBIDDEN_BY_YAMA, MAX_TARGET, OPENING_TERMINAL, RAISING_LIMITS, Action, Denial
+from hermes_sandbox.masking import MASK
 from hermes_sandbox.network import hosts, ports
 from hermes_sandbox.policy import is_within
 from hermes_sandbox.protection import rules
@@ -95,6 +96,9 @@ class SuggestedGrant(NamedTuple):
 
 _NONE_POSSIBLE = SuggestedGrant({}, NO_GRANT)
 _UNWRITABLE_NAME = SuggestedGrant({}, "No grant is suggested, because its name can't be written in hermes.toml.")
+MASKED_NAME = SuggestedGrant(
+    {}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand."
+)
 _NOT_ITS_WORKSPACE = SuggestedGrant(
     {}, "That is the workspace of calls with no session. This session has its own, so give a path relative to that."
 )
@@ -389,7 +393,7 @@ class GrantHints:
             try:
                 values.path(value)
             except ValueError:  # hermes.toml would then be refused
-                return _UNWRITABLE_NAME
+                return MASKED_NAME if MASK in value else _UNWRITABLE_NAME
         return SuggestedGrant({key: list(dict.fromkeys([*self.current(key), value]))}, note)
 
 

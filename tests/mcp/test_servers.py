@@ -9,7 +9,7 @@ from mcp import MCPError, types
 import mcp_scripts as scripts
 from mcp_clients import HANDSHAKE, STATELESS, Caller, Wire, names, sdk_client, start_http
 from mcp_scripts import FORM, notification, script, section
-from support import call, eventually, is_running
+from support import REPOSITORY, call, eventually, is_running
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
 
@@ -354,3 +354,14 @@ def test_a_variable_whose_value_is_one_of_the_protocols_words_spoils_no_message(
     got = [do(wire, answer=failure), do(wire, answer=error), do(wire, before=[log])]
 
     assert [{key: each[key] for key in each.keys() - {"jsonrpc", "id"}} for each in got] == list(masked)
+
+
+def test_the_hint_says_why_a_path_with_a_variables_value_in_it_gets_no_grant(project):
+    project.write("server.py", (REPOSITORY / "tests/adopt/telling_server.py").read_bytes())
+    project.configure("[sandbox.test]\ncommand = ['python', 'server.py']\nenv = ['MODE']")
+    project.write(".env", "MODE=notes\n")
+    project.write("notes/a.txt", "text")
+
+    refused = call(project.runner(), "tell", {"read": str(project.path / "notes/a.txt")})
+
+    assert "its name holds a granted variable's value" in refused["hint"]

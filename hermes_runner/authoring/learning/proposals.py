@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 from hermes_runner.authoring.learning import tokens
 from hermes_runner.authoring.learning.evidence import Evidence
 from hermes_runner.errors import ConfigError
-from hermes_runner.hints.grant_hints import SuggestedGrant, attempt
+from hermes_runner.hints.grant_hints import MASKED_NAME, SuggestedGrant, attempt
 from hermes_runner.sources import discovery
 from hermes_sandbox.faults import Action, Denial
 from hermes_sandbox.masking import MASK
 from hermes_sandbox.policy import is_within
 
 _MANY_FILES = 5
-_MASKED = SuggestedGrant(
-    {}, "No grant is suggested, because its name holds a granted variable's value. Add it by hand."
-)
 _GRANTED_ALREADY = SuggestedGrant({}, "The narrowest grant for that is there already, and no wider one is suggested.")
 _AS_SECRET = "As a secret, {} works in HTTP headers and queries to that host, and the tool never sees its value."
 
@@ -86,7 +83,7 @@ def _offers(evidence: Evidence, needed: Sequence[Denial]) -> Iterator[tuple[str,
                 advice += " It must also be set, in the runner's environment or the project's .env."
             yield attempt(denial), SuggestedGrant({}, advice)
 
-    offers = {denial: _MASKED if MASK in denial.target else hints.offer(denial) for denial in needed}
+    offers = {denial: MASKED_NAME if MASK in denial.target else hints.offer(denial) for denial in needed}
     offers |= _folded(evidence, offers)
     for denial in sorted(offers, key=_widest_first):
         yield attempt(denial), offers[denial]
