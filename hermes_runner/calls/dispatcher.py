@@ -291,10 +291,12 @@ def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
         outcome = server_messages.outcome(reply.result())
     else:
         outcome = from_handler(reply.result(), attempt.limits.output)
+    secrets = tool.sandbox.policy.secrets
     if outcome.own_error is None:
+        if secrets and not is_whole:
+            outcome = with_error_masked(outcome, secrets)
         is_command = tool.registration.name in ("terminal", "process") and tool.sandbox.source.is_builtin
         return tool.sandbox.messages.with_command_hint(outcome, reply.denials) if is_command else outcome
-    secrets = tool.sandbox.policy.secrets
     if tool.sandbox.source.is_notebook:  # A cell keeps its output and its traceback, so a refusal only adds a hint.
         messages = "\n".join(line for line in outcome.own_error.splitlines() if not line.startswith(" "))
         culprit = blame.behind_words(reply.denials, messages)

@@ -26,6 +26,8 @@ _OWN_WORDS = frozenset(
     )
 )
 _OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
+_MAY_SAY_FAILED = re.compile(r'"(?:success|ok)"\s*:\s*false|[Ee]rror|ERROR|[Ff]ail|FAIL|[Ee]xception|[Tt]raceback')
+_SAYS_FAILED = re.compile(r"(?i)\W{0,8}(an )?(\w* ?(error|exception|failed|failure)|traceback)\b")
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
 _ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
 
@@ -157,10 +159,23 @@ def with_partial_result(failed: Outcome, partial: Outcome) -> Outcome:
 
 def with_error_masked(outcome: Outcome, secrets: Sequence[str]) -> Outcome:
     """A result that reports an error often quotes a request, in any of its strings."""
-    if outcome.own_error is None or not secrets:
+    if not secrets or (outcome.own_error is None and not _reads_as_failure(outcome.result)):
         return outcome
-    return outcome._replace(
-        result=with_strings_masked(outcome.result, secrets), own_error=mask(outcome.own_error, secrets)
+    own_error = outcome.own_error and mask(outcome.own_error, secrets)
+    return outcome._replace(result=with_strings_masked(outcome.result, secrets), own_error=own_error)
+
+
+def _reads_as_failure(result: str) -> bool:
+    """Tools have other ways to say so than an `error`. Those are still their results, but are masked as errors are."""
+    if not _MAY_SAY_FAILED.search(result):
+        return False
+    fields = json.loads(result, parse_int=float)  # `int` refuses a very long number.
+    if not isinstance(fields, dict):
+        return isinstance(fields, str) and bool(_SAYS_FAILED.match(fields))
+    return (
+        any(fields.get(key) is False for key in ("success", "ok"))
+        or any(fields.get(key) for key in ("errors", "error_message", "exception", "traceback"))
+        or any(isinstance(text := fields.get(key), str) and _SAYS_FAILED.match(text) for key in ("result", "status"))
     )
 
 

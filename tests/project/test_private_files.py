@@ -15,6 +15,7 @@ return found
 """
 OTHERS = ["tools/other/.env", "tools/other/keys.json", "tools/other/data/a.db", "tools/other/sub/.env.local"]
 CREDENTIALS = ["tools/.env", "tools/_lib/prod.env", "tools/.git/config", "src/.env", "src/app/.npmrc", "more/x/.env"]
+CREDENTIALS += ["tools/credentials.json", "tools/_lib/secrets.yaml"]
 SHARED = ["tools/words.txt", "tools/_lib/table.csv", "src/app/page.html"]
 PLUGINS = ["plugins/p/.env", "plugins/p/keys.json"]
 EVERY = [*OTHERS, *CREDENTIALS, *SHARED, *PLUGINS]
@@ -130,3 +131,16 @@ def test_toolsets_file_cannot_read_them_either(project):
     done = project.hermes("toolsets", "validate")
 
     assert "tools/other/.env" in done.stdout + done.stderr and "canary" not in done.stdout + done.stderr
+
+
+def test_folder_of_data_that_is_replaced_whole_costs_one_call(project):
+    project.tool("t", "return [open('tools/data/prices.txt').read()]")
+    project.write("tools/data/prices.txt", "old")
+    runner = project.runner()
+    assert call(runner, "t") == ["old"]
+
+    (project.path / "tools/data").rename(project.path / "earlier")
+    project.write("tools/data/prices.txt", "new")
+
+    assert "newer than its worker" in call(runner, "t")["error"]
+    assert call(runner, "t") == ["new"]

@@ -134,3 +134,16 @@ def test_escaped_value_reaches_neither_the_model_nor_the_log(project):
 
     assert all("/?key=***" in text for text in said)
     assert "ary%2F" not in json.dumps([said, project.log()])
+
+
+def test_result_that_says_it_failed_is_masked_and_a_success_is_not(project, monkeypatch):
+    monkeypatch.setenv("TOKEN", "canary-90210")
+    project.tool("echo", "return args['value']")
+    project.configure("[sandbox.echo]\nenv = ['TOKEN']")
+    runner, text = project.runner(), "sent canary-90210"
+    failures = [f"Error: {text}", f"Request failed: {text}", f"HTTPError: {text}", {"errors": [text]}]
+    failures += [{"success": False, "message": text}, {"status": "error", "detail": text}]
+    successes = [text, f"{text} with no error", {"errors": [], "ok": True, "a": text}, {"rows": [{"ok": False}, text]}]
+
+    for value in (*failures, *successes):
+        assert ("sent ***" if value in failures else text) in runner.call("echo", {"value": value})

@@ -4,20 +4,20 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-_VARIABLE = rb"(?-i:\$[{(]|\$[A-Z_]+\b)"
-_NO_SECRET = rb"(?![ \t\"'\\]*+(?:%s|(?:true|false)?[ \t\"']*+(?:[\r\n]|\Z)))" % _VARIABLE
+# This follows the = of a setting whose value is a variable, a boolean or nothing.
+_NO_SECRET = rb"(?![ \t\"'\\]*(?:(?-i:\$[{(]|\$[A-Z_]+\b)|(?:(?:true|false)[ \t\"']*)?(?:[\r\n]|\Z)))"
 _IN_PACKAGE_SETTINGS = re.compile(
-    rb"(?i)(_auth(token)?|_password)\s*=%s|npmauth(token|ident)\"?\s*:\s*+%s|PRIVATE KEY-----"
+    rb"(?i)(_auth(token)?|_password)\s*=%s|npmauth(token|ident)\"?\s*:\s*(?!\s)%s|PRIVATE KEY-----"
     % (_NO_SECRET, _NO_SECRET)
 )
 # A name with no password may be a token, as at GitHub, unless it is a short word. Before SSH's host it is an account.
 # A proxy's address needs no scheme.
-_ACCOUNT = rb"(?:[a-z][a-z._-]{0,14}\d{0,4}|\$\{\w+\})(?::\$\{\w+\})?@[^@/\s]*+(?!@)"
-_IN_URL = re.compile(rb"(?i)(://(?<!ssh://)|^[ \t]*proxy[ \t]*=[ \t\"]*+)(?!%s)[^/\s\"]+(?=@)" % _ACCOUNT)
+_ACCOUNT = rb"(?:[a-z][a-z._-]{0,14}\d{0,4}|\$\{\w+\})(?::\$\{\w+\})?@[^@/\s]*(?![^/\s])"
+_IN_URL = re.compile(rb"(?i)(://(?<!ssh://)|^[ \t]*proxy[ \t]*=[ \t\"]*)(?!%s)[^/\s\"]+(?=@)" % _ACCOUNT)
 # It finds the password in a helper's script too. A value goes on past a line that ends with a backslash.
 _IN_VALUE = re.compile(
     rb"(?i)((?:extraheader|token|(?<!ask)(?<!by)pass(?:word|wd|phrase)?|secret|(?:api|access|secret)[-_]?key)"
-    rb"[ \t]*=[ \t]*+)%s(?:\\\r?\n|[^\r\n])+" % _NO_SECRET
+    rb"[ \t]*=[ \t]*)(?![ \t])%s(?:\\\r?\n|[^\r\n])+" % _NO_SECRET
 )
 _SECTION = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*\[(alias\])?")
 _PLACEHOLDER = re.compile(rb"hidden-[0-9a-f]{16}")

@@ -33,7 +33,7 @@ _PLAIN_SETTING = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _PATH_SETTING = re.compile(
-    r'^\ufeff?[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|helper)[ \t]*=[ \t]*((?:"[^"\n]*"|[^"#;\n])*+)',
+    r'^\ufeff?[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|helper)[ \t]*=[ \t]*((?:"[^"\n]*"|[^"#;\n])*)',
     re.IGNORECASE | re.MULTILINE,
 )
 _STORE = re.compile(r"store +--file[= ]+'?([^']+)")

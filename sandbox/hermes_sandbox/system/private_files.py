@@ -8,7 +8,9 @@ from hermes_sandbox.policy import Policy, is_within
 from hermes_sandbox.system import system_paths
 
 _CREDENTIALS = re.compile(
-    r"\.env.*|.*\.env|\.(dev\.vars|netrc|npmrc|pypirc|pgpass|git|git-credentials|ssh|aws)", re.IGNORECASE
+    r"\.env.*|.*\.env|\.(dev\.vars|netrc|npmrc|pypirc|pgpass|git|git-credentials|ssh|aws)|id_(rsa|ecdsa|ed25519)"
+    r"|\.?(credentials|secrets?|token|client_secret.*|service[-_]account.*)\.(json|ya?ml|toml|ini|txt|pickle)",
+    re.IGNORECASE,
 )
 _MODULE_ENDINGS = (".py", ".pyc", ".so")
 # What an installer made is public, and can have a hundred thousand files.
@@ -29,7 +31,8 @@ def code_folders(policy: Policy) -> list[str]:
     found = [path for path in policy.tool_folders if os.path.isdir(path) and not _is_installed(path)]
     found += [inner for path in found for inner in _code_below(path)]
     # A library may have thousands of files, and each that is allowed by itself slows a worker's start.
-    found += [path for path in policy.libraries if _has_code(path) or _has_package(path)]
+    if not policy.one_program:  # A server's folders are its own, and it couldn't be told why a file is closed.
+        found += [path for path in policy.libraries if _has_code(path) or _has_package(path)]
     return [path for path in found if not is_within(path, exempt)]
 
 

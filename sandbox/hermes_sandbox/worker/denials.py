@@ -143,7 +143,7 @@ class DenialObserver:
     def is_unreadable(self, path: str) -> bool:
         """Whether the sandbox keeps it from being opened."""
         try:
-            if not self.allows(Action.READ, path) or os.path.dirname(path) in self._reach.listed:
+            if not self.allows(Action.READ, path) or is_within(os.path.dirname(path), self._reach.listed):
                 os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
         except PermissionError:
             return True
