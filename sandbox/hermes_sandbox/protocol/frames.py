@@ -9,6 +9,7 @@ from hermes_sandbox.policy import KB
 
 HEADER_SIZE = 4
 _SMALL_FRAME = 64 * KB
+_FIRST_BUFFER = 4 * KB  # The runner keeps one for each worker, and msgpack's own 256 KB would add up.
 _HEADER = struct.Struct(">I")
 _read_header, _write_header = _HEADER.unpack_from, _HEADER.pack
 
@@ -28,14 +29,13 @@ class Framer:
     def pieces(self, message: object) -> Pieces:
         """A small frame comes whole. A large one is not copied, and takes its packer's grown buffer with it."""
         # File names and variables can hold surrogates.
-        packer = self._spare or msgpack.Packer(autoreset=False, unicode_errors="surrogatepass")
+        packer = self._spare or msgpack.Packer(autoreset=False, unicode_errors="surrogatepass", buf_size=_FIRST_BUFFER)
         self._spare = None
         packer.pack(message)
         body = packer.getbuffer()
         size = len(body)
         if size > _SMALL_FRAME:
-            # Before msgpack 1.1 the view doesn't keep its packer alive.
-            return [_write_header(size), body if body.obj is packer else packer.bytes()]
+            return [_write_header(size), body]
         whole = _write_header(size) + body
         del body
         packer.reset()
