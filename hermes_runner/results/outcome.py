@@ -28,6 +28,8 @@ _OWN_WORDS = frozenset(
 _OPENS_CONTAINER = re.compile(rb"[ \t\n\r]*[\[{]")
 _MAY_SAY_FAILED = re.compile(r'"(?:success|ok)"\s*:\s*false|[Ee]rror|ERROR|[Ff]ail|FAIL|[Ee]xception|[Tt]raceback')
 _SAYS_FAILED = re.compile(r"(?i)\W{0,8}(an )?(\w* ?(error|exception|failed|failure)|traceback)\b")
+_FILE_DATA = re.compile(r"(data:[\w.+/-]+;base64,)?[A-Za-z0-9+/]{1000,}={0,2}")
+_TOO_LONG_FOR_CHANCE = 8
 # Bytes of JSON for each field, which keeps a failure under 4 KB.
 _ERROR_ROOM, _HINT_ROOM, _NAME_ROOM = 2200, 1400, 200
 
@@ -185,6 +187,8 @@ def with_strings_masked(json_text: str, secrets: Sequence[str]) -> str:
 
 def _masked(json_string: str, secrets: Sequence[str]) -> str:
     text = json.loads(json_string)
+    if _FILE_DATA.fullmatch(text):  # A short value turns up there by chance, and masking it would damage the file.
+        secrets = [each for each in secrets if len(each) >= _TOO_LONG_FOR_CHANCE]
     shown = text if text in _OWN_WORDS else mask(text, secrets)
     return json_string if shown == text else dumps(shown)
 

@@ -147,3 +147,12 @@ def test_result_that_says_it_failed_is_masked_and_a_success_is_not(project, monk
 
     for value in (*failures, *successes):
         assert ("sent ***" if value in failures else text) in runner.call("echo", {"value": value})
+
+
+def test_file_beside_an_error_is_not_damaged_by_a_short_value():
+    data = f"data:image/png;base64,{'A' * 1000}prod{'B' * 1000}"
+    result = json.dumps({"error": "in prod", "image": data, "key": f"{'A' * 1000}canary90210"})
+
+    shown = json.loads(with_error_masked(from_handler(result.encode(), 10_000), ["prod", "canary90210"]).result)
+
+    assert shown == {"error": "in ***", "image": data, "key": f"{'A' * 1000}***"}
