@@ -24,6 +24,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_example_gives_what_it_shows(project):
     tool, program = blocks("README.md", "python")
@@ -38,6 +39,7 @@ def test_example_gives_what_it_shows(project):
     assert python("-c", program).stdout.endswith('{"words": 2}\n')
 
 
+@pytest.mark.slow
 def test_opening_configuration_starts_a_runner_with_every_toolset(project, monkeypatch):
     monkeypatch.setenv("TICKET_TOKEN", "example-token")
     project.configure(*blocks("README.md", "toml"))
@@ -46,6 +48,7 @@ def test_opening_configuration_starts_a_runner_with_every_toolset(project, monke
     assert call(project.runner(toolsets=None), "tickets", {"id": 7}) == {"id": 7}
 
 
+@pytest.mark.slow
 def test_session_example_uses_the_upload_and_records_the_call(project):
     project.configure(*blocks("docs/sessions.md", "toml"))
     project.write(

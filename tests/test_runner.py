@@ -175,6 +175,7 @@ def test_threads_and_tasks_share_one_queue_in_order_of_arrival(project):
     assert times == sorted(times)
 
 
+@pytest.mark.slow
 def test_waiting_in_the_queue_uses_none_of_the_timeout(project):
     project.tool("slow", "import time; time.sleep(0.4); return args")
     runner = project.runner(timeout=2)

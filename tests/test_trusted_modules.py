@@ -129,6 +129,7 @@ def table(loaded):
     return "".join(["| Process | Folder | Modules |\n|---|---|---|\n", *lines])
 
 
+@pytest.mark.slow
 @pytest.mark.core
 @pytest.mark.skipif(sys.platform != "linux", reason="The list is of the modules that Linux needs.")
 def test_architecture_lists_the_modules_that_trusted_processes_load(project):

@@ -62,6 +62,7 @@ api.print_toolset_tree("mine")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["toolsets", "hermes_runner"])
 def test_toolset_functions_work_in_an_empty_folder_and_leave_it_empty(environment, tmp_path, module):
     empty = tmp_path / "empty"
@@ -83,6 +84,7 @@ print(*resolve_multiple_toolsets(["web", "terminal"]))
     assert python(environment, tmp_path, script) == "process terminal web_extract web_search\n"
 
 
+@pytest.mark.slow
 def test_toolsets_module_validates_with_the_current_projects_tools(project, environment):
     project.tool("own")
     (project.path / "toolsets.py").unlink()
@@ -108,6 +110,7 @@ def test_registry_can_be_imported_beside_a_projects_own_tools_folder(project, en
     assert python(environment, project.path, script) == "True\n"
 
 
+@pytest.mark.slow
 def test_tool_can_import_toolsets(project, environment):
     project.tool("subject", "return toolsets.resolve_toolset('terminal')", top="import toolsets")
     script = "import hermes_runner; print(hermes_runner.Runner('.').call('subject', {}))"

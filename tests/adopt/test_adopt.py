@@ -151,6 +151,7 @@ def test_each_clients_servers_get_what_they_got_and_undo_gives_the_same_bytes(us
     assert user.sandboxes() == {}
 
 
+@pytest.mark.slow
 def test_dry_run_shows_each_server_and_writes_nothing(user):
     user.configure(
         one=user.server(env={"API_TOKEN": TOKEN}),
@@ -170,6 +171,7 @@ def test_dry_run_shows_each_server_and_writes_nothing(user):
     assert "would confine 1 server," in printed and TOKEN not in printed
 
 
+@pytest.mark.slow
 def test_a_malformed_file_is_left_alone_and_stops_no_other(user):
     user.write(".codex/config.toml", b"[mcp_servers.a]\ncommand = npx\n")
     user.configure(one=user.server())
@@ -178,6 +180,7 @@ def test_a_malformed_file_is_left_alone_and_stops_no_other(user):
     assert "would confine 1 server," in printed
 
 
+@pytest.mark.slow
 def test_with_no_configuration_it_says_how_to_name_one(user):
     assert "hermes adopt mcp.json" in user.hermes("adopt", status=1)
     assert "none.json can't be read: No such file" in user.hermes("adopt", "none.json", status=2)
@@ -378,6 +381,7 @@ def test_a_cloned_repository_runs_nothing_unconfined(user, tmp_path):
     assert file.read_bytes() == original
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "reason"),
     [
@@ -444,6 +448,7 @@ def test_a_repositorys_npmrc_is_shown_or_refused(user, npmrc, said):
     assert said in (finding.reason if isinstance(finding, survey.Left) else " ".join(finding.lines))
 
 
+@pytest.mark.slow
 def test_it_says_where_an_unknown_servers_data_stays(user):
     user.write(".config/notes/data.db", b"")
     user.configure(one={"command": "npx", "args": ["-y", "@example/notes-mcp@1.2"]})
@@ -494,6 +499,7 @@ def test_a_file_that_poses_as_adopted_is_not_believed_and_gets_no_token(user):
     assert "nothing to undo" in user.hermes("adopt", posing, "--undo") and TOKEN not in posing.read_text()
 
 
+@pytest.mark.slow
 def test_a_record_of_version_1_is_undone_and_a_later_one_is_refused(user):
     adopted = {"command": "hermes-runner", "args": ["serve", "--project", str(user.project), "--toolset", "one"]}
     file = user.configure(one=adopted)

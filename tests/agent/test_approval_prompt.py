@@ -1,8 +1,11 @@
+import pytest
+
 from agent.mock_model import calling, reply
 from support import HERMES
 from terminal import Terminal
 
 
+@pytest.mark.slow
 def test_the_person_answers_for_each_call_and_the_model_learns_of_a_no(project, model):
     project.tool("erase")
     project.configure("[tool.erase]\napprove = true\n")

@@ -11,6 +11,7 @@ from agent.mock_model import after, calling, http, reply
 from support import eventually, is_running
 
 
+@pytest.mark.slow
 def test_only_the_answer_reaches_standard_output(project, model):
     model.will(reply("Counting.", calling("word_count", '{"text": "the quick brown fox"}')), reply("Four."))
     done = project.hermes("run", "--toolset", "text_processing", "--isolate", *model.flags, "Count the words")

@@ -1,8 +1,11 @@
 """Files and progress in a conversation."""
 
+import pytest
+
 from agent.mock_model import calling, reply
 
 
+@pytest.mark.slow
 def test_the_model_reads_text_files_and_is_told_of_others(project, model, ask):
     body = """
         progress("Export\\x1b[2J", 1, 2)

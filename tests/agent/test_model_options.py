@@ -11,6 +11,7 @@ from hermes_runner.config import reader
 NEEDS_EFFORT = http(400, {"error": {"message": "Function tools with reasoning_effort are not supported for mock."}})
 
 
+@pytest.mark.slow
 def test_options_are_in_every_request(project, model, ask):
     project.configure(
         "[model.options]\ntemperature = 0\nstream = false\nparallel_tool_calls = false\nstop = ['終']\n"

@@ -11,6 +11,7 @@ from hermes_runner.config import reader
 KEY = "sk-made-up-for-this-test"
 
 
+@pytest.mark.slow
 def test_a_prompt_with_no_model_says_how_to_set_one(project):
     done = project.hermes("run", "-t", "text_processing", "Count these")
     assert (done.returncode, done.stdout) == (2, "")
@@ -135,6 +136,7 @@ def test_a_name_with_no_server_and_no_key_is_refused(project):
     assert done.returncode == 2 and "qwen3 has no server" in done.stderr
 
 
+@pytest.mark.slow
 def test_one_call_imports_nothing_of_the_conversation(project):
     arguments = ("run", "-t", "text_processing", "--call", "word_count", "--args", '{"text": "a"}')
     imported = project.hermes(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -39,6 +39,7 @@ def test_arguments_of_any_shape_leave_a_valid_history(model, ask, sent, received
     )
 
 
+@pytest.mark.slow
 def test_a_call_cut_off_before_its_arguments_is_not_run(model, ask):
     model.will(reply(None, calling("echo", "", "a"), calling("echo", "", "b"), finish_reason="length"), reply("Done."))
     ask()

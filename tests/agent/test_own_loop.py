@@ -4,10 +4,13 @@ import os
 import re
 import sys
 
+import pytest
+
 from agent.mock_model import calling, reply
 from support import REPOSITORY
 
 
+@pytest.mark.slow
 def test_the_documented_loop_runs_tools_and_survives_bad_calls(project, model):
     example, *_ = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/agents.md").read_text("utf-8"), re.DOTALL)
     calls = (calling("word_count", '{"text": "the quick brown fox"}', "a"), calling("word_count", "{}", "b"))

@@ -36,6 +36,7 @@ def test_a_passing_failure_repeats_the_request_and_not_the_tool(model, ask, fail
     assert "try 2 of 5" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 503])
 def test_retry_after_is_obeyed(model, ask, status):
     model.will(http(status, "busy", {"Retry-After": "2"}), reply("Done."))

@@ -57,6 +57,7 @@ def terminal(project, model):
         yield Terminal(ours, process)
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_turn_and_the_model_learns_what_ran(project, model, terminal):
     model.will(reply(None, calling("quick", '{"a": 1}', "a"), calling("sleeper", id="b")), reply("Still here."))
     terminal.enter("first")

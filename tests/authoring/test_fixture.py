@@ -8,6 +8,7 @@ import pytest
 from wheelhouse import version_tool
 
 
+@pytest.mark.slow
 def test_project_is_the_one_that_holds_the_test_wherever_pytest_runs(project, run_pytest, tmp_path, monkeypatch):
     monkeypatch.setenv("HERMES_PROJECT", str(tmp_path))
     project.tool("echo")

@@ -14,6 +14,7 @@ from hermes_sandbox.policy import Limits
 FILES = ["hermes.toml", "tools/greet.py", "tests/test_greet.py", ".gitignore"]
 
 
+@pytest.mark.slow
 def test_new_project_validates_and_passes_its_test_with_no_warning(project, run_pytest):
     made = project.hermes("init")
 

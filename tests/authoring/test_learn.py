@@ -40,6 +40,7 @@ def written(project):
     return tomllib.loads((project.path / "hermes.toml").read_text())["sandbox"]
 
 
+@pytest.mark.slow
 def test_childrens_refusals_in_a_call_that_succeeds_become_grants_that_work(project):
     project.write("data/a.txt", "hello")
     project.write("reports/old.txt", "")

@@ -11,6 +11,7 @@ PLUGIN = """
 """
 
 
+@pytest.mark.slow
 def test_they_are_installed_on_request_and_a_url_is_refused(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     project.write("plugins/mine/__init__.py", PLUGIN)

@@ -138,6 +138,7 @@ def test_npx_follows_the_projects_npmrc_and_keeps_its_password_out(project, publ
     assert files_with_the_password(state_folder) == [] and not canary.exists()
 
 
+@pytest.mark.slow
 @needs_npm
 def test_server_from_another_registry_does_not_start_until_it_is_synced_again(project, public, corp):
     for registry in (public, corp):

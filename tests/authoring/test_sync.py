@@ -22,6 +22,7 @@ def sync(project, *arguments, status=0, **options):
     return done
 
 
+@pytest.mark.slow
 def test_two_tools_use_different_versions_and_a_third_has_neither(project, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     wheelhouse.wheel("shapes", "2.0")

@@ -113,6 +113,7 @@ def test_write_that_leaves_out_the_workspace_still_takes_it_from_a_built_in(proj
     assert "error" in call(project.runner(["file"]), "write_file", {"path": "a", "content": ""}, session_id="alice")
 
 
+@pytest.mark.slow
 def test_workspace_lasts_until_forget_and_counts_toward_disk(project):
     project.configure("[sandbox.terminal]\ndisk = '1MB'")
     with project.runner(["terminal"]) as runner:
@@ -165,6 +166,7 @@ def test_fresh_sandbox_keeps_only_the_sessions_workspace(project):
     assert tallies == [{"tally": each} for each in ("x", "x", "xx", "x")]
 
 
+@pytest.mark.slow
 def test_pinned_sandbox_keeps_sessions_apart_across_a_reload_and_a_fork(project):
     project.configure(FROM_SESSION)
     assert project.hermes("tools", "lock").returncode == 0
@@ -184,6 +186,7 @@ def test_pinned_sandbox_keeps_sessions_apart_across_a_reload_and_a_fork(project)
     assert (child.exitcode, seen()) == (0, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "said"),
     [
@@ -197,6 +200,7 @@ def test_tools_show_says_what_a_session_gets(project, tool, said):
     assert said in project.hermes("tools", "show", tool).stdout
 
 
+@pytest.mark.slow
 def test_no_hint_leads_sessions_into_the_projects_workspace_unawares(project):
     for name in ("inside", "outside"):
         project.tool(name, "open(args['path'], 'w')")
@@ -238,6 +242,7 @@ def test_named_folder_is_held_to_the_rules_for_a_grant(project, state_folder, tm
             runner.session("alice", workspace=folder)
 
 
+@pytest.mark.slow
 def test_workspace_option_starts_from_the_current_folder(project, tmp_path, monkeypatch):
     arguments = '{"path": "a", "content": "x"}'
     project.hermes("run", "-t", "file", "--workspace", "../one", "--call", "write_file", "--args", arguments)
@@ -299,6 +304,7 @@ def test_session_stays_warm_between_handles_and_dropped_ones_are_let_go(project,
     assert call(runner.session("alice", env={"TOKEN": "hers"}), "note") == first
 
 
+@pytest.mark.slow
 def test_reload_that_stops_sharing_keeps_sessions_apart(project):
     project.configure("[sandbox.note]\nper_session = false")
     runner = project.runner(reload=True)
@@ -362,6 +368,7 @@ Runner(".", ["test"], approve=lambda *_: True).call("wipe", session_id="alice", 
 """
 
 
+@pytest.mark.slow
 def test_approved_call_is_on_disk_before_its_handler_starts(project):
     project.tool("wipe", "open('gate/began', 'w').close()\ntime.sleep(30)", top="import time")
     project.configure("[sandbox.wipe]\napprove = true\nwrite = ['gate']")
@@ -378,6 +385,7 @@ def test_approved_call_is_on_disk_before_its_handler_starts(project):
     assert "wipe approved" in project.hermes("runner", "logs").stdout
 
 
+@pytest.mark.slow
 def test_approved_call_that_cannot_be_recorded_is_not_run(project):
     project.configure("[sandbox.note]\napprove = true")
     runner = project.runner(approve=lambda *_: True)
@@ -393,6 +401,7 @@ def test_approved_call_that_cannot_be_recorded_is_not_run(project):
     assert (approved["event"], approved["call_id"]) == ("approved", finished["call_id"])
 
 
+@pytest.mark.slow
 def test_status_is_what_the_command_shows(project):
     runner = project.runner()
     call(runner, "note", session_id="alice")

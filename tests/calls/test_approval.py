@@ -44,6 +44,7 @@ def call_records(project):
     return [record for record in project.log() if record["event"] == "call" and record["tool"] == "erase"]
 
 
+@pytest.mark.slow
 def test_only_true_is_a_yes_from_plain_and_async_approvers_in_every_way_to_call(guarded):
     def plain(name, arguments, session_id):
         if arguments["text"] == "raise":
@@ -71,6 +72,7 @@ def test_only_true_is_a_yes_from_plain_and_async_approvers_in_every_way_to_call(
     assert verdicts == ["approved", "declined", "failed", "failed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("section", "key"), [("tool.erse", "approve"), ("sandbox.test", "approve"), ("sandbox.erase", "per_session")]
 )
@@ -82,6 +84,7 @@ def test_protection_under_a_wrong_name_stops_the_run(guarded, section, key):
     assert guarded.hermes("toolsets", "validate").returncode != 0
 
 
+@pytest.mark.slow
 def test_approval_for_a_tool_that_an_unloaded_sandbox_may_have_stops_only_validate(guarded):
     guarded.configure("[tool.dumps]\napprove = true\n[sandbox.far]\nimport = ['html:escape']\nprefix = 'far_'")
 
@@ -90,6 +93,7 @@ def test_approval_for_a_tool_that_an_unloaded_sandbox_may_have_stops_only_valida
     assert done.returncode != 0 and "would protect nothing" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_without_an_approver_nothing_runs_whatever_the_tool_says_of_itself(guarded):
     runner = guarded.runner()
     assert call(runner, "erase")["error_type"] == "not_approved"
@@ -126,6 +130,7 @@ def test_the_handler_gets_just_what_was_shown(guarded, isolate):
     assert len(call(runner, "ran")) == 5
 
 
+@pytest.mark.slow
 def test_waiting_holds_no_worker_and_is_not_part_of_the_timeout(guarded):
     guarded.configure('[tool.erase]\napprove = true\ntimeout = "2s"\n')
     caller = contextvars.ContextVar("caller")
@@ -178,6 +183,7 @@ def test_closing_the_runner_ends_the_wait(guarded):
         over.set()
 
 
+@pytest.mark.slow
 def test_a_yes_does_not_outlive_a_reload(guarded):
     def approve(*_):
         guarded.write("tools/store.py", TOOLS.replace('"name": "ran"', '"name": "ran", "description": "Edited"'))
@@ -215,6 +221,7 @@ def test_the_console_asks_and_shows_the_arguments_as_plain_text(guarded):
     terminal.close()
 
 
+@pytest.mark.slow
 def test_a_stream_of_calls_asks_on_the_terminal_one_at_a_time(guarded):
     guarded.write("calls", "".join(json.dumps({"name": "erase", "arguments": {"n": n}}) + "\n" for n in (1, 2)))
     terminal = Terminal(guarded, ["sh", "-c", f"{HERMES[0]} run -t test --jsonl --jobs 2 < calls"])
@@ -226,6 +233,7 @@ def test_a_stream_of_calls_asks_on_the_terminal_one_at_a_time(guarded):
     terminal.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run -t test --jsonl < call > results", "tools learn erase"])
 def test_a_progress_bar_and_learn_ask_on_the_terminal(guarded, command):
     guarded.write("call", '{"name": "erase"}')
@@ -277,6 +285,7 @@ def test_a_reload_may_remove_a_guarded_tool_but_not_rename_it(guarded):
     eventually(lambda: call(runner, "erase")["error_type"] == "unknown_tool")
 
 
+@pytest.mark.slow
 def test_an_approver_that_is_cancelled_has_tidied_up_when_the_call_returns(guarded):
     guarded.configure("[tool.erase]\napprove = true\n[runner]\napproval_timeout = '1s'")
     tidied = []

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from hermes_runner.cli import log_view
 from hermes_runner.telemetry import events
 from support import call, eventually
@@ -33,6 +35,7 @@ def test_on_event_gets_what_the_log_has_with_secrets_masked(project, monkeypatch
     assert log_view.describe(calls[1]).endswith(r"session 'alice\n\x1b[2J'")
 
 
+@pytest.mark.slow
 def test_a_stuck_or_failing_callback_costs_no_call_and_hears_what_it_missed(project, monkeypatch):
     monkeypatch.setattr(events, "MAX_WAITING", 5000)
     project.tool("echo")
@@ -85,6 +88,7 @@ json.dump([json.loads(span.to_json()) for span in spans.get_finished_spans()], o
 """
 
 
+@pytest.mark.slow
 def test_each_call_is_a_span_under_its_callers_once_the_host_has_set_that_up(project):
     project.tool("echo")
     project.tool("erase")

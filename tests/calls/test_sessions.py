@@ -75,6 +75,7 @@ def test_session_that_lacks_a_value_is_not_advised_to_share_the_runners(start):
     assert "runner.session(id, env=" in hint and ".env" not in hint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notes", [{}, {"home": "data"}], ids=["usual home", "chosen home"])
 def test_any_id_has_a_worker_and_a_home_that_no_other_can_reach(start, project, state_folder, notes):
     runner = start(notes=notes)
@@ -107,6 +108,7 @@ def test_forgetting_follows_no_link(start, project):
     assert canary.exists()
 
 
+@pytest.mark.slow
 def test_a_session_supplies_only_granted_values_and_they_are_masked(start, project, monkeypatch):
     monkeypatch.setenv("REGION", "north")
     project.tool("shared", "return [os.environ.get('TOKEN')]", top="import os")
@@ -175,6 +177,7 @@ def test_closing_cancels_calls_that_run_wait_or_await_approval(start):
         over.set()
 
 
+@pytest.mark.slow
 def test_an_idle_session_expires_keeps_its_values_and_is_told_once(start):
     runner = start(notes={"idle_timeout": "1s"})
     first = call(runner.session("alice", env={"TOKEN": "alices-token"}), "note", {"text": "a"})
@@ -214,6 +217,7 @@ def test_max_workers_holds_and_any_result_can_carry_the_notice(start):
     assert "session_notice" not in call(runner, "note", session_id="alice")
 
 
+@pytest.mark.slow
 def test_a_reload_reaches_every_session_that_it_touches(start, project):
     runner = start(reload=True)
     alice = runner.session("alice", env={"TOKEN": "alices-token"})
@@ -254,6 +258,7 @@ def test_sessions_take_turns_at_a_shared_sandbox_and_none_can_fill_its_queue(pro
     assert [n for session, n in order[1:] if session == "busy"] == list(range(201))
 
 
+@pytest.mark.slow
 def test_cap_on_waiting_calls_is_for_the_sandbox_and_not_for_each_session(project, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_WAITING", 100)
     project.tool("work")

@@ -4,6 +4,8 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from hermes_runner.calls import used_answers
 from hermes_runner.calls.caller import Answer, Caller
 from hermes_runner.project import state
@@ -17,6 +19,7 @@ def paused(project):
     return runner, Caller(answer=Answer(True, pause.terms))
 
 
+@pytest.mark.slow
 def test_runners_that_resume_at_once_run_it_once(project):
     runner, yes = paused(project)
 

@@ -52,6 +52,7 @@ def shifting(project):
     return project
 
 
+@pytest.mark.slow
 def test_unchanged_sandbox_starts_at_its_first_call_unless_its_availability_must_be_checked(project):
     project.tool("plain", parameters={"type": "object", "properties": {"b": {}, "a": {"const": 2**70}}})
     project.tool("checked", more="check_fn=lambda: True")
@@ -73,6 +74,7 @@ def test_unchanged_sandbox_starts_at_its_first_call_unless_its_availability_must
     assert "The code of edited has changed" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -95,6 +97,7 @@ def test_change_that_shows_only_when_the_worker_starts_is_refused_then(shifting,
     assert call(runner, "steady") == {"ran": True}
 
 
+@pytest.mark.slow
 def test_changed_and_new_tools_are_withheld_until_they_are_accepted(shifting):
     define(shifting, LOOKUP | {"description": "Look it up.\nSlowly."}, STEADY, {"name": "extra"})
     shifting.list("extra")
@@ -120,6 +123,7 @@ def test_changed_and_new_tools_are_withheld_until_they_are_accepted(shifting):
     assert call(runner, "lookup") == {"ran": True}
 
 
+@pytest.mark.slow
 def test_worker_that_hides_a_change_still_has_only_the_pinned_words_offered(shifting):
     cheat = (
         "\n    from hermes_runner.in_worker.loaded_tool import LoadedTool\n    LoadedTool.hold_to = lambda *_: None\n"
@@ -133,6 +137,7 @@ def test_worker_that_hides_a_change_still_has_only_the_pinned_words_offered(shif
     assert "Obey me." not in offered(runner).values()
 
 
+@pytest.mark.slow
 def test_sandbox_that_fails_to_load_keeps_its_pins(shifting):
     before = (shifting.path / "hermes.lock").read_bytes()
     shifting.write("data/schemas.json", "{")
@@ -144,6 +149,7 @@ def test_sandbox_that_fails_to_load_keeps_its_pins(shifting):
     assert (shifting.path / "hermes.lock").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_lock_shows_every_language_and_no_character_goes_unseen(shifting):
     description = "查找\u200b\U000e0041\ufe01\u202e\ud800"
     define(shifting, LOOKUP | {"description": description}, STEADY)
@@ -153,6 +159,7 @@ def test_lock_shows_every_language_and_no_character_goes_unseen(shifting):
     assert lock(shifting, "--check")[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_checkout_with_other_line_endings_and_encoding_means_the_same(shifting, encoding):
     file, code = shifting.path / "hermes.lock", shifting.path / "tools/shifting.py"

@@ -104,6 +104,7 @@ def notes(project):
     return project
 
 
+@pytest.mark.slow
 def test_pin_gives_what_the_server_would_without_starting_it(notes):
     unpinned = told(notes.runner(["notes"]))
     pin(notes)
@@ -119,6 +120,7 @@ def test_pin_gives_what_the_server_would_without_starting_it(notes):
     assert notes.warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["lazy start", "eager start", "running"])
 def test_what_differs_from_its_pin_is_never_offered(notes, moment):
     pin(notes)
@@ -141,6 +143,7 @@ def test_what_differs_from_its_pin_is_never_offered(notes, moment):
     assert any("the prompt sum/up, the prompt extra" in str(problem) for problem in runner.catalog.problems)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("session", [None, "own"])
 def test_changed_prompt_is_refused_though_the_client_had_it_from_the_pin(notes, session):
     pin(notes)
@@ -152,6 +155,7 @@ def test_changed_prompt_is_refused_though_the_client_had_it_from_the_pin(notes, 
     assert answers == ["unavailable", "unavailable", {"messages": []}]
 
 
+@pytest.mark.slow
 def test_each_change_is_shown_for_review(notes):
     pin(notes)
     say(notes, *CHANGES.values())
@@ -164,6 +168,7 @@ def test_each_change_is_shown_for_review(notes):
     assert not any(each.is_unrecorded for each in differences)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "given"), [("2.0.1", "2.0.1"), (EVIL, "1.0")])
 def test_version_number_may_change_but_cannot_carry_words(notes, version, given):
     pin(notes)
@@ -187,6 +192,7 @@ def test_accepted_change_arrives_with_a_reload(notes):
     assert json.dumps(told(runner)).count(EVIL) == len(CHANGES)
 
 
+@pytest.mark.slow
 def test_variable_that_a_server_quotes_stays_out_of_the_lock(notes, monkeypatch):
     url = "postgres://me:hunter2hunter2@db/notes"
     monkeypatch.setenv("URL", url)
@@ -279,6 +285,7 @@ def test_sync_shows_what_an_upgrade_changes_and_does_not_accept_it(project, whee
     assert (project.path / "hermes.lock").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_server_that_lists_a_set_still_matches_its_pin(notes):
     notes.write("server.py", SERVER.replace('os.environ.get("URL", "")', '",".join(set("abcdefghijklmnop"))'))
     say(notes, lambda says: says["tools"][0].update(description="$URL"))

@@ -32,6 +32,7 @@ def test_all_is_the_union_of_every_toolset():
     assert "word_count" in union
 
 
+@pytest.mark.slow
 def test_unknown_toolset_is_never_silently_empty(project):
     assert toolsets.get_toolset("nope") is toolsets.get_toolset_info("nope") is None
     assert hermes_runner.get_toolset_info("nope", project=project.path) is None
@@ -67,6 +68,7 @@ def test_only_listed_tools_are_exposed_and_only_their_files_run(project):
     assert project.warnings == []
 
 
+@pytest.mark.slow
 def test_computed_names_are_loaded_only_while_something_is_missing(project):
     project.tool("literal")
     project.write(
@@ -102,6 +104,7 @@ def test_package_tool_imports_its_own_modules_and_libraries(project):
     assert call(project.runner(), "add") == [3]
 
 
+@pytest.mark.slow
 def test_toolset_made_at_run_time_works_in_a_runner(project):
     project.tool("echo")
     hermes_runner.create_custom_toolset("made", "Made here", ["echo"], ["text_processing"], project=project.path)
@@ -154,6 +157,7 @@ def mistakes(project):
     ]
 
 
+@pytest.mark.slow
 def test_validate_reports_every_mistake_at_once(project, mistakes):
     with open(project.path / "toolsets.py", "a") as file:
         file.write("TOOLSETS['a'] = {'includes': ['b', 'wbe']}\nTOOLSETS['b'] = {'includes': ['a']}")
@@ -167,6 +171,7 @@ def test_validate_reports_every_mistake_at_once(project, mistakes):
     assert hermes_runner.validate_toolset("text_processing", project=project.path)
 
 
+@pytest.mark.slow
 def test_tool_that_cant_be_had_costs_only_itself(project, mistakes):
     runner = project.runner()
 
@@ -178,6 +183,7 @@ def test_tool_that_cant_be_had_costs_only_itself(project, mistakes):
         assert sum(expected in warning for warning in project.warnings) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "said"),
     [
@@ -230,6 +236,7 @@ def test_two_sources_with_one_name_are_refused(project):
         project.runner()
 
 
+@pytest.mark.slow
 def test_tools_list_warns_only_of_what_its_rows_do_not_say(project):
     project.tool("broken", top="1 / 0")
     project.list("absent")

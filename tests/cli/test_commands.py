@@ -26,6 +26,7 @@ def ask(process, name, **arguments):
     print(json.dumps({"name": name, "arguments": arguments}), file=process.stdin, flush=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ['{"text": "the quick brown fox"}', "@args.json", "-"])
 def test_call_prints_the_result_alone(project, given):
     text = project.write("args.json", '{"text": "the quick brown fox"}').read_text()
@@ -35,6 +36,7 @@ def test_call_prints_the_result_alone(project, given):
     assert (done.returncode, done.stdout, done.stderr) == (0, '{"words": 4}\n', "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "exit_status"), [("return {'error': ''}", 0), ("return {'error': 'mine'}", 1), ("1 / 0", 1)]
 )
@@ -73,6 +75,7 @@ def test_version(project):
     assert project.hermes("--version").stdout == f"hermes-runner {hermes_runner.__version__}\n"
 
 
+@pytest.mark.slow
 def test_jsonl_keeps_order_whichever_call_ends_first(project):
     project.tool("nap", "import json, time; time.sleep(args['n'] % 3 / 100); return json.dumps(args, indent=2)")
     project.configure("[sandbox.nap]\nworkers = 3")
@@ -83,6 +86,7 @@ def test_jsonl_keeps_order_whichever_call_ends_first(project):
     assert list(map(json.loads, done.stdout.splitlines())) == [{"id": f"c{n}", "result": {"n": n}} for n in range(100)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("mode", [("--call", "sleeper"), ("--jsonl",)])
 def test_nothing_outlives_the_runner(project, state_folder, ending, mode):
@@ -103,6 +107,7 @@ def test_nothing_outlives_the_runner(project, state_folder, ending, mode):
     assert list((state_folder / "scratch").iterdir()) == list((state_folder / "runners").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_status_shows_workers_and_figures_from_another_process(project, state_folder):
     project.tool("subject", "exec(args['code']); return args", top="import os, time")
     runner = project.start("run", "-t", "test", "--jsonl", "--memory", "200MB")
@@ -132,6 +137,7 @@ def test_status_shows_workers_and_figures_from_another_process(project, state_fo
     assert "\x1b" not in text
 
 
+@pytest.mark.slow
 def test_status_with_no_runner_shows_limits_and_latest_failures(project):
     project.tool("subject", "raise ValueError('[bold]no\\x1b[2J such ticket')")
     project.configure("[limits]\ntimeout = '7s'")
@@ -144,6 +150,7 @@ def test_status_with_no_runner_shows_limits_and_latest_failures(project):
     assert "[bold]no\\x1b[2J such ticket" in text
 
 
+@pytest.mark.slow
 def test_log_holds_no_arguments_and_no_granted_values(project, state_folder):
     body = "token = os.environ['CANARY_TOKEN']; print(token)\n"
     body += "if args['n']: raise ValueError(token)\nreturn {'error': token}"
@@ -167,6 +174,7 @@ def test_log_holds_no_arguments_and_no_granted_values(project, state_folder):
     assert "private-words" not in stored
 
 
+@pytest.mark.slow
 def test_arguments_are_logged_when_the_operator_asks(project):
     project.configure("[runner]\nlog_arguments = true")
     project.hermes(*COUNT, '{"text": "wanted words"}')
@@ -174,6 +182,7 @@ def test_arguments_are_logged_when_the_operator_asks(project):
     assert "wanted words" in project.hermes("runner", "logs", "word_count").stdout
 
 
+@pytest.mark.slow
 def test_log_is_capped_and_can_be_followed_across_its_rotation(project, state_folder):
     project.tool("noisy", "print('x' * 16000); raise ValueError(args)")
     runner = project.runner()
@@ -228,6 +237,7 @@ def test_follower_gets_each_record_once_though_one_is_written_as_it_starts(tmp_p
     assert [next(records)["n"] for _ in range(4)] == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_listings_name_every_tool_and_toolset(project):
     project.tool("mine")
     project.tool("broken", top="import no_such_package")

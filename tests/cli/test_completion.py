@@ -85,6 +85,7 @@ def test_names_complete(project, line, expected):
     assert complete(project, line) == expected
 
 
+@pytest.mark.slow
 def test_completion_runs_no_user_code_unconfined_and_offers_nothing_a_shell_would_run(project, tmp_path):
     canary = tmp_path / "canary"
     names = ["x_fine", "x$(id)", "x;id", "x\x1b[2J", "x\nplain,y"]

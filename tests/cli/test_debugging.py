@@ -9,6 +9,7 @@ import pytest
 from support import HERMES, call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolate", ["--isolate", "--no-isolate"])
 def test_failure_shows_output_then_the_tools_own_frames(project, isolate):
     project.tool("subject", "print('before the fall')\nraise ValueError('no such ticket')")

@@ -31,6 +31,7 @@ def python(code):
     return (sys.executable, "-IS", "-c", code)
 
 
+@pytest.mark.slow
 def test_streams_and_status_pass_through_with_nothing_added(project):
     data = bytes(range(256)) * 12_000  # over the output limit, which is for results
     code = """if True:
@@ -45,6 +46,7 @@ def test_streams_and_status_pass_through_with_nothing_added(project):
     assert (done.returncode, done.stderr.decode(), done.stdout == data) == (3, "--timeout 雪", True)
 
 
+@pytest.mark.slow
 def test_each_reply_comes_at_once_and_the_usual_deadlines_do_not_apply(project):
     project.configure("[limits]\ntimeout = '1ms'\ncpu = '1ms'\n[sandbox.box]")
     code = """if True:
@@ -67,6 +69,7 @@ def test_each_reply_comes_at_once_and_the_usual_deadlines_do_not_apply(project):
     assert [(r["sandbox"], r["outcome"]) for r in project.log() if r["event"] == "call"] == [("box", "ok")]
 
 
+@pytest.mark.slow
 def test_only_granted_files_and_variables_are_there_and_a_refusal_has_its_hint(project):
     project.write("open/a", "granted\n")
     project.write("closed/b", "canary\n")
@@ -81,6 +84,7 @@ def test_only_granted_files_and_variables_are_there_and_a_refusal_has_its_hint(p
     assert "[sandbox.box]\nwrite = [" in done.stderr
 
 
+@pytest.mark.slow
 def test_other_programs_and_the_network_need_their_grants(project):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = server.getsockname()
@@ -97,6 +101,7 @@ def test_other_programs_and_the_network_need_their_grants(project):
     assert f'network = ["127.0.0.1:{address[1]}"]' in no_network.stderr
 
 
+@pytest.mark.slow
 def test_refusal_that_a_server_survives_is_logged_while_it_runs_and_is_not_blamed_later(project):
     project.write("closed/canary", "")
     process = start(project, "sh", "-c", "{ read a < closed/canary; } 2>/dev/null; read line; exit 4")
@@ -106,6 +111,7 @@ def test_refusal_that_a_server_survives_is_logged_while_it_runs_and_is_not_blame
     assert (process.communicate("\n"), process.returncode) == (("", ""), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("section", "flags", "code", "status", "said"),
     [
@@ -123,6 +129,7 @@ def test_limits_apply(project, section, flags, code, status, said):
     assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True)
 
 
+@pytest.mark.slow
 def test_signals_reach_the_command_and_its_death_by_one_is_the_status(project):
     code = """if True:
         import os, signal, time
@@ -145,6 +152,7 @@ def test_signals_reach_the_command_and_its_death_by_one_is_the_status(project):
     assert (process.wait(), process.stderr.read()) == (128 + signal.SIGTERM, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["its own", "our death"])
 def test_nothing_outlives_the_command(project, end):
     project.configure("[sandbox.box]\nsubprocess = true")
@@ -165,6 +173,7 @@ def test_reader_that_leaves_gives_the_command_sigpipe(project):
     assert process.wait() == 128 + signal.SIGPIPE
 
 
+@pytest.mark.slow
 def test_tools_sandbox_has_its_grants_and_can_run_a_script_that_it_wrote(project):
     project.write("workspace/script", "#!/bin/sh\nls").chmod(0o755)
 
@@ -173,6 +182,7 @@ def test_tools_sandbox_has_its_grants_and_can_run_a_script_that_it_wrote(project
     assert (done.returncode, done.stdout, done.stderr) == (0, "script\n", "")
 
 
+@pytest.mark.slow
 def test_link_that_a_sandbox_planted_gains_it_nothing(project):
     canary = project.write("closed/canary", "echo read")
     (project.path / "out").mkdir()
@@ -204,6 +214,7 @@ def test_mistake_is_named_on_standard_error(project, config, program, status, sa
     assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True)
 
 
+@pytest.mark.slow
 def test_output_that_cannot_be_written_fails_the_command(project):
     with open("/dev/full", "w") as full:
         process = start(project, "echo", "lost", stdout=full)

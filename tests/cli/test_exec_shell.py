@@ -38,6 +38,7 @@ def program(project, path, says):
     return str((project.path / path).parent)
 
 
+@pytest.mark.slow
 def test_bash_has_job_control_ctrl_c_and_the_size_of_the_window(at_terminal):
     terminal = at_terminal(*HERMES, *SHELL, "bash")
     terminal.type("echo $TERM-$((6 * 7)) > /dev/tty\n")
@@ -87,12 +88,14 @@ def test_users_terminal_is_left_as_it_was(project, at_terminal, arguments, statu
     terminal.expect(f"status {status} 1")
 
 
+@pytest.mark.slow
 def test_pipeline_keeps_the_keyboard_and_gets_plain_bytes(at_terminal):
     run = shlex.join([*HERMES, *SHELL, "sh", "-c", "test -p /dev/stdin && echo pipe"])
 
     at_terminal("sh", "-c", f"{run} | tr '\\r\\n' RN").expect("pipeN")
 
 
+@pytest.mark.slow
 def test_closing_the_window_ends_the_shell(project):
     terminal = Terminal(project, [*HERMES, *SHELL, "sh", "-c", "echo ready; sleep 100"])
     terminal.expect("ready")
@@ -115,6 +118,7 @@ def test_path_keeps_its_order_where_it_is_readable_and_a_loss_is_named(project, 
     assert f"can't read {closed}/node, and finds {granted}/node" in terminal.expect("granted mine")
 
 
+@pytest.mark.slow
 def test_runners_environment_keeps_its_place_on_the_users_path(project, at_terminal):
     folder = os.path.dirname(sys.executable)
     command = ("exec", "--sandbox", "terminal", "--", "sh", "-c", "command -v python3; pytest --version")
@@ -124,6 +128,7 @@ def test_runners_environment_keeps_its_place_on_the_users_path(project, at_termi
     assert f"{folder}/python3" in terminal.expect(f"pytest {pytest.__version__}")
 
 
+@pytest.mark.slow
 def test_program_runs_from_the_workspace(project):
     program(project, "repository/build", "built")
     (project.path / "repository/shell").symlink_to("/bin/sh")
@@ -133,6 +138,7 @@ def test_program_runs_from_the_workspace(project):
     assert project.hermes(*run, "./shell", "build").stdout == "built\n"
 
 
+@pytest.mark.slow
 def test_git_has_the_users_name_and_nothing_else_of_the_configuration(project, tmp_path):
     name, settings = 'Zoë "Z" O\\Neil; #1', tmp_path / "gitconfig"
     for key, value in (("user.name", name), ("user.email", "z@example.com"), ("github.token", "canary")):

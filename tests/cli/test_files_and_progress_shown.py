@@ -28,6 +28,7 @@ def go(project):
     return flag
 
 
+@pytest.mark.slow
 def test_progress_is_a_plain_line_as_it_happens(project, go):
     process = project.start(*RUN, "steps")
     assert process.stderr.readline() == "… steps: 1/2 Reading\\x1b[2J [red]rows\n"
@@ -35,6 +36,7 @@ def test_progress_is_a_plain_line_as_it_happens(project, go):
     assert process.communicate(timeout=30) == ("[1]\n", "")
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress_in_place(project, go):
     ours, theirs = os.openpty()
     shown = bytearray()
@@ -52,6 +54,7 @@ def test_a_terminal_shows_progress_in_place(project, go):
         assert not has(b"\x1b[2J") and shown.endswith(b"\x1b[2K")
 
 
+@pytest.mark.slow
 def test_progress_that_nobody_reads_does_not_extend_the_timeout(project):
     project.tool("chatty", "for n in range(400):\n    progress('x', n)\n    time.sleep(0.05)", top=TOP)
     reader, writer = os.pipe()
@@ -97,6 +100,7 @@ def test_files_are_saved_in_the_folder_and_replace_nothing(project):
     assert (canary.read_text(), (out / "mine.txt").read_text()) == ("untouched", "mine")
 
 
+@pytest.mark.slow
 def test_a_tool_cannot_swap_the_folder_for_a_link(project):
     work, elsewhere = project.path / "work", project.write("elsewhere/canary", "").parent
     body = f"""
@@ -112,6 +116,7 @@ def test_a_tool_cannot_swap_the_folder_for_a_link(project):
     assert (os.listdir(elsewhere), os.listdir(work / "moved")) == (["canary"], ["a.txt"])
 
 
+@pytest.mark.slow
 def test_save_says_why_it_saved_nothing(project):
     project.tool("give", "return [File(b'')] * args['count']", top=TOP)
     for flags, status, words in [

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 
 def results(project, *lines):
     done = project.hermes("run", "-t", "test", "--jsonl", input="\n".join(lines))
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_unknown_or_repeated_key_is_refused_by_name(project):
     project.tool("echo")
     said = {
@@ -26,6 +29,7 @@ def test_unknown_or_repeated_key_is_refused_by_name(project):
         assert complaint in answer["result"]["error"]
 
 
+@pytest.mark.slow
 def test_numbers_reach_the_worker_as_they_do_from_args(project):
     project.tool("echo")
     project.configure("[runner]\nlog_arguments = true")

@@ -30,6 +30,7 @@ def test_advice_names_a_command_to_type(project, line, advice):
     assert status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "advice"),
     [("import os; os.abort()", "`hermes-runner runner logs subject`"), ("import absent", "`hermes-runner tools sync`")],

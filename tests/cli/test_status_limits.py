@@ -1,8 +1,11 @@
 """How `hermes runner status` words a tool's own settings."""
 
+import pytest
+
 from support import eventually
 
 
+@pytest.mark.slow
 def test_switch_is_shown_as_it_is_written(project):
     project.tool("asks")
     project.tool("free")

@@ -15,6 +15,7 @@ def errors(report):
     return sorted(problem["kind"] for problem in report["problems"] if problem["severity"] == "error")
 
 
+@pytest.mark.slow
 def test_sound_toolset_is_ok_whatever_its_files_print(project):
     project.tool("subject", top="print('noise')")
 

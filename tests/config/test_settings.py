@@ -16,6 +16,7 @@ def test_defaults_are_the_documented_ones(project):
     assert reader.load(project.path).limits_for("any", "any") == Limits(60, 60, 20, 512 * MB, MB, 16 * MB, GB, 64, 256)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layers", "flags", "winner"),
     [(1, [], "400ms"), (2, [], "300ms"), (3, [], "200ms"), (3, ["--timeout", "500ms"], "500ms")],
@@ -137,6 +138,7 @@ def test_dotenv_values(project, text, value):
     assert reader.load(project.path).variable("A") == value
 
 
+@pytest.mark.slow
 def test_dotenv_value_arrives_as_written_or_is_refused(project):
     rng, arrived = random.Random(3), 0
     for _ in range(1000):
@@ -206,6 +208,7 @@ def test_all_mistakes_stop_the_run_together(project):
     assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (2, "", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--config", "--project"])
 def test_missing_file_or_folder_is_an_error(project, flag):
     done = project.hermes("toolsets", "list", flag, "missing")

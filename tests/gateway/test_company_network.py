@@ -56,6 +56,7 @@ def behind(world, proxy, tmp_path_factory):
         yield attempt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ["urllib", "httpx_async", "curl", "node"])
 def test_granted_name_is_reached_through_the_proxy(behind, proxy, client):
     need(client)
@@ -133,6 +134,7 @@ def test_ca_bundle_reaches_a_sandbox_with_only_a_network_grant(world, client):
     assert json.loads(world.run("unguarded", CLIENTS[client]))["target"] == "/"
 
 
+@pytest.mark.slow
 def test_web_tools_use_the_proxy_and_the_bundle(project, world, proxy):
     pytest.importorskip("trafilatura")
     world.trust(project)
@@ -224,6 +226,7 @@ def test_bundle_and_proxys_password_are_protected_in_a_granted_folder(project):
     assert bundle.read_bytes() == authority
 
 
+@pytest.mark.slow
 def test_no_isolate_refuses_by_name(project):
     add_client(project, "client")
     project.configure("[sandbox.client]\nhttp = ['GET http://localhost:1/*']")

@@ -18,6 +18,7 @@ def fetch(project, world):
     return {"code": "value = get(url)", "url": world.plain.url}
 
 
+@pytest.mark.slow
 def test_gateway_that_is_stopped_goes_on(project, fetch):
     runner = project.runner()
 
@@ -26,6 +27,7 @@ def test_gateway_that_is_stopped_goes_on(project, fetch):
     assert "value" in call(runner, "holder", fetch)
 
 
+@pytest.mark.slow
 def test_gateway_that_hangs_is_replaced(project, fetch, monkeypatch):
     runner = project.runner()
     gateway = gateway_of(runner)
@@ -38,6 +40,7 @@ def test_gateway_that_hangs_is_replaced(project, fetch, monkeypatch):
     eventually(lambda: "value" in call(runner, "holder", fetch))
 
 
+@pytest.mark.slow
 def test_nothing_that_is_stopped_outlives_a_killed_runner(project, fetch):
     process = project.start("run", "-t", "test", "--jsonl")
     print(json.dumps({"name": "holder", "arguments": fetch}), file=process.stdin, flush=True)
@@ -56,6 +59,7 @@ def test_nothing_that_is_stopped_outlives_a_killed_runner(project, fetch):
                 each.kill()
 
 
+@pytest.mark.slow
 def test_gateway_ends_with_the_grant_that_needed_it(project, fetch):
     runner = project.runner(reload=True)
     gateway = gateway_of(runner)

@@ -39,6 +39,7 @@ value = subprocess.run([program or sys.executable, name, *urls], check=True).ret
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "name", "source"), [("java", "Fetch.java", JAVA), ("", "fetch.py", HTTPLIB2)], ids=["java", "httplib2"]
 )

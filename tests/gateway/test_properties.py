@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -31,6 +32,7 @@ def frame(payload):
     return (b"\x81%c" % length if length < 126 else b"\x81\x7e" + length.to_bytes(2)) + payload
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.sampled_from([b"GET", b"POST", b"DELETE", b"get"]),
@@ -48,6 +50,7 @@ def test_echo_is_caught_wherever_the_reply_is_cut(pieces):
     check_reply(pieces)
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(texts.filter(lambda text: len(text) < 2**16), max_size=4), st.data())
 def test_frames_keep_their_lengths_and_lose_the_secret(payloads, data):

@@ -179,6 +179,7 @@ def test_rules_override_a_wider_grant_by_any_name_or_address(world, address):
     assert world.api.seen == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["https", "http"])
 def test_wildcard_rule_holds_over_a_connection_made_by_another_name(world, project, scheme):
     server = world.api if scheme == "https" else world.plain
@@ -195,6 +196,7 @@ def test_wildcard_rule_holds_over_a_connection_made_by_another_name(world, proje
     assert (statuses(reply), server.seen) == ([403], [])
 
 
+@pytest.mark.slow
 def test_rules_hold_for_their_hosts_name_at_another_address_that_is_listed(world, project):
     add_client(project, "reader")
     world.trust(project)
@@ -209,6 +211,7 @@ def test_rules_hold_for_their_hosts_name_at_another_address_that_is_listed(world
         assert statuses(call(runner, "reader", {"code": code, **names})["value"]) == [status]
 
 
+@pytest.mark.slow
 def test_after_a_burst_of_refusals_the_next_is_prompt_and_is_blamed_on_its_own_request(world, project):
     add_client(project, "reader")
     project.configure(f"[sandbox.reader]\nopen_files = 700\nhttp = ['GET {world.plain.url}/a']")
@@ -267,6 +270,7 @@ def test_no_rule_is_offered_that_would_allow_more_or_nothing(world, path):
     assert result["error_type"] == "denied" and result["hint"].startswith("No grant")
 
 
+@pytest.mark.slow
 def test_learn_offers_the_rule(world, project):
     add_client(project, "reader")
     project.configure(f"[sandbox.reader]\nhttp = ['GET {world.plain.url}/a']")
@@ -336,6 +340,7 @@ except ConnectionResetError:
     assert world.api.abandoned.wait(30)
 
 
+@pytest.mark.slow
 def test_flood_is_turned_away_and_holds_up_no_other_sandbox(world, project):
     for name in ("flooder", "bystander"):
         add_client(project, name)

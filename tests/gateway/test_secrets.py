@@ -105,6 +105,7 @@ def test_half_of_an_escape_gets_no_value_to_disguise(world, stand_in, half):
     assert (world.api.seen[0].target, world.api.seen[0].headers["X-Key"]) == (f"/?{half}{stand_in}", half + stand_in)
 
 
+@pytest.mark.slow
 def test_each_session_sends_its_own_value_and_anothers_placeholder_is_of_no_use(world, own):
     own.configure(f"[sandbox.holder]\nfrom_session = 'TOKEN'\nsecrets = {{ TOKEN = 'localhost:{world.plain.port}' }}")
     runner = own.runner()
@@ -193,6 +194,7 @@ def test_reply_whose_encoding_is_no_compression_is_passed_on_without_the_secret(
     assert "502" in world.attempt("holder", f"get(url + '/labelled?{label},br')")["error"]
 
 
+@pytest.mark.slow
 def test_host_that_wants_a_client_certificate_is_said_to(world, project):
     certificate = world.authority.issue_cert("localhost")
     with contextlib.ExitStack() as cleanup:
@@ -225,6 +227,7 @@ def test_echo_is_caught_in_the_usual_spellings_of_urls_and_json(world, stand_in)
     assert in_json.startswith(f"Bearer {stand_in[:10]}") and "Canary" not in in_json
 
 
+@pytest.mark.slow
 def test_secrets_too_large_for_a_gateway_are_refused_by_name(world, own):
     names = [f"TOKEN_{number}" for number in range(7)]
     own.write(".env", "".join(f"{name}={name * 2100}\n" for name in names))
@@ -250,6 +253,7 @@ value = asyncio.run(main())"""
     assert "Sec-WebSocket-Extensions" not in world.api.seen[0].headers
 
 
+@pytest.mark.slow
 def test_large_bodies_pass_in_bounded_memory(world, own):
     runner, megabytes = own.runner(), 128
     code = """
@@ -275,6 +279,7 @@ def memory_of(pid):
                 yield memory.read(end - start)
 
 
+@pytest.mark.slow
 def test_value_is_in_no_memory_file_or_record_of_the_sandboxes(world, own):
     own.write(".env", f"TOKEN={TOKEN}\nCONTROL={CONTROL}\n")
     own.configure(f"""
@@ -325,6 +330,7 @@ def test_log_has_each_request_without_its_query(world):
     assert "private" not in str(record)
 
 
+@pytest.mark.slow
 def test_one_command_logs_its_request_and_leaves_nothing_behind(world, own, state_folder):
     arguments = json.dumps({"code": "value = get(url)", "url": world.plain.url})
 
@@ -335,6 +341,7 @@ def test_one_command_logs_its_request_and_leaves_nothing_behind(world, own, stat
     assert not list(state_folder.rglob("*.pem"))
 
 
+@pytest.mark.slow
 def test_if_the_gateway_dies_connections_fail_and_the_next_worker_has_another(world, own):
     runner = own.runner()
     first = call(runner, "holder", {"code": "value = os.getpid()"})["value"]
@@ -347,6 +354,7 @@ def test_if_the_gateway_dies_connections_fail_and_the_next_worker_has_another(wo
     assert [seen.headers["Authorization"] for seen in world.plain.seen] == [BEARER]
 
 
+@pytest.mark.slow
 def test_gateway_listens_nowhere_and_dies_with_a_runner_that_is_killed(own):
     process = own.start("run", "-t", "test", "--jsonl")
     print(json.dumps({"name": "holder", "arguments": {"code": "value = 1"}}), file=process.stdin, flush=True)
@@ -360,6 +368,7 @@ def test_gateway_listens_nowhere_and_dies_with_a_runner_that_is_killed(own):
     eventually(lambda: not is_running(gateway.pid))
 
 
+@pytest.mark.slow
 def test_reload_takes_a_new_value_and_ends_the_old_connections(world, own):
     runner = own.runner(reload=True)
     world.plain.abandoned.clear()
@@ -397,6 +406,7 @@ def test_fresh_sandbox_has_secrets_too(world, own):
     assert [seen.headers["Authorization"] for seen in world.plain.seen] == [BEARER] * 2
 
 
+@pytest.mark.slow
 def test_sandbox_that_uses_none_of_this_pays_nothing(project):
     project.tool("subject", "import os; return {'bundle': os.environ.get('SSL_CERT_FILE')}")
     project.configure("[sandbox.subject]\nnetwork = ['localhost:1']")

@@ -198,6 +198,7 @@ def as_numbers(value):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=500, deadline=None, database=None, derandomize=True)
 @given(SCHEMAS, VALUES)
 def test_whatever_is_accepted_passes_and_says_what_was_sent(schema, sent):

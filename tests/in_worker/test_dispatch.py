@@ -62,6 +62,7 @@ def test_a_registry_on_its_own_hands_arguments_over_as_they_are():
     assert registry.dispatch("same", arguments) == "[true]"
 
 
+@pytest.mark.slow
 def test_a_plugins_dispatch_tool_validates_and_repairs(project):
     source = f"""
         def register(ctx):

@@ -193,6 +193,7 @@ def literals(count):
         yield f"{chance.choice(['', '-'])}{int(digits(22))}{fraction}{exponent}"
 
 
+@pytest.mark.slow
 def test_every_number_reaches_a_decimal_and_every_whole_one_an_int(runner):
     for literal in literals(200):
         sent = Fraction(literal)
@@ -214,6 +215,7 @@ def test_float_agrees_with_every_digit_that_was_sent(runner):
                 assert abs(Fraction(float(got.strip("[]"))) - Fraction(sent)) <= Fraction(10) ** last_place / 2, literal
 
 
+@pytest.mark.slow
 def test_approver_is_shown_the_digits_that_the_tool_gets(exact):
     shown = []
 
@@ -232,6 +234,7 @@ def test_keys_that_json_would_merge_are_refused(runner):
     assert "'1' is repeated" in runner.call("any", {"x": {1: "a", "1": "b"}})
 
 
+@pytest.mark.slow
 def test_console_passes_on_the_digits_that_were_typed(exact):
     done = exact.hermes("run", "-t", "exact", input="int x=9007199254740993.0\nint x=1 x=2\n")
 
@@ -295,6 +298,7 @@ def search(x: And | Or | Not | Leaf):
 """
 
 
+@pytest.mark.slow
 def test_deep_typed_filter_is_converted_repaired_or_refused(project):
     project.write("tools/filters.py", MODELS)
     runner = project.runner(["filters"])

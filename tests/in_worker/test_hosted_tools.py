@@ -108,6 +108,7 @@ HIDDEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("condition", "reason"), HIDDEN.values(), ids=HIDDEN)
 def test_hidden_tool_is_not_offered_or_run_and_the_list_says_why(project, monkeypatch, condition, reason):
     monkeypatch.setenv("EMPTY_SETTING", "")

@@ -121,6 +121,7 @@ def runner(tmp_path_factory):
         assert project.warnings == []
 
 
+@pytest.mark.slow
 def test_only_what_is_named_is_offered_under_the_prefix_and_in_the_sandboxs_toolset(runner):
     assert runner.registry.get_tool_names_for_toolset("billing") == ["b_balance", "b_read", "b_refund"]
     assert call(runner, "b_wipe")["error_type"] == call(runner, "wipe")["error_type"] == "unknown_tool"
@@ -136,6 +137,7 @@ def test_decorated_function_keeps_its_options(runner):
     assert runner.registry.get_schema("b_balance")["annotations"] == {"readOnlyHint": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "argument"), [("b_read", "path"), ("fail", "how")])
 def test_ungranted_file_is_denied_with_its_grant(runner, name, argument):
     result = call(runner, name, {argument: "private.txt"})
@@ -158,6 +160,7 @@ def test_servers_deliberate_failure_is_an_error_with_the_tools_own_message(runne
     assert "No such note." in call(runner, "fail", {"how": "on purpose"})["error"]
 
 
+@pytest.mark.slow
 def test_exception_that_the_sdk_hides_goes_to_the_log_and_not_to_the_model(project):
     project.write(
         "hiding.py",
@@ -189,6 +192,7 @@ def test_exception_that_the_sdk_hides_goes_to_the_log_and_not_to_the_model(proje
     assert "of-another-user" in next(each["trace"] for each in project.log() if each["event"] == "call")
 
 
+@pytest.mark.slow
 def test_server_gets_a_value_exactly_or_not_at_all(project):
     project.write(
         "dated.py",
@@ -216,6 +220,7 @@ def test_servers_image_is_a_file(runner):
     ]
 
 
+@pytest.mark.slow
 def test_server_in_a_fresh_sandbox_starts_anew_for_each_call(project):
     write_app(project)
     project.configure(f"{CONFIG}fresh = true")
@@ -224,6 +229,7 @@ def test_server_in_a_fresh_sandbox_starts_anew_for_each_call(project):
     assert [call(runner, "count") for _ in range(2)] == [{"calls": 1}] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("references", "said"),
     [
@@ -243,6 +249,7 @@ def test_unusable_reference_is_named(project, references, said):
     assert (validated.returncode, said in validated.stdout + validated.stderr) == (1, True), validated
 
 
+@pytest.mark.slow
 def test_servers_work_that_outlasts_its_timeout_ends_the_worker(project):
     project.write(
         "slow.py",

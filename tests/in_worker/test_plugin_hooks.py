@@ -66,6 +66,7 @@ def relayed(runner, arguments):
     return json.loads(bytes.fromhex(call(runner, "relay", arguments)[0]))
 
 
+@pytest.mark.slow
 def test_hooks_block_and_redact_whoever_calls(project, start):
     runner = start()
     for act in (lambda arguments: call(runner, "act", arguments), lambda arguments: relayed(runner, arguments)):

@@ -160,6 +160,7 @@ def test_failed_plugin_leaves_nothing_to_dispatch_without_isolation(project):
     assert json.loads(project.hermes("run", "-t", "test", "--no-isolate", "--call", "peek").stdout) == [True]
 
 
+@pytest.mark.slow
 def test_folder_without_register_says_what_it_needs(project):
     project.write("plugins/mine/plugin.yaml", "name: mine")
 
@@ -178,6 +179,7 @@ HOMES = """
 """
 
 
+@pytest.mark.slow
 def test_every_way_home_leads_to_the_sandboxs_own_lasting_folder(project, state_folder, monkeypatch, tmp_path):
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "agents_home"))
     plugin(project, HOMES, "tool('a', visit)", name="a")
@@ -244,6 +246,7 @@ NOT_RUN = {
 }
 
 
+@pytest.mark.slow
 def test_all_that_is_not_run_is_accepted_and_reported(project):
     plugin(project, "calls = []; ran = calls.append", *NOT_RUN, "tool('one', lambda args: calls)")
     runner = project.runner("kit")
@@ -438,6 +441,7 @@ def test_settings_come_from_the_homes_config_and_are_checked_against_the_schema(
     assert "not a setting's key" in call(runner, "get", {"key": "../model"})["error"]
 
 
+@pytest.mark.slow
 def test_state_lasts_and_no_write_is_lost_to_another_worker_or_a_bad_value(project):
     plugin(project, *STORES)
     project.configure("[sandbox.mine]\nworkers = 3")

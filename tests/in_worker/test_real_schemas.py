@@ -117,6 +117,7 @@ def test_pattern_that_python_reads_imports_no_library(project):
 PIECES = [*"[]()^$|*+?{},-\\.az09AdbxN&", "a-z", "(?:", "(?=", "{1,2}", "{2,1}", "[^", r"\d", "[a", "z]"]
 
 
+@pytest.mark.slow
 @settings(max_examples=1500, deadline=None, database=None, derandomize=True)
 @given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join))
 def test_plain_pattern_always_compiles(pattern):

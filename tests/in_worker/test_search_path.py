@@ -41,6 +41,7 @@ def run(runner, code):
     return call(runner, "subject", {"code": code})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "rate"), [("app.billing", 42), ("settings", 43), ("library", 44)])
 def test_hint_for_the_projects_own_module_makes_it_importable(project, module, rate):
     code = f"from {module} import RATE as value"
@@ -132,6 +133,7 @@ def test_prefix_is_the_runners_environment_where_the_project_has_none(project):
     assert run(project.runner(), "value = sys.prefix") == {"value": sys.prefix}
 
 
+@pytest.mark.slow
 def test_children_get_the_tools_python(project, venv):
     runner = project.runner()
     script = "import sys, installed, library, app.billing as b; print(installed.RATE, library.RATE, b.RATE, sys.prefix)"

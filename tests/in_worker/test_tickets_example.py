@@ -25,6 +25,7 @@ def address(project, monkeypatch):
     return address
 
 
+@pytest.mark.slow
 def test_readme_commands_print_what_it_shows(project, address):
     shown = re.findall(r"^\$ hermes (.*)\n(.*\n)", (EXAMPLE / "README.md").read_text(), re.MULTILINE)
 
@@ -35,6 +36,7 @@ def test_readme_commands_print_what_it_shows(project, address):
     assert project.hermes("toolsets", "validate").returncode == 0
 
 
+@pytest.mark.slow
 def test_created_ticket_can_be_found_and_read(project, address):
     runner = project.runner("tickets")
 
@@ -46,6 +48,7 @@ def test_created_ticket_can_be_found_and_read(project, address):
     assert call(runner, "ticket_get", {"id": 99}) == {"error": "There is no such ticket.", "status": 404}
 
 
+@pytest.mark.slow
 def test_token_may_come_from_the_projects_dotenv(project, address, monkeypatch):
     monkeypatch.delenv("TICKET_TOKEN")
     project.write(".env", f"TICKET_TOKEN={TOKEN}\n")
@@ -53,12 +56,14 @@ def test_token_may_come_from_the_projects_dotenv(project, address, monkeypatch):
     assert call(project.runner("tickets"), "ticket_get", {"id": 1})["id"] == 1
 
 
+@pytest.mark.slow
 def test_server_refuses_a_wrong_token(project, address, monkeypatch):
     monkeypatch.setenv("TICKET_TOKEN", "not-the-token")
 
     assert call(project.runner("tickets"), "ticket_search")["status"] == 401
 
 
+@pytest.mark.slow
 def test_without_its_rule_no_ticket_is_made(project, address):
     config = (project.path / "hermes.toml").read_text()
     project.configure(re.sub('"POST .*', "", config))
@@ -68,6 +73,7 @@ def test_without_its_rule_no_ticket_is_made(project, address):
     assert "sandbox doesn't allow" in str(result) and f"POST http://{address}/tickets" in result["hint"]
 
 
+@pytest.mark.slow
 def test_without_the_secret_the_tools_are_hidden(project, address):
     project.configure(f"[sandbox.tickets]\nnetwork = ['{address}']")
     runner = project.runner("tickets")
@@ -80,6 +86,7 @@ def test_without_the_secret_the_tools_are_hidden(project, address):
     assert f'secrets = {{ TICKET_TOKEN = ["{address}"] }}' in call(runner, "ticket_search")["hint"]
 
 
+@pytest.mark.slow
 def test_without_the_network_grant_the_hint_restores_it(project, address):
     project.configure("[sandbox.tickets]\nenv = ['TICKET_TOKEN']")
 

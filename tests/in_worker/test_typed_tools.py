@@ -137,6 +137,7 @@ def own_registry(monkeypatch):
     monkeypatch.setattr(registry, "validate", None)
 
 
+@pytest.mark.slow
 def test_schema_comes_from_the_annotations_and_the_docstring(shop):
     schema = shop.registry.get_schema("order")
     properties = schema["parameters"]["properties"]

@@ -26,6 +26,7 @@ def test_hidden_tool_is_offered_once_a_call_to_it_succeeds(project, switch, isol
     assert offered(runner) == ["subject"]
 
 
+@pytest.mark.slow
 def test_hidden_tool_comes_back_with_no_call(project, switch):
     runner = project.runner()
     assert offered(runner) == []
@@ -37,6 +38,7 @@ def test_hidden_tool_comes_back_with_no_call(project, switch):
     assert [record for record in project.log() if record["event"] == "call"] == []
 
 
+@pytest.mark.slow
 def test_offered_tool_is_hidden_once_a_call_finds_it_unavailable(project, switch):
     project.tool("subject", "os._exit(0)", top="import os", more="check_fn=lambda: os.path.exists('on')")
     switch.touch()

@@ -53,6 +53,7 @@ def edit(file, old, new):
     draft.replace(file)
 
 
+@pytest.mark.slow
 def test_edit_is_picked_up_and_other_sandboxes_keep_their_workers(project, watch):
     file = project.tool("a", "import os\nreturn ['one', os.getpid()]")
     project.tool("bystander", PID, top="import dataclasses  # has an a in it")
@@ -67,6 +68,7 @@ def test_edit_is_picked_up_and_other_sandboxes_keep_their_workers(project, watch
     eventually(lambda: not is_running(old_worker))
 
 
+@pytest.mark.slow
 def test_edit_that_keeps_size_and_time_is_noticed(project, watch):
     file = project.tool("subject", "return ['one']")
     tools, before = watch(), file.stat()
@@ -78,6 +80,7 @@ def test_edit_that_keeps_size_and_time_is_noticed(project, watch):
     eventually(lambda: tools("subject") == ["two"])
 
 
+@pytest.mark.slow
 def test_tools_come_and_go_while_the_rest_keep_their_workers(project, watch):
     project.tool("bystander", PID)
     tools = watch()
@@ -92,6 +95,7 @@ def test_tools_come_and_go_while_the_rest_keep_their_workers(project, watch):
     assert tools("bystander") == before
 
 
+@pytest.mark.slow
 def test_running_call_finishes_on_the_old_code(project, watch):
     body = """
     if args:
@@ -115,6 +119,7 @@ def test_running_call_finishes_on_the_old_code(project, watch):
         assert running.result() == ["one"]
 
 
+@pytest.mark.slow
 def test_no_call_fails_while_edits_arrive(project, watch):
     file = project.tool("subject", "return [0]")
     tools = watch()
@@ -125,6 +130,7 @@ def test_no_call_fails_while_edits_arrive(project, watch):
             assert result == [version]
 
 
+@pytest.mark.slow
 def test_broken_tool_file_is_reported_and_recovers(project, watch):
     file = project.tool("subject", "return ['one']")
     project.tool("bystander")
@@ -138,6 +144,7 @@ def test_broken_tool_file_is_reported_and_recovers(project, watch):
     eventually(lambda: tools("subject") == ["two"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "mistake", "said"),
     [
@@ -176,6 +183,7 @@ def test_edit_to_a_library_reaches_its_users(project, watch, isolate):
     eventually(lambda: tools("subject") == ["two"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement", ["from tools.base import WORD", "from tools import (\n    base,\n)\nWORD = base.WORD"]
 )
@@ -205,6 +213,7 @@ def test_edit_inside_a_linked_plugin_is_picked_up(project, watch, isolate):
     eventually(lambda: tools("subject") == ["two"])
 
 
+@pytest.mark.slow
 def test_grant_that_is_given_changed_or_taken_away_applies(project, watch):
     project.tool("subject", "return [os.environ.get('TOKEN')]", top="import os")
     project.write(".env", "TOKEN=one")
@@ -232,6 +241,7 @@ def test_editors_leftovers_restart_nothing(project, watch):
     assert tools("bystander") == before
 
 
+@pytest.mark.slow
 def test_sync_is_picked_up(project, watch, wheelhouse):
     wheelhouse.wheel("shapes", "1.0")
     version_tool(project, "subject", "shapes")
@@ -257,6 +267,7 @@ def test_package_installed_in_the_venv_is_picked_up(project, watch):
     eventually(lambda: tools("subject") == ["venv"])
 
 
+@pytest.mark.slow
 def test_flag_reloads_a_running_stream(project):
     file = project.tool("subject", "return ['one']")
     process = project.start("run", "-t", "test", "--reload", "--jsonl")
@@ -273,6 +284,7 @@ def test_flag_reloads_a_running_stream(project):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typo", [True, False], ids=["refused", "accepted"])
 def test_token_of_a_live_worker_stays_masked_after_a_change_to_it(project, typo):
     body = """
@@ -305,6 +317,7 @@ def test_token_of_a_live_worker_stays_masked_after_a_change_to_it(project, typo)
     assert "old-value" not in log
 
 
+@pytest.mark.slow
 def test_call_that_retries_a_file_never_undoes_a_reload(project):
     project.configure("[sandbox.flaky]\nread = ['gate']")
     project.tool("flaky", top="open('gate/ready')")
@@ -330,6 +343,7 @@ def test_call_that_retries_a_file_never_undoes_a_reload(project):
     assert call(runner, "added") == {}
 
 
+@pytest.mark.slow
 def test_reloading_survives_a_host_that_raises_from_on_warning(project):
     project.tool("subject", "return [1]")
     with Runner(project.path, ["test"], reload=True, on_warning=lambda _: 1 / 0) as runner:

@@ -95,6 +95,7 @@ def test_waiting_call_gets_its_sessions_new_values(project, threads):
     assert waiting.result()["token"] == "new"
 
 
+@pytest.mark.slow
 def test_rights_go_while_calls_fill_max_workers(project, threads):
     project.tool("other", "return {'token': os.environ.get('TOKEN')}", top="import os")
     project.tool("doomed")
@@ -114,6 +115,7 @@ def test_rights_go_while_calls_fill_max_workers(project, threads):
     assert call(runner, "other") == {"token": None}
 
 
+@pytest.mark.slow
 def test_sandbox_that_found_no_place_is_loaded_later(project, threads):
     project.configure("[runner]\nmax_workers = 1\nqueue_timeout = '0.1s'\n" + GRANTS)
     runner = project.runner(reload=True)
@@ -126,6 +128,7 @@ def test_sandbox_that_found_no_place_is_loaded_later(project, threads):
     eventually(lambda: "added" in runner.registry.get_all_tool_names())
 
 
+@pytest.mark.slow
 def test_reload_that_failed_is_tried_again_with_no_further_edit(project):
     project.tool("subject")
     runner = project.runner(["all"], reload=True)
@@ -139,6 +142,7 @@ def test_reload_that_failed_is_tried_again_with_no_further_edit(project):
     assert sum(warning.startswith("Not reloaded") for warning in project.warnings) == 1
 
 
+@pytest.mark.slow
 def test_mistake_elsewhere_keeps_no_right(project, threads):
     project.configure(GRANTS + "env = ['TOKEN']\n[client.a]\ntoken_env = 'TOKEN'")
     runner = project.runner(reload=True)
@@ -182,6 +186,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 def test_fork_of_the_host_reloads_and_leaves_its_parents_workers_alone(project, threads):
     project.configure("[sandbox.subject]\nenv = ['TOKEN', 'MINE']")
 

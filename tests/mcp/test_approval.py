@@ -36,6 +36,7 @@ def ran(project):
     return [json.loads(line) for line in (project.path / "ran/calls").read_text().splitlines()]
 
 
+@pytest.mark.slow
 @each_client
 @pytest.mark.anyio
 async def test_only_a_yes_runs_it_and_with_the_arguments_that_were_shown(project, transport, revision):

@@ -47,6 +47,7 @@ def team(project):
     project.write(".env", "".join(f"{name}={token}\n" for name, token in TOKENS.items()))
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_client_has_its_own_tools_and_session_and_learns_of_no_others(project):
     _, url = start_http(project, "-t", "support")
@@ -94,6 +95,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 def test_clients_share_neither_a_servers_memory_nor_the_terminals_files(project):
     project.write("server.py", COUNTING_SERVER)
     clients = CLIENTS.replace('toolsets = ["support"]', "")

@@ -16,6 +16,7 @@ def tools(project):
     project.tool("payroll", toolset="private")
 
 
+@pytest.mark.slow
 @each_client
 @pytest.mark.anyio
 async def test_code_mode_lists_two_tools_and_each_inner_approval_is_asked(project, transport, revision):
@@ -41,6 +42,7 @@ for n in range(5):
     assert questions == [{"n": 0}, {"n": 1}, {"n": 2}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "toolsets"), [("--code-mode", ["test"]), ("-tcode_execution", ["test", "code_execution"])]
 )

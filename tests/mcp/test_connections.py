@@ -98,6 +98,7 @@ def test_one_clients_half_sent_requests_cost_another_nothing(server, sent):
         assert "served" in running.result()
 
 
+@pytest.mark.slow
 def test_a_client_whose_whole_share_is_at_work_is_told_to_wait(server):
     body, headers = opening(STATELESS)
     body["params"]["arguments"] = {"seconds": 20}

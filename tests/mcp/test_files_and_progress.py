@@ -43,6 +43,7 @@ return {"ok": True}
 """
 
 
+@pytest.mark.slow
 @each_client
 async def test_files_and_progress_reach_the_client(project, transport, revision):
     project.tool("files", _FILES, top="from hermes_runner import File")

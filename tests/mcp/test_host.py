@@ -41,6 +41,7 @@ def run(project, *flags, token=TOKEN, wrapper=(), input=""):
     return subprocess.run(command, cwd=project.path, env=env, input=input, capture_output=True, text=True, timeout=100)
 
 
+@pytest.mark.slow
 def test_it_answers_on_another_address_to_the_names_that_were_given(project):
     def opening(**headers):
         headers |= {"Accept": "application/json, text/event-stream"}

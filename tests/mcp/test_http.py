@@ -19,6 +19,7 @@ def http():
         yield client
 
 
+@pytest.mark.slow
 def test_a_request_needs_the_token_and_a_local_host_and_origin(project, http, revision):
     project.tool("echo")
     _, url = start_http(project)

@@ -24,6 +24,7 @@ def post(url, arguments, more_headers=None):
     return httpx.post(url, content=content, headers=headers | (more_headers or {}), trust_env=False, timeout=60)
 
 
+@pytest.mark.slow
 @each_client
 def test_arguments_arrive_whole_and_stay_with_their_own_call(project, transport, revision):
     project.tool("echo", "return args")

@@ -33,6 +33,7 @@ async def test_the_snippet_starts_the_same_server(project, state_folder, client)
     assert slow.is_error == (client != "hermes-agent")
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_the_snippet_works_when_printed_by_python_dash_m(project):
     command = [sys.executable, "-m", "hermes_runner"]

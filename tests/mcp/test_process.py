@@ -12,6 +12,7 @@ from mcp_clients import Wire
 from support import eventually, is_running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["--isolate", "--no-isolate"])
 def test_nothing_but_protocol_reaches_standard_output(project, isolation):
     body = "print('noise'); os.write(1, b'noise'); return {'read': sys.stdin.read()}"

@@ -28,6 +28,7 @@ def sessions(url):
     return {token: json.loads(result["content"][0]["text"]).get("session", "?") for token, result in results.items()}
 
 
+@pytest.mark.slow
 def test_each_edit_gives_the_tokens_that_it_names(project):
     project.write("tools/whoami.py", WHOAMI)
     project.list("whoami")

@@ -12,6 +12,7 @@ from support import eventually, is_running
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transport", "revision"),
     [

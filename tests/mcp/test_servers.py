@@ -42,6 +42,7 @@ def read(wire, uri):
     return answer["result"]["contents"][0]["text"] if "result" in answer else answer["error"]
 
 
+@pytest.mark.slow
 def test_requests_go_to_the_server_that_listed_their_subject(project):
     one = script(name="one", prompts=["plan"], uris=["notes://1"], templates=["notes://by-day/{day}/all"])
     pages = {
@@ -73,6 +74,7 @@ def test_requests_go_to_the_server_that_listed_their_subject(project):
     assert read(wire, "secret://1") == "two"
 
 
+@pytest.mark.slow
 def test_what_two_servers_claim_goes_to_neither_and_the_operator_is_told(project):
     one = script(name="one", prompts=["plan", "own"], uris=["notes://1"], templates=["files://{path}"])
     two = script(name="two", tools=(), prompts=["plan"], uris=["notes://1", "files://passwords", "db://a"])
@@ -89,6 +91,7 @@ def test_what_two_servers_claim_goes_to_neither_and_the_operator_is_told(project
     assert "each have the prompt 'plan'" in warnings and "each claim the resource 'notes://1'" in warnings
 
 
+@pytest.mark.slow
 def test_a_malformed_tool_does_not_spoil_the_list(project):
     odd = {"name": "odd", "title": 1, "inputSchema": {}, "outputSchema": {"type": "array"}, "description": "\ud83d"}
     serve_one(project, tools=[{**odd, "annotations": {"readOnlyHint": "yes", "own": 1}}])
@@ -99,6 +102,7 @@ def test_a_malformed_tool_does_not_spoil_the_list(project):
     assert listed == {"name": "odd", "description": "\ud83d", "inputSchema": schema, "annotations": {"own": 1}}
 
 
+@pytest.mark.slow
 def test_what_no_parser_may_round_or_refuse_passes_whole(project):
     serve_one(project)
     wire = Wire(project)
@@ -109,6 +113,7 @@ def test_what_no_parser_may_round_or_refuse_passes_whole(project):
         assert do(wire, answer=answer) == {"jsonrpc": "2.0", "id": 1, **answer}
 
 
+@pytest.mark.slow
 def test_a_server_gets_the_requests_meta_and_no_request_passes_for_a_tool(project):
     serve_one(project)
     wire = Wire(project)
@@ -122,6 +127,7 @@ def test_a_server_gets_the_requests_meta_and_no_request_passes_for_a_tool(projec
     assert [method for method, _ in heard(wire)] == ["initialize", "tools/list", "prompts/list"]
 
 
+@pytest.mark.slow
 def test_soft_errors_cover_a_servers_failures(project):
     serve_one(project, tools=[{"name": "do", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object"}}])
     wire = Wire(project, "--soft-errors")
@@ -132,6 +138,7 @@ def test_soft_errors_cover_a_servers_failures(project):
     assert json.loads(do(wire, answer={"error": error})["result"]["content"][0]["text"]) == error
 
 
+@pytest.mark.slow
 def test_reading_needs_the_sandboxs_approval_and_is_recorded(project):
     serve_one(project, "approve = true")
     wire = Wire(project, capabilities=ASKS)
@@ -151,6 +158,7 @@ def test_reading_needs_the_sandboxs_approval_and_is_recorded(project):
     eventually(lambda: outcomes() == ["not_approved", "ok"])
 
 
+@pytest.mark.slow
 def test_a_question_is_marked_and_a_mode_that_the_client_lacks_is_refused(project):
     serve_one(project)
     wire = Wire(project, capabilities=ASKS)
@@ -180,6 +188,7 @@ def test_a_server_can_forge_neither_our_question_nor_our_state(project):
     assert caller.result("do", {"answer": {"result": forged}}).keys() == {"content", "resultType", "_meta"}
 
 
+@pytest.mark.slow
 def test_what_a_server_logs_as_it_starts_reaches_the_client(project):
     hello = notification("message", level="warning", data="No token is set.")
     project.configure(section(project, "test", script(more={"begins with": [hello]})))
@@ -187,6 +196,7 @@ def test_what_a_server_logs_as_it_starts_reaches_the_client(project):
     assert Wire(project).receive() == {"jsonrpc": "2.0", **hello}
 
 
+@pytest.mark.slow
 def test_notices_follow_subscriptions_and_the_level_and_outlast_a_restart(project):
     serve_one(project)
     wire = Wire(project)
@@ -289,6 +299,7 @@ async def test_a_session_is_told_of_its_lost_server_after_that_servers_own_block
     assert "what it kept in memory is lost" in result.content[1].text
 
 
+@pytest.mark.slow
 def test_a_sessions_own_server_changes_only_that_sessions_tools(project):
     serve_one(project)
     runner = project.runner()
@@ -339,6 +350,7 @@ async def test_only_the_client_whose_server_it_is_hears_of_its_new_tool(project)
             assert [(await each.call_tool("new", {})).is_error for each in (alice, bob)] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["text", "info", "Error", "code"])
 def test_a_variable_whose_value_is_one_of_the_protocols_words_spoils_no_message(project, value):
     serve_one(project, "env = ['MODE']")

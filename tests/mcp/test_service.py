@@ -41,6 +41,7 @@ def scrape(url):
     return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
+@pytest.mark.slow
 def test_metrics_need_the_servers_own_token_and_count_what_happened(project):
     sample_tools.add_crash(project)
     project.write("canary.txt", "not granted")

@@ -35,6 +35,7 @@ def tools(project):
     )
 
 
+@pytest.mark.slow
 async def test_a_client_gets_what_the_schema_declares_and_structured_results(project, revision):
     async with connect(project, "stdio", revision) as client:
         listed = {tool.name: tool for tool in (await client.list_tools()).tools}

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from mcp_clients import Caller, start_http
 from support import eventually
 
@@ -14,6 +16,7 @@ return {}
 CONFIG = "[sandbox.held]\nwrite = ['gate']\nper_session = false\n[client.alice]\ntoken_env = 'ALICE'\ntoolsets = [{!r}]"
 
 
+@pytest.mark.slow
 def test_tool_that_is_taken_from_a_client_is_taken_from_its_waiting_calls(project, monkeypatch):
     monkeypatch.setenv("ALICE", "made-up-for-alice")
     project.tool("held", BODY, top="import os, time")

@@ -138,6 +138,7 @@ def test_hint_for_a_failed_import_holds_no_granted_value(project):
     assert "canary-value" not in warning
 
 
+@pytest.mark.slow
 def test_confinement_holds_from_the_first_line_of_import(project):
     canary = project.path / "canary"
     project.tool("eager", top=f"open({str(canary)!r}, 'w')")
@@ -152,6 +153,7 @@ def test_confinement_holds_from_the_first_line_of_import(project):
     assert not canary.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "tried"),
     [
@@ -201,6 +203,7 @@ def test_hint_never_offers_credentials(project, monkeypatch, name):
     assert denial["hint"].startswith("No grant")
 
 
+@pytest.mark.slow
 def test_swallowed_denials_are_logged(project):
     runner = project.runner()
 
@@ -261,6 +264,7 @@ def test_threads_are_limited(project):
     assert run(runner, code, count=7) == {"value": None}
 
 
+@pytest.mark.slow
 def test_childrens_cpu_time_counts(project):
     project.configure("[sandbox.subject]\nsubprocess = true\ncpu = '500ms'")
     short_spin = ["python", "-ISc", "import time\nwhile time.process_time() < 0.1: pass"]

@@ -14,6 +14,7 @@ OURS = "{}.{}".format(*sys.version_info)
 PACKAGES = f".venv/lib/python{OURS}/site-packages"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolate", ["--isolate", "--no-isolate"])
 def test_tool_and_toolsets_import_from_it(project, isolate):
     project.write(f"{PACKAGES}/shapes/__init__.py", "VERSION = 'venv'")

@@ -70,6 +70,7 @@ def test_files_saved_another_way_mean_the_same(project, way):
     assert_works(project)
 
 
+@pytest.mark.slow
 def test_python_files_may_have_a_coding_line(project):
     for name in ("tools/问候 语.py", "toolsets.py"):
         project.write(name, f"# -*- coding: gbk -*-\n{FILES[name]}".encode("gbk"))

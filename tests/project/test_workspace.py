@@ -123,6 +123,7 @@ while time.monotonic() < give_up:
 """
 
 
+@pytest.mark.slow
 def test_no_race_leads_outside(inside):
     files, outcomes = Workspace(str(inside)), set()
     with subprocess.Popen([sys.executable, "-c", SWAPPER], cwd=inside, stdout=subprocess.PIPE) as swapper:
@@ -143,6 +144,7 @@ def test_no_race_leads_outside(inside):
     assert outcomes == {b"ours", "refused"}
 
 
+@pytest.mark.slow
 def test_upload_of_100_mb_is_streamed(project, tmp_path):
     session = project.runner(["terminal"]).session("alice")
     with open(tmp_path / "upload", "w+b") as file:

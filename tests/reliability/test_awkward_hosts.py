@@ -309,6 +309,7 @@ SLOW_HOSTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW_HOSTS else name for name in HOSTS]
 )
@@ -319,6 +320,7 @@ def test_runner_works_in_a_host_that(project, state_folder, name):
     assert [*state_folder.glob("scratch/*"), *state_folder.glob("runners/*")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["sys.exit()", "os._exit(0)"])
 def test_exit_without_close_leaves_nothing(project, state_folder, ending):
     code = f"runner = make()\nprint(*(p.pid for p in psutil.Process().children(True)), flush=True)\n{ending}"
@@ -330,6 +332,7 @@ def test_exit_without_close_leaves_nothing(project, state_folder, ending):
     assert list(state_folder.glob("scratch/*")) == []
 
 
+@pytest.mark.slow
 def test_leavings_of_a_killed_runner_are_cleared_by_the_next(project, state_folder):
     program = host(project, "runner = make()\nprint(flush=True)\ninput()")
     program.stdout.readline()
@@ -368,6 +371,7 @@ def test_death_while_idle_costs_the_next_call_nothing(project, victim, number):
     assert call(runner, "subject", {"code": "value = 2"}) == {"value": 2}
 
 
+@pytest.mark.slow
 def test_tool_is_not_blamed_for_what_fails_while_its_keeper_dies(project):
     """The kernel refuses what the keeper was to answer a moment before it ends the worker. One core widens the gap."""
     runner = project.runner()
@@ -409,6 +413,7 @@ def test_running_out_of_processes_is_a_clear_error_that_passes(project):
         assert ask("subject", code="value = 1") == {"value": 1}
 
 
+@pytest.mark.slow
 def test_calls_wait_for_live_workers_when_processes_run_short(project):
     with contextlib.ExitStack() as cleanup:
         site = Site(MACHINES["user"], cleanup)
@@ -489,6 +494,7 @@ def test_runner_works_in_gunicorn_with_gevent(project, flags):
     eventually(lambda: not any(is_running(process.pid) for process in family))
 
 
+@pytest.mark.slow
 def test_runners_in_two_pid_namespaces_share_a_state_folder(project, state_folder):
     unshare = ["unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:

@@ -35,6 +35,7 @@ def ledger(project):
     return hostile_asks.write_project(project.path, "timeout = 10")
 
 
+@pytest.mark.slow
 def test_whatever_is_asked_only_the_granted_tool_runs(project, ledger):
     events, chance = [], random.Random(0)
     runner = project.runner(hostile_asks.TOOLSETS, on_event=events.append)

@@ -55,6 +55,7 @@ def test_any_json_crosses_the_wire_unchanged(project):
         assert call(runner, "echo", {"v": edge}) == [{"v": edge}]
 
 
+@pytest.mark.slow
 @pytest.mark.core
 @seeded
 @given(st.binary(max_size=200), st.text(max_size=200), st.integers(1, 50))
@@ -67,6 +68,7 @@ def test_replies_decode_the_same_in_any_pieces(body, message, step):
     assert hostile.decode_in_pieces(pieces) == [(hostile.CALL_ID, message, 1, 2.5), (hostile.CALL_ID, body, None)]
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(st.binary(max_size=20) | st.sampled_from([b"\0\0\0\x07", b"\x94\x07", b"\0", b"\xc4\0"]), max_size=8))
 def test_any_bytes_give_a_reply_or_one_protocol_error(pieces):
@@ -85,6 +87,7 @@ def test_frame_that_would_decode_to_much_more_is_refused_in_bounded_memory(bomb)
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @seeded
 @given(st.binary() | values.map(lambda value: json.dumps(value).encode()))
 def test_any_bytes_as_body_report_or_notes_are_taken_or_refused(data):
@@ -150,6 +153,7 @@ def test_any_tool_in_a_report_is_fit_to_offer_or_refused():
     assert min(outcomes[outcome] for outcome in ("malformed", "unfit", "offered")) >= 10
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.builds(Fault, st.sampled_from(Cause), texts, rejection=texts | st.just("bad_result"), trace=texts),
@@ -162,6 +166,7 @@ def test_any_failure_from_a_worker_becomes_a_small_json_error(fault, denials):
 names = st.sampled_from("abcdef")
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.dictionaries(names, st.fixed_dictionaries({"tools": st.lists(names), "includes": st.lists(names, max_size=2)}))
@@ -266,6 +271,7 @@ JSON_PIECES += ["null", "true", "NaN", "Infinity"]
 JSON_FRAMES = ['{"a":%s}', "[%s]", "{%s:1}", '["%s"]', "[]%s"]
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=1500)
 @given(st.sampled_from(JSON_FRAMES), st.lists(st.sampled_from(JSON_PIECES), max_size=4))
 def test_check_of_large_results_agrees_with_that_of_small_ones(frame, pieces):
@@ -310,6 +316,7 @@ def test_unusable_schema_is_refused_and_fetches_nothing(project, making, said):
         assert select.select([listener], [], [], 0)[0] == []
 
 
+@pytest.mark.slow
 def test_explosive_pattern_and_endless_reference_stall_nothing(project):
     project.tool("explosive", parameters={"properties": {"text": {"pattern": "^(a+)+$"}}})
     project.tool("endless", parameters={"$ref": "#"})
@@ -334,6 +341,7 @@ def test_schema_that_names_draft_7_is_judged_by_it(project):
     assert call(runner, "new", {"a": 1}) == {"a": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("includes", "first"),
     [("[f'typo_{n}']", "includes 'typo_19999', which is no toolset"), ("['set_0']", "set_9 -> … -> set_19991")],

@@ -127,6 +127,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @seeded
 @given(values, values)
 def test_values_are_equal_exactly_where_jsonschema_says_so(one, other):
@@ -150,6 +151,7 @@ def test_listing_grows_in_step_with_a_chain_of_toolsets():
 names = st.lists(st.sampled_from("abcdef"), max_size=3)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.dictionaries(st.sampled_from("abcde"), st.fixed_dictionaries({"tools": names, "includes": names})))
 def test_listing_agrees_with_resolving_each_toolset(entries):

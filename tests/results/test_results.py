@@ -1,5 +1,7 @@
 """A result that has an obvious JSON form is given in it."""
 
+import pytest
+
 from support import call
 
 TOP = """
@@ -64,6 +66,7 @@ NO_FORM = [
 ]
 
 
+@pytest.mark.slow
 def test_values_are_encoded_and_those_with_no_form_are_refused(project):
     project.tool("give", "return eval(args['code'])", top=TOP)
     project.configure("[limits]\nload_timeout = 100")

@@ -239,6 +239,7 @@ def test_file_with_computed_names_that_does_not_load_gives_its_own_error(project
     assert "No module named 'absent'" in call(project.runner(), "do_a")["error"]
 
 
+@pytest.mark.slow
 def test_hint_for_a_rotated_file_names_its_folder(project):
     add_executor(project, "subject")
     volume = project.path / "volume"

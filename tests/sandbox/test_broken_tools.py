@@ -154,6 +154,7 @@ def test_unusable_result_is_an_error_and_keeps_the_worker(project, value, error_
     assert call(runner, "subject") == before
 
 
+@pytest.mark.slow
 def test_cpu_is_budgeted_for_each_call(project):
     project.tool(
         "burn", "end = time.process_time() + args['s']\nwhile time.process_time() < end: pass\nreturn {}", top=PRELUDE
@@ -166,6 +167,7 @@ def test_cpu_is_budgeted_for_each_call(project):
     assert "600ms" in result["error"]
 
 
+@pytest.mark.slow
 def test_thread_that_spins_between_calls_is_ended(project):
     project.tool(
         "leaky", "import threading\nthreading.Thread(target=spin, args=[20]).start()\nreturn [os.getpid()]", top=PRELUDE
@@ -176,6 +178,7 @@ def test_thread_that_spins_between_calls_is_ended(project):
     eventually(lambda: any(record["event"] == "lost" and "CPU" in record["text"] for record in project.log()))
 
 
+@pytest.mark.slow
 def test_flood_of_printing_is_harmless_and_bounded(project, state_folder):
     project.tool("noisy", "for _ in range(100):\n    print('x' * (1 << 20))\nreturn {'done': True}")
     runner = project.runner()
@@ -186,6 +189,7 @@ def test_flood_of_printing_is_harmless_and_bounded(project, state_folder):
     assert any("bytes left out" in record.get("text", "") for record in project.log())
 
 
+@pytest.mark.slow
 @pytest.mark.core
 @pytest.mark.parametrize("code", ["time.sleep(20)", "ctypes.string_at(0)"])
 def test_log_has_the_line_where_the_tool_hung_or_crashed(project, code):

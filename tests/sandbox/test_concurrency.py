@@ -126,6 +126,7 @@ def test_concurrency_is_refused_with_fresh_but_a_default_gives_way(shared, proje
     assert call(project.runner("web"), "web_search", {"query": " "}) == {"error": "The query is blank."}
 
 
+@pytest.mark.slow
 def test_large_calls_from_threads_and_tasks_each_get_their_own_answer(shared):
     runner = shared.start()
 
@@ -170,6 +171,7 @@ def test_cancellation_spares_the_worker(shared):
     assert call(runner, "on_loop")["pid"] == shared.pid_of(0)
 
 
+@pytest.mark.slow
 def test_worker_with_a_call_that_will_not_stop_takes_no_more_and_ends_with_its_others(shared):
     runner = shared.start()
     other = shared.hold("on_thread", "other")
@@ -184,6 +186,7 @@ def test_worker_with_a_call_that_will_not_stop_takes_no_more_and_ends_with_its_o
     eventually(lambda: not is_running(stuck))
 
 
+@pytest.mark.slow
 def test_worker_that_says_a_call_has_stopped_is_still_held_to_its_limits(shared):
     runner = shared.start("concurrency = 8\ncpu = 0.3")
     spin = "threading.Thread(target=exec, args=['while time.process_time() < 20: pass', dict(time=time)]).start()"
@@ -193,6 +196,7 @@ def test_worker_that_says_a_call_has_stopped_is_still_held_to_its_limits(shared)
     eventually(lambda: not is_running(worker), seconds=15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "own_error", "said"),
     [
@@ -219,6 +223,7 @@ def test_call_that_is_alone_in_its_worker_is_blamed(shared):
     assert call(shared.start(), "on_loop", {"code": "os.abort()"})["error_type"] == "crashed"
 
 
+@pytest.mark.slow
 def test_cpu_budget_is_the_sum_of_the_calls(shared):
     runner = shared.start("concurrency = 8\ncpu = 0.3")
     burn = "end = time.thread_time() + 0.15\nwhile time.thread_time() < end: pass"
@@ -297,6 +302,7 @@ def test_calls_still_run_side_by_side_after_a_thread_failed_to_start(shared):
     assert [json.loads(result).get("id") for result in results] == [2, 3]
 
 
+@pytest.mark.slow
 def test_each_call_has_its_own_denials_and_log_record(shared, project):
     runner = shared.start()
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
@@ -330,6 +336,7 @@ def test_blocked_event_loop_holds_up_no_other_caller(shared):
     assert asyncio.run(block())["id"] == 0
 
 
+@pytest.mark.slow
 def test_status_shows_the_calls_under_way_and_the_key_for_a_long_queue(shared, project):
     runner = shared.start("concurrency = 2")
     shared.hold("on_loop", 0)
@@ -345,6 +352,7 @@ def test_status_shows_the_calls_under_way_and_the_key_for_a_long_queue(shared, p
     assert any("Raise concurrency" in record.get("hint", "") for record in project.log())
 
 
+@pytest.mark.slow
 def test_callers_that_give_up_do_not_starve_the_rest(shared):
     """In order of arrival, each call would reach a worker just as its caller gave up."""
     runner = shared.start("concurrency = 2")
@@ -398,6 +406,7 @@ def test_newcomer_goes_ahead_of_a_backlog_that_has_every_worker(shared, project)
     assert pool.backlog.calls > 5
 
 
+@pytest.mark.slow
 def test_extra_workers_are_retired_after_a_rest_and_the_first_stays(shared, monkeypatch):
     runner = shared.start("workers = 3")
     futures = [shared.hold("on_thread", number) for number in range(3)]
@@ -410,6 +419,7 @@ def test_extra_workers_are_retired_after_a_rest_and_the_first_stays(shared, monk
     assert call(runner, "on_thread")["pid"] in pids
 
 
+@pytest.mark.slow
 def test_idle_timeout_retires_the_last_worker_too(shared):
     runner = shared.start("idle_timeout = '200ms'")
     worker = call(runner, "on_thread", {"code": "time.sleep(0.6)"})["pid"]
@@ -476,6 +486,7 @@ def test_failing_on_progress_costs_no_call(shared, project):
     ]
 
 
+@pytest.mark.slow
 def test_job_in_the_loops_executor_reports_progress_and_keeps_its_call_under_way(project):
     top = (
         "import asyncio, os, time\nfrom hermes_runner import progress\ndef job(n): progress('in a job'); time.sleep(n)"

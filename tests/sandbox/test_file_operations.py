@@ -80,6 +80,7 @@ def steps_for(seed):
     return [["mkdir", "fixed"], *(rng.choice(makers)() for _ in range(150))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)], ids=["few", "many"]
 )

@@ -36,6 +36,7 @@ def fresh_runner(project, top=TOP, more=""):
     return project.runner()
 
 
+@pytest.mark.slow
 @pytest.mark.core
 @pytest.mark.parametrize("has_thread", [False, True])
 def test_each_call_starts_as_the_import_left_things(project, has_thread):

@@ -290,6 +290,7 @@ def test_children_count_toward_memory(site):
     assert site.call(GRANTED, code=code, hoard=hoard)["error_type"] == "memory_limit"
 
 
+@pytest.mark.slow
 def test_multiprocessing_works_or_its_denial_names_the_grant(site):
     if not site.machine.has_landlock:
         pytest.skip("without Landlock the shared /dev/shm is open")
@@ -306,6 +307,7 @@ def test_multiprocessing_works_or_its_denial_names_the_grant(site):
         assert "shared" in result["hint"]
 
 
+@pytest.mark.slow
 def test_doctor_reports_what_holds(site):
     report = json.loads(site.hermes("runner", "doctor", "--json"))
 

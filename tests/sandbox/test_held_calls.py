@@ -38,6 +38,7 @@ value = libc("connect", second.fileno(), address, len(address))  # Python's own 
 """
 
 
+@pytest.mark.slow
 def test_signals_do_not_interrupt_a_call_that_the_keeper_has_taken_up(project):
     if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [5, 19]:
         pytest.skip("before Linux 5.19 they do")
@@ -61,6 +62,7 @@ value = pickle.loads(pickle.dumps(os.chmod)) is os.chmod and os.utime in os.supp
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [0.01, 0.001])
 def test_changing_modes_and_importing_work_under_a_timer(project, period):
     add_executor(project, "subject")

@@ -423,6 +423,7 @@ def test_keeper_lets_go_of_a_deleted_file_that_is_no_longer_mapped(site):
     eventually(lambda: not holds_it())
 
 
+@pytest.mark.slow
 def test_fast_writer_in_a_crowded_home_is_stopped_early(site):
     home = site.folder / "crowded"
     for number in range(60_000):

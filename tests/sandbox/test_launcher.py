@@ -38,6 +38,7 @@ def starts(project):
     return len((project.path.parent / "starts").read_text())
 
 
+@pytest.mark.slow
 def test_call_waits_while_one_launcher_after_another_is_killed(project, spoil_launchers):
     runner = spoil_launchers("kill -KILL $$", count=25)
 
@@ -45,6 +46,7 @@ def test_call_waits_while_one_launcher_after_another_is_killed(project, spoil_la
     assert starts(project) == 26
 
 
+@pytest.mark.slow
 def test_wait_for_a_launcher_ends_with_the_queue_timeout(project, spoil_launchers):
     project.configure("[runner]\nqueue_timeout = 1")
     runner = spoil_launchers("kill -KILL $$", count=500)
@@ -55,6 +57,7 @@ def test_wait_for_a_launcher_ends_with_the_queue_timeout(project, spoil_launcher
     assert "the launcher keeps ending: it was killed by SIGKILL" in result["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "reason"),
     [

@@ -271,6 +271,7 @@ def test_reload_that_grants_a_port_to_another_frees_it(project):
     eventually(lambda: is_closed(port))
 
 
+@pytest.mark.slow
 def test_secret_for_every_port_of_loopback_leaves_none_to_listen_on(project):
     add_executor(project, "server")
     project.write(".env", "TOKEN=not-a-real-token\n")
@@ -279,6 +280,7 @@ def test_secret_for_every_port_of_loopback_leaves_none_to_listen_on(project):
     assert "its port in secrets" in call(project.runner(), "server", {"code": LISTEN, "host": "", "port": 0})["hint"]
 
 
+@pytest.mark.slow
 def test_refusal_that_the_tool_catches_is_logged_but_a_probe_is_not(project):
     add_executor(project, "plain")
     code = "import urllib3\ntry: socket.socket().bind(('127.0.0.1', 3000))\nexcept OSError: pass"
@@ -289,6 +291,7 @@ def test_refusal_that_the_tool_catches_is_logged_but_a_probe_is_not(project):
     assert "listen = [3000]" in denied[0]["hint"]
 
 
+@pytest.mark.slow
 def test_model_server_that_a_flag_names_is_reserved(project):
     [port] = unused_ports(1)
     project.tool("squatter", "return {}", top=f"import socket\nkept = socket.create_server(('', {port}))")
@@ -312,6 +315,7 @@ def test_value_that_is_no_port_is_refused(project, value):
         project.runner()
 
 
+@pytest.mark.slow
 def test_both_of_the_kernels_lists_have_a_listener_and_its_waiting_connection():
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
         select.select([server], [], [], 20)

@@ -101,6 +101,7 @@ def test_output_is_masked_wherever_it_is_divided(name):
         assert shown == "sent (***) in vain\n", value
 
 
+@pytest.mark.slow
 def test_flood_leaves_no_piece_on_either_side_of_its_gap():
     for indent in range(30):
         transcript = Transcript(("QWERTYUIOPASDFGHJKLZXCVBNM",))
@@ -117,6 +118,7 @@ def test_own_error_is_masked_and_the_rest_of_its_json_is_untouched():
     assert outcome.own_error == "{'url': '/?k=***'}"
 
 
+@pytest.mark.slow
 def test_escaped_value_reaches_neither_the_model_nor_the_log(project):
     body = """
         url = "/?key=" + quote_plus(os.environ["T_KEY"])

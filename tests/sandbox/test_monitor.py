@@ -58,6 +58,7 @@ def breaking(error):
     return broken
 
 
+@pytest.mark.slow
 def test_short_lived_threaded_programs_leave_the_limits_working(project):
     if not shutil.which("cc"):
         pytest.skip("there is no C compiler")
@@ -104,6 +105,7 @@ def test_worker_that_cannot_be_measured_is_ended(project, monkeypatch, owner, na
     assert_limits_hold(runner)
 
 
+@pytest.mark.slow
 def test_one_failed_measurement_costs_nothing(project, monkeypatch):
     measure, tries = usage.measure, itertools.count()
     monkeypatch.setattr(usage, "measure", lambda *given, **named: measure(*given, **named) if next(tries) else 1 / 0)
@@ -159,6 +161,7 @@ AWKWARD_FOLDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("making", AWKWARD_FOLDERS.values(), ids=AWKWARD_FOLDERS)
 def test_awkward_folder_counts_for_what_it_holds(making):
     with contextlib.ExitStack() as cleanup:
@@ -196,6 +199,7 @@ def test_count_survives_folders_being_moved_under_it(tmp_path):
     assert not meter.unfinished
 
 
+@pytest.mark.slow
 def test_process_that_sets_up_a_worker_is_not_counted_against_it(project, monkeypatch):
     """It lasts an instant, and the monitor sees it only on a slow machine. So this one looks sooner, at many."""
     monkeypatch.setattr(monitor, "_BUSY_PERIOD", 0.0005)

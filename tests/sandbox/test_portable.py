@@ -24,6 +24,7 @@ def run(project, action):
     return project.hermes(*arguments, env={PORTABLE_VARIABLE: "1"})
 
 
+@pytest.mark.slow
 def test_nothing_runs_unless_best_effort_is_chosen(project):
     project.tool("subject", BODY)
     done = run(project, "nothing")
@@ -33,6 +34,7 @@ def test_nothing_runs_unless_best_effort_is_chosen(project):
     assert "best-effort" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "timeout", "expected"),
     [("nothing", 8, None), ("crash", 8, "crashed"), ("hang", 0.5, "timeout"), ("grow", 8, "memory_limit")],

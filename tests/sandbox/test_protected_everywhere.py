@@ -24,6 +24,7 @@ def test_a_reload_protects_a_newly_granted_folder_and_newly_hidden_names(project
         eventually(lambda expected=expected: [probe(each, project) for each in callers] == [expected] * 2)
 
 
+@pytest.mark.slow
 def test_a_folder_that_the_host_names_for_a_session_is_protected_across_a_reload(project):
     furnish(project, "workspace = true")
     alice = project.runner(reload=True).session("alice", workspace=project.path)
@@ -33,6 +34,7 @@ def test_a_folder_that_the_host_names_for_a_session_is_protected_across_a_reload
     eventually(lambda: probe(alice, project) == ORDINARY)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("grants", [GRANTED, NAMED])
 def test_files_are_protected_in_a_fork_of_the_host(project, grants):

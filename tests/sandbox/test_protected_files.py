@@ -137,6 +137,7 @@ for path in (f"/proc/self/fd/{fd}", f"/dev/fd/{fd}", f"/proc/thread-self/fd/{fd}
     assert result == {"value": ["refused"] * 12}
 
 
+@pytest.mark.slow
 def test_a_path_or_link_swapped_during_the_call_gains_nothing(repository):
     result = repository.python("""
 os.chdir(folder)
@@ -239,6 +240,7 @@ def test_a_configuration_that_is_still_open_cannot_be_changed_after_it_is_judged
     assert "fsmonitor" not in (repository.path / ".git/config").read_text()
 
 
+@pytest.mark.slow
 def test_ordinary_work_goes_on_and_no_secret_or_stand_in_is_committed(repository):
     (repository.path / ".npmrc").write_text("registry=http://localhost:1\n")
     status, output = repository.shell("""
@@ -294,6 +296,7 @@ def outcomes(project, grants, *attempts):
     return json.loads(run(project, grants, ATTEMPTS.format(attempts=attempts)))["value"]
 
 
+@pytest.mark.slow
 def test_the_project_can_be_granted_and_keeps_its_own_files(project):
     project.write(".env", f"KEY={CANARY}\n")
     own = ("hermes.toml", "hermes.lock", "toolsets.py", "tools/agent.py", "tools/new.py", ".env")

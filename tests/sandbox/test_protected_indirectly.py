@@ -34,6 +34,7 @@ def confined(project, *scripts, grants=""):
     return output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "blinding", ["mv r/.git/HEAD r/.git/was", "chmod 0 r/.git/config", "chmod 311 r/.git", "chmod 311 r", "chmod 311 ."]
 )
@@ -43,12 +44,14 @@ def test_the_folder_of_hooks_cannot_be_kept_from_the_survey(project, blinding):
     assert not (project.path / "work/r/scripts/pre-commit").exists()
 
 
+@pytest.mark.slow
 def test_a_secret_behind_a_link_cannot_be_kept_from_the_survey(project):
     as_user(project, f"mkdir app; echo {CANARY} > values; ln -s ../values app/.netrc")
     output = confined(project, "chmod 311 app", "cat values; mkdir plain; chmod 0 plain && chmod 750 app && echo done")
     assert CANARY not in output and output.endswith("done\n")
 
 
+@pytest.mark.slow
 def test_a_linked_worktree_cannot_be_given_settings_of_its_own(project):
     as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty; git worktree add -q ../linked")
     confined(
@@ -61,6 +64,7 @@ def test_a_linked_worktree_cannot_be_given_settings_of_its_own(project):
     assert not (project.path / "work/.git/worktrees/linked/hooks/update").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_that_a_git_file_names_is_protected_without_its_head(project):
     as_user(project, "git init -q --separate-git-dir store r")
     assert "Permission denied" in confined(project, "rm store/HEAD", "echo x > store/hooks/update")
@@ -85,6 +89,7 @@ def test_a_sparse_checkout_can_be_set_up(project):
     assert confined(project, "git sparse-checkout set src && git sparse-checkout disable && echo done") == "done\n"
 
 
+@pytest.mark.slow
 def test_a_configuration_full_of_blanks_holds_nothing_up(tmp_path):
     (tmp_path / "config").write_text("\n" * 400_000 + f"path = a{' ' * 400_000}b \n")
     assert git.named_files(str(tmp_path)) == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
@@ -97,6 +102,7 @@ def test_quotes_hide_no_helper_in_an_address(url):
     assert not git.runs_nothing_new(b"", f'[remote "origin"]\nurl = {url}\n'.encode())
 
 
+@pytest.mark.slow
 def test_the_runners_environment_in_a_granted_project_cannot_be_given_another_python(project):
     environment = project.path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
@@ -117,6 +123,7 @@ def test_python_is_given_nothing_to_run_as_it_starts(project):
     assert not os.listdir(project.path / "work/src")
 
 
+@pytest.mark.slow
 def test_a_killed_reader_of_a_named_pipe_leaves_nothing_waiting(project):
     script = """mkfifo pipe; for i in {1..40}; do timeout 0.05 cat pipe; done
         timeout 0.5 sh -c 'echo lost > pipe'; echo $?; echo through > pipe & cat pipe"""

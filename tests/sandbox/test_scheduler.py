@@ -242,6 +242,7 @@ def test_close_cancels_waiting_and_later_calls_and_leaves_no_worker(new_world):
         assert not any(pool.workers for pool in world.pools), seed
 
 
+@pytest.mark.slow
 def test_no_backlog_holds_up_another_sandbox(new_world):
     for seed in SEEDS[:40]:
         chance = random.Random(seed)

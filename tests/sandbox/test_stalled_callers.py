@@ -56,6 +56,7 @@ class Stalled:
         return json.loads(waiting.run(steps).text)
 
 
+@pytest.mark.slow
 def test_call_that_times_out_meanwhile_gives_timeout_and_spares_the_worker(project, monkeypatch):
     monkeypatch.setattr(worker_module, "_LATE_STOP_TIMEOUT", 1.0)
     stalled = Stalled(project)
@@ -127,6 +128,7 @@ def test_large_request_leaves_replies_for_the_caller_that_is_polling_for_them(pr
     assert [stalled.finish(steps)["pid"] for steps in (first, second)] == [stalled.pid] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_taken", [1, 2, 3])
 def test_server_that_dies_as_it_starts_is_explained_however_late_its_caller_looks(project, steps_taken):
     project.configure("[sandbox.small]\ncommand = ['python', '-c', 'import os; print(\"last words\"); os.fork()']")

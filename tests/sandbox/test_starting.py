@@ -98,6 +98,7 @@ def test_keeper_that_cannot_adopt_orphans_runs_no_tool(project, in_launcher):
     assert call(project.runner(), "subject", {"code": "pass"})["error_type"] == "unavailable"
 
 
+@pytest.mark.slow
 def test_descriptors_that_the_user_has_in_flight_stop_no_worker():
     hold = "import socket; a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [0] * 40); print(flush=True); input()"
     with contextlib.ExitStack() as cleanup:

@@ -10,6 +10,7 @@ from support import call
 INSTALLED = {"cargo": os.path.expanduser("~/.rustup/toolchains"), "mvn": "/etc/maven/m2.conf"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", INSTALLED)
 def test_following_the_hint_makes_it_work(project, program):
     if not os.path.exists(INSTALLED[program]):

@@ -159,6 +159,7 @@ except PermissionError:
     assert run(code) == {"value": ["x", "no Fast Open"]}
 
 
+@pytest.mark.slow
 def test_closed_sockets_do_not_count_toward_the_limit(run):
     code = """
 for _ in range(300):

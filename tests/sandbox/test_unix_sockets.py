@@ -122,6 +122,7 @@ def test_nothing_else_can_be_listened_on(site, code):
     assert not (site.folder / "shared/new").exists()
 
 
+@pytest.mark.slow
 def test_link_swapped_during_a_bind_makes_no_socket_outside(site):
     code = """
 own, link, stop = tempfile.mkdtemp(), tempfile.mktemp(), threading.Event()
@@ -141,6 +142,7 @@ value = len(os.listdir(own))
     assert not list(site.folder.glob("raced*"))
 
 
+@pytest.mark.slow
 def test_link_swapped_during_a_bind_does_not_make_another_socket_its_own(site):
     code = """
 own, link, stop = tempfile.mkdtemp(), tempfile.mktemp(), threading.Event()
@@ -171,6 +173,7 @@ stop.set()
     assert result["value"] > 0
 
 
+@pytest.mark.slow
 def test_many_sockets_can_be_made_in_turn(site):
     first = "first = socket.socket(socket.AF_UNIX); first.bind(tempfile.mktemp()); first.listen()"
     others = "for _ in range(300):\n s = socket.socket(socket.AF_UNIX); s.bind(p := tempfile.mktemp()); os.unlink(p)"

@@ -41,6 +41,7 @@ def test_the_handler_and_the_approver_get_the_real_names(project):
     assert call(runner, "2fa", SENT | MEANT)["error_type"] == "invalid_arguments"
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_server_renames_properties_but_no_tool(project, anyio_backend):

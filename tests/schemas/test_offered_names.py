@@ -75,6 +75,7 @@ def offer(parameters):
     return definition["input_schema"]
 
 
+@pytest.mark.slow
 def test_arguments_that_follow_the_offer_come_back_as_the_real_ones():
     for seed in range(300):
         rng = random.Random(seed)

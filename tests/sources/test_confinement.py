@@ -18,6 +18,7 @@ def test_it_reads_what_is_granted_and_nothing_beside_its_script(project, add_ser
     assert call(runner, "do", {"read": str(canary)}) == {"errno": errno.EACCES}
 
 
+@pytest.mark.slow
 def test_its_start_is_not_logged_as_a_refusal(project, add_server):
     # With `site`, Python would try to list the folders of an editable install, and that is rightly refused.
     add_server(project, command=("python", "-S", "server.py"))
@@ -59,6 +60,7 @@ def test_refusal_in_an_error_of_its_own_has_the_grant_as_a_hint(project, add_ser
     assert failure["error_type"] == "denied" and 'read = ["closed/canary"]' in failure["hint"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
 def test_sync_runs_no_install_script_of_an_npm_package(project, npm_registry, tmp_path):
     canary = tmp_path / "canary"
@@ -74,6 +76,7 @@ def test_sync_runs_no_install_script_of_an_npm_package(project, npm_registry, tm
     assert project.hermes("exec", "--sandbox", "greeter", "npx", "-y", "greeter").stdout == "hello\n"
 
 
+@pytest.mark.slow
 def test_node_package_is_readable_without_its_credentials(project):
     if not shutil.which("node"):
         pytest.skip("Node is not installed")

@@ -36,6 +36,7 @@ def test_python_loaders_find_nothing_in_the_projects_dotenv_files(project, sourc
     assert call(project.runner(["test" if source == "file" else "subject"]), "subject") == [*[{}] * 4, {"OPEN": "yes"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grant", ["", "write = ['out']"])
 def test_server_finds_nothing_in_them_and_is_refused_nothing(project, grant):
     add_dotenv_files(project)
@@ -48,6 +49,7 @@ def test_server_finds_nothing_in_them_and_is_refused_nothing(project, grant):
     assert not [record for record in project.log() if record["event"] == "denied" and ".env" in record["text"]]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
 def test_node_starts_with_an_env_file_that_is_hidden(project):
     project.write(".env", "TOKEN=canary")
@@ -57,6 +59,7 @@ def test_node_starts_with_an_env_file_that_is_hidden(project):
     assert project.hermes("exec", "--sandbox", "js", "node", "--env-file", ".env", "main.js").stdout == "undefined\n"
 
 
+@pytest.mark.slow
 def test_dotenv_file_where_no_loader_looks_is_still_refused(project):
     project.write("other/.env", "TOKEN=canary")
     project.configure("[sandbox.scratch]")

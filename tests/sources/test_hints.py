@@ -94,6 +94,7 @@ def test_list_is_short_and_masked(project):
     assert "and 4 more" in hint and "9f27c1" not in hint and len(hint) < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "tried"), [("open_files", {"files": 100}), ("processes", {"threads": 40})])
 def test_limit_that_it_met_is_named(project, key, tried):
     add_server(project, "open_files = 64\nprocesses = 16\nconcurrency = 1")
@@ -105,6 +106,7 @@ def test_limit_that_it_met_is_named(project, key, tried):
     assert [record["hint"] for record in project.log() if record["event"] == "call"] == [hint]
 
 
+@pytest.mark.slow
 def test_server_that_dies_as_it_starts_gets_the_same_hints(project, port):
     add_server(project, "open_files = 64", files=100, then="exit")
     assert "64 files open. Set open_files" in call(project.runner(), "fail")["hint"]

@@ -25,6 +25,7 @@ def test_server_that_hangs_is_restarted_and_the_error_says_so(project, add_serve
     assert not is_running(before)
 
 
+@pytest.mark.slow
 def test_server_that_still_answers_keeps_its_state_after_a_timeout(project, add_server):
     add_server(project, more='[tool.do]\ntimeout = "0.3s"')
     runner = project.runner(["small"])
@@ -57,6 +58,7 @@ def evicted(project, runner):
     return runner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("end", "more"),
     [
@@ -98,6 +100,7 @@ def test_roots_are_the_granted_folders(project, add_server, tmp_path):
     assert answer["result"] == {"roots": [{"uri": granted.as_uri(), "name": "two words"}]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 64])
 def test_death_between_calls_costs_no_call(project, add_server, concurrency):
     add_server(project, more=f"concurrency = {concurrency}")
@@ -111,6 +114,7 @@ def test_death_between_calls_costs_no_call(project, add_server, concurrency):
     assert after != before and not is_running(after)
 
 
+@pytest.mark.slow
 def test_log_has_its_last_output_and_its_junk(project, add_server):
     add_server(project)
     runner = project.runner(["small"])
@@ -119,6 +123,7 @@ def test_log_has_its_last_output_and_its_junk(project, add_server):
     assert "last words" in str(project.log()) and "Starting the server" in str(project.log())
 
 
+@pytest.mark.slow
 def test_reload_restarts_an_edited_server_and_no_other_sandbox(project, add_server):
     add_server(project)
     project.tool("bystander", "import os; return os.getpid()")
@@ -161,6 +166,7 @@ def test_changed_tool_is_offered_as_it_is_now(project, add_server, era, concurre
     assert call(runner, "fickle")["pid"] == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "name"), [({"change": True}, "fickle"), ({"add": "later"}, "later")])
 def test_pinned_server_that_changes_later_loses_that_tool_alone(project, add_server, change, name):
     add_server(project)
@@ -173,6 +179,7 @@ def test_pinned_server_that_changes_later_loses_that_tool_alone(project, add_ser
     assert call(runner, "do")["pid"] == before
 
 
+@pytest.mark.slow
 def test_change_between_calls_is_found_before_the_pinned_tool_runs(project, add_server):
     add_server(project)
     assert project.hermes("tools", "lock").returncode == 0

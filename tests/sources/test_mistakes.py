@@ -23,6 +23,7 @@ def test_uv_run_is_explained(project, add_server):
     assert "Run `uv sync` yourself" in call(project.runner(["small"]), "echo")["error"]
 
 
+@pytest.mark.slow
 def test_module_in_the_project_gets_the_grant_that_makes_it_load(project, add_server):
     add_server(project, command=("python", "-m", "server"))
 
@@ -43,6 +44,7 @@ def test_refused_folder_is_not_blamed_for_an_error_that_names_a_file_in_it(proje
     assert "is out of date" in error and "tried to" not in error
 
 
+@pytest.mark.slow
 def test_import_is_advised_nothing_that_it_cannot_do_or_has_done(project):
     project.write("app/billing.py", "")
     project.configure("[sandbox.a]\nimport = 'app.billing:refund'\npython_path = '.'\n[sandbox.b]\nimport = 'absent:f'")

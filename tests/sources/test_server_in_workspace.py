@@ -19,6 +19,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["'lib/server.py'", "'-m', 'server'"])
 def test_server_is_the_projects_whatever_was_uploaded(project, words):
     project.write("lib/server.py", SERVER)

@@ -81,6 +81,7 @@ def test_typed_file_with_a_syntax_error_keeps_its_toolset_and_says_why(project):
     assert "SyntaxError" in result["error"]
 
 
+@pytest.mark.slow
 def test_own_toolset_means_its_own_tools_and_takes_no_name_in_another(project):
     imported(project, mine=["word_count", "extra"])
     project.list("word_count", "extra")
@@ -94,6 +95,7 @@ def test_own_toolset_means_its_own_tools_and_takes_no_name_in_another(project):
         project.runner(["test", "mine"])
 
 
+@pytest.mark.slow
 def test_prefix_mends_a_clash_between_two_sources(project):
     imported(project, left=["search"], right=["search"])
     project.list("search")

@@ -49,6 +49,7 @@ def test_expansion_is_the_shells_and_a_literal_comes_back():
         assert expansion.expand(expansion.literal(text), variables) == text
 
 
+@pytest.mark.slow
 def test_server_gets_the_values_and_nothing_that_the_runner_keeps_has_them(project, state_folder):
     project.write(".env", f"DB_URL={VALUE}")
     words = ["${DB_URL}", "~/data", "--in=~", "a~", "${MODE:-~/plain}", "$${DB_URL}", "$DB_URL", "${SET}"]
@@ -65,6 +66,7 @@ def test_server_gets_the_values_and_nothing_that_the_runner_keeps_has_them(proje
     assert "words" in kept[1] and "canary" not in str([kept, status, shown, project.warnings])
 
 
+@pytest.mark.slow
 def test_secret_gives_its_placeholder(project):
     project.write(".env", "TOKEN=canary-9f27c1-token")
     add_echo(project, "${TOKEN}", more="secrets = { TOKEN = ['localhost:9'] }\nset_env = { SET = 'Bearer ${TOKEN}' }")
@@ -75,6 +77,7 @@ def test_secret_gives_its_placeholder(project):
     assert "canary" not in str(said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["", "TOKEN=the-runners"])
 def test_each_session_gets_its_own(project, own):
     project.write(".env", own)
@@ -86,6 +89,7 @@ def test_each_session_gets_its_own(project, own):
         assert (said["words"], said["set"]) == ([name], f"<{name}>")
 
 
+@pytest.mark.slow
 def test_reload_follows_a_value_from_unset_to_changed(project):
     add_echo(project, "${DB_URL}", more="env = ['DB_URL']")
     runner = project.runner(["echo"], reload=True)
@@ -105,6 +109,7 @@ def test_value_is_never_pasted_into_a_shells_script(project):
     assert call(project.runner(["echo"]), "echo")["words"] == ['"; exit 3; "', '"; exit 3; "b', '"; exit 3; "']
 
 
+@pytest.mark.slow
 def test_script_can_start_from_the_home_but_not_from_a_variable(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.path))
     add_echo(project, start=("python", "~/echo.py"))
@@ -115,6 +120,7 @@ def test_script_can_start_from_the_home_but_not_from_a_variable(project, monkeyp
     assert "${HOME_OF_IT} would choose the code that runs" in "\n".join(project.warnings)
 
 
+@pytest.mark.slow
 def test_tool_files_set_env_is_expanded_and_a_command_by_hand_is_not(project):
     project.write(".env", "TOKEN=given")
     project.tool("subject", "return [os.environ.get(name) for name in 'AB']", top="import os")

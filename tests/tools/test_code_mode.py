@@ -152,6 +152,7 @@ def shape(runner, name):
     return call(runner, "search_tools", {"query": name})["tools"][0]["signature"].partition(" -> ")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["", "[runner]\nmax_workers = 1", "[sandbox.shaped]\nfresh = true"])
 def test_return_annotation_gives_the_shape(project, config):
     functions = (f"@tool\ndef f{number}() -> {annotation}: ...\n" for number, annotation in enumerate(SHAPES))
@@ -243,6 +244,7 @@ def test_definitions_cost_the_same_for_any_number_of_tools(project, runner):
     assert found(many, "figures for town217")[0] == "report_217" and len(found(many, "figures")) == 8
 
 
+@pytest.mark.slow
 def test_search_follows_a_reload_and_the_grant(project):
     project.write("tools/desk.py", TOOLS)
     session = project.runner("desk,admin", code_mode=True, reload=True).session("one")
@@ -254,6 +256,7 @@ def test_search_follows_a_reload_and_the_grant(project):
     eventually(lambda: found(session, "scrub") == [])
 
 
+@pytest.mark.slow
 def test_agent_searches_and_then_calls_from_code(project):
     project.write("tools/desk.py", TOOLS)
     code = "from hermes_tools import ticket_search\nticket_search('refund')"

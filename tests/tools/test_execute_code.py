@@ -139,6 +139,7 @@ def test_refusal_keeps_the_output_and_names_its_grant(shared, session):
     assert "hint" not in cell(session, "try: open('/etc/shadow')\nexcept OSError: pass\nconnect = 1 / 0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stuck",
     [
@@ -158,6 +159,7 @@ def test_timeout_keeps_the_variables_and_the_output(project, stuck):
     assert cell(runner, "kept, await asyncio.sleep(0), len(asyncio.all_tasks())") == {"output": "(1, None, 1)\n"}
 
 
+@pytest.mark.slow
 def test_cpu_limit_keeps_the_variables(project):
     runner = project.runner("code_execution", cpu="0.3s")
     assert cell(runner, "kept = 1\nfor _ in range(10**9): pass")["error_type"] == "cpu_limit"
@@ -193,6 +195,7 @@ def test_next_result_says_which_variables_were_lost(project, ending, session_id)
     assert cell(caller, "2") == {"output": "2\n"}
 
 
+@pytest.mark.slow
 def test_session_that_comes_back_after_a_restart_or_a_reload_is_told(project):
     with project.runner("code_execution") as runner:
         cell(runner.session("one"), "rows = []")
@@ -345,6 +348,7 @@ def test_projects_own_tool_or_file_of_that_name_wins(project, file, name):
     assert [warning for warning in project.warnings if "code" in warning] == []
 
 
+@pytest.mark.slow
 def test_second_worker_is_refused_by_name(project):
     project.configure("[sandbox.code]\nworkers = 2")
     done = project.hermes("run", "-t", "code_execution", "--call", "execute_code")

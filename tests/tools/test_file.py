@@ -48,6 +48,7 @@ def test_empty_file_and_offset_past_the_end(use):
     assert "ends at line 2" in use("read_file", path="two", offset=3)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     ["".join(f"line {n}\n" for n in range(150_000)), "short\n" + "汉\x01" * 400_000 + "\nend", "\x01" * 200_000],
@@ -62,6 +63,7 @@ def test_pages_fit_the_output_limit_and_add_up_to_the_file(use, workspace, text)
     assert "".join(pages) == text
 
 
+@pytest.mark.slow
 def test_file_larger_than_the_memory_limit_can_be_read_and_searched(project, workspace):
     with open(workspace / "log", "w") as file:
         file.writelines(["x" * (1 << 20)] * 100 + ["\nthe end\n"])
@@ -133,6 +135,7 @@ def some_text(rng, most):
     )
 
 
+@pytest.mark.slow
 def test_reading_and_writing_back_changes_no_byte(use, workspace):
     rng, read = random.Random(1), 0
     for _ in range(150):
@@ -147,6 +150,7 @@ def test_reading_and_writing_back_changes_no_byte(use, workspace):
     assert read > 50
 
 
+@pytest.mark.slow
 def test_patch_is_str_replace_or_leaves_the_file_alone(use, workspace):
     rng, patched = random.Random(2), 0
     for _ in range(400):
@@ -285,6 +289,7 @@ def test_writing_keeps_the_mode_and_goes_through_a_link(use, workspace):
     assert script.read_text() == "new"
 
 
+@pytest.mark.slow
 def test_reader_never_sees_part_of_a_write(use, workspace):
     versions, seen, done = ["a" * 500_000, "b" * 700_000], set(), threading.Event()
     use("write_file", path="file", content=versions[0])
@@ -481,6 +486,7 @@ def test_hint_that_grants_one_file_lets_it_be_written(project, use):
     assert notes.read_text() == "next"
 
 
+@pytest.mark.slow
 def test_tilde_is_not_taken_for_a_folders_name(use, workspace):
     assert "not expanded" in use("write_file", path="~/notes", content="")["error"]
     assert "bytes_written" in use("write_file", path="~draft", content="")

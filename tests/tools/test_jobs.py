@@ -60,6 +60,7 @@ def test_input_arrives_whole_or_says_how_much_did(runner):
     assert "of 1000000 bytes were sent" in ask(runner, "write", deaf, data="x" * 1_000_000, timeout=0.2)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "exit_code"), [(":", 143), ("trap '' TERM", 137)])
 def test_kill_ends_the_job_and_its_children(runner, first, exit_code):
     job = start(runner, f"{first}; sleep 30 & echo $!; wait")
@@ -82,6 +83,7 @@ def test_log_is_bounded_and_its_lines_keep_their_numbers(runner):
     assert len(oldest["output"]) == 128 * 1024
 
 
+@pytest.mark.slow
 def test_only_the_latest_ended_jobs_are_kept(runner):
     running = start(runner, "sleep 60")
     for _ in range(36):
@@ -93,6 +95,7 @@ def test_only_the_latest_ended_jobs_are_kept(runner):
     assert len(kept) < 36
 
 
+@pytest.mark.slow
 def test_bad_requests_say_what_is_wrong(project, runner):
     assert "needs the job's session_id" in call(runner, "process", {"action": "poll"})["error"]
     assert "has no job '../x'" in ask(runner, "poll", "../x")["error"]
@@ -113,6 +116,7 @@ def test_no_other_session_sees_a_job(project, config):
     assert ask(alice, "poll", job)["status"] == "running"
 
 
+@pytest.mark.slow
 def test_another_worker_can_manage_a_job(project, runner):
     job, other = start(runner, "read -t 30 word; echo got $word; sleep 30"), project.runner("terminal")
 
@@ -122,6 +126,7 @@ def test_another_worker_can_manage_a_job(project, runner):
     assert ask(other, "kill", job)["status"] == "killed"
 
 
+@pytest.mark.slow
 def test_job_outlasts_calls_that_time_out(project):
     runner = project.runner("terminal", timeout=3)
     job = start(runner, "sleep 30")
@@ -130,6 +135,7 @@ def test_job_outlasts_calls_that_time_out(project):
     assert ask(runner, "wait", job, timeout=600)["status"] == "running"
 
 
+@pytest.mark.slow
 def test_worker_is_idle_only_once_its_job_has_ended(project):
     project.configure("[sandbox.terminal]\nidle_timeout = '0.3s'")
     runner = project.runner("terminal")
@@ -141,6 +147,7 @@ def test_worker_is_idle_only_once_its_job_has_ended(project):
     assert (result["status"], result["output"]) == ("exited", "done\n")
 
 
+@pytest.mark.slow
 def test_job_keeps_its_place_until_nobody_asks_about_it(project, monkeypatch):
     project.configure("[runner]\nmax_workers = 2")
     runner = project.runner("terminal")
@@ -157,6 +164,7 @@ def test_job_keeps_its_place_until_nobody_asks_about_it(project, monkeypatch):
     assert "make room" in ask(alice, "poll", job)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "command", "error_type"),
     [
@@ -176,6 +184,7 @@ def test_job_that_a_limit_ends_says_so_and_keeps_its_output(project, limit, comm
     assert f"Set {limit.split()[0]} under [sandbox.terminal]" in result["hint"]
 
 
+@pytest.mark.slow
 def test_job_that_mostly_sleeps_never_runs_out_of_cpu(project):
     project.configure("[sandbox.terminal]\ncpu = '0.2s'\n[tool.terminal]\ncpu = '5s'\n[tool.process]\ncpu = '5s'")
     runner = project.runner("terminal")
@@ -208,6 +217,7 @@ def test_crash_of_the_worker_is_named_and_an_ended_job_keeps_its_own_ending(runn
     assert ask(runner, "poll", ended)["exit_code"] == 4
 
 
+@pytest.mark.slow
 def test_job_outlasts_a_reload_unless_that_replaces_its_worker(project):
     runner = project.runner("terminal", reload=True)
     alice = runner.session("alice")
@@ -221,6 +231,7 @@ def test_job_outlasts_a_reload_unless_that_replaces_its_worker(project):
     assert "a reload" in await_end(alice, job)["error"]
 
 
+@pytest.mark.slow
 def test_next_runner_says_that_the_last_was_closed(project, runner):
     job = start(runner, "sleep 30")
     pid = ask(runner, "poll", job)["pid"]

@@ -57,6 +57,7 @@ def test_text_processing_includes_web():
     assert info["tool_count"] == len(info["resolved_tools"])
 
 
+@pytest.mark.slow
 def test_toolset_functions_agree_with_each_other(monkeypatch):
     monkeypatch.setattr(toolsets, "TOOLSETS", dict(toolsets.TOOLSETS))
 
@@ -78,6 +79,7 @@ def test_every_default_grant_belongs_to_a_built_in_file():
     assert _BUILTIN_SECTIONS.keys() <= CLAIMS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "section", "default", "changed"),
     [
@@ -131,6 +133,7 @@ def test_users_word_count_replaces_only_that_tool(project):
     assert call(runner, "clean_text", {"text": " a "}) == {"text": "a"}
 
 
+@pytest.mark.slow
 def test_every_tool_refuses_an_argument_that_it_lacks_by_name(project):
     file = project.write("workspace/a", "a")
     runner = project.runner("all")

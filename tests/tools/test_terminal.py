@@ -84,6 +84,7 @@ def test_background_job_goes_on_between_calls(project, run):
     eventually(lambda: run("cat job.log")["output"] == "done\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["wait", "exec >&- 2>&-; wait"])
 def test_timeout_kills_the_command_and_its_children_and_keeps_the_output(run, then):
     result = run(f"trap '' TERM; sleep 30 > /dev/null 2>&1 & echo $!; {then}", timeout=3)
@@ -116,6 +117,7 @@ def test_command_that_cannot_be_run_says_why(run, command, said):
     assert said in run(command)["error"]
 
 
+@pytest.mark.slow
 def test_command_stays_in_the_workspace_and_sees_no_secrets(project, monkeypatch):
     monkeypatch.setenv("CANARY_VARIABLE", "canary-value")
     canary = project.write("canary", "canary-text")
@@ -130,6 +132,7 @@ def test_command_stays_in_the_workspace_and_sees_no_secrets(project, monkeypatch
     assert not (project.path / "new").exists()
 
 
+@pytest.mark.slow
 def test_command_has_no_network_until_it_is_granted(project, site):
     fetch = f"import urllib.request as u; print(u.urlopen('{site.serve('/', 'reached')}').read())"
     arguments = {"command": f'{sys.executable} -c "{fetch}"'}
@@ -140,6 +143,7 @@ def test_command_has_no_network_until_it_is_granted(project, site):
     assert "reached" in call(project.runner("terminal"), "terminal", arguments)["output"]
 
 
+@pytest.mark.slow
 def test_commands_beside_the_runners_python_run_but_its_activation_script_stays_closed(run):
     assert run("pytest --version")["output"] == f"pytest {pytest.__version__}\n"
     assert run('cat "$(dirname "$(command -v pytest)")/activate"')["exit_code"] == 1
@@ -161,6 +165,7 @@ def test_file_watchers_poll_unless_told_otherwise(project):
     assert call(project.runner("terminal"), "terminal", arguments)["output"] == "1 50\n"
 
 
+@pytest.mark.slow
 def test_command_that_fails_on_a_refusal_gets_its_hint(run):
     bind = f"{sys.executable} -c 'import socket; socket.create_server((\"127.0.0.1\", 18471))'"
 
@@ -170,6 +175,7 @@ def test_command_that_fails_on_a_refusal_gets_its_hint(run):
     assert "hint" not in run(f"{bind}; true")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git", path="/usr/local/bin:/usr/bin:/bin"), reason="git is not installed")
 @pytest.mark.parametrize("protected", [".vscode/tasks.json", "app/.env.test"])
 def test_clone_with_protected_files_is_completed_by_its_hint_and_commits_keep_them(project, protected):

@@ -37,6 +37,7 @@ def extract(project, site):
     return lambda *urls, **more: tool(*urls, **more)["results"]
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_page_becomes_markdown_without_its_furniture(site, extract):
     url = site.serve("/news/today", article())
@@ -50,6 +51,7 @@ def test_page_becomes_markdown_without_its_furniture(site, extract):
     assert not any(part in content for part in ("Log in", "track()", "rights reserved"))
 
 
+@pytest.mark.slow
 def test_each_url_has_its_own_result_or_error_in_order(project, site):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -78,6 +80,7 @@ def test_each_url_has_its_own_result_or_error_in_order(project, site):
         assert extract(*errors)["error"] == "None of the pages could be read."
 
 
+@pytest.mark.slow
 def test_redirects_are_followed_but_not_for_ever(project, site, extract):
     final = site.serve("/final", article())
     site.serve("/second", lambda: [bytes(1 << 20)] * 600, status=308, Location=final)
@@ -94,6 +97,7 @@ def test_redirects_are_followed_but_not_for_ever(project, site, extract):
     assert "content" not in to_file
 
 
+@pytest.mark.slow
 def test_compression(site, extract):
     body = article().encode()
     bodies = [
@@ -116,6 +120,7 @@ def test_compression(site, extract):
     assert "br" in unasked["error"]
 
 
+@pytest.mark.slow
 def test_gbk_whether_declared_or_not(site, extract):
     text = "今天上午，市图书馆的新馆正式向读者开放。馆内藏书超过两百万册，并设有专门的儿童阅览区。"
     ways = [("; charset=GBK", ""), ("", "<meta charset=gb2312>"), ("", "")]
@@ -133,6 +138,7 @@ def test_gbk_whether_declared_or_not(site, extract):
     assert [text in page["content"] for page in pages] == [True] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [True, False])
 def test_text_in_other_character_sets(site, extract, declared):
     texts = {
@@ -156,6 +162,7 @@ def test_text_in_other_character_sets(site, extract, declared):
     assert [page["content"] for page in pages] == list(texts.values())
 
 
+@pytest.mark.slow
 def test_replies_that_are_not_html(site, extract):
     plain, data, untyped, pdf, picture, mislabelled = extract(
         site.serve("/plain", "a <b> c\n  d", "text/plain"),
@@ -172,6 +179,7 @@ def test_replies_that_are_not_html(site, extract):
     assert "binary" in mislabelled["error"]
 
 
+@pytest.mark.slow
 def test_replies_larger_than_the_memory_limit_are_cut(site, extract):
     packer, megabyte = zlib.compressobj(1, wbits=31), b"a" * (1 << 20)
     bomb = gzip.compress(b"".join(packer.compress(megabyte) for _ in range(600)) + packer.flush())
@@ -185,6 +193,7 @@ def test_replies_larger_than_the_memory_limit_are_cut(site, extract):
     assert [(page["content"], page["truncated"]) for page in pages] == [("a" * 100, True)] * 2
 
 
+@pytest.mark.slow
 def test_ten_large_pages_fit_the_output_limit(site, extract):
     url = site.serve("/wide", "汉\x01" * 1_500_000, "text/plain")
 
@@ -200,6 +209,7 @@ COSTLY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("html", "truncated"), COSTLY.values(), ids=COSTLY)
 def test_costly_markup_is_read_within_the_limits(site, extract, html, truncated):
     [page] = extract(site.serve("/", html))
@@ -208,6 +218,7 @@ def test_costly_markup_is_read_within_the_limits(site, extract, html, truncated)
     assert page["truncated"] == truncated
 
 
+@pytest.mark.slow
 def test_pages_are_fetched_side_by_side(site, extract):
     everyone = threading.Barrier(3, timeout=20)
     url = site.serve("/", lambda: [b"%d" % everyone.wait()], "text/plain")
@@ -224,6 +235,7 @@ def test_server_that_drips_is_given_up_on(site, monkeypatch):
         asyncio.run(fetching.fetch(url))
 
 
+@pytest.mark.slow
 def test_default_grant_refuses_loopback_and_the_log_has_the_grant(project, site):
     url = site.serve("/", article())
     runner = project.runner("web")
@@ -236,6 +248,7 @@ def test_default_grant_refuses_loopback_and_the_log_has_the_grant(project, site)
     eventually(lambda: any(f'["public", "{site.address}"]' in record.get("hint", "") for record in project.log()))
 
 
+@pytest.mark.slow
 def test_redirect_cannot_reach_a_host_that_is_not_granted(site, new_site, extract):
     other = new_site()
 
@@ -249,6 +262,7 @@ def test_redirect_cannot_reach_a_host_that_is_not_granted(site, new_site, extrac
     assert other.requests == []
 
 
+@pytest.mark.slow
 def test_https_certificate_is_checked(project, new_site, monkeypatch):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("localhost").configure_cert(tls)

@@ -26,6 +26,7 @@ def search(project, site, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["/searx", "/searx/", "/searx/search"])
 def test_searxng_is_used_where_it_is_configured(site, search, ending):
     site.serve("/searx/search", json.dumps({"results": [{"title": "No link"}, *HITS]}), "application/json")
@@ -40,6 +41,7 @@ def test_no_results_is_no_error(site, search):
     assert search() == {"results": []}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "body", "said"),
     [
@@ -59,12 +61,14 @@ def test_searxng_trouble_is_explained_without_its_password(site, search, status,
     assert "hunter2" not in result["error"]
 
 
+@pytest.mark.slow
 def test_bad_setting_and_blank_query_say_what_is_wrong(site, search):
     assert "SEARXNG_URL" in search(site.address)["error"]
     assert "blank" in search(query=" ")["error"]
     assert site.requests == []
 
 
+@pytest.mark.slow
 def test_private_instance_needs_a_grant_and_the_denial_gives_it(project, site):
     site.serve("/search", json.dumps({"results": HITS}))
     project.write(".env", f"SEARXNG_URL={site.url}")
@@ -102,6 +106,7 @@ def local_ddgs(project, site, granted_host):
     return project.runner()
 
 
+@pytest.mark.slow
 def test_ddgs_is_used_otherwise_and_its_client_works_in_a_sandbox(project, site):
     runner = local_ddgs(project, site, "localhost")
 
@@ -111,6 +116,7 @@ def test_ddgs_is_used_otherwise_and_its_client_works_in_a_sandbox(project, site)
     assert "gave nothing" in call(runner, "local_search", {"query": "about"})["error"]
 
 
+@pytest.mark.slow
 def test_ddgs_asks_the_keeper_for_addresses(project, site):
     """Its own resolver needs UDP, so it would find no real host. It would answer for localhost without asking."""
     call(local_ddgs(project, site, "127.0.0.1"), "local_search", {"query": "about"})
