@@ -29,6 +29,7 @@ ESCAPES = {
     "bytes": lambda text: repr(text.encode())[2:-1],
     "html": html.escape,
     "xml": lambda text: html.escape(text).encode("ascii", "xmlcharrefreplace").decode(),
+    "regex": re.escape,
     "hex": lambda text: text.encode().hex(),
     "upper_hex": lambda text: text.encode().hex().upper(),
 }
@@ -57,6 +58,28 @@ def test_value_is_masked_in_base64_at_any_alignment(encode, user):
         for text in (digits, quote(digits, safe="")):
             before, after = mask(f"Basic {text}.", [value]).split("***")
             assert len(before) <= len("Basic ") + len(user) * 4 // 3 + 3 and len(after) <= len("%2B%3D%3D.")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str.lower,
+        str.upper,
+        lambda text: text.encode().hex(":").upper(),
+        lambda text: text.encode().hex(" "),
+        lambda text: base64.b32encode(text.encode()).decode(),
+        lambda text: repr(text.encode("utf-16-le"))[2:-1],
+        lambda text: repr(text.encode("utf-16-be"))[2:-1],
+        lambda text: base64.b64encode(text.encode("utf-16-le")).decode(),
+    ],
+)
+def test_long_value_is_masked_in_rarer_spellings(spell):
+    rng = random.Random(22)
+    for _ in range(60):
+        value = "".join(rng.choices(string.ascii_letters + string.digits + "-_", k=rng.randint(12, 40)))
+        assert re.fullmatch(
+            r"sent \((\\x00)?\*\*\*(\\x00|A?=*)\) in vain", mask(f"sent ({spell(value)}) in vain", [value])
+        )
 
 
 def test_value_that_was_cut_is_masked():

@@ -4,6 +4,7 @@ Escapes vary from one character to the next, so they are undone in the text. Bas
 to the value. A long piece of a value counts as the value, since messages get cut and wrapped.
 """
 
+import base64
 import binascii
 import functools
 import re
@@ -63,6 +64,8 @@ class Masker:
             return
         spellings = {each for each in _spellings(value) if len(each) >= _SHORTEST_SECRET}
         self._spellings |= spellings
+        if len(value) >= _SHORTEST_IN_PIECES:
+            self._spellings.update(_rarer_spellings(value))
         for each in spellings if in_pieces else ():
             if len(value) >= _SHORTEST_IN_PIECES:
                 self._pieces.update(_pieces(each))
@@ -129,9 +132,23 @@ def _spellings(value: str) -> Iterator[bytes]:
     # Undoing the text's escapes also undoes what looks like one in the value.
     for plain in {reading.text for each in encoded for reading in escapes.readings(each)}:
         yield from (plain, plain.replace(b" ", b"+"), plain.hex().encode(), plain.hex().upper().encode())
-        for offset in range(3):  # only the digits that don't depend on the bytes on either side
-            digits = binascii.b2a_base64(bytes(offset) + plain)[(offset * 4 + 2) // 3 : (offset + len(plain)) * 4 // 3]
-            yield from (digits, digits.translate(_URL_SAFE))
+        yield from _in_base64(plain)
+
+
+def _rarer_spellings(value: str) -> Iterator[bytes]:
+    """These count only whole, since a piece of one has too little of the value to tell it from other text."""
+    plain = value.encode(errors="surrogatepass")
+    yield from (plain.lower(), plain.upper())  # A host's name is lowered, for example.
+    for digits in (plain.hex(":").encode(), plain.hex(" ").encode(), base64.b32encode(plain).rstrip(b"=")):
+        yield from (digits.lower(), digits.upper())
+    wide = value.encode("utf-16-le", "surrogatepass")
+    yield from (wide.removesuffix(b"\0"), *_in_base64(wide))
+
+
+def _in_base64(plain: bytes) -> Iterator[bytes]:
+    for offset in range(3):  # only the digits that don't depend on the bytes on either side
+        digits = binascii.b2a_base64(bytes(offset) + plain)[(offset * 4 + 2) // 3 : (offset + len(plain)) * 4 // 3]
+        yield from (digits, digits.translate(_URL_SAFE))
 
 
 def _as_byte_if_possible(character: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Undoes the escapes of URLs, JSON, `repr`, HTML and shells, and remembers where each byte came from."""
+"""Undoes the escapes of URLs, JSON, `repr`, HTML, patterns and shells, and remembers where each byte came from."""
 
 import bisect
 import re
@@ -9,7 +9,7 @@ _ESCAPE = re.compile(
     rb"%(?P<percent>[0-9A-Fa-f]{2})|\\x(?P<byte>[0-9A-Fa-f]{2})"
     rb"|(?P<unicode>\\u[Dd][89ABab][0-9A-Fa-f]{2}\\u[Dd][C-Fc-f][0-9A-Fa-f]{2}"  # a surrogate pair
     rb"|\\u(?![Dd][89ABab])[0-9A-Fa-f]{4}|\\U000[0-9A-Fa-f]{5})"
-    rb"""|\\(?P<letter>[\\/'"bfnrt])|(?P<entity>&#?\w{2,8};)|'"'"'|'\\''"""
+    rb"""|\\(?!&#?\w{2,8};|%)(?P<letter>[ -/:-@\[-`{-~bfnrt])|(?P<entity>&#?\w{2,8};)|'"'"'|'\\''"""
 )
 _UNFINISHED = re.compile(rb"(?=(?:%[0-9A-Fa-f]?|(?:\\[xuU]?[0-9A-Fa-f]{0,7}){1,2}|&#?\w{0,8})\Z)")
 _LONGEST_ESCAPE = 12
