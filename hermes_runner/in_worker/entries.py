@@ -97,6 +97,7 @@ class _Tools:
             return await self._servers().forward(request)
         if isinstance(request, requests.CheckAvailability) and self.servers:
             await self.servers.refresh()
+            current_call.revise_manifest(self.manifest())  # The call that first brought it may have been cancelled.
         body: bytes = await in_thread(lambda: self.handle(fields))
         return body
 

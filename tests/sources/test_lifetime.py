@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -164,6 +165,17 @@ def test_changed_tool_is_offered_as_it_is_now(project, add_server, era, concurre
     before = call(runner, "do", {"change": True})["pid"]
     assert description(runner, "fickle") == "After."
     assert call(runner, "fickle")["pid"] == before
+
+
+@pytest.mark.slow
+def test_each_change_is_offered_when_its_call_returns(project, add_server):
+    """The runner asks for the list as soon as it is announced, so that request and the call race to bring it."""
+    add_server(project, more="concurrency = 64")
+    runner = project.runner(["small"])
+    for number in range(60):
+        call(runner, "do", {"add": f"later{number}"})
+        assert description(runner, f"later{number}")
+        time.sleep(0.11)  # The runner pauses between its requests.
 
 
 @pytest.mark.slow

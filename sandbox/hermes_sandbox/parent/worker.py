@@ -348,7 +348,8 @@ class Worker:
         elif isinstance(reply, Progress):
             exchange.note_progress(reply, self.policy.secrets)
         elif isinstance(reply, Manifest):
-            exchange.manifest = reply.body
+            for each in self._sent():  # Otherwise one could return before this is known, or with an older one.
+                each.manifest = reply.body
         else:
             self._finish(exchange, reply)
 
