@@ -107,6 +107,16 @@ def test_shared_file_that_is_replaced_costs_one_call_and_in_a_folder_of_data_non
     assert call(runner, "t", {"path": "tools/words.txt"}) == ["new"]
 
 
+def test_tool_that_catches_the_error_for_a_replaced_file_can_read_it_in_its_next_call(project):
+    runner = project.runner()
+    assert call(runner, "t", {"paths": SHARED}) == SHARED
+
+    project.write("draft", "canary").replace(project.path / "tools/words.txt")
+    call(runner, "t", {"paths": SHARED})
+
+    assert call(runner, "t", {"paths": SHARED}) == SHARED
+
+
 def test_grant_opens_just_what_it_names(project):
     project.configure(f"{CONFIG}read = ['src/.env', 'tools/other/data']")
 

@@ -185,6 +185,8 @@ class WorkerPool:
             raise FaultError(self._complete(fault, worker, exchange, answered=True))
         if answer.notes:
             self._pass_on(answer.notes)
+            if any(map(self._is_new_file, answer.notes.denials)):  # The tool caught the error, and would get it again.
+                worker.retire()
         if exchange.ticket.call.wants_output:
             worker.link.read()
             worker.pass_on_output()

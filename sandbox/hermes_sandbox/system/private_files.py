@@ -38,6 +38,8 @@ def code_folders(policy: Policy) -> list[str]:
 
 def is_open_to_new_worker(path: str, policy: Policy) -> bool:
     """Whether a file that a worker was refused is only too new for it."""
+    if not is_within(path, (*policy.tool_folders, *policy.libraries)):
+        return False
     if "\0" in path or path != os.path.realpath(path) or not os.access(path, os.R_OK):  # The path is the worker's word.
         return False
     return is_within(path, code_folders(policy)) and not is_within(path, [*policy.hidden, *hidden_by(policy)])

@@ -83,10 +83,15 @@ class DenialObserver:
         self._hosts = hosts.AllowList(reach.network)
         # These are prefixes for `startswith`, which is quick: the hook runs for every file that an import opens.
         writable = [*reach.write, os.environ["TMPDIR"]]
+        readable = [path for path in reach.read if not self._closes_if_replaced(path)]
         self._prefixes = {
-            Action.READ: tuple(path + "/" for path in (*reach.read, *writable)),
+            Action.READ: tuple(path + "/" for path in (*readable, *writable)),
             Action.WRITE: tuple(path + "/" for path in writable),
         }
+
+    def _closes_if_replaced(self, path: str) -> bool:
+        """Modules are left out, since there are many, and an import that is refused doesn't go unnoticed."""
+        return not path.endswith(".py") and path.rpartition("/")[0] in self._reach.listed and os.path.isfile(path)
 
     def install(self) -> None:
         watchers: dict[str, Callable[..., None]] = {
@@ -155,10 +160,11 @@ class DenialObserver:
         if suspect.action not in (Action.READ, Action.WRITE):
             return suspect
         path = resolve(suspect.target)
-        if self.allows(suspect.action, path) or path.startswith(f"/proc/{os.getpid()}/fd/"):
+        if path.startswith(f"/proc/{os.getpid()}/fd/"):
             return None
         if suspect.action is Action.WRITE:
-            return Denial(Action.WRITE, path) if os.path.exists(os.path.dirname(path)) else None
+            is_refused = not self.allows(Action.WRITE, path) and os.path.exists(os.path.dirname(path))
+            return Denial(Action.WRITE, path) if is_refused else None
         return Denial(Action.READ, path) if self.is_unreadable(path) else None
 
     def _current(self) -> Attempts:
