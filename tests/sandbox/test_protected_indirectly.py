@@ -92,7 +92,7 @@ def test_a_sparse_checkout_can_be_set_up(project):
 @pytest.mark.slow
 def test_a_configuration_full_of_blanks_holds_nothing_up(tmp_path):
     (tmp_path / "config").write_text("\n" * 400_000 + f"path = a{' ' * 400_000}b \n")
-    assert git.named_files(str(tmp_path)) == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
+    assert git.named_files(f"{tmp_path}/config") == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
     assert not credentials.has_token(b"token" + b" " * 400_000 + b"://" * 100_000)
     assert not git.runs_nothing_new(b"", b"[user]\nname =" + b" " * 900_000 + b"::")
 
@@ -240,6 +240,56 @@ def test_credentials_that_git_logs_includes_or_stores_are_hidden_and_it_still_wo
 
     assert CANARY not in output and "http.extraheader=hidden-" in output and "commit: second\n" in output
     assert CANARY in (project.path / "work/r/.git/logs/refs/heads/new").read_text()
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "mv .git/logs/HEAD out; cat out",
+        "ln .git/logs/HEAD out; cat out",
+        "mv .git/logs/refs .git/out; mv .git/logs out; grep -r . .git/out out",
+        "cat <>.git/logs/HEAD",
+        "cat /proc/self/fd/3 3>>.git/logs/HEAD",
+        "cat ../.claude/r/.git/logs/HEAD ../store/logs/HEAD",
+    ],
+)
+def test_a_token_in_a_reflog_is_hidden_however_the_log_is_reached(project, way):
+    as_user(
+        project,
+        f"""mkdir .claude; git init -q r; git init -q .claude/r; git init -q --separate-git-dir store other
+        for each in r .claude/r other; do {GIT} -C $each commit -qm https://{CANARY}@example.com --allow-empty; done""",
+    )
+    assert CANARY not in confined(project, f"cd r; {way}")
+
+
+@pytest.mark.parametrize(
+    "trap",
+    ["exec 3<$LOG", "exec 3<>$LOG", "rm $LOG; exec 3<>$LOG", "touch a; exec 3<a; mv a $LOG", "ln -sf $PWD/a $LOG"],
+)
+def test_a_token_that_the_user_logs_later_is_hidden_too(project, trap):
+    as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty; mkfifo set logged")
+    user = f"timeout 60 cat set; {GIT} commit -qm https://{CANARY}@example.com --allow-empty; timeout 60 tee logged"
+    with subprocess.Popen(["bash", "-c", user], cwd=project.path / "work", stdin=subprocess.DEVNULL):
+        output = confined(project, f"LOG=.git/logs/HEAD; {trap}; : > set; cat logged; cat <&3; cat a $LOG")
+    assert CANARY not in output and "https://hidden@example.com" in output
+
+
+@pytest.mark.parametrize("removal", ["rm r/.git/config bare/HEAD", "mv r/.git/config bare/HEAD out"])
+def test_what_leads_to_a_token_cannot_be_removed(project, removal):
+    as_user(
+        project,
+        f"""git init -q r; git -C r config include.path more; printf '[github]\\ntoken = {CANARY}\\n' > r/.git/more
+        git init -q --bare bare; git -C bare remote add origin https://{CANARY}@example.com; mkdir out""",
+    )
+    output = confined(project, removal, "cat r/.git/more bare/config; git -C r config user.name A && echo done")
+    assert CANARY not in output and "https://hidden-" in output and output.endswith("done\n")
+
+
+@pytest.mark.slow
+def test_a_bare_repository_stays_protected_from_one_survey_to_the_next(project):
+    as_user(project, "git init -q --bare bare")
+    confined(project, "for i in {1..12}; do echo x > bare/hooks/update; sleep 0.3; done")
+    assert not (project.path / "work/bare/hooks/update").exists()
 
 
 def test_grant_that_names_gits_settings_opens_their_credentials(project):

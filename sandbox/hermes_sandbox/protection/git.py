@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import MB
-from hermes_sandbox.protection import tables
+from hermes_sandbox.protection import credentials, tables
 from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
@@ -37,7 +37,6 @@ _PATH_SETTING = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _STORE = re.compile(r"store +--file[= ]+'?([^']+)")
-_LOG = re.compile(r"\.git/((modules|worktrees)/.+/)?(logs/(HEAD|refs/.+)|lfs/logs/[^/]+)\Z")
 
 
 def runs_nothing_new(old: bytes, new: bytes) -> bool:
@@ -61,13 +60,16 @@ def _other_lines(config: bytes) -> Iterator[tuple[str, str]]:
 
 def ignored(hide: Iterable[str]) -> list[str]:
     """The secrets that git can never read, as lines of a .gitignore."""
-    return [*_lines(each for each in tables.SECRETS if each.protection is not Protection.SECRET_WITH_TOKEN), *hide]
+    sometimes_read = (Protection.GIT_LOG, Protection.SECRET_WITH_TOKEN)
+    return [*_lines(each for each in tables.SECRETS if each.protection not in sometimes_read), *hide]
 
 
 def unprotected(hide: Iterable[str]) -> list[str]:
     """Patterns for a sparse checkout of all that a sandbox may make."""
     protected, inside = [], []
     for entry in (*tables.SECRETS, *tables.RUN_UNASKED):
+        if entry.protection is Protection.GIT_LOG:
+            continue
         for line in map(_in_any_case, _lines([entry])):
             protected.append(line)
             if entry.files_only:
@@ -85,26 +87,22 @@ def _lines(entries: Iterable[Entry]) -> list[str]:
     return [f"{'' if entry.protection else '!'}**/{name}" for entry in entries for name in entry.patterns.split()]
 
 
-def is_config(path: str) -> bool:
-    return bool(re.search(r"\.git/(.*/)?config(\.worktree)?( \(deleted\))?\Z", path, re.DOTALL))
+def has_token(config: str) -> bool:
+    return credentials.has_token(_read(config, MAX_CONFIG))
 
 
-def is_log(path: str) -> bool:
-    return ".git/" in path and bool(_LOG.search(path))
-
-
-def named_files(git_folder: str) -> list[tuple[str, bool]]:
+def named_files(config: str) -> list[tuple[str, bool]]:
     """The hooks, configurations and stored passwords that a repository's settings name, and which may hold tokens."""
-    configs = [f"{git_folder}/config", f"{git_folder}/config.worktree"]
+    git_folder, configs = os.path.dirname(config), [config]
     found = []
-    for config in configs:  # It grows as it is walked.
-        for key, written in _PATH_SETTING.findall(os.fsdecode(_read(config, MAX_CONFIG))):
+    for each in configs:  # It grows as it is walked.
+        for key, written in _PATH_SETTING.findall(os.fsdecode(_read(each, MAX_CONFIG))):
             key, value = key.lower(), written.strip().replace('"', "")
             if key == "helper":
                 value = store[1] if (store := _STORE.match(value)) else ""
             if not value:
                 continue
-            path = os.path.join(os.path.dirname(config if key == "path" else git_folder), os.path.expanduser(value))
+            path = os.path.join(os.path.dirname(each if key == "path" else git_folder), os.path.expanduser(value))
             found.append((path, key != "hookspath"))
             if key == "path" and len(configs) < _MAX_INCLUDED:
                 configs.append(path)

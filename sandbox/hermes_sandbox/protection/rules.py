@@ -24,9 +24,14 @@ class Place(NamedTuple):
     is_exempt: bool = False  # It is in the sandbox's own home, scratch folder or workspace.
     is_installed: bool = False
     reading: Protection = Protection.NONE
-    writing: Protection = Protection.NONE  # It differs where only a `read` grant has opened the path.
+    writing: Protection = Protection.NONE
     pending: frozenset[Pattern] = frozenset()  # These may match below it.
     holds_fixed_path: bool = False  # Something at or below it goes by its whole path, and so it must not move.
+    is_needed: bool = False  # Without it, the next survey would miss something that is protected.
+
+    @property
+    def protection(self) -> Protection:
+        return max(self.reading, self.writing)
 
     @property
     def may_be_link(self) -> bool:
@@ -39,6 +44,7 @@ class Mark(NamedTuple):
 
     protection: Protection
     pending: frozenset[Pattern] = frozenset()
+    is_needed: bool = False
 
 
 @functools.cache
@@ -67,7 +73,7 @@ def may_be_protected(name: str) -> bool:
 def by_name(path: str, hide: Iterable[str] = ()) -> Protection:
     """How a file would be protected if `/` were granted."""
     rules = Rules(Policy(read=("/",), guarded=("/",), hide=tuple(hide)), Reach(["/"], [], (), False, ()))
-    return rules.place(path, is_folder=False).reading
+    return rules.place(path, is_folder=False).protection
 
 
 class Rules:
@@ -119,7 +125,8 @@ class Rules:
         if path in self._exempt:
             return Place(is_readable=True, is_writable=True, is_exempt=True)
         if mark := self._marks.get(path):
-            place = _protected(place, mark.protection)._replace(pending=place.pending | mark.pending)
+            place = _protected(place, mark.protection)
+            place = place._replace(pending=place.pending | mark.pending, is_needed=mark.is_needed)
         # A grant that names a protected path opens it, unless it is one of the project's own.
         if path in self._named and path not in self._fixed:
             place = place._replace(reading=Protection.NONE)
@@ -141,11 +148,16 @@ def _matched(place: Place, name: str, is_folder: bool, starts_a_pattern: bool) -
     last_of_each = {each.group: each.protection for each in sorted(fitting, key=lambda each: each.order)}
     is_installed = place.is_installed or (is_folder and name in tables.INSTALLED_PACKAGES)
     place = place._replace(pending=frozenset(below), is_installed=is_installed)
-    return _protected(place, max(last_of_each.values(), default=Protection.NONE))
+    return functools.reduce(_protected, last_of_each.values(), place)
 
 
 def _protected(place: Place, protection: Protection) -> Place:
-    return place._replace(reading=max(place.reading, protection), writing=max(place.writing, protection))
+    """Reading and writing are kept apart, so that a read-only folder doesn't show the tokens of a repository in it."""
+    if protection not in (Protection.GIT_POINTER, Protection.READ_ONLY):
+        place = place._replace(reading=max(place.reading, protection))
+    if protection is not Protection.GIT_LOG:
+        place = place._replace(writing=max(place.writing, protection))
+    return place
 
 
 def _down_to(path: str) -> Iterator[str]:

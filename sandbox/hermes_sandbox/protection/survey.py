@@ -15,6 +15,7 @@ from hermes_sandbox.protection.tables import Protection
 from hermes_sandbox.system import links
 
 MAX_ENTRIES = 100_000  # The shallowest are looked at first.
+_NEEDED = Mark(Protection.NONE, is_needed=True)
 
 
 def survey(roots: Iterable[str], rules: Rules) -> dict[str, Mark]:
@@ -23,7 +24,8 @@ def survey(roots: Iterable[str], rules: Rules) -> dict[str, Mark]:
         route = links.follow(path)
         for spot, own in ((route.end, mark), *((link, Mark(Protection.READ_ONLY)) for link in route.links)):
             before = marks.get(spot, own)
-            marks[spot] = Mark(max(before.protection, own.protection), before.pending | own.pending)
+            protection = max(before.protection, own.protection)
+            marks[spot] = Mark(protection, before.pending | own.pending, before.is_needed or own.is_needed)
     return marks
 
 
@@ -47,19 +49,23 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
             if entry.is_dir(follow_symlinks=False):
                 if not (is_repository and entry.name in ("objects", "refs", "logs")):
                     folders.append(entry.path)
-            elif entry.is_symlink() and (place.pending or place.writing or may_be_protected(entry.name)):
+            elif entry.is_symlink() and (place.pending or place.protection or may_be_protected(entry.name)):
                 linked = rules.place(entry.path, is_folder=entry.is_dir())
-                if linked.writing or not linked.may_be_link:
-                    yield entry.path, Mark(linked.writing, linked.pending)
+                if linked.protection or not linked.may_be_link:
+                    yield entry.path, Mark(linked.protection, linked.pending)
             elif entry.name == ".git" and (named := git.folder_named_by(entry.path)):
                 yield from ((entry.path, Mark(Protection.NONE)), (named, Mark(Protection.NONE, git_rules)))
         if is_repository:
-            yield from _named_by_config(folder)
-            if git_rules.isdisjoint(place.pending):  # It is bare, or a .git file names it.
+            named_by_config = list(_named_by_config(folder))
+            yield from named_by_config
+            if ".git/" not in f"{folder}/":  # It is bare, or a .git file names it.
                 yield folder, Mark(Protection.NONE, git_rules)
+                if named_by_config or git.has_token(f"{folder}/config"):
+                    yield f"{folder}/HEAD", _NEEDED
 
 
 def _named_by_config(git_folder: str) -> Iterator[tuple[str, Mark]]:
-    for path, is_included in git.named_files(git_folder):
-        protection = Protection.SECRET_WITH_TOKEN if is_included else Protection.READ_ONLY
-        yield from ((path, Mark(protection)), (f"{git_folder}/config", Mark(Protection.NONE)))
+    for config in (f"{git_folder}/config", f"{git_folder}/config.worktree"):
+        for path, is_included in git.named_files(config):
+            protection = Protection.SECRET_WITH_TOKEN if is_included else Protection.READ_ONLY
+            yield from ((path, Mark(protection)), (config, _NEEDED))

@@ -8,12 +8,13 @@ class Protection(IntEnum):
     """Where several apply, the highest wins."""
 
     NONE = 0
-    GIT_CONFIG = 1  # It is read without its credentials. It can be removed, or replaced by one that runs nothing new.
-    GIT_POINTER = 2  # It can be removed, but not made or changed.
-    READ_ONLY = 3
-    SECRET_WITH_TOKEN = 4  # It is read-only, and can be read only if there is no token in it.
-    DOTENV = 5  # It is a secret that opens as a comment.
-    SECRET = 6
+    GIT_LOG = 1  # It is read without its credentials, and can be written.
+    GIT_CONFIG = 2  # It is read without its credentials. It can be removed, or replaced by one that runs nothing new.
+    GIT_POINTER = 3  # It can be removed, but not made or changed.
+    READ_ONLY = 4
+    SECRET_WITH_TOKEN = 5  # It is read-only, and can be read only if there is no token in it.
+    DOTENV = 6  # It is a secret that opens as a comment.
+    SECRET = 7
 
 
 class Entry(NamedTuple):
@@ -58,6 +59,13 @@ SECRETS = (
         "agents' and applications' keys",
     ),
     Entry(".password-store .local/share/keyrings *.kdbx", Protection.SECRET, "stores of passwords"),
+    Entry(
+        "*.git/logs/HEAD* *.git/logs/refs *.git/worktrees/*/logs/HEAD* *.git/worktrees/*/logs/refs "
+        "*.git/modules/**/logs/HEAD* *.git/modules/**/logs/refs *.git/lfs/logs *.git/modules/**/lfs/logs",
+        Protection.GIT_LOG,
+        "`git pull URL` logs the URL, with any token in it",
+        everywhere=True,
+    ),
 )
 
 DRAFT = ".hermes-draft-"

@@ -11,6 +11,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from time import monotonic
 
 from hermes_sandbox.faults import Action, Denial
@@ -22,7 +23,7 @@ from hermes_sandbox.platform.linux.opens import OWN_PROC_FILE, SEEM_MISSING, giv
 from hermes_sandbox.platform.linux.syscalls import PATH_CALLS
 from hermes_sandbox.platform.linux.terminals import Terminals, is_terminal
 from hermes_sandbox.platform.linux.waiting_opens import WaitingOpens
-from hermes_sandbox.protection import credentials, dotenv, git, survey, tables
+from hermes_sandbox.protection import credentials, git, shown, survey, tables
 from hermes_sandbox.protection.rules import Place, Rules
 from hermes_sandbox.protection.tables import Protection
 
@@ -98,8 +99,6 @@ class GuardedFiles:
             self._rules.mark(survey.survey(self._confined.policy.guarded, self._rules))
             self._survey_due = monotonic() + max(_SURVEY_LASTS, (monotonic() - began) / _SURVEY_SHARE)
             place = self._rules.place(path, is_folder)
-        if git.is_log(path) and place.is_guarded and not place.reading and path not in self._confined.policy.read:
-            return place._replace(reading=Protection.GIT_CONFIG)  # git must still append to it, and rename it.
         if path.endswith(" (deleted)"):  # The kernel adds this, as when an editor has replaced the file.
             former = self._place(path.removesuffix(" (deleted)"), is_folder)
             return former if former.reading > place.reading or former.writing > place.writing else place
@@ -115,7 +114,7 @@ class GuardedFiles:
         """Raises OSError unless a file of that kind may be given this name."""
         self._require_writable(path, self._place(path, kind == stat.S_IFDIR))
         as_folder = self._place(path, is_folder=True)
-        if kind == stat.S_IFLNK and (as_folder.writing or not as_folder.may_be_link):
+        if kind == stat.S_IFLNK and (as_folder.protection or not as_folder.may_be_link):
             raise self._refusal(Action.PROTECTED, path)
         if kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO):  # Landlock would refuse these too.
             raise _error(errno.EACCES)
@@ -166,6 +165,8 @@ class GuardedFiles:
                 raise _Elsewhere
             if found.wants_folder and (flags & os.O_CREAT or (found.file is not None and not found.is_folder)):
                 raise _error(errno.EISDIR if flags & os.O_CREAT else errno.ENOTDIR)
+            if place.reading is Protection.GIT_LOG and (found.file is None or flags & (os.O_RDWR | os.O_TRUNC)):
+                flags = flags & ~os.O_ACCMODE | os.O_WRONLY  # The real log is never read, since tokens are added to it.
             if found.file is None and flags & os.O_CREAT:
                 self._require_writable(path, place)
                 try:
@@ -181,7 +182,7 @@ class GuardedFiles:
                 raise _error(errno.EEXIST if is_exclusive else errno.ELOOP)
             if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
                 self._require_writable(path, place)
-            elif not found.is_folder and (content := self._substitute(call, found, path, place)):
+            elif not found.is_folder and (content := self._substitute(call, found, place)) is not None:
                 return _hand_over(call, stand_in(content), flags)
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
@@ -194,30 +195,14 @@ class GuardedFiles:
                 fd = os.open(handle, flags, mode)
             return _hand_over(call, fd, flags)
 
-    def _substitute(self, call: Notification, found: Found, path: str, place: Place) -> bytes | None:
-        """What is read in place of the file, if anything. Raises OSError for a secret that has no stand-in."""
+    def _substitute(self, call: Notification, found: Found, place: Place) -> bytes | None:
         if not place.is_guarded or not place.reading:
             return None
-        if place.reading is Protection.GIT_CONFIG and git.is_log(path):
-            log = _content(found, git.MAX_LOG)
-            shown = credentials.hidden_in_log(log)
-            return None if shown == log else shown
-        # git stops at an included file that it can't read, and never commits one from its own folder.
-        is_included = place.reading is Protection.SECRET_WITH_TOKEN and os.path.dirname(path).endswith("/.git")
-        if place.reading < Protection.SECRET_WITH_TOKEN or is_included:
-            if not (is_included or place.reading is Protection.GIT_CONFIG or git.is_config(path)):
-                return None
-            config = _content(found)
-            shown = credentials.hidden(config, self._key)
-            return None if shown == config else shown
-        if place.reading is Protection.SECRET_WITH_TOKEN and not credentials.has_token(_content(found)):
-            return None
-        if proc_field(f"/proc/{call.thread}/status", "Name").strip() == b"git":  # It would commit a stand-in.
-            if git.is_tracked_as_it_is(path, _content(found)):
-                return None
-        elif place.reading is Protection.DOTENV:
-            return dotenv.STAND_IN
-        raise self._refusal(Action.SECRET, path)
+        is_git = proc_field(f"/proc/{call.thread}/status", "Name").strip() == b"git"
+        try:
+            return shown.instead_of(found.path, place.reading, partial(_content, found), self._key, is_git)
+        except shown.Hidden:
+            raise self._refusal(Action.SECRET, found.path) from None
 
     def _is_readable(self, call: Notification, path: str, place: Place) -> bool:
         is_own = lookup.belongs_to_sandbox(call, path) if path.startswith("/proc/") else None
@@ -261,11 +246,16 @@ class GuardedFiles:
                     raise _error(errno.EISDIR)
             libc.call("unlinkat", found.folder, found.spelt, flags)
 
-    def _require_removable(self, path: str, is_folder: bool) -> None:
+    def _require_replaceable(self, path: str, is_folder: bool) -> None:
         """It takes a right to the folder, which a grant of this very path doesn't give."""
         self._require_writable(path, self._place(path, is_folder), _REMOVABLE)
         if not self._place(os.path.dirname(path), is_folder=True).is_writable:
             raise self._refusal(Action.WRITE, path)
+
+    def _require_removable(self, path: str, is_folder: bool) -> None:
+        self._require_replaceable(path, is_folder)
+        if self._place(path, is_folder).is_needed:
+            raise self._refusal(Action.PROTECTED, path)
 
     def _link(self, call: Notification, name: str, flags: int) -> None:
         if flags & ~_AT_SYMLINK_FOLLOW:
@@ -279,7 +269,8 @@ class GuardedFiles:
     def _link_found(self, old: Found, new: Found) -> None:
         old_path, new_path = old.path, new.path
         place = self._place(old_path, old.is_folder) if old_path.startswith("/") else Place()
-        if not (place.is_guarded or self._place(new_path, is_folder=False).is_guarded):
+        new_place = self._place(new_path, is_folder=False)
+        if not (place.is_guarded or new_place.is_guarded):
             raise _Elsewhere
         if new.file is not None:
             raise _error(errno.EEXIST)
@@ -287,6 +278,8 @@ class GuardedFiles:
         if not place.is_writable:  # A new name would give it more rights, and this is Landlock's answer to that.
             raise _error(errno.EXDEV)
         self._require_writable(old_path, place)
+        if place.reading != new_place.reading:  # A log would be read under its other name, with its tokens.
+            raise _error(errno.EXDEV)
         libc.call("linkat", AT_FDCWD, old.handle.encode(), new.folder, new.spelt, _AT_SYMLINK_FOLLOW)
 
     # Renaming.
@@ -308,14 +301,14 @@ class GuardedFiles:
             self._require_writable(paths[0], self._place(paths[0], old.is_folder))
             if as_files[1].writing is Protection.GIT_CONFIG and kind == stat.S_IFREG and flags != _EXCHANGE:
                 return self._replace_git_config(old, new, flags)
-            self._require_removable(paths[1], old.is_folder)
+            self._require_replaceable(paths[1], old.is_folder)
             self._require_new_name(paths[1], kind)
             as_folders = [self._place(path, is_folder=True) for path in paths]
             # If the two names are alike for every kind of file, it doesn't matter that the file can be swapped now.
             are_alike = as_files[0] == as_files[1] and as_folders[0] == as_folders[1]
             if are_alike and not (as_files[0].writing or as_folders[0].writing or as_folders[0].holds_fixed_path):
                 return _rename(old.folder, old.spelt, new.folder, new.spelt, flags)
-            if old.is_folder or flags == _EXCHANGE:
+            if old.is_folder or flags == _EXCHANGE or as_files[0].reading != as_files[1].reading:
                 # Programs answer EXDEV by copying and then removing, and each step of that is judged.
                 is_fixed = any(not place.may_be_link for place in as_folders)
                 raise self._refusal(Action.PROTECTED, paths[0]) if is_fixed else _error(errno.EXDEV)
@@ -328,9 +321,9 @@ class GuardedFiles:
 
     def _replace_git_config(self, old: Found, new: Found, flags: int) -> None:
         """git writes a new configuration and renames it. It may still be open for writing, so a copy is made."""
-        self._require_removable(new.path, is_folder=False)
-        before = b"" if new.file is None else _content(new)
-        after = credentials.restored(_content(old), before, self._key)
+        self._require_replaceable(new.path, is_folder=False)
+        before = b"" if new.file is None else _content(new, git.MAX_CONFIG)
+        after = credentials.restored(_content(old, git.MAX_CONFIG), before, self._key)
         if credentials.has_placeholder(after) or not git.runs_nothing_new(before, after):
             raise self._refusal(Action.PROTECTED, new.path)
         with _draft(old, new, flags) as draft:
@@ -365,7 +358,7 @@ def _rename(old_folder: int, old: bytes, new_folder: int, new: bytes, flags: int
     libc.call("syscall", seccomp.number("renameat2"), old_folder, old, new_folder, new, flags)
 
 
-def _content(found: Found, most: int = git.MAX_CONFIG) -> bytes:
+def _content(found: Found, most: int) -> bytes:
     """Raises OSError unless it is an ordinary file of a size that can be judged."""
     if not stat.S_ISREG(found.status.st_mode):
         raise _error(errno.EACCES)
