@@ -12,7 +12,7 @@ from hermes_runner.backends import local
 from hermes_runner.backends.backend import NewBackend
 from hermes_runner.backends.local import LocalBackend
 from hermes_runner.calls import batches
-from hermes_runner.calls.caller import Approver, Arguments, Caller, optional_text
+from hermes_runner.calls.caller import ANYONE, Approver, Arguments, Caller, from_keywords
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.config import mapping, reader
@@ -28,8 +28,6 @@ from hermes_runner.text.printable import printable
 from hermes_sandbox.parent import waiting
 from hermes_sandbox.parent.call import OnProgress
 from hermes_sandbox.system import native
-
-_ANYONE = Caller()
 
 
 class Runner:
@@ -137,7 +135,7 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """Returns the result as JSON text. Whatever goes wrong in the call is a result with an `error`."""
-        caller = _caller(session_id, task_id, user_task, tool_call_id, on_progress)
+        caller = from_keywords(session_id, task_id, user_task, tool_call_id, on_progress)
         return waiting.run(self._dispatcher.call(name, arguments, caller)).text
 
     async def acall(
@@ -152,12 +150,12 @@ class Runner:
         on_progress: OnProgress | None = None,
     ) -> str:
         """As `call`, on the running event loop. Cancelling it ends the worker, or with `concurrency` just the call."""
-        caller = _caller(session_id, task_id, user_task, tool_call_id, on_progress)
+        caller = from_keywords(session_id, task_id, user_task, tool_call_id, on_progress)
         return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
         """Runs the calls side by side, as far as each sandbox allows, and returns their results in order."""
-        return batches.run(self._dispatcher, calls, _ANYONE)
+        return batches.run(self._dispatcher, calls, ANYONE)
 
     def session(
         self, id: str, env: Mapping[str, str] | None = None, *, workspace: str | os.PathLike[str] | None = None
@@ -212,11 +210,11 @@ class Runner:
     def would_pause(self, name: str) -> bool:
         return self._dispatcher.would_pause(name)
 
-    def outcome(self, name: str, arguments: Any, caller: Caller = _ANYONE) -> Outcome:
+    def outcome(self, name: str, arguments: Any, caller: Caller = ANYONE) -> Outcome:
         """As `call`, with the kind of failure, the tool's traceback and the result's parts."""
         return waiting.run(self._dispatcher.call(name, arguments, caller))
 
-    async def aoutcome(self, name: str, arguments: Any, caller: Caller = _ANYONE) -> Outcome:
+    async def aoutcome(self, name: str, arguments: Any, caller: Caller = ANYONE) -> Outcome:
         """As `outcome`, on the running event loop."""
         return await waiting.run_async(self._dispatcher.call(name, arguments, caller._replace(on_loop=True)))
 
@@ -281,13 +279,6 @@ def _registry_for(dispatcher: Dispatcher) -> ToolRegistry:
     return registry
 
 
-def _caller(session: object, task: object, user_task: object, call: object, on_progress: OnProgress | None) -> Caller:
-    if session is None and task is None and user_task is None and call is None and on_progress is None:
-        return _ANYONE
-    texts = optional_text(session), optional_text(task), optional_text(user_task)
-    return Caller(*texts, on_progress, tool_call_id=optional_text(call))
-
-
 def _dispatch(
     dispatcher: Dispatcher,
     name: str,
@@ -296,7 +287,7 @@ def _dispatch(
     session_id: object = None,
     user_task: object = None,
 ) -> str:
-    caller = _caller(session_id, task_id, user_task, None, None)
+    caller = from_keywords(session_id, task_id, user_task, None, None)
     return waiting.run(dispatcher.call(name, arguments, caller)).text
 
 

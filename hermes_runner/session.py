@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Self
 
 from hermes_runner.backends.backend import Files
 from hermes_runner.calls import batches
-from hermes_runner.calls.caller import Arguments, Caller, optional_text
+from hermes_runner.calls.caller import Arguments, Caller, from_keywords
 from hermes_runner.calls.dispatcher import Dispatcher
 from hermes_runner.catalog.catalog import Catalog
 from hermes_runner.errors import ConfigError, RunnerError
@@ -64,7 +64,7 @@ class Session:
         tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        caller = _caller(task_id, user_task, tool_call_id, on_progress)
+        caller = from_keywords(self.id, task_id, user_task, tool_call_id, on_progress)
         return self.outcome(name, arguments, caller).text
 
     async def acall(
@@ -77,7 +77,7 @@ class Session:
         tool_call_id: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> str:
-        caller = _caller(task_id, user_task, tool_call_id, on_progress)
+        caller = from_keywords(self.id, task_id, user_task, tool_call_id, on_progress)
         return (await self.aoutcome(name, arguments, caller)).text
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[str]:
@@ -157,11 +157,6 @@ class Session:
         self._require_open()  # It may have had a folder of the host's, which it no longer knows of.
         runtime, named = self._dispatcher.runtime, self._dispatcher.sessions.workspace(self.id)
         return Workspace(named) if named else runtime.backend.workspace(self.id, runtime.catalog.settings)
-
-
-def _caller(task_id: object, user_task: object, tool_call_id: object, on_progress: OnProgress | None) -> Caller:
-    texts = optional_text(task_id), optional_text(user_task)
-    return Caller(None, *texts, on_progress, tool_call_id=optional_text(tool_call_id))
 
 
 def _checked(env: Mapping[str, str]) -> dict[str, str]:

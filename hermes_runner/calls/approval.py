@@ -1,60 +1,36 @@
 """Holds a call until someone outside the sandbox, and outside the model, has said yes to its arguments."""
 
 import contextlib
-import contextvars
 import functools
 import inspect
 import json
 import os
-import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from enum import StrEnum
-from time import monotonic, time_ns
-from typing import TYPE_CHECKING, Any
+from time import time_ns
+from typing import Any
 
-from hermes_runner import strict_json
+from hermes_runner.calls import final_arguments
 from hermes_runner.calls.arguments import for_log
 from hermes_runner.calls.attempt import Attempt, Step
 from hermes_runner.calls.caller import Answer, Approver, Parent
+from hermes_runner.calls.question import Question, Verdict
 from hermes_runner.calls.sessions import Sessions, keeps_apart
 from hermes_runner.config.values import show_duration
 from hermes_runner.loading.runtime import Runtime
-from hermes_runner.protocol import requests
 from hermes_runner.results.outcome import ErrorType, Failure, Outcome, Pause
-from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
 from hermes_runner.telemetry.call_record import Approval
-from hermes_sandbox.faults import Cause, Fault, FaultError, describe
+from hermes_sandbox.faults import Cause, Fault, FaultError
 from hermes_sandbox.masking import mask
-from hermes_sandbox.parent.call import Call, OutdatedError
-from hermes_sandbox.parent.waiting import Event, Steps, Wait
+from hermes_sandbox.parent.call import OutdatedError
+from hermes_sandbox.parent.waiting import Steps, Wait
 
-if TYPE_CHECKING:
-    import asyncio
-
-_TIDYING_TIMEOUT = 1.0  # how long a cancelled async approver has to finish
 _TURN_POLL = 0.01
 
 _HOW_TO_ASK = (
     "Pass approve= to Runner, use `hermes run` on a terminal, or use an MCP client that supports elicitation. "
     "With LangChain, call the tool in a graph that has a checkpointer."
 )
-_TYPES = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
-_GROWTH = 1024  # bytes, besides a share of their size, that repairing arguments and writing them out again may add
-
-
-class Verdict(StrEnum):
-    """How a request for approval ended, in the log's words."""
-
-    APPROVED = "approved"
-    DECLINED = "declined"
-    NO_APPROVER = "no_approver"
-    FAILED = "failed"
-    UNANSWERED = "unanswered"
-    DEFERRED = "deferred"  # The caller will ask, through its framework's pause.
-    OUTDATED = "outdated"  # The yes to a pause was for something else.
-    USED = "used"  # The yes to a pause has let its call through before.
-    NOT_ASKED = "not_asked"  # An earlier call by the same code got no yes.
 
 
 class Approvals:
@@ -85,7 +61,7 @@ class Approvals:
             attempt.record.approval = Approval(Verdict.NO_APPROVER)
             return _refusal(name, Verdict.NO_APPROVER, timeout)
         try:
-            text, shown = yield from self._freeze(attempt, must_check=approver is None)
+            text, shown = yield from self._settle_arguments(attempt, must_check=approver is None)
             attempt = attempt._replace(arguments=text)
             if attempt.record.arguments:
                 attempt.record.arguments = for_log(text)
@@ -143,11 +119,11 @@ class Approvals:
         """Make the attempt outdated if its session's workspace changes, since the approval was for that folder."""
         return attempt._replace(is_current=lambda: attempt.is_current() and self._workspace(attempt) == workspace)
 
-    def _freeze(self, attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
+    def _settle_arguments(self, attempt: Attempt, must_check: bool) -> Steps[tuple[bytes, dict[str, Any]]]:
         if not keeps_apart(attempt.tool.sandbox, attempt.caller):
-            return (yield from _freeze(attempt, must_check, self._runtime))
+            return (yield from final_arguments.settle(attempt, must_check, self._runtime))
         with self._sessions.entered(attempt) as (_, inner):
-            return (yield from _freeze(inner, must_check, self._runtime))
+            return (yield from final_arguments.settle(inner, must_check, self._runtime))
 
     def _ask_in_turn(
         self, parent: Parent, approver: Approver, attempt: Attempt, shown: dict[str, Any], timeout: float
@@ -197,101 +173,6 @@ class Approvals:
             question.withdraw()
 
 
-class Question(Event):
-    """Put to an approver once. The approver never runs on the caller's stack, where nothing could time it out."""
-
-    def __init__(self) -> None:
-        self.verdict = Verdict.UNANSWERED
-        self.trouble = ""  # what went wrong in the approver
-        self.waited = 0.0
-        self._answer = (Verdict.UNANSWERED, "")
-        self._is_withdrawn = False
-        self._task: asyncio.Task[Any] | None = None
-        self._thread: threading.Thread | None = None
-
-    def ask(self, approver: Callable[[], object], timeout: float, is_async: bool, on_loop: bool) -> Steps[None]:
-        """With `on_loop`, the caller's event loop goes on running meanwhile, and what is async runs there."""
-        began = monotonic()
-        try:
-            self._start(approver, is_async, on_loop)
-            while not self.is_set and (left := began + timeout - monotonic()) > 0:
-                self.seconds = min(left, 3600)
-                yield self
-            if self._is_withdrawn:
-                raise FaultError(Fault(Cause.CANCELLED))
-            self.verdict, self.trouble = self._answer  # a later answer changes nothing
-        finally:
-            self.waited = monotonic() - began
-            is_unanswered = self._task is not None and not self._task.done()
-            self.withdraw()
-            # Wait, so that the prompt's last output doesn't mix with the caller's.
-            if is_unanswered and self._thread and not on_loop:
-                self._thread.join(_TIDYING_TIMEOUT)
-
-    def withdraw(self) -> None:
-        """Withdraw the question, from any thread.
-
-        An async approver is cancelled. A plain one can't be, and its answer is ignored.
-        """
-        self._is_withdrawn = True
-        self.set()
-        if self._task:
-            with contextlib.suppress(RuntimeError):  # Its loop may have closed.
-                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
-
-    def _start(self, approver: Callable[[], object], is_async: bool, on_loop: bool) -> None:
-        loop = None
-        if on_loop:
-            import asyncio
-
-            loop = asyncio.get_running_loop()
-        if loop and is_async:
-            self._consult(approver, loop)
-            return
-        context = contextvars.copy_context()
-        self._thread = threading.Thread(target=context.run, args=(self._consult, approver, loop), daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError as error:
-            self._settle(Verdict.FAILED, describe(error))
-
-    def _consult(self, approver: Callable[[], object], loop: "asyncio.AbstractEventLoop | None") -> None:
-        try:
-            answer = approver()
-            if not inspect.isawaitable(answer):
-                self._take(answer)
-                return
-            import asyncio
-
-            if loop:
-                asyncio.run_coroutine_threadsafe(self._await(answer), loop)
-            else:
-                asyncio.run(self._await(answer))
-        except BaseException as error:
-            self._settle(Verdict.FAILED, f"it raised {describe(error)}")
-
-    async def _await(self, answer: Awaitable[object]) -> None:
-        import asyncio
-
-        try:
-            self._task = asyncio.ensure_future(answer)
-            if self._is_withdrawn:
-                self._task.cancel()
-            self._take(await self._task)
-        except BaseException as error:
-            self._settle(Verdict.FAILED, f"it raised {describe(error)}")
-
-    def _take(self, answer: object) -> None:
-        if isinstance(answer, bool):
-            self._settle(Verdict.APPROVED if answer else Verdict.DECLINED)
-        else:  # A value such as "no" is truthy, so it must not approve.
-            self._settle(Verdict.FAILED, f"it returned {type(answer).__name__}, and not True or False")
-
-    def _settle(self, verdict: Verdict, trouble: str = "") -> None:
-        self._answer = (verdict, trouble)
-        self.set()
-
-
 def _digest(value: object) -> str:
     import hashlib
 
@@ -321,57 +202,3 @@ def _refusal(tool: str, verdict: Verdict, timeout: float) -> Outcome:
         ),
     }[verdict]
     return Failure(ErrorType.NOT_APPROVED, f"{tool} was not run. It needs approval, and {reason}.", hint).outcome(tool)
-
-
-def _freeze(attempt: Attempt, must_check: bool, runtime: Runtime) -> Steps[tuple[bytes, dict[str, Any]]]:
-    """Returns the text that the handler will get, and its value to show. Raises FaultError.
-
-    A worker repairs arguments that its schema refuses, which must not happen after a yes. So any that might need it are
-    checked and repaired first. Only a worker can do that, as the schema is untrusted. With `must_check` all are,
-    so that nobody comes back hours later to a call that could never have run.
-    """
-    tool, text = attempt.tool, attempt.arguments
-    arguments = _parse(text)
-    schema = tool.registration.schema.get("parameters")
-    if must_check or arguments is None or _may_be_repaired(arguments, schema) or _lacks_required(arguments, schema):
-        limits = replace(tool.limits, output=5 * len(text) + _GROWTH)
-        request = requests.CheckArguments(tool.name, text)
-        check = Call(tool.name, request, limits, attempt.caller.session, is_current=attempt.is_current, read_only=True)
-        reply = yield from tool.sandbox.pool.call(check._replace(within=attempt.within))
-        if reply.manifest:
-            runtime.current.note_manifest(tool.sandbox, reply.manifest)
-        text = reply.result()
-        arguments = _parse(text)
-    if arguments is None:
-        raise FaultError(Fault(Cause.PROTOCOL, "it sent checked arguments that are not a JSON object"))
-    return text, arguments
-
-
-def _may_be_repaired(arguments: dict[str, Any], schema: Any) -> bool:
-    """A repair changes a value's type, so none can apply to a plain value that has the type declared for it."""
-    if not schema or not arguments:
-        return False
-    properties = schema.get("properties") if isinstance(schema, dict) and "$ref" not in schema else None
-    for name, value in arguments.items():
-        declared = properties.get(name) if isinstance(properties, dict) else None
-        if not isinstance(declared, dict) or "$ref" in declared:  # up to draft 7, $ref cancels what is beside it
-            return True
-        if declared.get("type") not in _TYPES.get(type(value), ()):
-            return True
-    return False
-
-
-def _lacks_required(arguments: dict[str, Any], schema: Any) -> bool:
-    """Nobody should be asked about a call that will be refused."""
-    required = schema.get("required") if isinstance(schema, dict) else None
-    return isinstance(required, list) and any(str(name) not in arguments for name in required)
-
-
-def _parse(text: bytes) -> dict[str, Any] | None:
-    if too_deep(text, MAX_VALUE_DEPTH):
-        return None
-    try:
-        value = strict_json.loads_unrounded(text.decode(errors="surrogatepass"))
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None

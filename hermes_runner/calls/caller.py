@@ -78,6 +78,18 @@ class Caller(NamedTuple):
     parent: Parent | None = None
 
 
-def optional_text(value: object) -> str | None:
+ANYONE = Caller()
+
+
+def from_keywords(
+    session: object, task_id: object, user_task: object, tool_call_id: object, on_progress: OnProgress | None
+) -> Caller:
+    """The caller that the keywords of a program's `call` describe."""
+    if session is None and task_id is None and user_task is None and tool_call_id is None and on_progress is None:
+        return ANYONE
+    return Caller(_text(session), _text(task_id), _text(user_task), on_progress, tool_call_id=_text(tool_call_id))
+
+
+def _text(value: object) -> str | None:
     """A program may name a task or a session by a number or a UUID."""
     return None if value is None else str(value)

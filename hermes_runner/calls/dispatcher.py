@@ -30,18 +30,10 @@ from hermes_runner.errors import ConfigError
 from hermes_runner.hints import grant_hints
 from hermes_runner.loading.runtime import Runtime
 from hermes_runner.protocol import requests
-from hermes_runner.results.outcome import (
-    ErrorType,
-    Failure,
-    Outcome,
-    from_handler,
-    with_error_masked,
-    with_partial_result,
-)
+from hermes_runner.results.outcome import ErrorType, Failure, Outcome
 from hermes_runner.telemetry.call_record import CallRecord
 from hermes_sandbox.faults import Cause, Fault, FaultError, describe
-from hermes_sandbox.parent import blame
-from hermes_sandbox.parent.call import Answerer, Call, OnProgress, OutdatedError, Reply
+from hermes_sandbox.parent.call import Answerer, Call, OnProgress, OutdatedError
 from hermes_sandbox.parent.waiting import Steps
 from hermes_sandbox.policy import Limits
 
@@ -175,7 +167,7 @@ class Dispatcher:
         if reply.manifest:
             current.note_manifest(sandbox, reply.manifest)
         try:
-            outcome = _outcome_of(reply, attempt, is_whole=client is not None)
+            outcome = attempt.outcome_of(reply, is_whole=client is not None)
         except FaultError as error:
             if error.fault.rejection == ErrorType.UNAVAILABLE:
                 current.note_availability(sandbox, {name: error.fault.detail})
@@ -278,33 +270,6 @@ def _only_code(name: str, catalog: Catalog) -> Failure | None:
         return None
     advice = "Find tools with search_tools, and call them in execute_code: from hermes_tools import NAME"
     return Failure(ErrorType.UNKNOWN_TOOL, f"There is no tool {name[:100]!r} to call directly. {advice}")
-
-
-def _outcome_of(reply: Reply, attempt: Attempt, is_whole: bool) -> Outcome:
-    """Raises FaultError."""
-    tool, caller = attempt.tool, attempt.caller
-    if reply.fault and reply.body:
-        return with_partial_result(attempt.failed(reply.fault), from_handler(reply.body, attempt.limits.output))
-    if is_whole:
-        from hermes_runner.results import server_messages  # It imports msgspec.
-
-        outcome = server_messages.outcome(reply.result())
-    else:
-        outcome = from_handler(reply.result(), attempt.limits.output)
-    secrets = tool.sandbox.policy.secrets
-    if outcome.own_error is None:
-        if secrets and not is_whole:
-            outcome = with_error_masked(outcome, secrets)
-        is_command = tool.registration.name in ("terminal", "process") and tool.sandbox.source.is_builtin
-        return tool.sandbox.messages.with_command_hint(outcome, reply.denials) if is_command else outcome
-    if tool.sandbox.source.is_notebook:  # A cell keeps its output and its traceback, so a refusal only adds a hint.
-        messages = "\n".join(line for line in outcome.own_error.splitlines() if not line.startswith(" "))
-        culprit = blame.behind_words(reply.denials, messages)
-        hint = tool.sandbox.messages.grant_hints.for_denial(culprit) if culprit else ""
-        return with_error_masked(outcome, secrets)._replace(hint=hint)
-    if tool.sandbox.policy.one_program:
-        outcome = tool.sandbox.messages.with_server_hint(outcome, reply.denials, tool.name)
-    return with_error_masked(outcome, secrets)._replace(printed=reply.output if caller.wants_output else "")
 
 
 def _differ_only_in_values(one: Tool, other: Tool) -> bool:

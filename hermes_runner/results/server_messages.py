@@ -8,7 +8,8 @@ from msgspec import Raw
 
 from hermes_runner.protocol import asks
 from hermes_runner.results import raw_json
-from hermes_runner.results.outcome import Outcome, with_strings_masked
+from hermes_runner.results.masked_errors import with_strings_masked
+from hermes_runner.results.outcome import Outcome
 from hermes_runner.strict_json import MAX_VALUE_DEPTH, too_deep
 from hermes_sandbox.faults import rejected
 from hermes_sandbox.policy import KB

@@ -10,7 +10,8 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from hermes_runner.results.outcome import from_handler, with_error_masked
+from hermes_runner.results.masked_errors import with_error_masked
+from hermes_runner.results.outcome import from_handler
 from hermes_sandbox.masking import mask
 from hermes_sandbox.parent.transcript import Transcript
 
