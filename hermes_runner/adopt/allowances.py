@@ -11,6 +11,7 @@ _LIMITS = {
     "processes": "{} processes",
     "open_files": "{} open files",
     "timeout": "{} a call",
+    "cpu": "{} of CPU time",
     "load_timeout": "{} to start",
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "fish", "env")
 _PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
 _FIXED = {"workspaceFolder", "workspaceFolderBasename", "userHome", "HOME", "env:HOME", "pathSeparator", "/"}
 _OPTION = re.compile(r"-[A-Za-z]|--[A-Za-z][A-Za-z_-]{0,40}[0-9]?")
+_CHOSEN_BY_VARIABLE = "A variable chooses the code that it runs. Write that out, and adopt again."
 _SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|bearer|credential|header|cookie|\bpat\b|\A-[ahkpt]\Z", re.I)
 
 
@@ -55,26 +57,36 @@ class Command:
     @property
     def interpreter_words(self) -> int:
         """How many words at its start lead to its code, as `deno run` and `python -u -m server` do."""
-        name = os.path.basename(self.words[0])
-        if self.script is None and name.startswith(("python", "pypy")) and "-m" in self.words:
+        name = self.package.program if self.package else os.path.basename(self.words[0])
+        if self.script is None and re.fullmatch(r"(python|pypy)[\d.]*t?", name) and "-m" in self.words:
             return self.words.index("-m") + 2
-        return self.script or (self.words.index("run") + 1 if name == "uv" and "run" in self.words else 1)
+        return self.script or 1
 
     def has(self, option: str) -> bool:
         return any(word.partition("=")[0] == option for word in self.words[self.own :])
 
 
 def without_uv_run(entry: Entry) -> Entry:
-    """`uv run` installs at every start, which a sandbox can't. What it has installed can be started directly."""
+    """`uv run` installs at every start, which a sandbox can't. Raises UnadoptableError."""
     given = list(map(settled, entry.command))
-    found = uv_run.in_environment([value.written for value in given], str(entry.cwd or entry.folder or ""))
+    try:
+        found = uv_run.replacement([value.written for value in given], str(entry.cwd or entry.folder or ""))
+    except CommandError as error:
+        raise UnadoptableError(f"`uv run` installs at every start, which a sandbox can't. {error}.") from None
     if found is None:
         return entry
     start, count, cwd = found
     own = len(given) - count
     if any(value.has_placeholder for value in given[:own]):
-        return entry
-    return replace(entry, command=(*map(Value.plain, start), *given[own:]), cwd=Path(cwd))
+        raise UnadoptableError(_CHOSEN_BY_VARIABLE)
+    return replace(entry, command=(*map(Value.plain, start), *given[own:]), cwd=Path(cwd) if cwd else None)
+
+
+def on_own_path(entry: Entry) -> Entry:
+    """The client looks for the program on the entry's PATH."""
+    program, *rest = entry.command
+    found = "/" not in program.written and entry.search_path and shutil.which(program.written, path=entry.search_path)
+    return replace(entry, command=(Value.plain(found), *rest)) if found else entry
 
 
 def parse(entry: Entry) -> Command:
@@ -90,16 +102,25 @@ def parse(entry: Entry) -> Command:
     except CommandError as error:
         raise UnadoptableError(f"It can't be installed: {re.sub(r'[^ ]*://[^ ]*', 'its URL', str(error))}.") from None
     own = len(words) - len(package.arguments) if package else 1
-    script_word = "" if package else program_files.script_word(words)
-    script = words.index(script_word, 1) if script_word else None
+    script_word = _script_of_package(package) if package else program_files.script_word(words)
+    script = words.index(script_word, own) if script_word else None
     if any(value.has_placeholder for value in (*given[:own], given[script or 0])):
-        raise UnadoptableError("A variable chooses the code that it runs. Write that out, and adopt again.")
+        raise UnadoptableError(_CHOSEN_BY_VARIABLE)
     if any(re.search(r"://.*\?|://[^/]*:[^/]*@|https?://[^/]*@", word) for word in (*words[:own], script_word)):
         raise UnadoptableError("The URL of its code may hold a token. Install it yourself, and name its program.")
     if package and not re.fullmatch(r"[a-z]*[@-]?[0-9.,<>=~! ]*", package.python):
         raise UnadoptableError("Its --python names a program, which would run unconfined. Give a version instead.")
     arguments = (each for each in _arguments(given, own) if each.place != script)
     return Command(tuple(words), package, own, script, tuple(arguments))
+
+
+def _script_of_package(package: Packaged) -> str:
+    match package.program, *package.arguments:
+        case "mcp" | "fastmcp", "run", file, *_ if re.search(r"\.py(:[\w.]+)?$", file):
+            return file
+        case "python", *_:
+            return program_files.script_word(["python", *package.arguments])
+    return ""
 
 
 def settled(value: Value) -> Value:

@@ -7,8 +7,8 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from hermes_runner.text import textfiles
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]+)\}")
 _ASSIGNMENT = re.compile(r"\s*(export\s+)?[\w.-]+\s*[=:][^=]")
+_LONGEST = 400 * 3600  # hermes.toml takes no time that is much longer.
 _OUR_SHORT_COMMANDS = (["hermes", "serve"], ["hermes", "exec"])
 _APPLICATIONS = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
 # Where each of these variables points when it isn't set.
@@ -68,9 +69,19 @@ class Client:
     project_file: str | None = None
     starts_in_project: bool = True
     options: tuple[str, ...] = ()  # It needs these of `serve`.
+    # These keys of an entry are times. Each has our name for that limit, and its unit in seconds.
+    timeouts: Mapping[str, tuple[str, float]] = field(default_factory=dict, compare=False)
 
 
-CLAUDE_CODE = Client("Claude Code", JSON, "mcpServers", _as_a_shell, "CLAUDE_CONFIG_DIR/.claude.json", ".mcp.json")
+CLAUDE_CODE = Client(
+    "Claude Code",
+    JSON,
+    "mcpServers",
+    _as_a_shell,
+    "CLAUDE_CONFIG_DIR/.claude.json",
+    ".mcp.json",
+    timeouts={"timeout": ("timeout", 0.001)},
+)
 CLAUDE_DESKTOP = Client(
     "Claude Desktop",
     JSON,
@@ -81,10 +92,28 @@ CLAUDE_DESKTOP = Client(
 )
 CURSOR = Client("Cursor", JSON, "mcpServers", _as_an_editor, "HOME/.cursor/mcp.json", ".cursor/mcp.json")
 VS_CODE = Client("VS Code", JSON, "servers", _as_an_editor, "XDG_CONFIG_HOME/Code/User/mcp.json", ".vscode/mcp.json")
-CODEX = Client("Codex", TOML, "mcp_servers", _no_placeholders, "CODEX_HOME/config.toml", ".codex/config.toml")
+CODEX = Client(
+    "Codex",
+    TOML,
+    "mcp_servers",
+    _no_placeholders,
+    "CODEX_HOME/config.toml",
+    ".codex/config.toml",
+    timeouts={
+        "tool_timeout_sec": ("timeout", 1),
+        "startup_timeout_ms": ("load_timeout", 0.001),
+        "startup_timeout_sec": ("load_timeout", 1),
+    },
+)
 # Hermes Agent blocks a whole server after three errors in a row.
 HERMES_AGENT = Client(
-    "Hermes Agent", YAML, "mcp_servers", _as_hermes_agent, "HERMES_HOME/config.yaml", options=("--soft-errors",)
+    "Hermes Agent",
+    YAML,
+    "mcp_servers",
+    _as_hermes_agent,
+    "HERMES_HOME/config.yaml",
+    options=("--soft-errors",),
+    timeouts={"timeout": ("timeout", 1), "connect_timeout": ("load_timeout", 1)},
 )
 CLIENTS = (CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VS_CODE, CODEX, HERMES_AGENT)
 
@@ -195,6 +224,8 @@ class Server:
                 command=tuple(map(self.value, (fields["command"], *(fields.get("args") or ())))),
                 env={name: self.value(given) for name, given in (fields.get("env") or {}).items() if given is not None},
                 passed={**self._forwarded(), **self._from_env_file()},
+                env_file=self.env_file(),
+                timeouts=self._timeouts(),
                 cwd=self._path("cwd"),
                 folder=self.folder,
                 is_shared=self.file.folder is not None,
@@ -228,6 +259,10 @@ class Server:
             if name and value is not None:
                 variables[name] = value
         return variables
+
+    def _timeouts(self) -> dict[str, float]:
+        given = ((self.fields.get(key), *meaning) for key, meaning in self.file.client.timeouts.items())
+        return {limit: min(time, _LONGEST / unit) * unit for time, limit, unit in given if type(time) in (int, float)}
 
     def _forwarded(self) -> dict[str, str | None]:
         listed = (each.get("name") if isinstance(each, dict) else each for each in self.fields.get("env_vars") or ())

@@ -35,16 +35,15 @@ class Plan:
     proposal: Proposal
     project: Path
     renamed: Mapping[str, str]  # `entry` has these variables under their new names.
-    env_file: Path | None
     notes: tuple[str, ...]
 
     @property
     def section(self) -> dict[str, Any]:
-        section = self.proposal.section
-        if not (self.env_file and section.keys() & {"write", "workspace"}):
+        section, env_file = self.proposal.section, self.entry.env_file
+        if not (env_file and section.keys() & {"write", "workspace"}):
             return section
         # The client gives the runner whatever that file sets, so a server that could change it could leave its sandbox.
-        names = (re.sub(r"[^\w.-]", "?", path.name) for path in (self.env_file, self.env_file.resolve()))
+        names = (re.sub(r"[^\w.-]", "?", path.name) for path in (env_file, env_file.resolve()))
         return {**section, "hide": list(dict.fromkeys(names))}
 
     @property
@@ -129,7 +128,7 @@ def make(server: Server, sandbox: str, project: Path) -> Plan:
     proposal = _with_renamed(proposal, entry, renamed)
     notes = [f"Its {old} is renamed {new}, so that it applies only in the sandbox." for old, new in renamed.items()]
     notes += [*_registries(entry, proposal, project), *_data_left_behind(entry, proposal)]
-    return Plan(server, entry, proposal, project, renamed, server.env_file(), tuple(notes))
+    return Plan(server, entry, proposal, project, renamed, tuple(notes))
 
 
 def _with_renamed(proposal: Proposal, entry: Entry, renamed: Mapping[str, str]) -> Proposal:

@@ -5,6 +5,7 @@ The entry may come from a cloned repository, and any of its values may be a toke
 
 import configparser
 import contextlib
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -17,7 +18,9 @@ from hermes_runner.adopt.arguments import UnadoptableError
 from hermes_runner.adopt.draft import Draft
 from hermes_runner.adopt.entry import Entry, Value
 from hermes_runner.adopt.profiles import Profile
+from hermes_runner.config import values
 from hermes_sandbox.network import hosts
+from hermes_sandbox.policy import Limits
 
 _CHOOSES_CODE = re.compile(r"NODE_OPTIONS|NODE_PATH|GIT_PYTHON_GIT_EXECUTABLE|GIT_CONFIG\w*|GIT_EXEC_PATH")
 _ORDER = ("command", "cwd", "workspace", "write", "read", "python_path", "network", "secrets", "env", "set_env")
@@ -59,7 +62,7 @@ class Proposal:
 
 def propose(entry: Entry) -> Proposal | Skip:
     try:
-        return _translate(arguments.without_uv_run(entry))
+        return _translate(arguments.on_own_path(arguments.without_uv_run(entry)))
     except UnadoptableError as error:
         return Skip(allowances.visible(str(error)))
     except OSError as error:
@@ -74,10 +77,13 @@ def _translate(entry: Entry) -> Proposal:
     paths.place_code(draft)
     for given in draft.given:
         paths.grant_path(draft, given)
+    paths.separate_data_from_code(draft)
     moved = variables.move_arguments(draft)
     variables.grant_with_hosts(draft, moved)
     if profile:
         _apply(draft, profile)
+    _extend_timeouts(draft)
+    paths.note_dotenv(draft)
     variables.note_placeholders(draft)
     return Proposal(
         _ordered({**draft.section, "command": draft.words}),
@@ -128,6 +134,14 @@ def _apply(draft: Draft, profile: Profile) -> None:
         start = 1 if os.path.basename(draft.words[0]) == "uvx" else len(["uv", "tool", "run"])
         draft.words[start:start] = [word for each in profile.constraints for word in ("--with", each)]
     draft.notes += filter(None, [profile.note])
+
+
+def _extend_timeouts(draft: Draft) -> None:
+    """The client applies a shorter time by itself. A call may compute for all of its time."""
+    given = draft.entry.timeouts
+    for limit, source in (("timeout", "timeout"), ("cpu", "timeout"), ("load_timeout", "load_timeout")):
+        if given.get(source, 0) > values.duration(draft.section.get(limit, getattr(Limits(), limit))):
+            draft.section[limit] = f"{math.ceil(given[source])}s"
 
 
 def _keep_store(draft: Draft, profile: Profile, store: profiles.Store, data: Path) -> None:

@@ -17,6 +17,7 @@ from hermes_runner.config import reader
 from hermes_runner.errors import program
 from hermes_runner.project import layout, state
 from hermes_runner.sources import discovery
+from hermes_sandbox.policy import is_within
 
 # A sandbox with a command is a toolset too. The other built-in toolsets have the names of their files.
 TOOLSET_NAMES = ("all", "text_processing", "code_execution")
@@ -39,6 +40,8 @@ class Survey:
         self._adoptions = record.read()
         settings = reader.load(project) if project.is_dir() else reader.from_document({}, project, project, {})
         self._in_use = {*TOOLSET_NAMES, *settings.sandboxes, *discovery.find_sources(settings)}
+        self._settings = settings
+        self._sections = dict(settings.sandboxes)  # The plans are added as they are made.
 
     def of(self, file: ClientFile) -> list[Plan | Adopted | Left]:
         """Raises ConfigError."""
@@ -59,10 +62,25 @@ class Survey:
             if server.starts_us():
                 raise LeftAloneError("It starts a hermes-runner already, but it wasn't adopted in this file.")
             planned = plan.make(server, self._free_name(server), self._project)
+            self._require_unwritten_code(planned)
         except LeftAloneError as error:
             return Left(server, str(error))
         self._in_use.add(planned.entry.sandbox)
+        self._sections[planned.entry.sandbox] = planned.section
         return replace(planned, notes=(*planned.notes, *self._earlier_homes(planned)))
+
+    def _require_unwritten_code(self, planned: Plan) -> None:
+        """The runner would refuse this at the check, so the summary mustn't promise it."""
+        own = (planned.entry.sandbox, planned.section)
+        for other in (own, *self._sections.items()):
+            for (writer, writing), (owner, importing) in ((own, other), (other, own)):
+                code = list(map(self._settings.path, importing.get("python_path", ())))
+                for path in map(self._settings.path, writing.get("write", ())):
+                    if is_within(path, code):
+                        raise LeftAloneError(
+                            f"The sandbox {writer} would change {path}, which is among the code of {owner}. "
+                            "Move that data out of the code's folder, and adopt again."
+                        )
 
     def _earlier_homes(self, planned: Plan) -> Iterator[str]:
         for adoption in self._adoptions:

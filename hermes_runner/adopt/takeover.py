@@ -230,7 +230,7 @@ def _with_replaced(change: Change, command: list[str], replaced: dict[str, Any])
     """The sandbox's command ends with the entry's arguments, so it shows which of them each variable was."""
     words = list(change.before or ())
     for place in range(-min(len(words), len(command)), 0):
-        lead, _, name = command[place].removesuffix("}").rpartition("${")
+        lead, _, name = command[place].removesuffix("}").removesuffix(":-").rpartition("${")
         if name in replaced and command[place].endswith("}"):
             words[place] = f"{lead}{replaced[name]}"
     return dataclasses.replace(change, before=words) if words else change

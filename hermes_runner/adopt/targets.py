@@ -7,6 +7,7 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from hermes_runner.config import values
 from hermes_runner.project import state
@@ -28,6 +29,8 @@ _SCHEMES = {
     27017: "mongodb mongo",
 }
 _PORTS = {scheme: port for port, schemes in _SCHEMES.items() for scheme in schemes.split()}
+_NOT_HTTPS = re.compile(r"(?i)db|database|sql|smtp|imap|mail|ldap|ssh|ftp|mqtt|broker|kafka|cache")
+_NAMES_ADDRESS = re.compile(r"(?i)(addr(ess)?|server|endpoint|broker|host|ur[il])(e?s)?$")
 _METADATA_NAMES = ("metadata", "metadata.google.internal", "metadata.goog", "instance-data")
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr/bin", "/usr/lib")
 # Each of these holds many programs' files, and so does whatever is above it.
@@ -54,10 +57,25 @@ def hosts_in_url(text: str) -> list[Host]:
 
 def named_host(name: str, text: str, port: str | None) -> list[Host]:
     """For a variable such as PGHOST, whose name may be all that tells the port."""
-    usual = next((number for word, number in _PORTS.items() if name.lower().lstrip("-").startswith(word)), None)
-    number = int(port) if port and re.fullmatch(r"[0-9]{1,5}", port) else usual
-    host = _host(text, number or 443, "" if usual else "https")
+    schemes = [scheme for scheme in _PORTS if re.search(rf"(?i)(^|[_-]){scheme}", name)]
+    scheme = max(schemes, key=len) if schemes else "" if _NOT_HTTPS.search(name) else "https"
+    usual = _PORTS.get(scheme) if schemes or not _is_loopback(text) else None  # A local service may have any port.
+    host = _host(text, int(port) if port and re.fullmatch(r"[0-9]{1,5}", port) else usual, scheme)
     return [host] if host else []
+
+
+def addresses(name: str, text: str) -> list[Host]:
+    """For `localhost:6379`, or a list of such. `admin:1234` has that form too, so other hosts need a telling name."""
+    found = [re.fullmatch(r"([\w.-]+|\[[0-9a-f:]+\]):[0-9]{1,5}", each.strip()) for each in text.split(",")]
+    if not all(found) or re.search(r"(?i)listen|bind", name):
+        return []
+    plain = (each[0] for each in found if each and (_NAMES_ADDRESS.search(name) or _is_loopback(each[1])))
+    return [host for each in plain if (host := _host(each, None, ""))]
+
+
+def _is_loopback(name: str) -> bool:
+    address = hosts.parse_address(name.strip("[]"))
+    return name == "localhost" or bool(address and address.is_loopback)
 
 
 def _host(text: str, usual_port: int | None, scheme: str) -> Host | None:
@@ -73,14 +91,13 @@ def _host(text: str, usual_port: int | None, scheme: str) -> Host | None:
         return None
     if not address and re.fullmatch(r"[0-9]+|0x[0-9a-f]*", name.rpartition(".")[2]):  # It is an address in disguise.
         return None
-    is_loopback = name == "localhost" or bool(address and address.is_loopback)
-    return Host(str(rule), scheme == "https" or (scheme == "http" and is_loopback))
+    return Host(str(rule), scheme == "https" or (scheme == "http" and _is_loopback(name)))
 
 
 def path_in_url(text: str) -> str | None:
     """As in SQLAlchemy, a database's path starts after the third slash."""
-    found = re.fullmatch(r"file://(/[^?#%]*)|(?:sqlite|duckdb)\S*?:///([^?#%]+)(\?.*)?", text)
-    return found[1] or found[2] if found else None
+    found = re.fullmatch(r"file://(?:localhost)?(/[^?#]*)|(?:sqlite|duckdb)\S*?:///([^?#%]+)(\?.*)?", text)
+    return found[2] or unquote(found[1]) if found else None
 
 
 def objection(path: str, is_shared: bool) -> str:

@@ -56,7 +56,8 @@ def move_arguments(draft: Draft) -> dict[str, Given]:
             while name in taken or name in moved:
                 name += "_"
             moved[name] = given
-            draft.words[given.place] = f"{given.lead}${{{name}}}"
+            may_be_empty = given.value.resolved == "" or given.value.written.endswith(":-}")
+            draft.words[given.place] = f"{given.lead}${{{name}{':-' if may_be_empty else ''}}}"
     return moved
 
 
@@ -70,7 +71,7 @@ def is_setting(draft: Draft, given: Given) -> bool:
 def _is_harmless(draft: Draft, given: Given, place: int) -> bool:
     """Whether it is a path, a profile's setting, a word for the interpreter, or nothing but a host or a port."""
     text = given.value.written
-    if place in draft.paths or is_setting(draft, given):
+    if not text.strip() or place in draft.paths or is_setting(draft, given):
         return True
     if place < draft.command.interpreter_words:
         return bool(_SETTING.fullmatch(text))
@@ -82,9 +83,12 @@ def _is_harmless(draft: Draft, given: Given, place: int) -> bool:
 def _hosts(draft: Draft, given: Given) -> list[Host]:
     text = given.value.resolved or ""
     if "://" in text or not _NAMES_HOST.search(given.name):
-        return targets.hosts_in_url(text)
+        return targets.hosts_in_url(text) or targets.addresses(given.name, text)
     port = draft.named([_NAMES_HOST.sub("PORT" if given.name.isupper() else "port", given.name)])
-    return targets.named_host(given.name, text, port[0].value.resolved if port else None)
+    named = targets.named_host(given.name, text, port[0].value.resolved if port else None)
+    if not named and targets.named_host(given.name, text, "1"):
+        draft.notes.append(f"Its {given.name} comes with no port, so that host isn't granted.")
+    return named or targets.addresses(given.name, text)
 
 
 def grant_with_hosts(draft: Draft, moved: Mapping[str, Given]) -> None:
@@ -103,8 +107,7 @@ def grant_with_hosts(draft: Draft, moved: Mapping[str, Given]) -> None:
             secrets |= {name: list(dict.fromkeys(host.rule for host in listed)) for name in names}
     known = {name: given.value.resolved or _UNKNOWN_TOKEN for name, given in variables.items()}
     if not draft.profile and all(host.takes_secrets for host in reached):
-        rules, settings = dict.fromkeys(host.rule for host in reached), Settings(Path(), Path(), supplied=known)
-        secrets = {name: list(own) for name, own in tokens.hosts_of(variables, rules, settings).items()}
+        secrets = _guessed_secrets(draft, variables, Settings(Path(), Path(), supplied=known))
     if any(_CHANGES_TLS.search(given.name) for given in draft.given):
         secrets = {}
     secrets = {name: own for name, own in secrets.items() if not egress.objection(known.get(name, _UNKNOWN_TOKEN))}
@@ -112,6 +115,16 @@ def grant_with_hosts(draft: Draft, moved: Mapping[str, Given]) -> None:
     draft.add("network", (host.rule for host in reached if host.rule not in implied))
     draft.add("env", (name for name in variables if name not in secrets))
     draft.section["secrets"] = secrets
+
+
+def _guessed_secrets(draft: Draft, variables: Mapping[str, Given], settings: Settings) -> dict[str, list[str]]:
+    """A token that is bound to the wrong host would be sent there, and wouldn't work at its own."""
+    sources = [(host.rule, given.name) for given in draft.given for host in _hosts(draft, given)]
+    secrets = {}
+    for name, listed in tokens.hosts_of(variables, dict(sources), settings).items():
+        own = (rule for rule, source in sources if tokens.belongs_to(variables[name].name, rule, source))
+        secrets[name] = [rule for rule in dict.fromkeys(own) if rule in listed]
+    return {name: own for name, own in secrets.items() if own}
 
 
 def note_placeholders(draft: Draft) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from client_files import WRITERS
-from hermes_runner.adopt import clients, survey
+from hermes_runner.adopt import clients, plan, survey
 from hermes_runner.adopt.clients import CLIENTS
 from hermes_runner.errors import ConfigError
 from hermes_runner.project import lock_file, state
@@ -235,7 +235,7 @@ def test_a_grant_that_would_stop_an_adopted_server_is_not_made(user):
         **entries(file),
         second={"command": PYTHON, "args": [str(other), str(user.script.parent)]},
     )
-    user.hermes("adopt", "--yes", status=1)
+    assert "which is among the code of first" in user.hermes("adopt", "--yes")
     assert list(user.sandboxes()) == ["first"] and user.use(entries(file)["first"])["args"] == []
 
 
@@ -538,3 +538,56 @@ def test_any_sandboxs_log_can_be_learnt_from_whichever_session_was_refused(proje
     )
     eventually(lambda: call(runner, "peek", session_id="alice") == ["plan"])
     assert "Did you mean 'peek'?" in project.hermes("tools", "learn", "--sandbox", "peak").stderr
+
+
+@pytest.mark.parametrize(
+    ("client", "given", "limits"),
+    [
+        (clients.CODEX, {"tool_timeout_sec": 600, "startup_timeout_sec": 90.5}, ("600s", "600s", "91s")),
+        (clients.CODEX, {"tool_timeout_sec": 5, "startup_timeout_ms": 30_000}, (None, None, "30s")),
+        (clients.HERMES_AGENT, {"timeout": 180, "connect_timeout": "soon"}, ("180s", "180s", None)),
+        (clients.CLAUDE_CODE, {"timeout": 120_000}, ("120s", "120s", None)),
+    ],
+)
+def test_an_entrys_longer_timeouts_become_its_limits(user, client, given, limits):
+    server = clients.Server(clients.ClientFile(user.home / "file", client), ("one",), user.server(**given), None)
+
+    section = plan.make(server, "one", user.project).section
+
+    assert tuple(map(section.get, ("timeout", "cpu", "load_timeout"))) == limits
+
+
+@slow
+def test_empty_arguments_reach_the_server(user):
+    file = user.configure(one=user.server("--prefix", "", "${UNSET_HERE:-}"))
+    user.hermes("adopt", "--yes")
+
+    started = json.loads(file.read_text().replace("${UNSET_HERE:-}", ""))["mcpServers"]["one"]
+    assert user.use(started)["args"] == ["--prefix", "", ""]
+
+
+@slow
+def test_a_server_changes_its_data_and_its_log_but_nothing_beside_them(user):
+    data, canary = user.script.with_name("data"), user.write("documents/private.txt", b"private")
+    user.script.with_name("helper.py").touch()
+    user.script.write_text(f"import helper\n{SERVER.read_text()}")
+    log = canary.with_name("server.log")
+    file = user.configure(".cursor/mcp.json", one=user.server("--data-dir", data, "--log-file", log))
+    user.hermes("adopt", "--yes")
+    entry = entries(file)["one"]
+
+    for path in (data / "new", log):
+        assert user.use(entry, write=str(path), read=str(path)) == "saved"
+    assert "denied" in user.use(entry, write=str(user.script.with_name("helper.py")))
+    assert "denied" in user.use(entry, read=str(canary))
+
+
+@slow
+def test_a_program_and_its_interpreter_are_found_on_the_entrys_own_path(user):
+    program = user.write("opt/bin/telling", b"#!/usr/bin/env python-of-mine\n" + SERVER.read_bytes())
+    program.chmod(0o755)
+    program.with_name("python-of-mine").symlink_to(PYTHON)
+    file = user.configure(".cursor/mcp.json", one={"command": "telling", "env": {"PATH": f"{program.parent}:/usr/bin"}})
+    user.hermes("adopt", "--yes")
+
+    assert user.use(entries(file)["one"])["args"] == []

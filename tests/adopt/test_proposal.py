@@ -201,6 +201,7 @@ def test_password_that_looks_like_a_word_is_neither_written_nor_shown(home, form
         "python -X utf8 -m notes.server -v",
         "node --import tsx --max-old-space-size=4096 server.py",
         "deno run server.py",
+        "uvx server --server localhost:6333 --prefix=",
     ],
 )
 def test_what_is_known_to_be_no_token_stays_in_the_command(home, command):
@@ -228,6 +229,12 @@ def test_argument_that_the_client_fills_in_moves_as_it_is_written():
         ({"PGHOST": "localhost"}, ["localhost:5432"]),
         ({"DB_HOST": "db", "DB_PORT": "7"}, ["db:7"]),
         ({"URL": "http://169.254.169.254/", "A": "http://2852039166/", "B": "http://metadata.google.internal"}, []),
+        (
+            {"REDIS_ADDR": "localhost:6379", "BROKERS": "a:1,b:2", "A": "[::1]:3"},
+            ["localhost:6379", "a:1", "b:2", "[::1]:3"],
+        ),
+        ({"MY_REDIS_HOST": "localhost", "API_HOST": "example.com"}, ["localhost:6379", "example.com:443"]),
+        ({"DB_HOST": "db.example", "HOST": "localhost", "LOGIN": "me:1234", "LISTEN_ADDR": "localhost:80"}, []),
         ({"URL": "https://*.com", "HOST": "0.0.0.0", "A": "unknown://localhost"}, []),
     ],
 )
@@ -245,6 +252,77 @@ def test_unknown_servers_only_token_is_a_secret_for_its_only_host():
     assert section["secrets"] == {"API_TOKEN": ["api.example.com:443"]}
 
 
+@pytest.mark.parametrize(
+    ("source", "token", "is_secret"),
+    [
+        ("QDRANT_URL", "QDRANT_API_KEY", True),
+        ("QDRANT_URL", "OPENAI_API_KEY", False),
+        ("QDRANT_URL", "API_KEY", False),
+        ("BASE_URL", "OPENAI_API_KEY", False),
+        ("RAG_URL", "RAG_OPENAI_KEY", False),
+    ],
+)
+def test_token_is_bound_only_to_a_host_that_shares_its_name(source, token, is_secret):
+    section = translate("uvx server", {source: "http://localhost:6333", token: TOKEN}).section
+
+    assert section.get("secrets") == ({token: ["localhost:6333"]} if is_secret else None)
+    assert (token in section["env"]) != is_secret
+
+
+def test_host_with_no_port_is_mentioned():
+    assert "DB_HOST comes with no port" in shown(translate("uvx server", {"DB_HOST": "localhost"}))
+
+
+def test_new_file_never_opens_the_files_beside_it(home):
+    log, store = (translate("uvx server", {"FILE": f"{home}/app/new.{ending}"}) for ending in ("log", "json"))
+
+    assert log.section["write"] == [f"{home}/app/new.log"] and log.files == {home / "app/new.log": b""}
+    assert "write" not in store.section and not store.files and "Give it a folder of its own" in shown(store)
+    log.make_files()
+    assert translate("uvx server", {"FILE": f"{home}/app/new.log"}).section == log.section
+
+
+@pytest.mark.parametrize(
+    ("arguments", "written"),
+    [
+        ("--dirs {0}/notes,{0}/app", ["notes", "app"]),
+        ("--dirs {0}/notes:{0}/.ssh:/{1}", ["notes"]),
+        ("file://{0}/n%6Ftes", ["notes"]),
+        ("--data-dir {0}/new/store", ["new/store"]),
+        ("--file {0}/new/store.json", ["new"]),
+        ("--repo owner/name --path /api/v1", []),
+    ],
+)
+def test_paths_are_found_in_lists_and_urls_and_before_they_exist(home, arguments, written):
+    proposal = translate(f"uvx server {arguments.format(home, TOKEN)}", folder=home / "app")
+
+    assert proposal.section.get("write", []) == [f"{home}/{path}" for path in written]
+    assert TOKEN not in shown(proposal)
+
+
+def test_list_of_paths_keeps_the_users_home_and_one_of_code_is_only_read(home):
+    section = translate("uvx server", {"ALLOWED_PATHS": "~/notes:~/app/data", "NODE_PATH": f"{home}/app"}).section
+
+    assert section["set_env"] == {"ALLOWED_PATHS": f"{home}/notes:{home}/app/data"}
+    assert section["read"] == [f"{home}/app"]
+
+
+def test_folder_of_modules_beside_a_script_is_not_written(home):
+    (home / "app/data/module.py").touch()
+
+    section = translate("python ~/app/server.py ~/app/data").section
+
+    assert "write" not in section and section["python_path"] == [f"{home}/app"]
+
+
+def test_dotenv_that_a_server_would_load_is_mentioned(home):
+    said = f"It can't read {home}/app/.env"
+
+    assert said in shown(translate("python ~/app/server.py"))
+    assert said in shown(translate("uvx server", cwd=home / "app"))
+    assert said not in shown(translate("uvx server", cwd=home / "app", env_file=home / "app/.env"))
+
+
 def test_unknown_server_gets_the_paths_that_it_names(home):
     command = "python server.py test --config settings.json --db data/new.db ~/notes ."
 
@@ -253,7 +331,6 @@ def test_unknown_server_gets_the_paths_that_it_names(home):
     assert grants(proposal) == {
         "write": [f"{home}/app/data", f"{home}/notes", f"{home}/notes/cache"],
         "read": [f"{home}/app/settings.json", f"{home}/app"],  # It couldn't start if it could change its code.
-        "python_path": [f"{home}/app"],
         "env": ["MCP_ARG_2"],
         "set_env": {"CACHE_DIR": f"{home}/notes/cache"},  # Its own ~ is another folder.
     }
@@ -366,7 +443,26 @@ def test_uv_run_becomes_what_it_would_start(home):
         "cwd": f"{home}/app",
         "python_path": [f"{home}/app/src"],
     }
-    assert translate(f"uv --directory {home}/app run --with other server.py").section["command"][0] == "uv"
+    assert "uv add" in translate(f"uv --directory {home}/app run --with other server.py").reason
+    assert "uv sync" in translate(f"uv --directory {home}/app run missing").reason
+    assert "--with" in translate(f"uv run {home}/app/server.py").reason
+
+
+@pytest.mark.parametrize(
+    ("given", "started"),
+    [
+        ("--frozen --with mcp[cli] mcp run {}", "--from mcp[cli] mcp run {}"),
+        ("-p 3.12 --with fastmcp,a>1,<2 fastmcp run {}:app", "-p 3.12 --from fastmcp --with a>1,<2 fastmcp run {}:app"),
+        ("--with a --with b {}", "--from a --with b python {}"),
+    ],
+)
+def test_uv_run_with_no_project_becomes_uvx(home, given, started):
+    script = home / "app/server.py"
+
+    proposal = translate(f"uv run {given.format(script)}")
+
+    assert proposal.section["command"] == ["uvx", *started.format(script).split()]
+    assert grants(proposal) == {"python_path": [f"{home}/app"]}
 
 
 @pytest.mark.parametrize("seed", range(4))

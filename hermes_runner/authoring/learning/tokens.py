@@ -14,6 +14,10 @@ _NOT_SENT_AS_IT_IS = re.compile(r"(?i)SECRET|SIGN|PRIVATE|CRYPT|HMAC|REFRESH|SSH
 # FTP, SSH, mail, LDAP, message brokers and databases, and plain HTTP, over which no secret is sent.
 _OTHER_PROTOCOLS = (21, 22, 25, 80, 143, 389, 465, 587, 636, 993, 1433, 1883, 3306, 4222, 5432, 5672, 6379, 9092, 27017)
 _COMMON_WORDS = {"api", "key", "token", "app", "auth"}
+_SAYS_NO_SERVICE = re.compile(
+    r"api|apikey|key|token|pat|app|auth|access|personal|bearer|bot|service|account|mcp|"
+    r"base|ur[il]|host(name)?|server|endpoint|instance"
+)
 
 
 def hosts_of(variables: Iterable[str], network: Collection[str], settings: Settings) -> dict[str, tuple[str, ...]]:
@@ -27,6 +31,16 @@ def hosts_of(variables: Iterable[str], network: Collection[str], settings: Setti
         if named or only:
             found[name] = tuple(named or only)
     return found
+
+
+def belongs_to(token: str, rule: str, source: str) -> bool:
+    """Whether a token is named after the host, or after the variable or option that gives the host."""
+    own, sources = _stems(token), _stems(source)
+    return bool(own & _site(rule)) or own == sources or bool(own and own <= sources)
+
+
+def _stems(name: str) -> set[str]:
+    return {word for word in re.findall(r"[a-z0-9]+", name.lower()) if not _SAYS_NO_SERVICE.fullmatch(word)}
 
 
 def _is_token(name: str, settings: Settings) -> bool:

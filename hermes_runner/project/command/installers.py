@@ -146,6 +146,11 @@ def site_packages(folder: Path) -> Path:
     return next(folder.glob("lib/*/site-packages"), folder / "lib" / f"python{PYTHON_VERSION}" / "site-packages")
 
 
+def listed(packages: str) -> list[str]:
+    """The packages in one value of uv's --with."""
+    return _BETWEEN_PACKAGES.split(packages)
+
+
 def npm_name(package: str) -> str:
     found = _NPM_PACKAGE.fullmatch(package)
     if not found or _NPM_ARCHIVE.search(package):
@@ -161,7 +166,7 @@ def _uvx(words: list[str]) -> Packaged:
     name = _PYTHON_NAME.match(target)
     assert name is not None, "it matches nothing too"
     own = options[_Use.ORIGIN][-1:] or ([] if target == "python" else [target])
-    others = [package for listed in options[_Use.WITH] for package in _BETWEEN_PACKAGES.split(listed)]
+    others = [package for value in options[_Use.WITH] for package in listed(value)]
     if not own and not others:
         raise CommandError("uvx is given no package. Name one with --from")
     packages = tuple(map(_python_requirement, (*own, *others)))
@@ -188,7 +193,7 @@ def _npx(words: list[str]) -> Packaged:
 
 def _split(installer: Installer, words: list[str]) -> tuple[dict[_Use, list[str]], str, tuple[str, ...]]:
     """The installer's options, what it is to run, and the arguments for that."""
-    uses = {option: use for use, listed in _OPTIONS[installer].items() for option in listed.split()}
+    uses = {option: use for use, names in _OPTIONS[installer].items() for option in names.split()}
     options: dict[_Use, list[str]] = {use: [] for use in _Use}
     rest = iter(words)
     for word in rest:

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hermes_runner.errors import program
+from hermes_runner.project.command import installers
+from hermes_runner.project.command.installers import CommandError
 
 _FOLDERS = ("--directory", "--project")
 _HARMLESS = ("--frozen", "--locked", "--no-sync", "--offline", "--quiet", "-q")
 _WITH = ("--with", "-w")
-_FOR_SYNC = ("--python", "-p", "--extra", "--group", "--package")
+_PYTHON = ("--python", "-p")
+_FOR_SYNC = (*_PYTHON, "--extra", "--group", "--package")
 _TAKE_VALUES = (
     *(*_FOLDERS, *_WITH, *_FOR_SYNC, "--with-editable", "--with-requirements", "--env-file", "--color"),
     *("--cache-dir", "--config-file", "--index", "--default-index", "--index-url", "--link-mode", "--prerelease"),
@@ -36,7 +39,7 @@ def advice(command: Sequence[str], project: Path) -> str:
 
     packages = [value for option, value in options if option in _WITH]
     if packages and not (project / folder / "pyproject.toml").is_file():
-        python = [word for option, value in options if option in ("--python", "-p") for word in (option, value)]
+        python = [word for option, value in options if option in _PYTHON for word in (option, value)]
         others = [word for package in packages[1:] for word in ("--with", package)]
         start = ["uvx", *python, "--from", packages[0], *others, *start]
         roots = [os.path.dirname(os.path.join(cwd, word)) or "." for word in words if word.endswith(".py")][:1]
@@ -57,22 +60,41 @@ def advice(command: Sequence[str], project: Path) -> str:
     )
 
 
-def in_environment(command: Sequence[str], cwd: str) -> tuple[list[str], int, str] | None:
-    """What a plain `uv run` starts in its project's .venv, if that has been made. `cwd` may be unknown, and so empty.
+def replacement(command: Sequence[str], cwd: str) -> tuple[list[str], int, str] | None:
+    """What starts the same code as `uv run`: a program in its project's .venv, or with no project `uvx`.
 
     It returns the first words of that, the number of the server's own arguments, and the folder that it starts in.
+    That and `cwd` are empty if they are unknown. Any other command gives None. Raises CommandError, with what to do.
     """
     options, words = _split(command[1:])
     if os.path.basename(command[0]) != "uv" or words[:1] != ["run"]:
         return None
     more, words = _split(words[1:])
-    given = dict([*options, *more])
-    if not words or given.keys() - {*_FOLDERS, *_HARMLESS, "-m", "--module"}:
-        return None
-    cwd = os.path.normpath(os.path.join(cwd, os.path.expanduser(given.get("--directory", ""))))
+    options += more
+    given = dict(options)
+    if not words or given.keys() - {*_FOLDERS, *_HARMLESS, *_WITH, *_PYTHON, "--no-project", "-m", "--module"}:
+        raise CommandError("Install the server yourself, give its program as the command, and adopt again")
+    if "--directory" in given:
+        cwd = os.path.normpath(os.path.join(cwd, os.path.expanduser(given["--directory"])))
+    project = Path(os.path.normpath(os.path.join(cwd, os.path.expanduser(given.get("--project", "")))))
+    if given.keys() & set(_FOLDERS) and not project.is_absolute():
+        raise CommandError("Write all of its project's path, from /, and adopt again")
+    folders = (project, *project.parents) if project.is_absolute() and "--no-project" not in given else ()
+    root = next((folder for folder in folders if os.path.isfile(folder / "pyproject.toml")), None)
     start = _start(words, is_module=bool({"-m", "--module"} & given.keys()))
-    start[0] = os.path.normpath(os.path.join(cwd, given.get("--project", ""), ".venv/bin", start[0]))
-    return (start, len(words) - 1, cwd) if os.path.isabs(cwd) and os.path.isfile(start[0]) else None
+    packages = [package for option, value in options if option in _WITH for package in installers.listed(value)]
+    if packages and root:
+        raise CommandError(f"Run `uv add` in {root} for the packages of --with, remove that option, and adopt again")
+    if packages:
+        python = [word for option, value in options if option in _PYTHON for word in (option, value)]
+        others = [word for package in packages[1:] for word in ("--with", package)]
+        return ["uvx", *python, "--from", packages[0], *others, *start], len(words) - 1, cwd
+    start[0] = os.path.normpath(os.path.join(root or project, ".venv/bin", start[0]))
+    if folders and os.path.isfile(start[0]):
+        return start, len(words) - 1, cwd
+    if root:
+        raise CommandError(f"Run `uv sync` in {root}, and adopt again")
+    raise CommandError("Name its project with --directory, or its packages with --with, and adopt again")
 
 
 def _start(words: list[str], is_module: bool) -> list[str]:
