@@ -50,6 +50,14 @@ def test_job_takes_input_and_gives_its_output_and_exit_code(project, isolate):
     assert [each["session_id"] for each in call(runner, "process", {"action": "list"})["processes"]] == [job]
 
 
+def test_closing_a_terminal_ends_its_input_in_the_middle_of_a_line(runner):
+    job = start(runner, "timeout --foreground 30 wc -c", pty=True)
+    ask(runner, "write", job, data="abc")
+    ask(runner, "close", job)
+    result = ask(runner, "wait", job)
+    assert (result["exit_code"], result["output"].strip()) == (0, "abc3")
+
+
 def test_input_arrives_whole_or_says_how_much_did(runner):
     counter, deaf = start(runner, "timeout 30 wc -c"), start(runner, "sleep 30")
 
@@ -80,7 +88,7 @@ def test_log_is_bounded_and_its_lines_keep_their_numbers(runner):
 
     assert (last["output"], last["total_lines"], last["truncated"]) == ("499998\n499999\n", 500_000, True)
     assert ask(runner, "log", job, offset=490_000, limit=2)["output"] == "490000\n490001\n"
-    assert len(oldest["output"]) == 128 * 1024
+    assert oldest["output"] == "".join(f"{number}\n" for number in range(500_000 - 128 * 1024 // 7, 500_000))
 
 
 @pytest.mark.slow

@@ -59,6 +59,7 @@ class _Attendant:
         self._record = record
         self._inbox = inbox
         self._unsent = b""
+        self._is_mid_line = False
         self._has_output = True
         self._is_saved = True
         self._look_due = 0.0
@@ -104,6 +105,7 @@ class _Attendant:
                 self._unsent = self._unsent or os.read(self._inbox, 65536)
             except BlockingIOError:
                 return True
+            self._is_mid_line = not self._unsent.endswith((b"\n", b"\r"))
             try:
                 self._unsent = self._unsent[os.write(self._shell.input, self._unsent) :]
             except BlockingIOError:
@@ -114,6 +116,8 @@ class _Attendant:
     def _log(self, data: bytes) -> None:
         record, log = self._record, self._record.log + data
         excess = max(len(log) - _KEPT, 0)
+        if excess:  # The end of a line would pass for a whole one.
+            excess = log.find(b"\n", excess - 1, excess + _KEPT // 2) + 1 or excess
         record.bytes_dropped += excess
         record.lines_dropped += log.count(b"\n", 0, excess)
         record.log, self._is_saved = log[excess:], False
@@ -122,7 +126,10 @@ class _Attendant:
         """See to requests, and to the shell's end."""
         shell, record = self._shell, self._record
         if (self._folder / "close").exists() and self._pass_input():
+            if self._is_mid_line:  # On a terminal, the first Ctrl-D only hands over the unfinished line.
+                shell.end_input()
             shell.end_input()
+            self._is_mid_line = False
             record.takes_input = shell.is_terminal
             self._save()
             (self._folder / "close").unlink(missing_ok=True)
