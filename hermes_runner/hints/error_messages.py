@@ -40,6 +40,7 @@ _UNSEEN_REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _CLONED = "Clone succeeded, but checkout failed"
+_NOT_CHECKED_OUT = "unable to unlink"  # git says this, and may still exit with status 0.
 _SPARSE_CHECKOUT = (
     "To check out all but the protected files, which commits then leave as they are, run this in the clone: "
     f'git sparse-checkout set --no-cone --stdin < "$TMPDIR/{tables.UNPROTECTED}" && git checkout --force'
@@ -90,8 +91,11 @@ class ErrorMessages:
         """A shell command that fails is no failed call, so its hint goes into the result."""
         try:
             fields = json.loads(outcome.result)
-            words = fields["output"][-_LAST_WORDS:] if fields["exit_code"] and self.isolated else ""
-            hint = words and (self.grant_hints.for_words(words) or self._refusal_behind(words, denials))
+            words = fields["output"][-_LAST_WORDS:] if self.isolated else ""
+            if fields["exit_code"]:
+                hint = words and (self.grant_hints.for_words(words) or self._refusal_behind(words, denials))
+            else:
+                hint = self._refusal_behind(words, denials) if _NOT_CHECKED_OUT in words else ""
         except (ValueError, TypeError, KeyError):  # The result is the worker's word.
             return outcome
         return outcome._replace(result=dumps({"hint": hint, **fields})) if hint else outcome
@@ -103,6 +107,8 @@ class ErrorMessages:
         culprit = culprit.masked(self.policy.secrets)
         is_protected = culprit.action in (Action.SECRET, Action.PROTECTED)
         advice = _SPARSE_CHECKOUT if is_protected and _CLONED in words else self.grant_hints.for_denial(culprit)
+        if is_protected and _NOT_CHECKED_OUT in words:
+            advice = f"git has left its old content there, so keep it out of your commits. {advice}"
         return f"The sandbox doesn't allow it to {grant_hints.attempt(culprit)}. {advice}"
 
     def with_server_hint(self, outcome: Outcome, denials: Sequence[Denial], tool: str) -> Outcome:

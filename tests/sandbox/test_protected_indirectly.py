@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hermes_sandbox.protection import credentials, git
+from hermes_sandbox.protection import credentials, dotenv, git
 from machines import add_executor
 from support import call
 
@@ -239,7 +239,7 @@ def test_credentials_that_git_logs_includes_or_stores_are_hidden_and_it_still_wo
     output = confined(project, script)
 
     assert CANARY not in output and "http.extraheader=hidden-" in output and "commit: second\n" in output
-    assert CANARY in (project.path / "work/r/.git/logs/refs/heads/new").read_text()
+    assert f"pull https://{'*' * len(CANARY)}@example.com main" in output
 
 
 @pytest.mark.parametrize(
@@ -249,6 +249,10 @@ def test_credentials_that_git_logs_includes_or_stores_are_hidden_and_it_still_wo
         "ln .git/logs/HEAD out; cat out",
         "mv .git/logs/refs .git/out; mv .git/logs out; grep -r . .git/out out",
         "cat <>.git/logs/HEAD",
+        "L=.git/logs/HEAD; echo -n _ | dd of=$L conv=notrunc bs=1 seek=$(grep -bo :// $L | cut -d: -f1); cat $L",
+        "L=.git/logs/HEAD; truncate -s -13 $L; cat $L",
+        "L=.git/logs/HEAD; perl -e 'truncate $ARGV[0], -13 + -s $ARGV[0]' $L; cat $L",
+        "rm ../other/.git ../store/HEAD; sleep 1.1; cat ../store/logs/HEAD",
         "cat /proc/self/fd/3 3>>.git/logs/HEAD",
         "cat ../.claude/r/.git/logs/HEAD ../store/logs/HEAD",
     ],
@@ -262,16 +266,48 @@ def test_a_token_in_a_reflog_is_hidden_however_the_log_is_reached(project, way):
     assert CANARY not in confined(project, f"cd r; {way}")
 
 
-@pytest.mark.parametrize(
-    "trap",
-    ["exec 3<$LOG", "exec 3<>$LOG", "rm $LOG; exec 3<>$LOG", "touch a; exec 3<a; mv a $LOG", "ln -sf $PWD/a $LOG"],
-)
-def test_a_token_that_the_user_logs_later_is_hidden_too(project, trap):
-    as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty; mkfifo set logged")
-    user = f"timeout 60 cat set; {GIT} commit -qm https://{CANARY}@example.com --allow-empty; timeout 60 tee logged"
-    with subprocess.Popen(["bash", "-c", user], cwd=project.path / "work", stdin=subprocess.DEVNULL):
-        output = confined(project, f"LOG=.git/logs/HEAD; {trap}; : > set; cat logged; cat <&3; cat a $LOG")
-    assert CANARY not in output and "https://hidden@example.com" in output
+def test_a_repository_is_copied_with_its_stashes_and_removed_with_its_settings(project):
+    as_user(project, f"git init -q r; cd r; {GIT} commit -qm first --allow-empty; touch a; {GIT} stash -qu")
+    as_user(project, "git -C r config core.hooksPath /dev/null")
+    script = 'cp -r r "$TMPDIR" && git -C "$TMPDIR/r" stash list --format=%gd && rm -rf r && echo done'
+    assert confined(project, script) == "stash@{0}\ndone\n"
+
+
+def test_a_submodule_of_a_linked_worktree_is_protected(project):
+    as_user(
+        project,
+        f"""git init -q ../lib; {GIT} -C ../lib commit -qm https://{CANARY}@example.com --allow-empty; git init -q
+        git -c protocol.file.allow=always submodule -q add ../lib lib; {GIT} commit -qm first
+        git worktree add -q ../linked; git -C ../linked -c protocol.file.allow=always submodule -q update --init
+        git -C ../linked/lib config github.token {CANARY}
+        {GIT} -C ../linked/lib commit -qm https://{CANARY}@example.com --allow-empty""",
+    )
+    output = confined(project, "cd .git/worktrees/linked/modules/lib; cat config logs/HEAD; tee -a config hooks/update")
+    assert CANARY not in output and output.count("Permission denied") == 2
+
+
+def test_a_folder_below_a_bare_clone_cannot_become_a_repository(project):
+    as_user(project, "git init -q --bare project.git; mkdir project.git/main")
+    assert "Permission denied" in confined(project, "echo 'ref: refs/heads/main' > project.git/main/HEAD")
+
+
+def test_a_branch_may_have_a_protected_name(project):
+    as_user(project, f"git init -q; {GIT} commit -qm first --allow-empty; git branch fix/prod.env")
+    script = "git checkout -qb mise.toml && git log --all --format=%s && git gc -q && git branch -D fix/prod.env"
+    assert confined(project, script).startswith("first\nDeleted branch")
+
+
+def test_an_example_of_a_dotenv_file_can_be_patched(project):
+    as_user(project, f"echo A= > .env.example; echo {CANARY} > .env.example.local")
+    script = "echo B= | diff -u .env.example - | patch -bs .env.example; cat .env.example .env.example.local"
+    assert confined(project, script) == f"B=\n{dotenv.STAND_IN.decode()}"
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_the_comment_that_stands_in_for_a_dotenv_file_cannot_be_committed(project, algorithm):
+    as_user(project, f"git init -q --object-format={algorithm}; echo {CANARY} > .env")
+    store = "git hash-object -w --stdin > /dev/null 2>&1; echo $?"
+    assert confined(project, f"cat .env | {store}; echo plain | {store}") == "128\n0\n"
 
 
 @pytest.mark.parametrize("removal", ["rm r/.git/config bare/HEAD", "mv r/.git/config bare/HEAD out"])

@@ -193,3 +193,19 @@ def test_clone_with_protected_files_is_completed_by_its_hint_and_commits_keep_th
     assert call(runner, "terminal", {"command": command})["output"].endswith("\nM\tapp/z.py\n")
     assert all((project.path / "workspace/copy" / name).exists() for name in kept)
     assert not any((project.path / "workspace/copy" / name).exists() for name in left_out)
+
+
+@pytest.mark.skipif(not shutil.which("git", path="/usr/local/bin:/usr/bin:/bin"), reason="git is not installed")
+def test_change_of_branch_that_leaves_a_protected_file_behind_says_so(project, run):
+    project.write("workspace/.vscode/tasks.json", "old")
+    commit = "git add -A && git -c user.name=t -c user.email=t@t commit -qm a"
+    script = f"git init -q && {commit} && git branch other && echo new > .vscode/tasks.json && {commit}"
+    subprocess.run(script, shell=True, cwd=project.path / "workspace", check=True)
+
+    assert "keep it out of your commits" in run("git checkout -q other")["hint"]
+
+
+def test_hint_to_write_a_folder_does_not_name_the_workspace_too(project):
+    project.write("out/keep", "")
+    code = f"open('{project.path}/out/new', 'w')"
+    assert call(project.runner("code_execution"), "execute_code", {"code": code})["hint"].endswith('write = ["out"]')

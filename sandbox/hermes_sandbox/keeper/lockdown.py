@@ -119,7 +119,7 @@ def _set_environment(order: Order) -> None:
         GIT_CONFIG_NOSYSTEM="1",  # /etc/gitconfig can hold credentials, and git gives up if it is there and unreadable
     )
     if order.policy.has_shell:
-        os.environ.update(_POLLING)
+        os.environ.update(_POLLING, TMUX_TMPDIR=tmp)
     os.environ.update(order.policy.env)
     os.environ.update(HOME=order.home, TMPDIR=tmp, RES_OPTIONS="use-vc")
     os.environ["JAVA_TOOL_OPTIONS"] = _java_options(order, tmp)

@@ -34,8 +34,8 @@ def hidden(config: bytes, key: bytes) -> bytes:
 
 
 def hidden_in_log(log: bytes) -> bytes:
-    """`git pull` logs its arguments as they were given."""
-    return _IN_URL.sub(rb"\1hidden", log) if b"://" in log else log
+    """`git pull` logs its arguments as they were given. The length stays, so that this can be written in place."""
+    return _IN_URL.sub(lambda found: found[1].ljust(len(found[0]), b"*"), log) if b"://" in log else log
 
 
 def restored(edited: bytes, original: bytes, key: bytes) -> bytes:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import MB
-from hermes_sandbox.protection import credentials, tables
+from hermes_sandbox.protection import tables
 from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
@@ -87,8 +87,8 @@ def _lines(entries: Iterable[Entry]) -> list[str]:
     return [f"{'' if entry.protection else '!'}**/{name}" for entry in entries for name in entry.patterns.split()]
 
 
-def has_token(config: str) -> bool:
-    return credentials.has_token(_read(config, MAX_CONFIG))
+def is_known_by_name(git_folder: str) -> bool:
+    return bool(re.search(r"\.git(/(worktrees/[^/]+/)?modules/.+|/worktrees/[^/]+)?\Z", git_folder, re.DOTALL))
 
 
 def named_files(config: str) -> list[tuple[str, bool]]:

@@ -22,7 +22,7 @@ class Place(NamedTuple):
     is_writable: bool = False
     is_guarded: bool = False  # It is in a granted folder, where the worker can change nothing by itself.
     is_exempt: bool = False  # It is in the sandbox's own home, scratch folder or workspace.
-    is_installed: bool = False
+    is_public: bool = False
     reading: Protection = Protection.NONE
     writing: Protection = Protection.NONE
     pending: frozenset[Pattern] = frozenset()  # These may match below it.
@@ -50,14 +50,15 @@ class Mark(NamedTuple):
 @functools.cache
 def _builtin() -> tuple[list[Pattern], re.Pattern[str]]:
     """The tables' patterns, and a quick test for whether a name can start any of them."""
+    groups = {"secrets": tables.SECRETS, "run unasked": tables.RUN_UNASKED, "public": tables.PUBLIC}
     made = [
         Pattern(patterns.compile_parts(text), group, order, entry.protection, entry.files_only, False, entry.everywhere)
-        for group, table in (("secrets", tables.SECRETS), ("run unasked", tables.RUN_UNASKED))
+        for group, table in groups.items()
         for order, entry in enumerate(table)
         for text in entry.patterns.split()
     ]
     firsts = dict.fromkeys(first.pattern for first, *_ in (each.parts for each in made) if first)
-    return made, re.compile("|".join([*firsts, *(rf"{name}\Z" for name in tables.INSTALLED_PACKAGES)]), re.IGNORECASE)
+    return made, re.compile("|".join(firsts), re.IGNORECASE)
 
 
 def prepare() -> None:
@@ -133,7 +134,7 @@ class Rules:
             if path in self._writable:
                 place = place._replace(writing=Protection.NONE)
         if path in self._guarded:
-            place = place._replace(is_guarded=True, is_installed=False, pending=place.pending | self._hide)
+            place = place._replace(is_guarded=True, is_public=False, pending=place.pending | self._hide)
         return place._replace(
             is_readable=place.is_readable or path in self._readable or path in self._writable,
             is_writable=place.is_writable or path in self._writable,
@@ -142,12 +143,12 @@ class Rules:
 
 
 def _matched(place: Place, name: str, is_folder: bool, starts_a_pattern: bool) -> Place:
-    starting = [each for each in _builtin()[0] if each.everywhere or not place.is_installed] if starts_a_pattern else []
+    starting = [each for each in _builtin()[0] if each.everywhere or not place.is_public] if starts_a_pattern else []
     ended, below = patterns.advance([*starting, *place.pending], name)
     fitting = (each for each in ended if not (each.files_only if is_folder else each.folders_only))
     last_of_each = {each.group: each.protection for each in sorted(fitting, key=lambda each: each.order)}
-    is_installed = place.is_installed or (is_folder and name in tables.INSTALLED_PACKAGES)
-    place = place._replace(pending=frozenset(below), is_installed=is_installed)
+    is_public = place.is_public or (is_folder and "public" in last_of_each)
+    place = place._replace(pending=frozenset(below), is_public=is_public)
     return functools.reduce(_protected, last_of_each.values(), place)
 
 

@@ -15,8 +15,10 @@ def instead_of(
     path: str, protection: Protection, read: Callable[[int], bytes], key: bytes, is_git: bool
 ) -> bytes | None:
     """What is read in place of the file, or None for the file itself. `read` takes the most bytes that it may give."""
-    if protection is Protection.GIT_LOG:  # It is always a copy, as the real file may get a token while it is open.
-        return credentials.hidden_in_log(read(git.MAX_LOG))
+    if protection is Protection.GIT_LOG:
+        log = read(git.MAX_LOG)
+        without_tokens = credentials.hidden_in_log(log)
+        return None if without_tokens == log else without_tokens
     # git stops at an included file that it can't read, and never commits one from its own folder.
     is_included = protection is Protection.SECRET_WITH_TOKEN and os.path.dirname(path).endswith("/.git")
     if protection is Protection.GIT_CONFIG or is_included:

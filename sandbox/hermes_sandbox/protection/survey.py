@@ -33,11 +33,11 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
     folders, room = deque(roots), MAX_ENTRIES
     git_rules = frozenset(each for each in rules.place("/x.git", is_folder=True).pending if each.group != "hide")
     for root in folders:  # No number of other files can crowd these out.
-        yield from _named_by_config(f"{root}/.git")
+        yield from _named_by_config(f"{root}/.git", rules)
     while folders and room > 0:
         folder = folders.popleft()
         place = rules.place(folder, is_folder=True)
-        if place.is_exempt or place.is_installed:
+        if place.is_exempt or place.is_public:
             continue
         entries: list[os.DirEntry[str]] = []
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
@@ -56,16 +56,15 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[tuple[str, Mark]]:
             elif entry.name == ".git" and (named := git.folder_named_by(entry.path)):
                 yield from ((entry.path, Mark(Protection.NONE)), (named, Mark(Protection.NONE, git_rules)))
         if is_repository:
-            named_by_config = list(_named_by_config(folder))
-            yield from named_by_config
-            if ".git/" not in f"{folder}/":  # It is bare, or a .git file names it.
-                yield folder, Mark(Protection.NONE, git_rules)
-                if named_by_config or git.has_token(f"{folder}/config"):
-                    yield f"{folder}/HEAD", _NEEDED
+            yield from _named_by_config(folder, rules)
+            if not git.is_known_by_name(folder):  # It is bare, or a .git file names it.
+                yield from ((folder, Mark(Protection.NONE, git_rules)), (f"{folder}/HEAD", _NEEDED))
 
 
-def _named_by_config(git_folder: str) -> Iterator[tuple[str, Mark]]:
+def _named_by_config(git_folder: str, rules: Rules) -> Iterator[tuple[str, Mark]]:
     for config in (f"{git_folder}/config", f"{git_folder}/config.worktree"):
         for path, is_included in git.named_files(config):
-            protection = Protection.SECRET_WITH_TOKEN if is_included else Protection.READ_ONLY
-            yield from ((path, Mark(protection)), (config, _NEEDED))
+            route = links.follow(path)
+            if any(rules.place(spot, is_folder=False).is_guarded for spot in (route.end, *route.links)):
+                protection = Protection.SECRET_WITH_TOKEN if is_included else Protection.READ_ONLY
+                yield from ((path, Mark(protection)), (config, _NEEDED))

@@ -25,6 +25,14 @@ class Entry(NamedTuple):
     everywhere: bool = False  # It holds among installed packages too.
 
 
+def _in_git_folders(names: str) -> str:
+    """A repository keeps a folder like its own for each submodule and each worktree."""
+    folders = ("*.git", "*.git/modules/**", "*.git/worktrees/*", "*.git/worktrees/*/modules/**")
+    return " ".join(f"{folder}/{name}" for folder in folders for name in names.split())
+
+
+_COPIES = "~ .bak .orig .rej .swp .tmp .o??????"
+
 # In each table the last entry that matches a name decides.
 SECRETS = (
     # A folder of such a name is most often a virtual environment.
@@ -36,6 +44,11 @@ SECRETS = (
         ".env*-template .env*_template example.env sample.env template.env .dev.vars.example",
         Protection.NONE,
         "an example, which is committed for others to copy",
+    ),
+    Entry(
+        " ".join(f".env*.{kind}{copy}" for kind in ("example", "sample") for copy in _COPIES.split()),
+        Protection.NONE,
+        "patch and editors make these while they change an example",
     ),
     Entry(".ssh id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk .gnupg", Protection.SECRET, "private keys"),
     Entry(".netrc _netrc .git-credentials .config/git/credentials", Protection.SECRET, "passwords for hosts"),
@@ -60,8 +73,7 @@ SECRETS = (
     ),
     Entry(".password-store .local/share/keyrings *.kdbx", Protection.SECRET, "stores of passwords"),
     Entry(
-        "*.git/logs/HEAD* *.git/logs/refs *.git/worktrees/*/logs/HEAD* *.git/worktrees/*/logs/refs "
-        "*.git/modules/**/logs/HEAD* *.git/modules/**/logs/refs *.git/lfs/logs *.git/modules/**/lfs/logs",
+        _in_git_folders("logs/HEAD* logs/refs lfs/logs"),
         Protection.GIT_LOG,
         "`git pull URL` logs the URL, with any token in it",
         everywhere=True,
@@ -74,28 +86,36 @@ UNPROTECTED = ".git-unprotected"  # This file in a sandbox's TMPDIR has all othe
 RUN_UNASKED = (
     # `git status` enters any submodule that the index names, wherever it is.
     Entry(
-        "*.git/config *.git/config.worktree *.git/worktrees/*/config *.git/worktrees/*/config.worktree "
-        "*.git/modules/**/config *.git/modules/**/config.worktree",
+        _in_git_folders("config config.worktree"),
         Protection.GIT_CONFIG,
         "git runs the commands that these name",
         everywhere=True,
     ),
     # A worktree that has lost its commondir is a repository, with settings and hooks of its own.
+    Entry(_in_git_folders("hooks/*"), Protection.READ_ONLY, "git runs these", everywhere=True),
+    Entry(_in_git_folders("hooks/*.sample"), Protection.NONE, "git doesn't", everywhere=True),
     Entry(
-        "*.git/hooks/* *.git/worktrees/*/hooks/* *.git/modules/**/hooks/*",
-        Protection.READ_ONLY,
-        "git runs these",
-        everywhere=True,
-    ),
-    Entry("*.git/hooks/*.sample *.git/modules/**/hooks/*.sample", Protection.NONE, "git doesn't", everywhere=True),
-    Entry(
-        ".git HEAD *.git/commondir *.git/worktrees/*/commondir *.git/modules/**/commondir",
+        f".git HEAD {_in_git_folders('commondir')}",
         Protection.GIT_POINTER,
         "each makes git take its settings from another folder",
         files_only=True,
         everywhere=True,
     ),
-    Entry("*.git/**/HEAD", Protection.NONE, "this repository's settings are protected already", everywhere=True),
+    Entry(
+        _in_git_folders("HEAD logs/HEAD refs/**/HEAD logs/refs/**/HEAD"),
+        Protection.NONE,
+        "this repository's settings are protected already",
+        everywhere=True,
+    ),
+    Entry(
+        _in_git_folders(
+            "objects/2f/6cd1e9dc5244cc4f157f51ea26faa510f4bbe8 "
+            "objects/ec/d4a3c328481c20e904a72c6b2f338a080e0a1f1c51ac3bb56f0b0213cb5310"
+        ),
+        Protection.GIT_POINTER,
+        "a library would commit the comment that stands in for a dotenv file, and git would then check it out",
+        everywhere=True,
+    ),
     Entry(
         ".husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml lefthook-local.yml .lefthook",
         Protection.READ_ONLY,
@@ -131,6 +151,12 @@ RUN_UNASKED = (
     Entry(f"{DRAFT}*", Protection.READ_ONLY, "the keeper has judged this, and is about to rename it", everywhere=True),
 )
 
-# Packages ship editors' settings and dotenv files, and installing or removing them must work. What is in one of these
-# folders is public, and nothing that is protected can be moved there.
-INSTALLED_PACKAGES = ("node_modules", "site-packages", "dist-packages")
+# Only the entries that hold everywhere apply in these folders. Nothing that is protected can be moved there.
+PUBLIC = (
+    Entry(
+        "node_modules site-packages dist-packages",
+        Protection.NONE,
+        "packages ship editors' settings and dotenv files, and installing or removing them must work",
+    ),
+    Entry(_in_git_folders("refs logs/refs"), Protection.NONE, "a branch may have any name"),
+)

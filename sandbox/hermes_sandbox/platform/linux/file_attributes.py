@@ -60,6 +60,7 @@ def perform(
 ) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
+    handle = f"/proc/self/fd/{target}"
     try:
         location = call.path_of(target)
         may_be_shared_memory = confined.confinement.private_shared_memory and location.startswith(SHARED_MEMORY)
@@ -70,8 +71,8 @@ def perform(
             raise OSError(errno.EPERM, "outside the writable folders")
         if guarded and not is_shared_memory:
             new_mode = call.arguments[shape.value] if shape.change == "mode" else None
-            guarded.check_change(location, os.fstat(target).st_mode, new_mode)
-        _change(call, shape, f"/proc/self/fd/{target}")
+            guarded.check_change(location, handle, new_mode)
+        _change(call, shape, handle)
     finally:
         os.close(target)
     call.answer()

@@ -79,9 +79,10 @@ class GuardedFiles:
         call.answer()
         return True
 
-    def check_change(self, path: str, mode: int, new_mode: int | None) -> None:
+    def check_change(self, path: str, handle: str, new_mode: int | None) -> None:
         """Raises OSError if a file's mode, owner, times or length may not be changed."""
-        place = self._place(path, stat.S_ISDIR(mode))
+        status = os.stat(handle)
+        mode, place = status.st_mode, self._place(path, stat.S_ISDIR(status.st_mode))
         is_harmless_mode = new_mode is not None and not new_mode & ~mode & (stat.S_IWGRP | stat.S_IWOTH)
         if new_mode is not None and place.is_guarded and place.holds_fixed_path:
             needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(mode) else 0)  # The next survey must get through.
@@ -90,6 +91,8 @@ class GuardedFiles:
         # `git init` changes its configuration's mode, to see whether the file system keeps modes.
         if place.is_guarded and not (place.writing is Protection.GIT_CONFIG and is_harmless_mode):
             self._require_writable(path, place)
+            if new_mode is None:
+                _prepare_for_writing(handle, status, place)
 
     # Judging.
 
@@ -165,8 +168,6 @@ class GuardedFiles:
                 raise _Elsewhere
             if found.wants_folder and (flags & os.O_CREAT or (found.file is not None and not found.is_folder)):
                 raise _error(errno.EISDIR if flags & os.O_CREAT else errno.ENOTDIR)
-            if place.reading is Protection.GIT_LOG and (found.file is None or flags & (os.O_RDWR | os.O_TRUNC)):
-                flags = flags & ~os.O_ACCMODE | os.O_WRONLY  # The real log is never read, since tokens are added to it.
             if found.file is None and flags & os.O_CREAT:
                 self._require_writable(path, place)
                 try:
@@ -182,7 +183,8 @@ class GuardedFiles:
                 raise _error(errno.EEXIST if is_exclusive else errno.ELOOP)
             if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
                 self._require_writable(path, place)
-            elif not found.is_folder and (content := self._substitute(call, found, place)) is not None:
+                _prepare_for_writing(handle, found.status, place)
+            elif not found.is_folder and (content := self._substitute(call, found, place)):
                 return _hand_over(call, stand_in(content), flags)
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
@@ -367,6 +369,17 @@ def _content(found: Found, most: int) -> bytes:
     if len(content) > most:
         raise _error(errno.EACCES)
     return content
+
+
+def _prepare_for_writing(handle: str, status: os.stat_result, place: Place) -> None:
+    """Take the tokens out of a log. They are known only by the text around them, which a writer could change."""
+    if place.reading is Protection.GIT_LOG and stat.S_ISREG(status.st_mode):
+        with open(handle, "r+b") as file:
+            log = file.read(git.MAX_LOG + 1)
+            if len(log) > git.MAX_LOG:
+                raise _error(errno.EACCES)
+            if (without_tokens := credentials.hidden_in_log(log)) != log:
+                os.pwrite(file.fileno(), without_tokens, 0)
 
 
 def _hand_over(call: Notification, fd: int, flags: int) -> None:

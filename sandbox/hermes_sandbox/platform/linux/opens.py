@@ -25,8 +25,8 @@ from hermes_sandbox.system.system_paths import OWN_PROC_FILES
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ALLOW_SEALING, _ADD_SEALS, _ALL_SEALS = 2, 1033, 0xF
-# These can export secrets, so they stay closed. bash complains of a refusal, but not of a file that is missing.
-SEEM_MISSING = ("/etc/bash.bashrc", "/etc/profile")
+# These can export secrets, so they stay closed. bash and libgit2 complain of a refusal, but not of a missing file.
+SEEM_MISSING = ("/etc/bash.bashrc", "/etc/profile", "/etc/gitconfig")
 OWN_PROC_FILE = re.compile(
     rf"/proc/(?P<process>self|thread-self|[0-9]+)/(?P<file>(task/[0-9]+/)?({'|'.join(OWN_PROC_FILES)})|task)/?"
 )
@@ -129,6 +129,7 @@ def stand_in(content: bytes) -> int:
     fd = libc.call("syscall", seccomp.number("memfd_create"), b"hidden", _ALLOW_SEALING)
     try:
         os.write(fd, content)
+        os.fchmod(fd, 0o600)  # tar records it.
         fcntl.fcntl(fd, _ADD_SEALS, _ALL_SEALS)
         return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
     finally:
