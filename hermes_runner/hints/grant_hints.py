@@ -225,7 +225,7 @@ class GrantHints:
     def current(self, key: str) -> Any:
         """A key's value, less what `workspace = true` adds. Written out, that would outlast a change of workspace."""
         section = self._settings.sandboxes.get(self._sandbox, {})
-        return section.get(key, ()) if key == "write" and self._config.workspace else getattr(self._config, key)
+        return section.get(key, ()) if key == "write" and section.get("workspace") else getattr(self._config, key)
 
     def is_granted(self, variable: str) -> bool:
         return variable in self._config.env or variable in self._config.secrets

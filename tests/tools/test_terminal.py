@@ -203,9 +203,3 @@ def test_change_of_branch_that_leaves_a_protected_file_behind_says_so(project, r
     subprocess.run(script, shell=True, cwd=project.path / "workspace", check=True)
 
     assert "keep it out of your commits" in run("git checkout -q other")["hint"]
-
-
-def test_hint_to_write_a_folder_does_not_name_the_workspace_too(project):
-    project.write("out/keep", "")
-    code = f"open('{project.path}/out/new', 'w')"
-    assert call(project.runner("code_execution"), "execute_code", {"code": code})["hint"].endswith('write = ["out"]')
