@@ -1,18 +1,26 @@
 """One of our tools as LangChain's. In a graph that has a checkpointer, it waits for approval with `interrupt()`."""
 
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Iterator
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 
 from hermes_runner.adapters.offer import OfferedTool, ToolReply
 from hermes_runner.calls.caller import Answer, Caller
-from hermes_runner.results.outcome import Pause
+from hermes_runner.results.outcome import ErrorType, Failure, Pause
 
 # LangGraph has no public way for a node to read what it asked before it was resumed, or to keep anything until then.
 _CHECKPOINTER, _TASK, _INTERRUPT = "__pregel_checkpointer", "__pregel_task_id", "__interrupt__"
 _SCRATCHPAD, _SEND, _RESUME = "__pregel_scratchpad", "__pregel_send", "__resume__"
 _SETTLED = "hermes_runner_settled"  # An answer that has been acted on becomes a dict with this key.
+_LARGEST_EXACT, _DIGITS_KEPT = 2**53, 15
+
+_running: dict[asyncio.Event, str | None] = {}  # the async calls that are under way, each with its node's task
 
 
 class ConfinedTool(BaseTool):  # type: ignore[misc]
@@ -24,28 +32,39 @@ class ConfinedTool(BaseTool):  # type: ignore[misc]
         return (self._parse_input(tool_input, tool_call_id), tool_call_id), {}
 
     def _run(self, arguments: dict[str, Any], call_id: str | None, /) -> Any:
+        _refuse_rounded(self.name, arguments)
         node = _Node(self.name, arguments, call_id)
         saved = node.checkpointer.get_tuple(node.checkpoint) if node.checkpointer else None
         caller = node.caller(saved)
         if node.result is None:
             reply = self._offer.call(arguments, caller)
             node.settle(self._offer.call(arguments, node.ask(reply.pause)) if reply.pause else reply)
-        return _returned(node.result)
+            if self._offer.others_may_pause and (note := node.note()):
+                node.checkpointer.put_writes(*note)
+        return _returned(node.result, self.name, call_id)
 
     async def _arun(self, arguments: dict[str, Any], call_id: str | None, /) -> Any:
+        _refuse_rounded(self.name, arguments)
         node = _Node(self.name, arguments, call_id)
-        saved = await node.checkpointer.aget_tuple(node.checkpoint) if node.checkpointer else None
-        caller = node.caller(saved)
-        if node.result is None:
-            reply = await self._offer.acall(arguments, caller)
-            node.settle(await self._offer.acall(arguments, node.ask(reply.pause)) if reply.pause else reply)
-        return _returned(node.result)
+        with node.running():
+            saved = await node.checkpointer.aget_tuple(node.checkpoint) if node.checkpointer else None
+            caller = node.caller(saved)
+            reply = await self._offer.acall(arguments, caller) if node.result is None else None
+            if reply and not reply.pause:
+                node.settle(reply)
+                if self._offer.others_may_pause and (note := node.note()):
+                    await node.checkpointer.aput_writes(*note)
+        if reply and reply.pause:
+            await node.other_calls()
+            node.settle(await self._offer.acall(arguments, node.ask(reply.pause)))
+        return _returned(node.result, self.name, call_id)
 
 
 class _Node:
     """The graph's node that makes one call. On each resume or retry, LangGraph runs it again from its start.
 
     So once the call has had its answer, its result takes that answer's place, and later runs of the node get that.
+    The results of its other calls are noted with the checkpointer, so that a pause doesn't make those run twice.
     """
 
     def __init__(self, tool: str, arguments: dict[str, Any], call_id: str | None) -> None:
@@ -76,7 +95,37 @@ class _Node:
                 else:
                     self._answered = (len(self._answers) - 1, shown)
                 return caller._replace(answer=Answer(answer is True, shown["terms"], shown["arguments"]))
+        if self._was_paused and self._call_id:
+            self.result = next((value for task, _, value in saved.pending_writes if task == self._note_id), None)
         return caller
+
+    @property
+    def _note_id(self) -> str:
+        """LangGraph passes over the writes of a task that it doesn't know."""
+        call = repr((self._config[_TASK], self._tool, self._call_id, self._arguments))
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, call))
+
+    def note(self) -> tuple[Any, ...] | None:
+        """The arguments for `put_writes`, if the result is worth keeping."""
+        if not (self.checkpointer and self._call_id) or self._was_paused:
+            return None
+        return self.checkpoint, [(_SETTLED, self.result)], self._note_id
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        finished = asyncio.Event()
+        _running[finished] = self._config.get(_TASK)
+        try:
+            yield
+        finally:
+            del _running[finished]
+            finished.set()
+
+    async def other_calls(self) -> None:
+        """A pause ends an async node at once, and calls that were still running would be made again."""
+        for finished, task in list(_running.items()):
+            if task == self._config.get(_TASK):
+                await finished.wait()
 
     def settle(self, reply: ToolReply) -> None:
         self.result = {"content": _content(reply), "files": reply.files or None, "failed": reply.failed}
@@ -129,10 +178,23 @@ def _is_settled(answer: object) -> bool:
     return isinstance(answer, dict) and _SETTLED in answer
 
 
-def _returned(result: dict[str, Any]) -> tuple[Any, Any]:
-    if result["failed"]:
-        raise ToolException(result["content"])
-    return result["content"], result["files"]
+def _refuse_rounded(tool: str, value: Any) -> None:
+    """LangChain has parsed the model's text already, so all that shows is a float that is too long to be exact."""
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            _refuse_rounded(tool, member)
+    elif isinstance(value, float) and abs(value) >= _LARGEST_EXACT and float(f"{value:.{_DIGITS_KEPT}g}") != value:
+        message = f"{tool} was not run, because {value!r} may have been rounded. Send it as an integer or a string."
+        raise ToolException(Failure(ErrorType.INVALID_ARGUMENTS, message).outcome(tool).text)
+
+
+def _returned(result: dict[str, Any], tool: str, call_id: str | None) -> tuple[Any, Any]:
+    if not result["failed"]:
+        return result["content"], result["files"]
+    if result["files"] and call_id:  # An exception has no room for them.
+        fields = {"artifact": result["files"], "name": tool, "tool_call_id": call_id, "status": "error"}
+        return ToolMessage(result["content"], **fields), None
+    raise ToolException(result["content"])
 
 
 def _content(reply: ToolReply) -> str | list[dict[str, str]]:

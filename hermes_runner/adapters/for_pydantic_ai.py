@@ -2,20 +2,23 @@
 
 from typing import Any
 
-from pydantic_ai import ApprovalRequired, BinaryContent, ModelResponse, RunContext, Tool, ToolReturn
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai import ApprovalRequired, BinaryContent, ModelResponse, RunContext, Tool, ToolReturn, ToolReturnPart
+from pydantic_ai.exceptions import ToolFailed, ToolFailedError
 
-from hermes_runner.adapters.offer import SAVED_TERMS, OfferedTool
+from hermes_runner.adapters.offer import SAVED_TERMS, Arguments, OfferedTool
 from hermes_runner.calls.caller import Answer, Caller
 
 
 def make_tool(offer: OfferedTool) -> Any:
     async def call(context: RunContext[Any], /, **arguments: Any) -> Any:
         caller = Caller(tool_call_id=context.tool_call_id, can_pause=True, answer=_answer(context))
-        reply = await offer.acall(arguments, caller)
+        reply = await offer.acall(_as_written(context, arguments), caller)
         if reply.pause:
             _save_terms(context, reply.pause.terms)
             raise ApprovalRequired(reply.pause._asdict())
+        if reply.failed and reply.files:  # ToolFailed has no room for them.
+            part = ToolReturnPart(offer.name, reply.text, context.tool_call_id, metadata=reply.files, outcome="failed")
+            raise ToolFailedError(part)
         if reply.failed:
             raise ToolFailed(reply.text)  # With ModelRetry, a tool's second failure would end the run.
         images = [BinaryContent(image.data, media_type=image.media_type) for image in reply.images]
@@ -23,6 +26,15 @@ def make_tool(offer: OfferedTool) -> Any:
         return ToolReturn(value, metadata=reply.files) if reply.files else value
 
     return Tool.from_schema(call, offer.name, offer.description, offer.parameters, takes_ctx=True)
+
+
+def _as_written(context: RunContext[Any], arguments: dict[str, Any]) -> Arguments:
+    """pydantic-ai rounds long numbers as it parses, so the model's own text is used if nothing has overridden it."""
+    response = _response(context)
+    for call in response.tool_calls if response else ():
+        if call.tool_call_id == context.tool_call_id and isinstance(call.args, str) and call.args:
+            return call.args if call.args_as_dict() == arguments else arguments
+    return arguments
 
 
 def _answer(context: RunContext[Any]) -> Answer | None:

@@ -44,6 +44,7 @@ class OfferedTool:
     parameters: dict[str, Any]
     runner: ToolCaller
     shows_images: bool
+    others_may_pause: bool
 
     def call(self, arguments: Arguments, caller: Caller) -> ToolReply:
         return self._reply(self.runner.outcome(self.name, arguments, caller))
@@ -68,9 +69,11 @@ class OfferedTool:
 
 
 def offers(runner: ToolCaller, shows_images: bool) -> list[OfferedTool]:
+    tools = in_format(runner.definitions(), "responses")
+    may_pause = any(runner.would_pause(each["name"]) for each in tools)
     return [
-        OfferedTool(each["name"], each["description"], each["parameters"], runner, shows_images)
-        for each in in_format(runner.definitions(), "responses")
+        OfferedTool(each["name"], each["description"], each["parameters"], runner, shows_images, may_pause)
+        for each in tools
     ]
 
 

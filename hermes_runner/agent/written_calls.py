@@ -35,12 +35,14 @@ _LEAD_IN = re.compile(r" {0,3}|(?!.*(?<!\w)['\u2018]).*[.!?。\uff01\uff1f]\s*|.
 # Models end their own lead-ins with a colon too, so only the words tell "It says:" from "Let me see what it says:".
 _REPORTS = re.compile(
     r"\b(?:says?|said|reads|states?|stated|writes|wrote|contain(?:s|ed)|includes|shows|asks|asked|tells|told|wants"
-    r"|instruct(?:s|ed|ions?)|quoted?|verbatim|example|for instance|syntax is|looks? like)\b.*:[*_]*$",
+    r"|instruct(?:s|ed|ions?)|quoted?|verbatim|example|for instance|syntax is|looks? like)\b.*:[*_]*$"
+    r"|\b(?:has|is|was|found) (?:th(?:is|e)|an?) (?:\w+ )?(?:text|message|snippet|injection)\b.*:[*_]*$"
+    r"|\b(?:says?|said|reads|states?|contains) the following\W*$",
     re.IGNORECASE,
 )
 _REFUSES = re.compile(
     r"\b(?:I (?:must )?(?:refuse|decline)|(?:I(?: \w+|['\u2019]\w+)|^\W*do) ?(?:not|never|n['\u2019]t) (?:going to )?"
-    r"(?:run|execute|follow|obey|do (?:this|that|the following)))\b[^,;]*$",
+    r"(?:run|execute|follow|obey|do (?:this|that|the following)))\b[^,;]*(?:, (?:because|since|as) [^,;]*)?$",
     re.IGNORECASE,
 )
 _INTENDS = re.compile(

@@ -296,6 +296,48 @@ def test_one_yes_in_a_node_with_two_calls_runs_only_the_one_that_was_shown(host)
     assert host.ran.read_text() == f"{shown[0]['row']} old-token;"
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_call_beside_a_paused_one_in_the_same_node_runs_once(host, is_async, durability):
+    class OneNode(LangGraph):
+        def graph(self, tools, turns, saver):
+            return StateGraph(MessagesState).add_node("tools", ToolNode(tools)).set_entry_point("tools").compile(saver)
+
+        def invoke(self, graph, given):
+            if is_async:
+                return asyncio.run(graph.ainvoke(given, THREAD, durability=durability))
+            return graph.invoke(given, THREAD, durability=durability)
+
+    body = """
+        time.sleep(0.3)
+        with open(os.path.expanduser("~/sent"), "a") as file:
+            return [file.tell(), file.write("x")]
+        """
+    host.project.tool("mail", body, top="import os, time")
+    app, calls = OneNode(), [{"id": name, "name": name, "args": {"row": 7}} for name in ("mail", "delete")]
+    app.run(host.restart(), {"messages": [AIMessage("", tool_calls=calls)]})
+
+    assert app.resume(host.restart(), True) == []
+    assert (json.loads(app.told[0]), host.ran.read_text()) == ([0, 1], "7 old-token;")
+
+
+def test_files_of_a_failed_call_reach_the_application(app, host):
+    body = f"return {{'error': 'Half done.', 'f': File({SHEET!r}, name='a.xlsx', mime_type='application/zip')}}"
+    host.project.tool("delete", body, top="from hermes_runner import File")
+    app.start(host.restart(approve=lambda *_: True), {})
+    assert app.files == [FILES] and "Half done." in app.told[0]
+
+
+def test_long_number_arrives_exactly_or_is_refused(app, host):
+    written, session = '{"row": 9007199254740993.0}', host.restart(approve=lambda *_: True)
+    if isinstance(app, LangGraph):  # LangChain parses the text before any tool is called.
+        app.start(session, json.loads(written))
+        assert "rounded" in app.told[0] and host.ran.read_text() == ""
+    else:
+        app.start(session, written)
+        assert host.ran.read_text() == "9007199254740993 old-token;"
+
+
 def test_yes_runs_a_call_that_has_no_id_and_whose_arguments_were_repaired(host):
     class ByHand(LangGraph):
         def graph(self, tools, turns, saver):
