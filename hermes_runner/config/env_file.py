@@ -68,7 +68,8 @@ def _exact(written: str, parsed: str, above: EnvFile) -> str:
     parts = _VALUE.match(written)
     assert parts is not None, "a line with a value has an equals sign"
     comment = re.search(r"#.?" if parts["quote"] else r"(?<=\s)#.?", parts["rest"])
-    if comment and comment[0].strip("# \t"):
+    is_in_quotes = comment and not parts["quote"] and parsed.count('"') % 2  # as in a value that is JSON
+    if comment and (comment[0].strip("# \t") or is_in_quotes):
         raise ValueError(f"Its # may or may not start a comment. For a comment, put a space after it. {_AS_WRITTEN}")
     if parts["quote"] == "'":
         return parts["quoted"].replace("\\'", "'")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from hermes_runner import strict_json
 from hermes_runner.protocol import asks
 from hermes_runner.protocol.asks import Ask, Kind
 from hermes_runner.results import json_forms
@@ -41,11 +42,20 @@ def call_tool(name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         label, body = asks.split_answer(current_call.ask(Ask(Kind.CALL, name, text).encode()))
     except current_call.AskError as error:
         raise ToolError(f"{name} can't be called, because {error}.", "unavailable") from None
-    result = json.loads(body)
+    result = json.loads(body, parse_float=_exact)
     if label == "ok":
         return result
     own_type = result.get("error_type")
     raise ToolError(str(result["error"]), own_type if isinstance(own_type, str) else label, result)
+
+
+def _exact(literal: str) -> Any:
+    try:
+        return strict_json.as_float(literal)
+    except strict_json.InexactError:
+        from decimal import Decimal  # Few workers ever need it.
+
+        return Decimal(literal)
 
 
 def result_shape(name: str) -> Any:

@@ -137,6 +137,12 @@ def test_wrong_name_or_import_gets_the_right_one(project, code, words):
 
 
 @pytest.mark.slow
+def test_number_that_a_float_would_round_reaches_code_whole(project):
+    project.tool("balance", "return '[12345678901234567.89, 1e999, 0.10000000000000001, 2.5]'")
+    shown = cell(open_runner(project), "balance()")["output"]
+    assert shown == "[Decimal('12345678901234567.89'), Decimal('1E+999'), 0.1, 2.5]\n"
+
+
 def test_inner_call_is_the_callers_own(project):
     events = []
     config = "[sandbox.desk]\nenv = ['TICKET_TOKEN']\nfrom_session = ['TICKET_TOKEN']"

@@ -153,6 +153,13 @@ def test_dotenv_value_arrives_as_written_or_is_refused(project):
     assert arrived > 600
 
 
+def test_hash_inside_a_value_that_is_json_is_no_comment(project):
+    project.write(".env", 'A={"a": "b # c"}\n')
+
+    with pytest.raises(ConfigError, match="single quotes"):
+        reader.load(project.path).variable("A")
+
+
 def test_utf16_appended_to_dotenv_is_named_as_the_cause(project):
     project.write(".env", b"BEFORE=1\n" + "WANTED=x\r\n".encode("utf-16-le"))
 

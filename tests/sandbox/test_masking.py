@@ -83,6 +83,13 @@ def test_long_value_is_masked_in_rarer_spellings(spell):
         )
 
 
+@pytest.mark.parametrize("name", ["percent", "plus", "json"])
+def test_value_is_masked_in_base64_after_it_was_escaped(name):
+    for value in values(60, shortest=12):
+        before, after = mask(base64.b64encode(f"id:{ESCAPES[name](value)}".encode()).decode(), [value]).split("***")
+        assert before == "aWQ6" and len(after) <= 3
+
+
 def test_value_that_was_cut_is_masked():
     rest = "-" * 100
     for value in values(40, shortest=12):

@@ -267,7 +267,8 @@ frame"""
     assert all(f"column {n}" in result["output"] for n in range(12)) and "hint" not in result
     pictures = [base64.b64decode(image["image_url"]["url"].partition(",")[2]) for image in images]
     assert len(set(pictures)) == 2 and all(picture.startswith(b"\x89PNG") for picture in pictures)
-    assert cell(session, "1") == {"output": "1\n"}
+    assert cell(session, "plt.savefig('later.png')") == {"output": "", "files": ["later.png"]}
+    assert session.read_file("later.png") == session.read_file("saved.png")
     failed = cell(session, "plt.plot([1, 2]); 1 / 0")
     assert "ZeroDivisionError" in failed["error"] and len(failed["content"]) == 2
     assert "pandas, numpy, matplotlib" in shared[1].registry.get_schema("execute_code")["description"]
@@ -353,3 +354,8 @@ def test_second_worker_is_refused_by_name(project):
     project.configure("[sandbox.code]\nworkers = 2")
     done = project.hermes("run", "-t", "code_execution", "--call", "execute_code")
     assert done.returncode == 2 and "variables are in one process" in done.stderr
+
+
+def test_exit_leaves_standard_input_open(session):
+    cell(session, "exit()")
+    assert cell(session, "import sys; sys.stdin.closed") == {"output": "False\n"}

@@ -362,6 +362,7 @@ def test_search_finds_lines(use, tree):
     }
     assert places("TODO") == ["a.py:2", "src/deep/c.md:2", "src/deep/c.md:3"]
     assert places("(?i)todo", file_glob="*.py") == ["a.py:2", "src/b.py:1"]
+    assert places("TODO", file_glob="{a,c}.{py,md}") == places("TODO")
     assert places("(?i)todo", path="src/b.py") == ["src/b.py:1"]
     assert places("TODO", path=".git") == [".git/config:1"]
     assert places("absent") == []

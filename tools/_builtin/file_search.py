@@ -101,6 +101,8 @@ def _files(path: str, unread: _Unread, as_text: bool) -> Iterator[tuple[str, str
 
 def _fits(within: str, glob: str) -> bool:
     """A glob with no slash is for the name alone. `**/` may stand for no folder at all."""
+    if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
+        return any(_fits(within, glob.replace(braces[0], choice, 1)) for choice in braces[1].split(","))
     subject = within if "/" in glob else os.path.basename(within)
     return any(fnmatch.fnmatchcase(subject, form) for form in (glob, glob.removeprefix("./").replace("**/", "")))
 

@@ -7,6 +7,7 @@ to the value. A long piece of a value counts as the value, since messages get cu
 import base64
 import binascii
 import functools
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -142,7 +143,11 @@ def _rarer_spellings(value: str) -> Iterator[bytes]:
     for digits in (plain.hex(":").encode(), plain.hex(" ").encode(), base64.b32encode(plain).rstrip(b"=")):
         yield from (digits.lower(), digits.upper())
     wide = value.encode("utf-16-le", "surrogatepass")
-    yield from (wide.removesuffix(b"\0"), *_in_base64(wide))
+    yield wide.removesuffix(b"\0")
+    # OAuth escapes a client's secret before it goes into Basic credentials, and a JWT's claims are JSON.
+    escaped = re.sub(rb"[^\w.~-]", lambda found: b"%%%02X" % found[0][0], plain)
+    for inner in {wide, escaped, escaped.replace(b"%20", b"+"), json.dumps(value)[1:-1].encode()}:
+        yield from _in_base64(inner)
 
 
 def _in_base64(plain: bytes) -> Iterator[bytes]:

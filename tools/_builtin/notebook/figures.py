@@ -1,6 +1,7 @@
 """Turns a cell's matplotlib figures, tools' pictures, and values that can draw themselves into images."""
 
 import binascii
+import functools
 import importlib
 import io
 import os
@@ -18,24 +19,34 @@ _ROOM_FOR_TEXT = 512 * 1024
 class Figures:
     def __init__(self) -> None:
         self._images: list[tuple[bytes, str]] = []  # each with its media type
+        self._last: Any = None  # the figure that was drawn last
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, *_: object, **__: object) -> Any:
         """As pyplot or Pillow is imported, make its `show` hand the picture over, whichever back end is chosen."""
-        if name == "matplotlib.pyplot":
-            manager = importlib.import_module("matplotlib.backend_bases").FigureManagerBase
-            manager.show = lambda shown: self.collect(shown.canvas.figure)
-        elif name == "PIL.ImageShow":  # `Image.show` imports it, and goes on to look for a program with a window.
-            spec: Any = PathFinder.find_spec(name, path)
+        # `Image.show` imports the second, and goes on to look for a program with a window.
+        take_over = {"matplotlib.pyplot": self._take_over_pyplot, "PIL.ImageShow": self._take_over_pillow}.get(name)
+        spec: Any = take_over and PathFinder.find_spec(name, path)
+        if take_over and spec:
             load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (load(module), take_over(module))
+        return spec
 
-            def load_and_take_over(module: Any) -> None:
-                load(module)
-                module.show = lambda image, *_, **__: self.collect(image)
+    def _take_over_pyplot(self, pyplot: Any) -> None:
+        manager = importlib.import_module("matplotlib.backend_bases").FigureManagerBase
+        manager.show = lambda shown: self.collect(shown.canvas.figure)
+        save_current = pyplot.savefig
 
-            spec.loader.exec_module = load_and_take_over
-            return spec
-        return None
+        @functools.wraps(save_current)
+        def savefig(*arguments: Any, **keywords: Any) -> Any:
+            """Showing a figure closes it, and a blank one would be saved."""
+            save = self._last.savefig if self._last and not pyplot.get_fignums() else save_current
+            return save(*arguments, **keywords)
+
+        pyplot.savefig = savefig
+
+    def _take_over_pillow(self, viewers: Any) -> None:
+        viewers.show = lambda image, *_, **__: self.collect(image)
 
     def collect_open(self) -> None:
         pyplot = sys.modules.get("matplotlib.pyplot")
@@ -73,6 +84,7 @@ class Figures:
             image, dpi = io.BytesIO(), min(figure.dpi, _LONGEST_SIDE / max(figure.get_size_inches()))
             figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
             self._keep(image.getvalue())
+            self._last = figure
 
     def _keep(self, image: bytes, media_type: str = "image/png") -> None:
         size = (len(image) + sum(len(kept) for kept, _ in self._images)) * 4 // 3

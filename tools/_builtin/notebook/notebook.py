@@ -41,7 +41,7 @@ class Notebook:
         sys.meta_path.insert(0, self)
         os.environ.setdefault("COLUMNS", _COLUMNS)
         WorkspaceModules(os.getcwd())
-        site.setquit()
+        vars(builtins).update(exit=sys.exit, quit=sys.exit)  # The usual ones close standard input.
         site.sethelper()
         vars(builtins).setdefault("display", self._display)
 
