@@ -6,6 +6,7 @@ from typing import Any
 
 from hermes_sandbox.network import hosts
 
+_CLIENTS_FOLDER = "the folder that the client starts it in"
 _LIMITS = {
     "memory": "{} of memory",
     "processes": "{} processes",
@@ -16,10 +17,10 @@ _LIMITS = {
 }
 
 
-def lines(section: Mapping[str, Any]) -> list[str]:
+def lines(section: Mapping[str, Any], subfolder: str = "") -> list[str]:
     """Raises ValueError for a key that it has no words for, so that none can be granted unseen."""
     unsaid = dict(section)
-    said = list(_say(unsaid))
+    said = list(_say(unsaid, subfolder))
     if unsaid:
         raise ValueError(f"There are no words for {', '.join(unsaid)}")
     return [visible(line) for line in said]
@@ -30,13 +31,15 @@ def visible(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def _say(section: dict[str, Any]) -> Iterator[str]:
+def _say(section: dict[str, Any], subfolder: str) -> Iterator[str]:
     """Takes each key out as it describes it."""
     where = f" in {_paths([section.pop('cwd')])}" if "cwd" in section else ""
+    where += f" in {_CLIENTS_FOLDER}" if section.pop("inherit_cwd", False) else ""
     words = (f'"{word}"' if not word or " " in word else word for word in section.pop("command"))
     yield f"Runs {' '.join(words)}{where}"
 
-    workspace = ["the folder that the client starts it in"] if section.pop("workspace", False) else []
+    own = f"{subfolder}/ in {_CLIENTS_FOLDER}" if subfolder else _CLIENTS_FOLDER
+    workspace = [own] if section.pop("workspace", False) else []
     written, read = section.pop("write", []), [*section.pop("read", []), *section.pop("python_path", [])]
     if workspace or written:
         yield f"Reads and changes {_paths([*workspace, *written])}"

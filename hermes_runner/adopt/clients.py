@@ -201,6 +201,9 @@ class Server:
         is_ours = self.starts_us() and after.keys() >= {"serve", "--project", "--toolset"}
         return (after["--project"], after["--toolset"]) if is_ours else None
 
+    def option(self, name: str) -> str:
+        return dict(itertools.pairwise(self._words())).get(name, "")
+
     def has_program(self) -> bool:
         return shutil.which(self._words()[0]) is not None
 

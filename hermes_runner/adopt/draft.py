@@ -24,6 +24,7 @@ class Draft:
         self.code: list[str] = []  # These are its program and script, where it names them by path.
         self.paths: set[int] = set()  # These arguments are paths, and so no tokens.
         self.workspace = ""
+        self.subfolders: list[str] = []  # It works on these parts of the open project, where "." is all of it.
         self.asks_for_network = profile is None
         self.notes: list[str] = []
         self.files: dict[Path, bytes] = {}

@@ -78,7 +78,8 @@ def grant_path(draft: Draft, given: Given) -> None:
     is_folder, is_database = (given.name in getattr(profile, key, ()) for key in ("folders", "databases"))
     if project := arguments.CURRENT_PROJECT.match(given.value.written):
         if is_folder or is_database or not profile:
-            use_workspace(draft, project[0] if project[1] == "workspaceFolder" else ".")
+            written = project[0] if project[1] == "workspaceFolder" else "."
+            _grant_in_project(draft, given, written, f".{given.value.written[project.end() :]}", is_folder, is_database)
         return
     text = targets.path_in_url(given.value.resolved or "") or given.value.resolved
     if not text or "\0" in text:
@@ -91,13 +92,31 @@ def grant_path(draft: Draft, given: Given) -> None:
     path = draft.absolute(text)
     is_start = path and not os.path.isabs(os.path.expanduser(text)) and Path(path) == draft.start
     if path is None or (is_start and is_folder):
-        if ".." in Path(text).parts or (profile and not (is_folder or is_database)):
-            _withhold(draft, f"the path in {given.called}", "it depends on the open project", is_folder)
+        if not _grant_in_project(draft, given, ".", text, is_folder, is_database):
             return
-        use_workspace(draft, ".")
     else:
         _grant_named(draft, given, path, is_folder, is_database)
     _keep_meaning(draft, given, text, None if is_start else path)
+
+
+def _grant_in_project(draft: Draft, given: Given, written: str, text: str, is_folder: bool, is_database: bool) -> bool:
+    """`text` starts from the project that is open. Returns whether it is granted."""
+    path = Path(text)
+    is_database = is_database or (not draft.profile and bool(_DATABASE.search(text)))
+    folder = path.parent if is_database else path
+    is_file = not (is_folder or is_database) and "." in path.name[1:]
+    is_plain = re.fullmatch(r"[\w. /-]+", str(folder)) and ".." not in path.parts and not str(folder).startswith("-")
+    if draft.start and is_plain and path.name:
+        _grant_named(draft, given, str(draft.start / path), is_folder, is_database)
+    elif not is_plain or is_file or (draft.profile and not (is_folder or is_database)):
+        _withhold(draft, f"the path in {given.called}", "it depends on the open project", is_folder)
+        return False
+    elif targets.is_protected(f"/project/{path}"):
+        _withhold(draft, f"the path in {given.called}", "it is protected", is_folder)
+        return False
+    else:
+        use_workspace(draft, written, str(folder))
+    return True
 
 
 def _grant_list(draft: Draft, given: Given, text: str) -> None:
@@ -200,7 +219,7 @@ def _withhold(draft: Draft, what: str, reason: str, is_needed: bool) -> None:
     draft.notes.append(f"It isn't granted {what}, since {reason}.")
 
 
-def use_workspace(draft: Draft, written: str) -> None:
+def use_workspace(draft: Draft, written: str, subfolder: str = ".") -> None:
     if not draft.start and not draft.entry.starts_in_project:
         raise UnadoptableError("It works on the current folder, and this client has none. Name one in its args.")
     start = os.path.realpath(draft.start) if draft.start else None
@@ -210,7 +229,21 @@ def use_workspace(draft: Draft, written: str) -> None:
         _grant(draft, start, is_folder=True, is_database=False)
     else:
         draft.section["workspace"], draft.workspace = True, draft.workspace or written
+        draft.subfolders.append(subfolder)
         draft.notes += [f"The client starts it in {start}."] if start else []
+
+
+def place_in_project(draft: Draft) -> str:
+    """Have it start where it would unconfined. Returns the part of the open project that it gets, if not all."""
+    subfolder = min(draft.subfolders, key=len, default=".")
+    if not all(Path(each).is_relative_to(subfolder) for each in draft.subfolders):
+        raise UnadoptableError(
+            "It names several folders of the open project, and can get only one. "
+            "Write each from /, or move its entry to that project's own file."
+        )
+    if subfolder != "." or not (draft.start or draft.profile or draft.workspace):
+        draft.section["inherit_cwd"] = True
+    return "" if subfolder == "." else subfolder
 
 
 def _keep_meaning(draft: Draft, given: Given, text: str, path: str | None) -> None:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hermes_runner.adopt import targets
+from hermes_runner.adopt import arguments, targets
 from hermes_runner.adopt.arguments import Given
 from hermes_runner.adopt.clients import LeftAloneError, Server
 from hermes_runner.adopt.entry import Entry, Value
 from hermes_runner.adopt.proposal import Proposal, Skip, propose
+from hermes_runner.authoring.locking import OPEN_PROJECT, Start
 from hermes_runner.installation import own_command
 from hermes_runner.project import state
 from hermes_runner.project.command import installers
@@ -23,7 +24,7 @@ _WOULD_STEER_RUNNER = re.compile(
     r"(LD|HERMES)_(?!HOME$)\w+|PYTHON(?!(IOENCODING|UNBUFFERED|UTF8|DONTWRITEBYTECODE)$)\w+", re.ASCII
 )
 _DATA_PLACES = ("~/.", "~/.config/", "~/.local/share/")
-_STAND_IN = "unknown-until-the-client-starts-it"
+STAND_IN = "unknown-until-the-client-starts-it"
 _REGISTRY = re.compile(r"\s*(@[\w.-]+:)?registry\s*=\s*https?://(?P<host>[\w.:-]+)(/[^$]*)?\s*")
 _HARMLESS_TO_NPM = re.compile(r"\s*(tag|before|min-release-age|legacy-peer-deps|always-auth)\s*=[^$]*")
 
@@ -65,6 +66,8 @@ class Plan:
         words = [*own_command(), "serve", "--project", str(self.project), "--toolset", self.entry.sandbox]
         if self.proposal.workspace:
             words += ["--workspace", self.proposal.workspace]
+        if self.proposal.subfolder:
+            words += ["--subfolder", self.proposal.subfolder]
         return [*words, *self.server.file.client.options]
 
     @property
@@ -78,13 +81,10 @@ class Plan:
     # Its check
 
     @property
-    def workspace_folder(self) -> Path | None:
-        return self.entry.cwd or self.entry.folder
-
-    @property
-    def values(self) -> dict[str, str]:
+    def start(self) -> Start:
         """What the client will pass, as far as that is known."""
-        return {name: _STAND_IN if value is None else value for name, value in self._known().items()}
+        values = {name: STAND_IN if value is None else value for name, value in self._known().items()}
+        return Start(values, self.entry.cwd or self.entry.folder, self.proposal.subfolder)
 
     @property
     def can_be_pinned(self) -> bool:
@@ -106,8 +106,18 @@ class Plan:
         return [name for name, value in self._known().items() if value is None]
 
     def _known(self) -> Mapping[str, str | None]:
-        given = {**self.entry.env, **self.proposal.variables}
-        return {**self.entry.passed, **{name: value.resolved for name, value in given.items()}}
+        return known_values(replace(self.entry, env={**self.entry.env, **self.proposal.variables}))
+
+
+def known_values(entry: Entry) -> dict[str, str | None]:
+    """A value is None if only the client knows it. The open project's folder is left for a trial to fill in."""
+    known = dict(entry.passed)
+    for name, value in entry.env.items():
+        project = arguments.CURRENT_PROJECT.match(value.written)
+        rest = value.written[project.end() :] if project else ""
+        is_in_project = project and arguments.settled(value).has_placeholder and "${" not in rest
+        known[name] = OPEN_PROJECT + rest if is_in_project else value.resolved
+    return known
 
 
 def make(server: Server, sandbox: str, project: Path) -> Plan:

@@ -23,7 +23,19 @@ from hermes_sandbox.network import hosts
 from hermes_sandbox.policy import Limits
 
 _CHOOSES_CODE = re.compile(r"NODE_OPTIONS|NODE_PATH|GIT_PYTHON_GIT_EXECUTABLE|GIT_CONFIG\w*|GIT_EXEC_PATH")
-_ORDER = ("command", "cwd", "workspace", "write", "read", "python_path", "network", "secrets", "env", "set_env")
+_ORDER = (
+    "command",
+    "cwd",
+    "inherit_cwd",
+    "workspace",
+    "write",
+    "read",
+    "python_path",
+    "network",
+    "secrets",
+    "env",
+    "set_env",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Proposal:
     # These are added to the entry's env. Each was an argument, so it is as written, with the client's placeholders.
     variables: Mapping[str, Value] = field(default_factory=dict)
     workspace: str = ""  # If set, `serve` needs --workspace with this, which is "." or the client's placeholder.
+    subfolder: str = ""  # If set, only this part of that folder is its workspace.
     asks_for_network: bool = False  # Nothing says whether it needs the public network.
     profile: str = ""
     notes: tuple[str, ...] = ()  # These say what wasn't granted, and what else the user should know.
@@ -45,7 +58,7 @@ class Proposal:
     @property
     def lines(self) -> list[str]:
         """All that it grants."""
-        return allowances.lines(self.section)
+        return allowances.lines(self.section, self.subfolder)
 
     def with_public_network(self) -> "Proposal":
         network = [*self.section.get("network", ()), hosts.PUBLIC]
@@ -82,6 +95,7 @@ def _translate(entry: Entry) -> Proposal:
     variables.grant_with_hosts(draft, moved)
     if profile:
         _apply(draft, profile)
+    subfolder = paths.place_in_project(draft)
     _extend_timeouts(draft)
     paths.note_dotenv(draft)
     variables.note_placeholders(draft)
@@ -89,6 +103,7 @@ def _translate(entry: Entry) -> Proposal:
         _ordered({**draft.section, "command": draft.words}),
         {name: given.value for name, given in moved.items()},
         draft.workspace,
+        subfolder,
         asks_for_network=draft.asks_for_network,
         profile=profile.name if profile else "",
         notes=tuple(map(allowances.visible, dict.fromkeys(draft.notes))),

@@ -1,5 +1,6 @@
 """Sorts a client's servers into those to adopt, those that are adopted, and those to leave. It writes nothing."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -9,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_runner.adopt import plan, record
+from hermes_runner.adopt import plan, record, variables
 from hermes_runner.adopt.clients import ClientFile, LeftAloneError, Server
 from hermes_runner.adopt.plan import Plan
 from hermes_runner.adopt.record import Adoption
@@ -26,6 +27,7 @@ TOOLSET_NAMES = ("all", "text_processing", "code_execution")
 class Adopted(NamedTuple):
     server: Server
     sandbox: str
+    warning: str
 
 
 class Left(NamedTuple):
@@ -53,7 +55,7 @@ class Survey:
         own = [(each.project, each.sandbox) for each in self._adoptions if each.is_of(server.file.path)]
         if started and started in own:
             if server.has_program() and _has_sandbox(*started):
-                return Adopted(server, started[1])
+                return Adopted(server, started[1], _ungranted(server, *started))
             undo = f"{program()} adopt --undo {shlex.quote(str(server.file.path))}"
             return Left(
                 server, f"It was adopted, but its sandbox or that runner is gone. Run `{undo}`, and adopt again."
@@ -108,6 +110,12 @@ class Survey:
 
 def _has_sandbox(project: str, sandbox: str) -> bool:
     return os.path.isdir(project) and sandbox in reader.load(project).sandboxes
+
+
+def _ungranted(server: Server, project: str, sandbox: str) -> str:
+    with contextlib.suppress(LeftAloneError):
+        return variables.ungranted(server.entry(sandbox), reader.load(project))
+    return ""
 
 
 def _is_of(adoption: Adoption, server: Server) -> bool:

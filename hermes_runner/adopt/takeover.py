@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,10 +47,11 @@ def adopt(plan: Plan, backups: Backups, progress: Progress) -> int:
     with contextlib.ExitStack() as on_failure:
         _prepare(plan, on_failure)
         _require_no_harm(plan)
-        with _trial_settings(plan) as settings:
-            pin = locking.install_and_pin(settings, sandbox, progress)
-            on_failure.callback(locking.update, project, {sandbox: None})
-            inspection.read_graph(settings, sandbox, lazy=True)  # toolsets.py may have taken the name.
+        settings = _settings(plan)
+        pin = locking.install_and_pin(settings, sandbox, progress, plan.start)
+        on_failure.callback(locking.update, project, {sandbox: None})
+        with locking.as_started(settings, sandbox, plan.start) as trial:
+            inspection.read_graph(trial, sandbox, lazy=True)  # toolsets.py may have taken the name.
         if not plan.can_be_pinned:
             locking.update(project, {sandbox: None})
         config_edit.add(settings.file, sandbox, plan.section)
@@ -106,22 +106,14 @@ def _remove_if_empty(path: Path) -> None:
             path.unlink()
 
 
-def _settings(plan: Plan, workspace: str | None = None) -> Settings:
+def _settings(plan: Plan) -> Settings:
     """The project's, as they will be with the new section."""
     file = plan.project / "hermes.toml"
     document = reader.read_toml(file) if os.path.lexists(file) else {}
     if plan.entry.sandbox in document.get("sandbox", {}):
         raise RunnerError(f"{file} has just been given a sandbox named {plan.entry.sandbox}. Try again.")
     document["sandbox"] = {**document.get("sandbox", {}), plan.entry.sandbox: plan.section}
-    return reader.from_document(document, plan.project, file, {"workspace": workspace})
-
-
-@contextlib.contextmanager
-def _trial_settings(plan: Plan) -> Iterator[Settings]:
-    """The entry's variables go to its sandbox alone. In this process's environment they would steer npm and uv."""
-    with tempfile.TemporaryDirectory(prefix="hermes-adopt-") as empty:
-        workspace = (plan.workspace_folder or empty) if plan.proposal.workspace else None
-        yield dataclasses.replace(_settings(plan, workspace and str(workspace)), supplied=plan.values)
+    return reader.from_document(document, plan.project, file, {})
 
 
 def _require_no_harm(plan: Plan) -> None:
@@ -168,6 +160,12 @@ def entries_of(adoption: Adoption, file: ClientFile) -> list[Keys]:
         for server in file.servers(file.open())
         if server.starts() == own and all(at(server.fields, ("env", name)) for name in needed)
     ]
+
+
+def has_other_command(adoption: Adoption, file: ClientFile) -> bool:
+    """Whether the user has edited the words that start us. Restoring can't tell if they were meant for the server."""
+    data, own = file.open().data, [change for change in adoption.changes if change.keys in (("command",), ("args",))]
+    return any(at(data, (*keys, *change.keys)) != change.after for keys in entries_of(adoption, file) for change in own)
 
 
 def restore(adoption: Adoption, file: ClientFile, backups: Backups) -> None:

@@ -46,6 +46,17 @@ def of_entry(entry: Entry) -> list[Given]:
     return kept
 
 
+def ungranted(entry: Entry, settings: Settings) -> str:
+    """A warning, if an adopted entry has variables that its sandbox doesn't pass on."""
+    config = settings.config_for(entry.sandbox, builtin=False)
+    handled = {*config.env, *config.secrets, *config.set_env, "CONFINED_PYTHONPATH"}
+    names = [name for name in {**entry.passed, **entry.env} if not (name in handled or _STEERS_RUNNER.fullmatch(name))]
+    if not names:
+        return ""
+    where = f"[sandbox.{entry.sandbox}] in {settings.file}"
+    return f"{entry.name} doesn't get {', '.join(names)} from its entry. Add each to env under {where}."
+
+
 def move_arguments(draft: Draft) -> dict[str, Given]:
     """Any word may be a password, so an argument goes to a variable unless it is known to be something else."""
     moved: dict[str, Given] = {}

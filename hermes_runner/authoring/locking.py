@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import fcntl
 import os
+import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,16 @@ from hermes_sandbox.masking import mask
 
 _SHORTEST_SECRET = 8  # A shorter value, such as "info", is more likely a word that the text has anyway.
 
-Supplied = Mapping[str, Mapping[str, str]]  # These sandboxes have variables of their own.
+QUOTES_FOLDER = "isn't pinned, since it quotes its working folder, which differs in each project."
+OPEN_PROJECT = "\0"  # In the variables of a `Start`, this stands for its folder.
+
+
+class Start(NamedTuple):
+    """How a client starts an adopted sandbox."""
+
+    variables: Mapping[str, str]
+    folder: Path | None  # It is None where that depends on the project that is open.
+    subfolder: str = ""  # Only this part of the folder is the workspace.
 
 
 class Survey(NamedTuple):
@@ -40,7 +50,9 @@ class Difference(NamedTuple):
     is_unrecorded: bool  # The old pin is of version 1, which had no place for it.
 
 
-def survey(settings: Settings, only: Collection[str] | None = None, supplied: Supplied | None = None) -> Survey:
+def survey(
+    settings: Settings, only: Collection[str] | None = None, supplied: Mapping[str, Start] | None = None
+) -> Survey:
     """Loads every sandbox, or `only` some.
 
     The built-in tools aren't pinned, or each upgrade of the runner would withdraw them.
@@ -49,11 +61,34 @@ def survey(settings: Settings, only: Collection[str] | None = None, supplied: Su
         return _survey(settings, only)
     sources = discovery.find_sources(settings)
     names = [name for name in sources if not sources[name].is_builtin and (only is None or name in only)]
-    parts = [_survey(replace(settings, supplied=supplied[name]), [name]) for name in names if name in supplied]
+    trials = (_survey_as_started(settings, name, supplied[name]) for name in names if name in supplied)
+    parts = [part if holds else part._replace(new={}) for part, holds in trials]
     parts.append(_survey(settings, [name for name in names if name not in supplied]))
     old = {name: pin for name, pin in lock_file.read(settings.project).items() if only is None or name in only}
     new = {name: pin for part in parts for name, pin in part.new.items()}
     return Survey(old, new, {name: failure for part in parts for name, failure in part.failures.items()})
+
+
+@contextlib.contextmanager
+def as_started(settings: Settings, name: str, start: Start) -> Iterator[Settings]:
+    """The entry's variables go to its sandbox alone. In this process's environment they would steer npm and uv."""
+    with tempfile.TemporaryDirectory(prefix="hermes-trial-") as empty:
+        folder = os.path.realpath(start.folder or empty)
+        variables = {variable: value.replace(OPEN_PROJECT, folder) for variable, value in start.variables.items()}
+        if settings.sandboxes.get(name, {}).get("workspace"):
+            workspace = str(Path(folder, start.subfolder))
+            settings = replace(settings, runner=replace(settings.runner, workspace=workspace))
+        yield replace(settings, supplied=variables, started_in=folder)
+
+
+def _survey_as_started(settings: Settings, name: str, start: Start) -> tuple[Survey, bool]:
+    """Also returns whether its pin would hold in any project, which it wouldn't if it quotes the folder."""
+    with as_started(settings, name, start) as trial:
+        found = _survey(trial, [name])
+    if start.folder or found.failures:
+        return found, True
+    may_be_masked = trial.supplied != start.variables and any(pin.masked for pin in found.new.values())
+    return found, not (may_be_masked or os.path.basename(trial.started_in or "") in lock_file.text_of(found.new))
 
 
 def _survey(settings: Settings, only: Collection[str] | None) -> Survey:
@@ -76,18 +111,23 @@ def _survey(settings: Settings, only: Collection[str] | None) -> Survey:
     return Survey(old, new, failures)
 
 
-def install_and_pin(settings: Settings, name: str, progress: packages.Progress) -> Pin:
+def install_and_pin(settings: Settings, name: str, progress: packages.Progress, start: Start | None = None) -> Pin:
     """Install one sandbox's packages, start it confined, and pin what it offers in place of any pin that it had.
 
-    Raises RunnerError, with the reason and any hint, and then hermes.lock is as it was.
+    What quotes a folder that varies is returned, but not pinned. Raises RunnerError, with the reason and any hint, and
+    then hermes.lock is as it was.
     """
     for synced in packages.sync(settings, state.writable()[0], False, progress, only=name):
         if synced.result is packages.InstallResult.FAILED:
             raise RunnerError(synced.detail)
-    _, new, failures = survey(settings, [name])
+    (_, new, failures), holds = (
+        _survey_as_started(settings, name, start) if start else (_survey(settings, [name]), True)
+    )
     if failures:
         raise RunnerError(str(failures[name]))
-    update(settings.project, new)
+    update(settings.project, {name: new[name] if holds else None})
+    if not holds:
+        progress(f"{name} {QUOTES_FOLDER}")
     return new[name]
 
 

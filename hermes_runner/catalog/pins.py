@@ -1,5 +1,6 @@
 """Holds what a sandbox registers to what hermes.lock pins. No I/O."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +11,9 @@ from hermes_runner.catalog.manifest import Registration, ServerOffer
 from hermes_runner.errors import program
 from hermes_runner.project.lock_file import Pin, PinnedServer, PinnedTool, Traits
 from hermes_runner.schemas.digests import DIFFERS, digest, is_pinned_tool, prompt_key
+from hermes_sandbox.masking import MASK
 
+_MOST_GUESSES = 1000
 _VERSION_NUMBER = re.compile(r"v?[0-9][\w.+-]{0,39}", re.ASCII)
 
 
@@ -84,8 +87,13 @@ def hold(pin: Pin, reported: Iterable[Registration]) -> tuple[list[Registration]
     return kept, new
 
 
-def hold_servers(pin: Pin, reported: Sequence[ServerOffer]) -> tuple[list[ServerOffer], list[str]]:
-    """What clients may be told of the servers, and the keys of the parts that are withheld."""
+def hold_servers(
+    pin: Pin, reported: Sequence[ServerOffer], values: Sequence[str]
+) -> tuple[list[ServerOffer], list[str]]:
+    """What clients may be told of the servers, and the keys of the parts that are withheld.
+
+    `values` are those of the sandbox's variables.
+    """
     kept, withheld, digests, accepted = [], [], pin.digests(), servers(pin)
     for number, offer in enumerate(reported):
         parts = pinned_server(offer).parts(number)
@@ -100,10 +108,24 @@ def hold_servers(pin: Pin, reported: Sequence[ServerOffer]) -> tuple[list[Server
         prompts = [prompt for prompt in offer.prompts if prompt_key(number, prompt["name"]) not in differing]
         changed = [name for name in ("info", "instructions", "capabilities") if f"{number}/{name}" in differing]
         held = replace(offer, prompts=prompts, **{name: getattr(accepted[number], name) for name in changed})
+        if "instructions" in changed and (expected := pin.masked.get(f"{number}/instructions")):
+            quoted = [value for value in values if value in offer.instructions]
+            held = replace(held, instructions=_unmasked(held.instructions, quoted, expected))
         if not _is_version_number(held.info.get("version")):
             held = replace(held, info=accepted[number].info)
         kept.append(held)
     return kept, withheld
+
+
+def _unmasked(instructions: str, values: Sequence[str], expected: str) -> str:
+    """The accepted text, if these values give its digest again. Otherwise the lines with gaps are left out."""
+    first, *rest = instructions.split(MASK)
+    guesses = itertools.product(dict.fromkeys([*values, MASK]), repeat=len(rest))
+    for guess in itertools.islice(guesses, _MOST_GUESSES):
+        text = first + "".join(value + after for value, after in zip(guess, rest, strict=True))
+        if digest(text.split("\n")) == expected:
+            return text
+    return "\n".join(line for line in instructions.split("\n") if MASK not in line)
 
 
 def _identity(offer: ServerOffer) -> dict[str, str]:

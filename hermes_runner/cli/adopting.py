@@ -60,8 +60,8 @@ class _Run:
             say("  It has no servers.")
         for finding in findings:
             match finding:
-                case Adopted(server, sandbox):
-                    say(f"  {_title(server)} is confined already, in the sandbox {sandbox}.")
+                case Adopted(server, sandbox, warning):
+                    say(f"  {_title(server)} is confined already, in the sandbox {sandbox}. {warning}".rstrip())
                 case Left(server, reason):
                     say(f"  {_title(server)} stays as it is. {reason}")
                     self._left.append(finding)
@@ -146,6 +146,10 @@ def _undo_one(adoption: Adoption, chosen: Path | None, backups: takeover.Backups
     is_own_file = adoption.is_of(path)
     if takeover.entries_of(adoption, file):
         lines = [f"{'Restored' if backups else 'Would restore'} {title}."]
+        if takeover.has_other_command(adoption, file):
+            lines.append(
+                "  You have changed its command or args since. That doesn't carry over, but the backup has it."
+            )
         if backups:
             takeover.restore(adoption, file, backups)
     elif is_own_file and not adoption.is_undone:

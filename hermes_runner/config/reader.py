@@ -48,6 +48,7 @@ SECTIONS: Mapping[str, Keys] = {
         "fresh": values.switch,
         "home": values.path,
         "cwd": values.path,
+        "inherit_cwd": values.switch,
         "secrets": egress_values.secrets,
         "http": egress_values.http,
         "workspace": values.switch,
@@ -162,6 +163,8 @@ def _contradictions(section: Mapping[str, Any]) -> Iterator[str]:
         yield "has both from_session and per_session = false, but sessions can't share their values. Drop one."
     if "command" in section and section.get("calls"):
         yield "has both command and calls, but only Python that runs in the worker can call tools. Drop calls."
+    if section.get("inherit_cwd") and ("cwd" in section or "command" not in section):
+        yield "has inherit_cwd, which goes with command and without cwd. Drop it."
     if "command" in section and "import" in section:
         yield "has both command and import. Give each a sandbox of its own."
     yield from _ungranted_variables(section)

@@ -39,6 +39,7 @@ class SandboxConfig:
     fresh: bool = False
     home: str | None = None
     cwd: str | None = None
+    inherit_cwd: bool = False
     secrets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each variable's hosts
     http: tuple[str, ...] = ()
     workspace: str | None = None  # If it has the workspace, this is its path, which `write` then lists too.
@@ -108,6 +109,7 @@ class Settings:
     clients: Mapping[str, ClientSettings] = field(default_factory=dict)
     uses_lock: bool = True  # false for the command that writes hermes.lock
     supplied: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # a session's variables
+    started_in: str | None = None  # A trial gives this to `inherit_cwd`, in place of the working folder.
     originals: tuple[str, ...] = ()  # On a cluster's node, `runner` names copies of these. The disk may be shared.
 
     def __post_init__(self) -> None:

@@ -318,7 +318,7 @@ class GrantHints:
     def _for_writing(self, path: str) -> SuggestedGrant:
         project = str(self._settings.project)
         folder = path if os.path.isdir(path) else os.path.dirname(path)
-        if folder == project and not self._config.cwd:  # most likely a relative path, which a cwd will catch
+        if folder == project and not (self._config.cwd or self._config.inherit_cwd):  # A cwd will catch this path.
             return SuggestedGrant({"cwd": "out", **self._adding("write", "out").grants})
         if not self._objection(folder, True) and not _may_hold_credentials(folder, project):
             return self._adding("write", self._as_written(folder))

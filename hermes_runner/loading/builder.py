@@ -18,7 +18,7 @@ from hermes_runner.hints.grant_hints import GrantHints
 from hermes_runner.project import grants, layout, lock_file, session_homes
 from hermes_runner.project.layout import BUILTIN_PROJECT, BUILTIN_TOOLS
 from hermes_runner.project.state import StateFolder
-from hermes_runner.protocol import setups
+from hermes_runner.protocol import expansion, setups
 from hermes_runner.sources import code_digests, discovery
 from hermes_runner.sources.source import Site, Source, with_set_env
 from hermes_sandbox.parent.events import Listener
@@ -93,7 +93,7 @@ class Builder:
         pin = self._pin(source)
         pins = pin.digests() if pin else None
         common = setups.CommonSetup(source.name, source.loader, self._isolated, pins, self.settings.runner.coerce)
-        program = Program(_LOAD_TOOLS, setups.of(common, _roots(policy), *own_setup))
+        program = Program(_LOAD_TOOLS, setups.of(common, _roots(policy, config), *own_setup))
         return SandboxSpec(source.name, config, policy, program)
 
     def _for_session(self, sandbox: Sandbox, session: SessionSpec) -> Sandbox:
@@ -120,7 +120,7 @@ class Builder:
             policy = self.guard.guarding(policy, granted)
         policy = dataclasses.replace(policy, **changes)
         messages = dataclasses.replace(sandbox.messages, policy=policy, session=session.id)
-        program = Program(_LOAD_TOOLS, {**sandbox.spec.program.setup, **setups.of(_roots(policy))})
+        program = Program(_LOAD_TOOLS, {**sandbox.spec.program.setup, **setups.of(_roots(policy, config))})
         pool = self._new_pool(sandbox.name, policy, program, self._new_listener(messages), session)
         spec = dataclasses.replace(sandbox.spec, policy=policy, program=program)
         return dataclasses.replace(sandbox, spec=spec, messages=messages, pool=pool, manifest_pool=pool)
@@ -167,6 +167,11 @@ class Builder:
         return ErrorMessages(name, shown, path, policy, self.settings, hints, self._isolated)
 
 
-def _roots(policy: Policy) -> setups.RootsSetup:
-    """The workspace is first, which is where a server saves by default."""
-    return setups.RootsSetup(list(dict.fromkeys([*policy.write, *policy.opened])))
+def _roots(policy: Policy, config: SandboxConfig) -> setups.RootsSetup:
+    """The workspace is first, which is where a server saves by default. Those in its command keep their order."""
+    roots = list(dict.fromkeys([*policy.write, *policy.opened]))
+    words = (expansion.expand(expansion.with_home(word), policy.env) for word in config.command[1:])
+    paths = (os.path.realpath(os.path.join(policy.cwd or "", word)) for word in words if word and "\0" not in word)
+    named = [path for path in dict.fromkeys(paths) if path in roots]
+    in_order = iter(named)
+    return setups.RootsSetup([next(in_order) if root in named else root for root in roots])

@@ -50,7 +50,9 @@ def as_reported(sandbox: Sandbox, report: bytes) -> Sandbox:
     if not sandbox.source.is_toolset:  # No other kind of source is trusted to speak MCP to a client.
         tools, servers = [replace(tool, definition=None) if tool.definition else tool for tool in tools], []
     tools, new = pins.hold(sandbox.pin, tools) if sandbox.pin else (tools, [])
-    servers, withheld = pins.hold_servers(sandbox.pin, servers) if sandbox.pin else (servers, [])
+    servers, withheld = (
+        pins.hold_servers(sandbox.pin, servers, sandbox.policy.secrets) if sandbox.pin else (servers, [])
+    )
     sandbox = replace(sandbox, unpinned=tuple(new), withheld=tuple(withheld), fault=None)
     return replace(sandbox, registrations=tuple(tools), servers=tuple(servers))
 

@@ -46,8 +46,11 @@ class Command(ConfiguredSource):
         return Prepared([_NO_IMPORTS, CommandSetup(config.prefix, longest_line), setup], readable)
 
     def policy(self, config: SandboxConfig, site: Site, imported: Sequence[str]) -> Policy:
+        policy = super().policy(config, site, imported)
+        if config.inherit_cwd:
+            policy = replace(policy, cwd=site.settings.started_in or os.getcwd())
         # Only the keeper can see what another program is refused, so it watches.
-        return replace(super().policy(config, site, imported), one_program=True, watch=True)
+        return replace(policy, one_program=True, watch=True)
 
     @property
     def _sees_users_tools(self) -> bool:

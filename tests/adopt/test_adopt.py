@@ -591,3 +591,44 @@ def test_a_program_and_its_interpreter_are_found_on_the_entrys_own_path(user):
     user.hermes("adopt", "--yes")
 
     assert user.use(entries(file)["one"])["args"] == []
+
+
+@slow
+def test_a_server_starts_in_the_clients_folder_with_no_grant_for_it(user):
+    file, notes = user.configure(".cursor/mcp.json", one=user.server()), user.write("repository/notes.txt", b"notes")
+    user.hermes("adopt", "--yes")
+    entry = entries(file)["one"]
+
+    assert user.use(entry)["cwd"] == str(user.repository)
+    assert f"read {notes}" in user.use(entry, read="notes.txt")
+    user.hermes("tools", "learn", "--sandbox", "one", input="y\n")
+    assert user.sandboxes()["one"]["read"] == [str(notes)]
+
+
+@slow
+def test_a_subfolder_opens_neither_its_project_nor_where_a_link_leads(user):
+    file = user.configure(".cursor/mcp.json", one=user.server("${workspaceFolder}/docs"))
+    inside, outside = user.write("repository/docs/a.txt", b"a"), user.write("repository/private.txt", b"private")
+    user.hermes("adopt", "--yes")
+    entry = json.loads(file.read_text().replace("${workspaceFolder}", str(user.repository)))["mcpServers"]["one"]
+
+    assert user.use(entry, read="docs/a.txt") == "a"
+    assert "denied" in user.use(entry, read=str(outside))
+    inside.parent.symlink_to(inside.parent.rename(user.home / "elsewhere"))
+    assert "denied" in user.use(entry, read="docs/a.txt")
+
+
+@slow
+def test_edits_to_an_adopted_entry_that_have_no_effect_are_mentioned(user):
+    file = user.configure(one=user.server(env={"LEVEL": "info"}))
+    user.hermes("adopt", "--yes")
+    entry = entries(file)["one"]
+    user.configure(one={**entry, "args": [*entry["args"], TOKEN], "env": {**entry["env"], "NEW": TOKEN}})
+    serve = ["serve", "--project", user.project, "--toolset", "one"]
+
+    started, again = user.hermes(*serve), user.hermes("adopt", "--dry-run")
+    refused, undone = user.hermes(*serve, TOKEN, status=2), user.hermes("adopt", "--undo")
+
+    assert all("one doesn't get NEW from its entry" in said for said in (started, again))
+    assert "go in its command" in refused and "You have changed its command or args" in undone
+    assert TOKEN not in started + again + refused + undone

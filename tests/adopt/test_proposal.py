@@ -43,7 +43,7 @@ def translate(command, env=None, **more):
 
 
 def grants(proposal):
-    return {key: value for key, value in proposal.section.items() if key not in ("command", "cwd")}
+    return {key: value for key, value in proposal.section.items() if key not in ("command", "cwd", "inherit_cwd")}
 
 
 def cloned(home):
@@ -365,6 +365,28 @@ def test_server_that_works_on_the_current_project_gets_it_as_its_workspace(home)
         assert isinstance(translate(command, starts_in_project=False), Skip)
     assert translate([*FILES.split(), Value("${workspaceFolder}", None)]).workspace == "${workspaceFolder}"
     assert grants(translate(f"{FILES} data", folder=home / "app")) == {"write": [f"{home}/app/data"]}
+
+
+@pytest.mark.parametrize(
+    ("words", "subfolder"),
+    [
+        ([*FILES.split(), Value("${workspaceFolder}/docs", None)], "docs"),
+        (f"{FILES} docs/api docs", "docs"),
+        (f"{FILES} docs src .", ""),
+        ("uvx server --db ./data/x.db", "data"),
+    ],
+)
+def test_server_gets_only_the_part_of_the_open_project_that_it_names(words, subfolder):
+    proposal = translate(words)
+
+    assert proposal.section["workspace"] and proposal.subfolder == subfolder
+    assert f"Reads and changes {subfolder + '/ in ' if subfolder else ''}the folder" in proposal.lines[1]
+
+
+def test_part_of_the_open_project_that_cannot_be_granted_opens_nothing():
+    assert "several folders" in translate(f"{FILES} docs src").reason
+    for rest in ("config.json", "..", ".git/hooks", "${input:folder}"):
+        assert not translate(["uvx", "server", Value(f"${{workspaceFolder}}/{rest}", None)]).workspace
 
 
 def test_memory_goes_on_with_what_it_had_saved_in_its_package(home):

@@ -32,3 +32,17 @@ def test_sync_does_not_pin_a_server_whose_tools_only_its_client_can_know(tmp_pat
     user.hermes("tools", "sync", "--project", user.project)
 
     assert "a" in user.sandboxes() and lock_file.read(user.project) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", [[], ["."], ["${workspaceFolder}"]])
+def test_server_that_quotes_its_folder_works_in_any_and_lock_does_not_break_it(tmp_path, state_folder, arguments):
+    user = User(tmp_path, state_folder)
+    user.script.write_text(user.script.read_text().replace('"Tells."', "os.getcwd()"))
+    file = user.configure(".cursor/mcp.json", a=user.server(*arguments))
+
+    for command in (["adopt", "--yes"], ["tools", "lock", "--project", user.project]):
+        assert "a isn't pinned, since it quotes its working folder" in user.hermes(*command)
+
+    entry = json.loads(file.read_text().replace("${workspaceFolder}", str(user.repository)))["mcpServers"]["a"]
+    assert user.use(entry)["cwd"] == str(user.repository)

@@ -94,6 +94,13 @@ def test_cursor_that_repeats_ends_the_list(project, add_server):
     assert len(project.runner(["small"]).definitions()) == 4
 
 
+def test_roots_keep_the_order_in_which_the_command_names_them(project, add_server, tmp_path):
+    (granted := tmp_path / "notes").mkdir()
+    add_server(project, str(granted), ".", more=f"write = ['{granted}']\nworkspace = true")
+    answer = call(project.runner(["small"]), "do", {"ask": "roots/list"})["answer"]
+    assert [root["name"] for root in answer["result"]["roots"]] == ["notes", "workspace"]
+
+
 def test_roots_are_the_granted_folders(project, add_server, tmp_path):
     (granted := tmp_path / "two words").mkdir()
     add_server(project, more=f"read = ['{granted}']")

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import click
 
-from hermes_runner.cli import options, output
+from hermes_runner.cli import adopted, options, output
 from hermes_runner.config import reader, values
 from hermes_runner.config.settings import Settings
 from hermes_runner.installation import missing_extra
@@ -29,7 +29,7 @@ def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float
         raise click.BadParameter(f"{error}.") from None
 
 
-@click.command("serve")
+@click.command("serve", context_settings={"allow_extra_args": True})
 @options.runner_options
 @click.option(
     "--http",
@@ -41,6 +41,7 @@ def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float
 @click.option("--host", metavar="ADDRESS", help=f"Listen here in place of {HOST}. Needs --allow-host and a token.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A host name that clients use. Repeats.")
 @click.option("--drain", metavar="TIME", callback=_duration, help="On SIGTERM, let running calls finish for this long.")
+@click.option("--subfolder", metavar="PATH", help="Make only this folder inside --workspace the workspace.")
 @click.option("--soft-errors", is_flag=True, help="Never set isError, for clients that block a server over errors.")
 @click.option(
     "--print-config",
@@ -53,6 +54,7 @@ def command(
     host: str | None,
     names: tuple[str, ...],
     drain: float | None,
+    subfolder: str | None,
     soft_errors: bool,
     client: str | None,
 ) -> None:
@@ -63,6 +65,10 @@ def command(
       hermes serve --toolset text_processing --print-config claude
       hermes serve --toolset text_processing --http 8765
     """
+    if click.get_current_context().args:  # They aren't quoted, since one may be a token.
+        raise click.UsageError("serve takes only options. A server's arguments go in its command, in hermes.toml.")
+    if subfolder and (port is not None or client or "workspace" not in options.given()):
+        raise click.UsageError("--subfolder needs --workspace, and goes with neither --http nor --print-config.")
     if client and port == 0:
         raise click.UsageError("--print-config needs a port that stays the same, so not --http 0.")
     for flag, value in (("--host", host), ("--allow-host", names), ("--drain", drain)):
@@ -77,7 +83,7 @@ def command(
 
         reserved_ports.reserve(f"http://localhost:{port}")
     if address is None and not client:
-        _keep_out_of_home()
+        _settle_workspace(subfolder or "")
     from hermes_runner.loading import loader
 
     loader.idle_work.append(functools.partial(importlib.import_module, "hermes_runner.cli.serving"))
@@ -88,22 +94,30 @@ def command(
         return
     from hermes_runner.cli import serving
 
+    adopted.warn_of_ungranted(runner.settings, options.given()["toolsets"])
     if address is None:
         serving.over_stdio(runner, soft_errors, out)
     else:
         serving.over_http(runner, soft_errors, address, drain)
 
 
-def _keep_out_of_home() -> None:
+def _settle_workspace(subfolder: str) -> None:
     """A client that has no project open starts its servers in / or the home, which `--workspace .` must not grant."""
     chosen, own_state = options.given(), state.usual()
     if "workspace" not in chosen:
         return
     folder = os.path.realpath(os.path.expanduser(chosen["workspace"]))
+    part = os.path.normpath(os.path.join(folder, subfolder))
     if any(is_within(os.path.realpath(path), [folder]) for path in (Path.home(), own_state.root)):
-        toolsets = re.sub(r"[^\w-]+", "+", ",".join(chosen.get("toolsets", ())))
-        chosen["workspace"] = str(reader.find_project(chosen.get("project")) / "workspaces" / toolsets)
-        options.warn(f"{folder} is too much to be the workspace, so that is {chosen['workspace']}.")
+        objection = f"{folder} is too much to be the workspace"
+    elif os.path.realpath(part) != part or not is_within(part, [folder]) or os.path.isfile(part):
+        objection = f"{part} isn't a plain folder that can be the workspace"  # A repository's link may lead anywhere.
+    else:
+        chosen["workspace"] = part if subfolder else chosen["workspace"]
+        return
+    toolsets = re.sub(r"[^\w-]+", "+", ",".join(chosen.get("toolsets", ())))
+    chosen["workspace"] = str(reader.find_project(chosen.get("project")) / "workspaces" / toolsets)
+    options.warn(f"{objection}, so that is {chosen['workspace']}.")
 
 
 def _require_sdk() -> None:

@@ -41,6 +41,7 @@ def resolve(
     cwd = Path(guard.resolve(config.cwd)) if config.cwd else project
     # A workspace holds what users upload and tools write, so a server that works there takes no code from it.
     in_workspace = config.workspace is not None and cwd == Path(guard.resolve(config.workspace)) and not by_hand
+    in_workspace |= config.inherit_cwd and not by_hand  # That folder may be a stranger's repository.
     venv = Path(os.path.realpath(project / ".venv"))
     search_path = _search_path(venv, config, settings)
     words, is_synced = _without_installer(command, project, project if in_workspace else cwd, synced, by_hand)

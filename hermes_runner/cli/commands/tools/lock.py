@@ -38,7 +38,10 @@ def command(check: bool) -> int:
     if check and not exists:
         click.echo(printable(f"There is no {file}. `{program()} tools lock` writes it."), err=True)
         return 1
-    old, new, failures = locking.survey(settings, supplied=adopted.variables(settings.project))
+    starts = adopted.starts(settings.project)
+    old, new, failures = locking.survey(settings, supplied=starts)
+    for name in sorted((starts.keys() & settings.sandboxes.keys()) - {*new, *failures}):
+        options.warn(f"{name} {locking.QUOTES_FOLDER}")
     differences = list(locking.differences(old, new)) if exists else []
     show(differences)
     has_changed = not all(difference.is_unrecorded for difference in differences)

@@ -55,7 +55,7 @@ def command(upgrade: bool) -> int:
 def _pin(settings: Settings, servers: list[str], installed: list[str]) -> None:
     """Pin the servers that have no pin, and show how those that were just installed differ from theirs."""
     pinned = lock_file.read(settings.project) if servers else {}
-    supplied = adopted.variables(settings.project) if servers else {}
+    supplied = adopted.starts(settings.project) if servers else {}
     # Adoption leaves a server unpinned only where its tools may depend on what its client alone knows.
     due = [name for name in servers if (name in installed if name in pinned else name not in supplied)]
     if not due:
@@ -74,7 +74,7 @@ def _pin(settings: Settings, servers: list[str], installed: list[str]) -> None:
         if unset := [each for each in (*config.env, *config.secrets) if not settings.variable(each)]:
             advice = f"If it offers more with them, set them and run `{program()} tools lock`."
             options.warn(f"{name} was pinned without these variables: {', '.join(unset)}. {advice}")
-    if differences := list(locking.differences(old, {name: new[name] for name in old})):
+    if differences := list(locking.differences(old, {name: new[name] for name in old if name in new})):
         lock.show(differences)
         options.warn(f"What differs from {lock_file.NAME} is withheld until `{program()} tools lock` accepts it.")
 
