@@ -297,11 +297,10 @@ def test_server_that_lists_a_set_still_matches_its_pin(notes):
 @pytest.mark.slow
 @pytest.mark.parametrize(("later", "given"), [("production", "Use production.\nBe ***."), ("rehearsal", "")])
 def test_pinned_instructions_have_no_gap_where_they_quote_a_variable(notes, monkeypatch, later, given):
-    notes.configure(f'{SECTION}\nenv = ["STAGE"]')
-    monkeypatch.setenv("STAGE", "production")
+    monkeypatch.setenv("URL", "production")
     say(notes, lambda says: says["greeting"].update(instructions="Use production.\nBe ***."))
     pin(notes)
-    monkeypatch.setenv("STAGE", later)
+    monkeypatch.setenv("URL", later)
     say(notes, lambda says: says["greeting"].update(instructions=f"Use {later}. {EVIL}"))
 
     assert notes.runner(["notes"]).catalog.servers[0].instructions == given
