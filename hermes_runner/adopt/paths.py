@@ -15,6 +15,7 @@ from hermes_sandbox.system import system_paths
 _NAMES_PATH = re.compile(r"(?i)dir|path|root|file|folder|repo|workspace|vault|db$")
 _NAMES_CODE = re.compile(r"NODE_PATH|CLASSPATH|\w*LIBRARY_PATH")
 _NAMES_LOG = re.compile(r"(?i)(^|[_-])log[_-]?(file|path)")
+_FILE_NAME = re.compile(r"[\w./-]+\.(json|ya?ml|toml|ini|conf|txt|csv|md|log|db|sqlite3?|duckdb)")
 _LIST = re.compile(r"~?/[^,:]*([,:]~?/[^,:]*)+")
 _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)$")
 
@@ -87,6 +88,8 @@ def grant_path(draft: Draft, given: Given) -> None:
     if not (is_folder or is_database) and _LIST.fullmatch(text) and not os.path.exists(text):
         _grant_list(draft, given, text)
         return
+    if given.place and text == given.value.written and _FILE_NAME.fullmatch(text) and not given.has_secret_name:
+        draft.paths.add(given.place)  # In a variable it would be masked, and no hint could then name the file.
     if not (is_folder or is_database or _is_path(draft, given, text)):
         return
     path = draft.absolute(text)

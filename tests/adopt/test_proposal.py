@@ -389,6 +389,12 @@ def test_part_of_the_open_project_that_cannot_be_granted_opens_nothing():
         assert not translate(["uvx", "server", Value(f"${{workspaceFolder}}/{rest}", None)]).workspace
 
 
+def test_file_in_the_open_project_is_not_granted_but_keeps_its_name_for_hints():
+    proposal = translate("uvx server --config ./a.json --db data/b.db --password c.txt")
+
+    assert list(proposal.variables) == ["MCP_ARG_PASSWORD"] and not proposal.workspace
+
+
 def test_memory_goes_on_with_what_it_had_saved_in_its_package(home):
     saved = home / ".npm/_npx/1a/node_modules/@modelcontextprotocol/server-memory/dist/memory.jsonl"
     saved.parent.mkdir(parents=True)
