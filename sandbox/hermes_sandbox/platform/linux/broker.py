@@ -16,6 +16,7 @@ from hermes_sandbox.platform.linux import (
     child_signal,
     file_attributes,
     landlock,
+    notification,
     process_table,
     seccomp,
     syscalls,
@@ -35,6 +36,7 @@ class SeccompBroker:
     def __init__(self, fd: int, confined: ConfinedWorker, listener: BrokerListener) -> None:
         self.worker_is_template = False
         self._fd = fd
+        notification.stay_on_callers_core(fd)
         self._confined = confined
         self._listener = listener
         self._may_fork = self._may_exec = confined.policy.one_program and not confined.policy.subprocess

@@ -60,7 +60,6 @@ def perform(
 ) -> None:
     shape = _SHAPES[name]
     target = _open_target(call, shape)
-    handle = f"/proc/self/fd/{target}"
     try:
         location = call.path_of(target)
         may_be_shared_memory = confined.confinement.private_shared_memory and location.startswith(SHARED_MEMORY)
@@ -71,8 +70,8 @@ def perform(
             raise OSError(errno.EPERM, "outside the writable folders")
         if guarded and not is_shared_memory:
             new_mode = call.arguments[shape.value] if shape.change == "mode" else None
-            guarded.check_change(location, handle, new_mode)
-        _change(call, shape, handle)
+            guarded.check_change(location, target, new_mode)
+        _change(call, shape, f"/proc/self/fd/{target}")
     finally:
         os.close(target)
     call.answer()

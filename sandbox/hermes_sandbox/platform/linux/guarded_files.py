@@ -79,9 +79,9 @@ class GuardedFiles:
         call.answer()
         return True
 
-    def check_change(self, path: str, handle: str, new_mode: int | None) -> None:
+    def check_change(self, path: str, fd: int, new_mode: int | None) -> None:
         """Raises OSError if a file's mode, owner, times or length may not be changed."""
-        status = os.stat(handle)
+        status = os.fstat(fd)
         mode, place = status.st_mode, self._place(path, stat.S_ISDIR(status.st_mode))
         is_harmless_mode = new_mode is not None and not new_mode & ~mode & (stat.S_IWGRP | stat.S_IWOTH)
         if new_mode is not None and place.is_guarded and place.holds_fixed_path:
@@ -92,7 +92,7 @@ class GuardedFiles:
         if place.is_guarded and not (place.writing is Protection.GIT_CONFIG and is_harmless_mode):
             self._require_writable(path, place)
             if new_mode is None:
-                _prepare_for_writing(handle, status, place)
+                _prepare_for_writing(f"/proc/self/fd/{fd}", status, place)
 
     # Judging.
 

@@ -1,8 +1,10 @@
 """System calls that seccomp holds until the keeper answers, by seccomp_unotify(2)."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import re
 import struct
@@ -11,6 +13,7 @@ from hermes_sandbox.platform.linux import libc, seccomp
 
 _RECEIVE, _SEND, _ID_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 _CONTINUE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
 AT_FDCWD = -100
@@ -19,6 +22,12 @@ _PATH_MAX = 4096
 _AT_EMPTY_PATH, _STATX_MNT_ID = 0x1000, 0x1000
 _STATX = struct.Struct("I140xQ104x")  # These are stx_mask and stx_mnt_id.
 _Statx = ctypes.c_char * _STATX.size
+
+
+def stay_on_callers_core(listener: int) -> None:
+    """The caller and the keeper take turns, and waking another core costs more than most answers."""
+    with contextlib.suppress(OSError):  # It needs Linux 6.6.
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
 class Notification:
@@ -72,7 +81,7 @@ class Notification:
         Through /proc/PID/root a path can lead into a container or another sandbox, where the same name is another file.
         """
         mount = mount_id(target)
-        if not (_has_mount(str(self.thread), mount) or _has_mount("self", mount)):
+        if not (mount == _own_root() or _has_mount(str(self.thread), mount) or _has_mount("self", mount)):
             raise OSError(errno.EACCES, "in another mount namespace")
         return os.readlink(f"/proc/self/fd/{target}")
 
@@ -157,6 +166,11 @@ def mount_id(fd: int, path: bytes = b"") -> int:
 
 def mount_at(path: str) -> int:
     return mount_id(AT_FDCWD, path.encode())
+
+
+@functools.cache
+def _own_root() -> int:
+    return mount_at("/")
 
 
 def _has_mount(process: str, mount: int) -> bool:
