@@ -75,6 +75,7 @@ VALUES = {
     ("sandbox", "small"): {
         "command": [["python", "server.py"], ["python", "server.py", "stateless"]],
         "prefix": ["s_"],
+        "inherit_cwd": SWITCH,
     },
     ("sandbox", "imported"): {"import": [["functions:first"], ["functions:second"]], "python_path": [["lib"]]},
     ("tool", "probe"): {**{key: LIMITS[key] for key in ("timeout", "cpu", "output")}, "approve": SWITCH},
