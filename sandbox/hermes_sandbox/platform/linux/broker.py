@@ -36,7 +36,8 @@ class SeccompBroker:
     def __init__(self, fd: int, confined: ConfinedWorker, listener: BrokerListener) -> None:
         self.worker_is_template = False
         self._fd = fd
-        notification.stay_on_callers_core(fd)
+        if confined.policy.guarded:  # Otherwise held calls are few, and a fork would have to share its parent's core.
+            notification.stay_on_callers_core(fd)
         self._confined = confined
         self._listener = listener
         self._may_fork = self._may_exec = confined.policy.one_program and not confined.policy.subprocess
