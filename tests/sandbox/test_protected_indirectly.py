@@ -92,7 +92,7 @@ def test_a_sparse_checkout_can_be_set_up(project):
 @pytest.mark.slow
 def test_a_configuration_full_of_blanks_holds_nothing_up(tmp_path):
     (tmp_path / "config").write_text("\n" * 400_000 + f"path = a{' ' * 400_000}b \n")
-    assert git.named_files(f"{tmp_path}/config") == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
+    assert git.named_files(f"{tmp_path}/config", "/") == [(f"{tmp_path}/a{' ' * 400_000}b", True)]
     assert not credentials.has_token(b"token" + b" " * 400_000 + b"://" * 100_000)
     assert not git.runs_nothing_new(b"", b"[user]\nname =" + b" " * 900_000 + b"::")
 
@@ -284,6 +284,42 @@ def test_a_submodule_of_a_linked_worktree_is_protected(project):
     )
     output = confined(project, "cd .git/worktrees/linked/modules/lib; cat config logs/HEAD; tee -a config hooks/update")
     assert CANARY not in output and output.count("Permission denied") == 2
+
+
+def test_a_repository_cannot_be_moved_to_where_its_settings_lead_to_a_sandboxs_file(project):
+    as_user(project, "git init -q app; git -C app config core.hooksPath ../../hooks; mkdir -p a/b")
+    assert "Permission denied" in confined(project, "mv app a/b/app")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["lib", "docs/refs"])
+def test_what_a_submodules_or_worktrees_settings_name_is_protected(project, path):
+    as_user(
+        project,
+        f"""git init -q ../lib; {GIT} -C ../lib commit -qm first --allow-empty; git init -q app; cd app
+        git -c protocol.file.allow=always submodule -q add ../../lib {path}; {GIT} commit -qm first
+        git worktree add -q ../linked; git config core.hooksPath own; git -C {path} config core.hooksPath own
+        git -C {path} config include.path more; printf '[github]\\ntoken = {CANARY}\\n' > .git/modules/{path}/more""",
+    )
+    blinding = f"cd app/.git/modules; mv {path}/HEAD {path}/was; touch {path}/../HEAD"
+    output = confined(project, blinding, f"cat app/.git/modules/{path}/more; mkdir linked/own app/{path}/own")
+    assert CANARY not in output and output.count("Permission denied") == 3
+
+
+@pytest.mark.slow
+def test_what_a_link_in_a_repository_leads_to_is_judged_the_same_at_every_survey(project):
+    as_user(
+        project,
+        f"""git init -q; git config github.token {CANARY}; mkdir store; mv .git/config .git/objects store
+        ln -s ../store/config ../store/objects .git""",
+    )
+    output = confined(project, f"for i in 1 2 3; do cat .git/config; {GIT} commit -qm a --allow-empty; sleep 1.1; done")
+    assert CANARY not in output and "denied" not in output and output.count("token = hidden-") == 3
+
+
+def test_a_file_called_head_and_a_bare_repository_with_no_secrets_can_be_removed(project):
+    as_user(project, "git init -q --bare mirror; mkdir data; touch data/HEAD")
+    assert confined(project, "rm -rf mirror data && echo done") == "done\n"
 
 
 def test_a_folder_below_a_bare_clone_cannot_become_a_repository(project):

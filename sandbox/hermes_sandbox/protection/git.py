@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import MB
-from hermes_sandbox.protection import tables
+from hermes_sandbox.protection import credentials, tables
 from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
@@ -36,6 +36,8 @@ _PATH_SETTING = re.compile(
     r'^\ufeff?[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|helper)[ \t]*=[ \t]*((?:"[^"\n]*"|[^"#;\n])*)',
     re.IGNORECASE | re.MULTILINE,
 )
+_WORKTREE = re.compile(r"\.git/worktrees/[^/]+\Z")
+_AMONG_SUBMODULES = re.compile(r"\.git/(worktrees/[^/]+/)?modules/")
 _STORE = re.compile(r"store +--file[= ]+'?([^']+)")
 
 
@@ -88,13 +90,33 @@ def _lines(entries: Iterable[Entry]) -> list[str]:
 
 
 def is_known_by_name(git_folder: str) -> bool:
-    return bool(re.search(r"\.git(/(worktrees/[^/]+/)?modules/.+|/worktrees/[^/]+)?\Z", git_folder, re.DOTALL))
+    """A submodule's name can have slashes, so any folder among those of the submodules may be one's."""
+    return git_folder.endswith(".git") or bool(_WORKTREE.search(git_folder) or _AMONG_SUBMODULES.search(git_folder))
 
 
-def named_files(config: str) -> list[tuple[str, bool]]:
+def holds_only_data(folder: str) -> bool:
+    """Whether a folder that is in a repository's own has nothing that leads to settings."""
+    if _AMONG_SUBMODULES.search(folder):
+        return bool(re.search(r"/objects/[0-9a-f]{2}\Z", folder))
+    return folder.endswith(("/objects", "/refs", "/logs"))
+
+
+def may_have_secrets(git_folder: str) -> bool:
+    config = f"{git_folder}/config"
+    if not os.path.isfile(config):
+        return False
+    has_token = credentials.has_token(_read(config, MAX_CONFIG))
+    return has_token or os.path.isdir(f"{git_folder}/logs") or bool(named_files(config, git_folder))
+
+
+def common_folder(git_folder: str) -> str:
+    """A linked worktree takes its settings from there."""
+    return os.path.join(git_folder, os.fsdecode(_read(f"{git_folder}/commondir", MAX_CONFIG)).rstrip("\r\n"))
+
+
+def named_files(config: str, work_tree: str) -> list[tuple[str, bool]]:
     """The hooks, configurations and stored passwords that a repository's settings name, and which may hold tokens."""
-    git_folder, configs = os.path.dirname(config), [config]
-    found = []
+    configs, found = [config], []
     for each in configs:  # It grows as it is walked.
         for key, written in _PATH_SETTING.findall(os.fsdecode(_read(each, MAX_CONFIG))):
             key, value = key.lower(), written.strip().replace('"', "")
@@ -102,7 +124,7 @@ def named_files(config: str) -> list[tuple[str, bool]]:
                 value = store[1] if (store := _STORE.match(value)) else ""
             if not value:
                 continue
-            path = os.path.join(os.path.dirname(each if key == "path" else git_folder), os.path.expanduser(value))
+            path = os.path.join(os.path.dirname(each) if key == "path" else work_tree, os.path.expanduser(value))
             found.append((path, key != "hookspath"))
             if key == "path" and len(configs) < _MAX_INCLUDED:
                 configs.append(path)

@@ -103,6 +103,11 @@ class Rules:
         folder, _, name = path.rpartition("/")
         return self._step(self._folder(folder or "/"), path, name, is_folder)
 
+    def unmarked(self, path: str, is_folder: bool) -> Place:
+        """What its folder and its name give it. A survey would otherwise read back its own last mark."""
+        folder, _, name = path.rpartition("/")
+        return self._step(self._folder(folder or "/"), "", name, is_folder)
+
     def _folder(self, path: str) -> Place:
         place = self._folders.get(path)
         if place is None:

@@ -26,8 +26,14 @@ class Entry(NamedTuple):
 
 
 def _in_git_folders(names: str) -> str:
-    """A repository keeps a folder like its own for each submodule and each worktree."""
-    folders = ("*.git", "*.git/modules/**", "*.git/worktrees/*", "*.git/worktrees/*/modules/**")
+    """A repository keeps a folder like its own for each submodule, worktree and conversion of references."""
+    folders = (
+        "*.git",
+        "*.git/modules/**",
+        "*.git/worktrees/*",
+        "*.git/worktrees/*/modules/**",
+        "*.git/ref_migration.*",
+    )
     return " ".join(f"{folder}/{name}" for folder in folders for name in names.split())
 
 

@@ -70,7 +70,7 @@ def perform(
             raise OSError(errno.EPERM, "outside the writable folders")
         if guarded and not is_shared_memory:
             new_mode = call.arguments[shape.value] if shape.change == "mode" else None
-            guarded.check_change(location, target, new_mode)
+            guarded.check_change(location, target, new_mode, is_length=shape.change == "length")
         _change(call, shape, f"/proc/self/fd/{target}")
     finally:
         os.close(target)

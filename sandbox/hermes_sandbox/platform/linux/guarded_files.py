@@ -79,7 +79,7 @@ class GuardedFiles:
         call.answer()
         return True
 
-    def check_change(self, path: str, fd: int, new_mode: int | None) -> None:
+    def check_change(self, path: str, fd: int, new_mode: int | None, is_length: bool) -> None:
         """Raises OSError if a file's mode, owner, times or length may not be changed."""
         status = os.fstat(fd)
         mode, place = status.st_mode, self._place(path, stat.S_ISDIR(status.st_mode))
@@ -91,7 +91,7 @@ class GuardedFiles:
         # `git init` changes its configuration's mode, to see whether the file system keeps modes.
         if place.is_guarded and not (place.writing is Protection.GIT_CONFIG and is_harmless_mode):
             self._require_writable(path, place)
-            if new_mode is None:
+            if is_length:
                 _prepare_for_writing(f"/proc/self/fd/{fd}", status, place)
 
     # Judging.
@@ -310,7 +310,7 @@ class GuardedFiles:
             are_alike = as_files[0] == as_files[1] and as_folders[0] == as_folders[1]
             if are_alike and not (as_files[0].writing or as_folders[0].writing or as_folders[0].holds_fixed_path):
                 return _rename(old.folder, old.spelt, new.folder, new.spelt, flags)
-            if old.is_folder or flags == _EXCHANGE or as_files[0].reading != as_files[1].reading:
+            if old.is_folder or flags == _EXCHANGE or as_files[0].reading > as_files[1].reading:
                 # Programs answer EXDEV by copying and then removing, and each step of that is judged.
                 is_fixed = any(not place.may_be_link for place in as_folders)
                 raise self._refusal(Action.PROTECTED, paths[0]) if is_fixed else _error(errno.EXDEV)
