@@ -14,6 +14,8 @@ ran, seen = [], []
     ran.append(args["do"])
     if args["do"] == "raise":
         raise ValueError("bad key sk-123")
+    if args["do"] == "cancel":
+        raise __import__("asyncio").CancelledError("bad key sk-123")
     if args["do"] == "read":
         open({private!r})
     return {{"error" if args["do"] == "fail" else "key": "sk-123"}}
@@ -64,6 +66,11 @@ def start(project, request):
 def relayed(runner, arguments):
     """In hex, which the hooks around the outer call can't redact."""
     return json.loads(bytes.fromhex(call(runner, "relay", arguments)[0]))
+
+
+@pytest.mark.slow
+def test_cancellation_that_is_the_handlers_own_is_redacted(start):
+    assert call(start(), "act", {"do": "cancel"})["error"].endswith("bad key ***")
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import inspect
 import json
+import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
@@ -100,9 +101,11 @@ class ToolHooks:
         began, raised = monotonic(), None
         try:
             result = result_text(await settle(run()))
-        except FaultError:  # a limit, in the runner's own words
+        except (FaultError, GeneratorExit):  # The first is a limit, in the runner's own words.
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if _is_being_cancelled():
+                raise
             raised, result = error, tool_error(f"{name} raised {_words(error)}", error_type="exception", tool=name)
         facts |= _about(result, monotonic() - began)
         await self._watch(facts, settle)
@@ -202,3 +205,11 @@ def _place(error: BaseException) -> str:
     """Say where the error was raised. Its message is left out, as it may quote an unredacted result."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     return f"{type(error).__name__} at {frame.f_code.co_filename}, line {line}"
+
+
+def _is_being_cancelled() -> bool:
+    """A handler also raises CancelledError when it awaits a task that it has cancelled itself."""
+    asyncio = sys.modules.get("asyncio")
+    with contextlib.suppress(RuntimeError):  # No event loop is running.
+        return bool(asyncio and (task := asyncio.current_task()) and task.cancelling())
+    return False
