@@ -286,6 +286,11 @@ def test_a_submodule_of_a_linked_worktree_is_protected(project):
     assert CANARY not in output and output.count("Permission denied") == 2
 
 
+def test_hooks_are_protected_in_a_grant_that_is_a_part_of_their_repository(project):
+    as_user(project, "mkdir own; git init -q ..; git config core.hooksPath work/own")
+    assert "Permission denied" in confined(project, "echo x > own/pre-commit")
+
+
 def test_a_repository_cannot_be_moved_to_where_its_settings_lead_to_a_sandboxs_file(project):
     as_user(project, "git init -q app; git -C app config core.hooksPath ../../hooks; mkdir -p a/b")
     assert "Permission denied" in confined(project, "mv app a/b/app")

@@ -8,6 +8,7 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from hermes_sandbox.protection import git
 from hermes_sandbox.protection.rules import Mark, Rules, may_be_protected
@@ -34,7 +35,8 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[_Lead]:
     folders, room = deque(roots), MAX_ENTRIES
     git_rules = frozenset(each for each in rules.place("/x.git", is_folder=True).pending if each.group != "hide")
     for root in folders:  # No number of other files can crowd these out.
-        yield from _named_by_config(f"{root}/.git", root, rules)
+        for above in map(str, (root, *PurePath(root).parents)):  # A grant may be a part of a repository.
+            yield from _named_by_config(f"{above}/.git", above, rules)
     while folders and room > 0:
         folder = folders.popleft()
         place, is_known = rules.place(folder, is_folder=True), git.is_known_by_name(folder)
