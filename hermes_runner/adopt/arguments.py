@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hermes_runner.adopt.entry import Entry, Value
+from hermes_runner.errors import ConfigError
+from hermes_runner.project import indexes
 from hermes_runner.project.command import installers, program_files, uv_run
 from hermes_runner.project.command.installers import CommandError, Packaged
 
@@ -77,9 +79,22 @@ def without_uv_run(entry: Entry) -> Entry:
         return entry
     start, count, cwd = found
     own = len(given) - count
+    if start[0] == "uvx" and _has_own_indexes(Path(cwd or entry.folder or Path.cwd())):
+        raise UnadoptableError(
+            "`uv run` follows that project's indexes, and the uvx that would replace it doesn't. "
+            "Install its packages in that project's .venv, and name its program."
+        )
     if any(value.has_placeholder for value in given[:own]):
         raise UnadoptableError(_CHOSEN_BY_VARIABLE)
     return replace(entry, command=(*map(Value.plain, start), *given[own:]), cwd=Path(cwd) if cwd else None)
+
+
+def _has_own_indexes(folder: Path) -> bool:
+    try:
+        own, usual = indexes.of_project(folder), indexes.of_project(Path("/"))
+    except ConfigError:
+        return True
+    return (own.settings, own.sources) != (usual.settings, usual.sources)
 
 
 def on_own_path(entry: Entry) -> Entry:

@@ -15,7 +15,10 @@ from hermes_sandbox.system import system_paths
 _NAMES_PATH = re.compile(r"(?i)dir|path|root|file|folder|repo|workspace|vault|db$")
 _NAMES_CODE = re.compile(r"NODE_PATH|CLASSPATH|\w*LIBRARY_PATH")
 _NAMES_LOG = re.compile(r"(?i)(^|[_-])log[_-]?(file|path)")
-_FILE_NAME = re.compile(r"[\w./-]+\.(json|ya?ml|toml|ini|conf|txt|csv|md|log|db|sqlite3?|duckdb)")
+# An address with no scheme may have a token in its path.
+_FILE_NAME = re.compile(r"(?![\w-]+\.[^/]*/)[\w./-]+\.(json|ya?ml|toml|ini|conf|txt|csv|md|log|db|sqlite3?|duckdb)")
+_NAMES_FILE = re.compile(r"(?i)(file|config|python|bin|exe|executable)$")
+_USUALLY_NO_FOLDER = re.compile(r"(^|/)\.|\.[^/]*$|file$|(^|/)[A-Z]+$")
 _LIST = re.compile(r"~?/[^,:]*([,:]~?/[^,:]*)+")
 _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb)$")
 
@@ -36,7 +39,7 @@ def place_code(draft: Draft) -> None:
             raise UnadoptableError(f"Its code would be {real}, which is protected.")
         draft.words[place] = expansion.literal(path) + word.removeprefix(file)
         draft.code.append(real)
-        if place:
+        if place or program_files.is_javascript_program(real):
             _admit_script(draft, real)
     if not (command.package or command.script) and (root := _python_root(draft)) and not draft.objection(root):
         draft.add("python_path", [root])
@@ -57,9 +60,9 @@ def _admit_script(draft: Draft, script: str) -> None:
         if reason := draft.objection(script):
             raise UnadoptableError(f"Its code would be {script}, which isn't granted, since {reason}.")
         draft.add("read", [script])
-    elif program_files.is_javascript(draft.words[0]):
+    elif program_files.is_javascript(draft.words[0]) or program_files.is_javascript_program(script):
         package = next((each for each in Path(script).parents if (each / "package.json").is_file()), script)
-        draft.notes.append(f"It can read its own code, in {package}, and the node_modules above that.")
+        draft.notes.append(f"It can read its own code, which is all of {package}, and the node_modules above that.")
 
 
 def _python_root(draft: Draft) -> str | None:
@@ -107,7 +110,8 @@ def _grant_in_project(draft: Draft, given: Given, written: str, text: str, is_fo
     path = Path(text)
     is_database = is_database or (not draft.profile and bool(_DATABASE.search(text)))
     folder = path.parent if is_database else path
-    is_file = not (is_folder or is_database) and "." in path.name[1:]
+    may_be_file = bool(path.name and (_USUALLY_NO_FOLDER.search(str(path)) or _NAMES_FILE.search(given.name)))
+    is_file = may_be_file and not (is_folder or is_database)  # A folder of its name would be made.
     is_plain = re.fullmatch(r"[\w. /-]+", str(folder)) and ".." not in path.parts and not str(folder).startswith("-")
     if draft.start and is_plain and path.name:
         _grant_named(draft, given, str(draft.start / path), is_folder, is_database)

@@ -1,5 +1,6 @@
 """All that adopting one server would change: its sandbox, and its entry in the client's file."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -137,6 +138,8 @@ def make(server: Server, sandbox: str, project: Path) -> Plan:
     entry = replace(rest, env={**rest.env, **{renamed[name]: value for name, value in own.items()}})
     proposal = _with_renamed(proposal, entry, renamed)
     notes = [f"Its {old} is renamed {new}, so that it applies only in the sandbox." for old, new in renamed.items()]
+    if proposal.section.get("inherit_cwd") and entry.starts_in_project and not proposal.profile:
+        _require_published(proposal.section["command"], project)
     notes += [*_registries(entry, proposal, project), *_data_left_behind(entry, proposal)]
     return Plan(server, entry, proposal, project, renamed, tuple(notes))
 
@@ -178,6 +181,19 @@ def _data_left_behind(entry: Entry, proposal: Proposal) -> Iterator[str]:
     found = ", ".join(path for path in paths if os.path.exists(os.path.expanduser(path)))
     what = f"{found}, and anything else that it saved in yours," if found else "Anything that it saved in yours"
     yield f"It gets an empty home. {what} stays there, out of its reach."
+
+
+def _require_published(command: list[str], project: Path) -> None:
+    """It is installed once for every project, so a private package's name would be looked up in the usual registry."""
+    with contextlib.suppress(CommandError):
+        server, here = installers.packaged(command), NodeProject(project, Path.cwd())
+        if not (server and server.installer is Installer.NPX) or Path.cwd() == Path.home():
+            return
+        if here.fingerprint() or here.program(server):
+            raise LeftAloneError(
+                f"In {Path.cwd()}, npx takes it from that project or its registry, and not from the usual one. "
+                "Move its entry to that project's own file. If it is a public package, adopt from another folder."
+            )
 
 
 def _registries(entry: Entry, proposal: Proposal, project: Path) -> Iterator[str]:

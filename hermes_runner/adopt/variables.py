@@ -85,7 +85,7 @@ def _is_harmless(draft: Draft, given: Given, place: int) -> bool:
     if not text.strip() or place in draft.paths or is_setting(draft, given):
         return True
     if place < draft.command.interpreter_words:
-        return bool(_SETTING.fullmatch(text))
+        return bool(_SETTING.fullmatch(text)) and not given.has_secret_name
     if given.name == "--port":
         return bool(re.fullmatch(r"[0-9]{1,5}", text))
     return bool(_ADDRESS.fullmatch(text) and _hosts(draft, given))

@@ -448,6 +448,15 @@ def test_a_repositorys_npmrc_is_shown_or_refused(user, npmrc, said):
     assert said in (finding.reason if isinstance(finding, survey.Left) else " ".join(finding.lines))
 
 
+def test_a_users_entry_is_left_where_the_open_project_has_its_own_registry(user, monkeypatch):
+    user.write("repository/.npmrc", b"@corp:registry=http://127.0.0.1:9/")
+    monkeypatch.chdir(user.repository)
+    monkeypatch.setenv("HOME", str(user.home))
+    file = clients.identify(user.configure(".cursor/mcp.json", one={"command": "npx", "args": ["-y", "@corp/mcp"]}))
+    [finding] = survey.Survey(user.project).of(file)
+    assert "its registry" in finding.reason
+
+
 @pytest.mark.slow
 def test_it_says_where_an_unknown_servers_data_stays(user):
     user.write(".config/notes/data.db", b"")

@@ -385,8 +385,25 @@ def test_server_gets_only_the_part_of_the_open_project_that_it_names(words, subf
 
 def test_part_of_the_open_project_that_cannot_be_granted_opens_nothing():
     assert "several folders" in translate(f"{FILES} docs src").reason
-    for rest in ("config.json", "..", ".git/hooks", "${input:folder}"):
+    for rest in ("config.json", "..", ".git/hooks", "${input:folder}", ".gitignore", "Makefile", ".venv/bin/python"):
         assert not translate(["uvx", "server", Value(f"${{workspaceFolder}}/{rest}", None)]).workspace
+
+
+@pytest.mark.parametrize("command", ["uvx server --feed a.example/{}/all.json", "node --api-key={} app/s.js"])
+def test_token_beside_a_files_name_or_before_a_script_is_not_shown(home, command):
+    (home / "app/s.js").touch()
+    assert "canary" not in shown(translate(command.format("canary"), folder=home))
+
+
+def test_program_that_node_runs_is_said_to_read_its_package(home):
+    (home / "app/package.json").write_text("{}")
+    (home / "app/run").write_text("#!/usr/bin/env node\n")
+    assert f"which is all of {home}/app," in shown(translate("./run", **cloned(home)))
+
+
+def test_uv_run_that_follows_a_projects_index_does_not_become_uvx(home):
+    (home / "app/uv.toml").write_text('[[index]]\nurl = "http://localhost:1/simple"')
+    assert "indexes" in translate("uv run --no-project --with corp corp", **cloned(home)).reason
 
 
 def test_file_in_the_open_project_is_not_granted_but_keeps_its_name_for_hints():

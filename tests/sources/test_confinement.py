@@ -2,10 +2,12 @@
 
 import errno
 import json
+import os
 import shutil
 
 import pytest
 
+from hermes_runner.project.command import program_files
 from support import call
 
 
@@ -90,3 +92,18 @@ def test_node_package_is_readable_without_its_credentials(project):
     done = project.hermes("toolsets", "validate")
 
     assert f"tried to read {project.path}/server/.env" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("link", ["node_modules", "package.json", ".venv/bin"])
+def test_link_in_a_servers_folder_opens_nothing_of_another_kind(project, link):
+    canary, script = project.write("documents/tax/canary", ""), project.write("server/main.js", "")
+    canary.chmod(0o755)
+    project.write("server/.venv/pyvenv.cfg", "")
+    (script.parent / link).symlink_to(canary if link == "package.json" else canary.parent)
+
+    implied = [
+        *program_files.node_package(script, project.path),
+        *program_files.python_environment(script.parent / ".venv"),
+    ]
+
+    assert implied and not any(canary.resolve().is_relative_to(os.path.realpath(path)) for path in implied)

@@ -3,11 +3,12 @@
 A script may come from a stranger's package, so what it names is taken only if that is a program too.
 """
 
+import contextlib
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hermes_runner.project.command.installers import CommandError, MissingProgramError
@@ -102,6 +103,13 @@ def is_javascript(program: str) -> bool:
     return os.path.basename(program) in _JAVASCRIPT
 
 
+def is_javascript_program(path: str) -> bool:
+    """Whether its #! line names such an interpreter."""
+    with contextlib.suppress(CommandError):
+        return any(map(is_javascript, _interpreter_of(path)[:1]))
+    return False
+
+
 def installation(program: str) -> Iterator[str]:
     """The libraries of a program at PREFIX/bin/NAME, and Python's if it is that."""
     real = Path(os.path.realpath(program))
@@ -119,7 +127,8 @@ def python_environment(venv: Path) -> Iterator[str]:
     """Yield a virtual environment's paths, less its activation scripts, where people put keys."""
     if not (venv / "pyvenv.cfg").is_file():
         return
-    programs = (path for path in (venv / "bin").glob("*") if os.access(path, os.X_OK))
+    listed = () if (venv / "bin").is_symlink() else (venv / "bin").glob("*")
+    programs = (path for path in listed if path.is_file() and os.access(path, os.X_OK))
     yield from (str(path) for path in (*programs, venv / "pyvenv.cfg", venv / "lib") if not path.is_symlink())
     python = os.path.realpath(venv / "bin/python")
     if os.path.basename(python).startswith(("python", "pypy")):
@@ -130,12 +139,17 @@ def python_environment(venv: Path) -> Iterator[str]:
 def node_package(script: str, project: Path) -> Iterator[str]:
     """Its package's folder, and the node_modules that Node looks in. The project and the home are never a package."""
     folders = Path(os.path.realpath(script)).parents
-    yield from (str(folder / "node_modules") for folder in folders if (folder / "node_modules").is_dir())
+    yield from _true_to_name(folder / "node_modules" for folder in folders if (folder / "node_modules").is_dir())
     package = next((folder for folder in folders if (folder / "package.json").is_file()), None)
     if package is not None:
-        yield str(package / "package.json")
+        yield from _true_to_name([package / "package.json"])
         if not any(own.is_relative_to(package) for own in (project.resolve(), Path("~").expanduser().resolve())):
             yield from _without_registry_settings(package)
+
+
+def _true_to_name(paths: Iterable[Path]) -> Iterator[str]:
+    """In a cloned repository, a link with such a name could lead to any of the user's files."""
+    return (str(path) for path in paths if path.resolve().name == path.name)
 
 
 def _without_registry_settings(package: Path) -> list[str]:
