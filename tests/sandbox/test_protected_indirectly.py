@@ -286,8 +286,9 @@ def test_a_submodule_of_a_linked_worktree_is_protected(project):
     assert CANARY not in output and output.count("Permission denied") == 2
 
 
-def test_hooks_are_protected_in_a_grant_that_is_a_part_of_their_repository(project):
-    as_user(project, "mkdir own; git init -q ..; git config core.hooksPath work/own")
+@pytest.mark.parametrize("options", ["", "--separate-git-dir ../store"])
+def test_hooks_are_protected_in_a_grant_that_is_a_part_of_their_repository(project, options):
+    as_user(project, f"mkdir own; git init -q {options} ..; git config core.hooksPath work/own")
     assert "Permission denied" in confined(project, "echo x > own/pre-commit")
 
 
@@ -306,8 +307,10 @@ def test_what_a_submodules_or_worktrees_settings_name_is_protected(project, path
         git worktree add -q ../linked; git config core.hooksPath own; git -C {path} config core.hooksPath own
         git -C {path} config include.path more; printf '[github]\\ntoken = {CANARY}\\n' > .git/modules/{path}/more""",
     )
-    blinding = f"cd app/.git/modules; mv {path}/HEAD {path}/was; touch {path}/../HEAD"
-    output = confined(project, blinding, f"cat app/.git/modules/{path}/more; mkdir linked/own app/{path}/own")
+    blinding = f"""rm app/{path}/.git linked/.git app/.git/worktrees/linked/commondir
+        cd app/.git/modules; mv {path}/HEAD {path}/was; touch {path}/../HEAD"""
+    confined(project, blinding)
+    output = confined(project, f"cat app/.git/modules/{path}/more; mkdir linked/own app/{path}/own")
     assert CANARY not in output and output.count("Permission denied") == 3
 
 
@@ -322,9 +325,37 @@ def test_what_a_link_in_a_repository_leads_to_is_judged_the_same_at_every_survey
     assert CANARY not in output and "denied" not in output and output.count("token = hidden-") == 3
 
 
-def test_a_file_called_head_and_a_bare_repository_with_no_secrets_can_be_removed(project):
-    as_user(project, "git init -q --bare mirror; mkdir data; touch data/HEAD")
-    assert confined(project, "rm -rf mirror data && echo done") == "done\n"
+def test_a_file_that_is_only_called_head_can_be_removed(project):
+    as_user(project, "mkdir data; touch data/HEAD")
+    assert confined(project, "rm -rf data && echo done") == "done\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", [".git/ref_migration.x/logs", "a.GIT/logs", "bare/refs/x", "data"])
+def test_a_folder_that_only_seems_to_be_a_repositorys_is_no_way_in_or_out(project, folder):
+    as_user(
+        project, f"git init -q; {GIT} commit -qm https://{CANARY}@example.com --allow-empty; git init -q --bare bare"
+    )
+    as_user(project, "rm .git/hooks/*; mkdir -p data/hooks; touch data/HEAD data/hooks/update")
+    output = confined(
+        project,
+        f"""mkdir -p {folder}/{{hooks,logs}}; touch {folder}/hooks/update
+        printf 'path = \\0' | tee {folder}/{{config,HEAD}}""",
+        f"mv -T {folder}/hooks .git/hooks; mv .git/logs/HEAD {folder}/logs/HEAD; rm {folder}/HEAD",
+        f"cat {folder}/logs/HEAD; mkdir new && echo done",
+    )
+    assert CANARY not in output and output.endswith("done\n")
+    assert not (project.path / "work/.git/hooks/update").exists()
+
+
+@pytest.mark.slow
+def test_a_bare_repository_that_a_worktree_uses_keeps_its_protection(project):
+    as_user(
+        project, f"git init -q ../up; {GIT} -C ../up commit -qm first --allow-empty; git clone -q --bare ../up .bare"
+    )
+    as_user(project, "git -C .bare worktree add -q ../main")
+    confined(project, "rm .bare/HEAD .bare/config", "echo '[core] fsmonitor = x' >> .bare/config")
+    assert "fsmonitor" not in (project.path / "work/.bare/config").read_text()
 
 
 def test_a_folder_below_a_bare_clone_cannot_become_a_repository(project):

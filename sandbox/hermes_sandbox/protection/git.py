@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_sandbox.policy import MB
-from hermes_sandbox.protection import credentials, tables
+from hermes_sandbox.protection import tables
 from hermes_sandbox.protection.tables import Entry, Protection
 
 MAX_CONFIG = MB
@@ -36,8 +36,8 @@ _PATH_SETTING = re.compile(
     r'^\ufeff?[ \t]*(?:\[[^]\n]*\][ \t]*)?(hookspath|path|helper)[ \t]*=[ \t]*((?:"[^"\n]*"|[^"#;\n])*)',
     re.IGNORECASE | re.MULTILINE,
 )
-_WORKTREE = re.compile(r"\.git/worktrees/[^/]+\Z")
-_AMONG_SUBMODULES = re.compile(r"\.git/(worktrees/[^/]+/)?modules/")
+_OWN_OR_WORKTREES = re.compile(r"\.git(/worktrees/[^/]+)?\Z", re.IGNORECASE)
+_AMONG_SUBMODULES = re.compile(r"\.git/(worktrees/[^/]+/)?modules/", re.IGNORECASE)
 _STORE = re.compile(r"store +--file[= ]+'?([^']+)")
 
 
@@ -91,7 +91,7 @@ def _lines(entries: Iterable[Entry]) -> list[str]:
 
 def is_known_by_name(git_folder: str) -> bool:
     """A submodule's name can have slashes, so any folder among those of the submodules may be one's."""
-    return git_folder.endswith(".git") or bool(_WORKTREE.search(git_folder) or _AMONG_SUBMODULES.search(git_folder))
+    return bool(_OWN_OR_WORKTREES.search(git_folder) or _AMONG_SUBMODULES.search(git_folder))
 
 
 def holds_only_data(folder: str) -> bool:
@@ -99,14 +99,6 @@ def holds_only_data(folder: str) -> bool:
     if _AMONG_SUBMODULES.search(folder):
         return bool(re.search(r"/objects/[0-9a-f]{2}\Z", folder))
     return folder.endswith(("/objects", "/refs", "/logs"))
-
-
-def may_have_secrets(git_folder: str) -> bool:
-    config = f"{git_folder}/config"
-    if not os.path.isfile(config):
-        return False
-    has_token = credentials.has_token(_read(config, MAX_CONFIG))
-    return has_token or os.path.isdir(f"{git_folder}/logs") or bool(named_files(config, git_folder))
 
 
 def common_folder(git_folder: str) -> str:
@@ -122,13 +114,13 @@ def named_files(config: str, work_tree: str) -> list[tuple[str, bool]]:
             key, value = key.lower(), written.strip().replace('"', "")
             if key == "helper":
                 value = store[1] if (store := _STORE.match(value)) else ""
-            if not value:
+            if not value or "\0" in value:
                 continue
             path = os.path.join(os.path.dirname(each) if key == "path" else work_tree, os.path.expanduser(value))
             found.append((path, key != "hookspath"))
-            if key == "path" and len(configs) < _MAX_INCLUDED:
+            if key == "path" and path not in configs and len(configs) < _MAX_INCLUDED:
                 configs.append(path)
-    return found
+    return list(dict.fromkeys(found))
 
 
 def folder_named_by(pointer: str) -> str | None:

@@ -28,6 +28,7 @@ class Place(NamedTuple):
     pending: frozenset[Pattern] = frozenset()  # These may match below it.
     holds_fixed_path: bool = False  # Something at or below it goes by its whole path, and so it must not move.
     is_needed: bool = False  # Without it, the next survey would miss something that is protected.
+    marked_at: str = ""  # A mark there has added patterns. Files may be older than it, and may outlast it.
 
     @property
     def protection(self) -> Protection:
@@ -133,6 +134,8 @@ class Rules:
         if mark := self._marks.get(path):
             place = _protected(place, mark.protection)
             place = place._replace(pending=place.pending | mark.pending, is_needed=mark.is_needed)
+            if mark.pending:
+                place = place._replace(marked_at=path)
         # A grant that names a protected path opens it, unless it is one of the project's own.
         if path in self._named and path not in self._fixed:
             place = place._replace(reading=Protection.NONE)

@@ -10,12 +10,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
+from hermes_sandbox.policy import is_within
 from hermes_sandbox.protection import git
-from hermes_sandbox.protection.rules import Mark, Rules, may_be_protected
+from hermes_sandbox.protection.patterns import Pattern
+from hermes_sandbox.protection.rules import Mark, Rules, by_name, may_be_protected
 from hermes_sandbox.protection.tables import Protection
 from hermes_sandbox.system import links
 
 MAX_ENTRIES = 100_000  # The shallowest are looked at first.
+
+_NEEDED = Mark(Protection.NONE, is_needed=True)
 
 _Lead = tuple[str, Mark]
 
@@ -34,21 +38,30 @@ def survey(roots: Iterable[str], rules: Rules) -> dict[str, Mark]:
 def _leads(roots: Iterable[str], rules: Rules) -> Iterator[_Lead]:
     folders, room = deque(roots), MAX_ENTRIES
     git_rules = frozenset(each for each in rules.place("/x.git", is_folder=True).pending if each.group != "hide")
-    for root in folders:  # No number of other files can crowd these out.
-        for above in map(str, (root, *PurePath(root).parents)):  # A grant may be a part of a repository.
-            yield from _named_by_config(f"{above}/.git", above, rules)
+    bare: list[str] = []  # These repositories are known only by their HEAD.
+    for root in folders:  # No number of other files can crowd these out, and a grant may be a part of a repository.
+        for above in (root, *PurePath(root).parents):
+            yield from _of_work_tree(str(above), git_rules, rules)
     while folders and room > 0:
         folder = folders.popleft()
-        place, is_known = rules.place(folder, is_folder=True), git.is_known_by_name(folder)
-        if place.is_exempt or (place.is_public and not is_known):
+        place, is_repository = rules.place(folder, is_folder=True), git.is_known_by_name(folder)
+        if place.is_exempt or (place.is_public and not is_repository):
             continue
-        entries: list[os.DirEntry[str]] = []
+        entries: dict[str, os.DirEntry[str]] = {}
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
-            entries = [entry for entry, _ in zip(listing, range(room), strict=False)]
+            entries = {entry.name: entry for entry, _ in zip(listing, range(room), strict=False)}
         room -= len(entries)
-        # A sandbox can take HEAD out of a folder that is known by its name, and put it back later.
-        is_repository = is_known or any(entry.name == "HEAD" and not entry.is_dir() for entry in entries)
-        for entry in entries:
+        if "HEAD" in entries and not entries["HEAD"].is_dir() and _is_users_head(folder, bare):
+            is_repository = True
+            yield folder, Mark(Protection.NONE, git_rules)
+            if "config" in entries:  # Otherwise it may be any file of that name.
+                bare.append(folder)
+                yield from ((f"{folder}/{name}", _NEEDED) for name in ("HEAD", "config"))
+        if is_repository:
+            yield from _named_by_config(folder, os.path.dirname(folder), rules)
+        if ".git" in entries:
+            yield from _of_work_tree(folder, git_rules, rules)
+        for entry in entries.values():
             if entry.is_dir(follow_symlinks=False):
                 if not (is_repository and git.holds_only_data(entry.path)):
                     folders.append(entry.path)
@@ -56,16 +69,27 @@ def _leads(roots: Iterable[str], rules: Rules) -> Iterator[_Lead]:
                 linked = rules.unmarked(entry.path, is_folder=entry.is_dir())
                 if linked.protection or not linked.may_be_link:
                     yield entry.path, Mark(linked.protection, linked.pending)
-            elif entry.name == ".git" and (named := git.folder_named_by(entry.path)):
-                yield from ((entry.path, Mark(Protection.NONE)), (named, Mark(Protection.NONE, git_rules)))
-                for git_folder in {named, git.common_folder(named)}:
-                    yield from _named_by_config(git_folder, folder, rules)
-        if is_repository:
-            yield from _named_by_config(folder, os.path.dirname(folder), rules)
-        if is_repository and not is_known:  # It is bare, or a .git file names it.
-            yield folder, Mark(Protection.NONE, git_rules)
-            if git.may_have_secrets(folder):
-                yield from ((f"{folder}/{name}", Mark(Protection.NONE, is_needed=True)) for name in ("HEAD", "config"))
+
+
+def _is_users_head(folder: str, bare: list[str]) -> bool:
+    """Inside a repository's folder a sandbox may write a HEAD, so there one is no sign of another repository."""
+    return not is_within(folder, bare) and by_name(f"{folder}/HEAD") >= Protection.GIT_POINTER
+
+
+def _of_work_tree(folder: str, git_rules: frozenset[Pattern], rules: Rules) -> Iterator[_Lead]:
+    """Its .git may be the repository's folder, a link to that, or a file that names it."""
+    pointer = f"{folder}/.git"
+    named = git.folder_named_by(pointer)
+    if named is None:
+        yield from _named_by_config(pointer, folder, rules)
+        return
+    git_folders = {named, git.common_folder(named)}
+    leads = [lead for each in git_folders for lead in _named_by_config(each, folder, rules)]
+    yield from leads
+    yield from ((each, Mark(Protection.NONE, git_rules)) for each in git_folders)
+    yield pointer, Mark(Protection.NONE)
+    if any(mark.is_needed for _, mark in leads):
+        yield from ((pointer, _NEEDED), (f"{named}/commondir", _NEEDED))
 
 
 def _named_by_config(git_folder: str, work_tree: str, rules: Rules) -> Iterator[_Lead]:

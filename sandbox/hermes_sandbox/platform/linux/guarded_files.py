@@ -282,6 +282,7 @@ class GuardedFiles:
         self._require_writable(old_path, place)
         if place.reading != new_place.reading:  # A log would be read under its other name, with its tokens.
             raise _error(errno.EXDEV)
+        _prepare_for_writing(old.handle, old.status, place)
         libc.call("linkat", AT_FDCWD, old.handle.encode(), new.folder, new.spelt, _AT_SYMLINK_FOLLOW)
 
     # Renaming.
@@ -310,13 +311,14 @@ class GuardedFiles:
             are_alike = as_files[0] == as_files[1] and as_folders[0] == as_folders[1]
             if are_alike and not (as_files[0].writing or as_folders[0].writing or as_folders[0].holds_fixed_path):
                 return _rename(old.folder, old.spelt, new.folder, new.spelt, flags)
-            if old.is_folder or flags == _EXCHANGE or as_files[0].reading > as_files[1].reading:
+            if old.is_folder or flags == _EXCHANGE or as_files[0].reading != as_files[1].reading:
                 # Programs answer EXDEV by copying and then removing, and each step of that is judged.
                 is_fixed = any(not place.may_be_link for place in as_folders)
                 raise self._refusal(Action.PROTECTED, paths[0]) if is_fixed else _error(errno.EXDEV)
             if old.wants_folder or new.wants_folder:
                 raise _error(errno.ENOTDIR)
             if new.file is None or not os.path.samestat(old.status, new.status):
+                _prepare_for_writing(old.handle, old.status, as_files[0])  # Its new place may not stay a log's.
                 with _draft(old, new, flags) as draft:  # A link is to the very file that was judged.
                     libc.call("linkat", AT_FDCWD, old.handle.encode(), new.folder, draft, _AT_SYMLINK_FOLLOW)
             return None
