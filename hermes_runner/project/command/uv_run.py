@@ -39,9 +39,7 @@ def advice(command: Sequence[str], project: Path) -> str:
 
     packages = [value for option, value in options if option in _WITH]
     if packages and not (project / folder / "pyproject.toml").is_file():
-        python = [word for option, value in options if option in _PYTHON for word in (option, value)]
-        others = [word for package in packages[1:] for word in ("--with", package)]
-        start = ["uvx", *python, "--from", packages[0], *others, *start]
+        start = [*_as_uvx(options, packages), *start]
         roots = [os.path.dirname(os.path.join(cwd, word)) or "." for word in words if word.endswith(".py")][:1]
         steps = f"Write this, and run `{program()} tools sync`"
     else:
@@ -86,15 +84,19 @@ def replacement(command: Sequence[str], cwd: str) -> tuple[list[str], int, str] 
     if packages and root:
         raise CommandError(f"Run `uv add` in {root} for the packages of --with, remove that option, and adopt again")
     if packages:
-        python = [word for option, value in options if option in _PYTHON for word in (option, value)]
-        others = [word for package in packages[1:] for word in ("--with", package)]
-        return ["uvx", *python, "--from", packages[0], *others, *start], len(words) - 1, cwd
+        return [*_as_uvx(options, packages), *start], len(words) - 1, cwd
     start[0] = os.path.normpath(os.path.join(root or project, ".venv/bin", start[0]))
     if folders and os.path.isfile(start[0]):
         return start, len(words) - 1, cwd
     if root:
         raise CommandError(f"Run `uv sync` in {root}, and adopt again")
     raise CommandError("Name its project with --directory, or its packages with --with, and adopt again")
+
+
+def _as_uvx(options: Sequence[tuple[str, str]], packages: Sequence[str]) -> list[str]:
+    python = [word for option, value in options if option in _PYTHON for word in (option, value)]
+    others = [word for package in packages[1:] for word in ("--with", package)]
+    return ["uvx", *python, "--from", packages[0], *others]
 
 
 def _start(words: list[str], is_module: bool) -> list[str]:

@@ -12,7 +12,7 @@ class Hidden(Exception):
 
 
 def instead_of(
-    path: str, protection: Protection, read: Callable[[int], bytes], key: bytes, is_git: bool
+    path: str, protection: Protection, read: Callable[[int], bytes], key: bytes, is_git: Callable[[], bool]
 ) -> bytes | None:
     """What is read in place of the file, or None for the file itself. `read` takes the most bytes that it may give."""
     if protection is Protection.GIT_LOG:
@@ -27,7 +27,7 @@ def instead_of(
         return None if without_tokens == config else without_tokens
     if protection is Protection.SECRET_WITH_TOKEN and not credentials.has_token(read(git.MAX_CONFIG)):
         return None
-    if is_git:  # It would commit a stand-in.
+    if is_git():  # It would commit a stand-in.
         if git.is_tracked_as_it_is(path, read(git.MAX_CONFIG)):
             return None
     elif protection is Protection.DOTENV:

@@ -184,7 +184,7 @@ class GuardedFiles:
             if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
                 self._require_writable(path, place)
                 _prepare_for_writing(handle, found.status, place)
-            elif not found.is_folder and (content := self._substitute(call, found, place)):
+            elif not found.is_folder and (content := self._substitute(call, found, path, place)):
                 return _hand_over(call, stand_in(content), flags)
             elif not self._is_readable(call, path, place):
                 raise self._refusal(Action.READ, path, errno.ENOENT if path in SEEM_MISSING else errno.EACCES)
@@ -197,14 +197,14 @@ class GuardedFiles:
                 fd = os.open(handle, flags, mode)
             return _hand_over(call, fd, flags)
 
-    def _substitute(self, call: Notification, found: Found, place: Place) -> bytes | None:
+    def _substitute(self, call: Notification, found: Found, path: str, place: Place) -> bytes | None:
         if not place.is_guarded or not place.reading:
             return None
-        is_git = proc_field(f"/proc/{call.thread}/status", "Name").strip() == b"git"
+        read = partial(_content, found.handle, found.status)
         try:
-            return shown.instead_of(found.path, place.reading, partial(_content, found), self._key, is_git)
+            return shown.instead_of(path, place.reading, read, self._key, partial(_is_git, call))
         except shown.Hidden:
-            raise self._refusal(Action.SECRET, found.path) from None
+            raise self._refusal(Action.SECRET, path) from None
 
     def _is_readable(self, call: Notification, path: str, place: Place) -> bool:
         is_own = lookup.belongs_to_sandbox(call, path) if path.startswith("/proc/") else None
@@ -248,15 +248,16 @@ class GuardedFiles:
                     raise _error(errno.EISDIR)
             libc.call("unlinkat", found.folder, found.spelt, flags)
 
-    def _require_replaceable(self, path: str, is_folder: bool) -> None:
+    def _require_replaceable(self, path: str, is_folder: bool) -> Place:
         """It takes a right to the folder, which a grant of this very path doesn't give."""
-        self._require_writable(path, self._place(path, is_folder), _REMOVABLE)
+        place = self._place(path, is_folder)
+        self._require_writable(path, place, _REMOVABLE)
         if not self._place(os.path.dirname(path), is_folder=True).is_writable:
             raise self._refusal(Action.WRITE, path)
+        return place
 
     def _require_removable(self, path: str, is_folder: bool) -> None:
-        self._require_replaceable(path, is_folder)
-        if self._place(path, is_folder).is_needed:
+        if self._require_replaceable(path, is_folder).is_needed:
             raise self._refusal(Action.PROTECTED, path)
 
     def _link(self, call: Notification, name: str, flags: int) -> None:
@@ -326,8 +327,8 @@ class GuardedFiles:
     def _replace_git_config(self, old: Found, new: Found, flags: int) -> None:
         """git writes a new configuration and renames it. It may still be open for writing, so a copy is made."""
         self._require_replaceable(new.path, is_folder=False)
-        before = b"" if new.file is None else _content(new, git.MAX_CONFIG)
-        after = credentials.restored(_content(old, git.MAX_CONFIG), before, self._key)
+        before = b"" if new.file is None else _content(new.handle, new.status, git.MAX_CONFIG)
+        after = credentials.restored(_content(old.handle, old.status, git.MAX_CONFIG), before, self._key)
         if credentials.has_placeholder(after) or not git.runs_nothing_new(before, after):
             raise self._refusal(Action.PROTECTED, new.path)
         with _draft(old, new, flags) as draft:
@@ -362,11 +363,15 @@ def _rename(old_folder: int, old: bytes, new_folder: int, new: bytes, flags: int
     libc.call("syscall", seccomp.number("renameat2"), old_folder, old, new_folder, new, flags)
 
 
-def _content(found: Found, most: int) -> bytes:
+def _is_git(call: Notification) -> bool:
+    return proc_field(f"/proc/{call.thread}/status", "Name").strip() == b"git"
+
+
+def _content(handle: str, status: os.stat_result, most: int) -> bytes:
     """Raises OSError unless it is an ordinary file of a size that can be judged."""
-    if not stat.S_ISREG(found.status.st_mode):
+    if not stat.S_ISREG(status.st_mode):
         raise _error(errno.EACCES)
-    with open(found.handle, "rb") as file:
+    with open(handle, "rb") as file:
         content = file.read(most + 1)
     if len(content) > most:
         raise _error(errno.EACCES)
@@ -376,12 +381,10 @@ def _content(found: Found, most: int) -> bytes:
 def _prepare_for_writing(handle: str, status: os.stat_result, place: Place) -> None:
     """Take the tokens out of a log. They are known only by the text around them, which a writer could change."""
     if place.reading is Protection.GIT_LOG and stat.S_ISREG(status.st_mode):
-        with open(handle, "r+b") as file:
-            log = file.read(git.MAX_LOG + 1)
-            if len(log) > git.MAX_LOG:
-                raise _error(errno.EACCES)
-            if (without_tokens := credentials.hidden_in_log(log)) != log:
-                os.pwrite(file.fileno(), without_tokens, 0)
+        log = _content(handle, status, git.MAX_LOG)
+        if (without_tokens := credentials.hidden_in_log(log)) != log:
+            with open(handle, "r+b") as file:
+                file.write(without_tokens)
 
 
 def _hand_over(call: Notification, fd: int, flags: int) -> None:
