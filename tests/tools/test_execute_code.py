@@ -269,6 +269,8 @@ frame"""
     assert len(set(pictures)) == 2 and all(picture.startswith(b"\x89PNG") for picture in pictures)
     assert cell(session, "plt.savefig('later.png')") == {"output": "", "files": ["later.png"]}
     assert session.read_file("later.png") == session.read_file("saved.png")
+    cell(session, "plt.plot([3]); plt.close(); plt.savefig('closed.png')")
+    assert session.read_file("closed.png") != session.read_file("saved.png")
     failed = cell(session, "plt.plot([1, 2]); 1 / 0")
     assert "ZeroDivisionError" in failed["error"] and len(failed["content"]) == 2
     assert "pandas, numpy, matplotlib" in shared[1].registry.get_schema("execute_code")["description"]

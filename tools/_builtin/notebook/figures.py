@@ -35,7 +35,7 @@ class Figures:
     def _take_over_pyplot(self, pyplot: Any) -> None:
         manager = importlib.import_module("matplotlib.backend_bases").FigureManagerBase
         manager.show = lambda shown: self.collect(shown.canvas.figure)
-        save_current = pyplot.savefig
+        save_current, close_open = pyplot.savefig, pyplot.close
 
         @functools.wraps(save_current)
         def savefig(*arguments: Any, **keywords: Any) -> Any:
@@ -43,7 +43,12 @@ class Figures:
             save = self._last.savefig if self._last and not pyplot.get_fignums() else save_current
             return save(*arguments, **keywords)
 
-        pyplot.savefig = savefig
+        @functools.wraps(close_open)
+        def close(*arguments: Any, **keywords: Any) -> None:
+            self._last = None  # It would otherwise be saved in place of a later figure.
+            close_open(*arguments, **keywords)
+
+        pyplot.savefig, pyplot.close = savefig, close
 
     def _take_over_pillow(self, viewers: Any) -> None:
         viewers.show = lambda image, *_, **__: self.collect(image)
