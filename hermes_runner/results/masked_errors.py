@@ -1,11 +1,12 @@
 """Keeps granted values out of the errors that tools word themselves."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
 
 from hermes_runner.results.outcome import Outcome, dumps
-from hermes_sandbox.masking import mask
+from hermes_sandbox.masking import mask, masker_for
 
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # These give an error or a log message its shape, ours or MCP's, which must outlast LOG_LEVEL=error or FORMAT=text.
@@ -20,6 +21,7 @@ _OWN_WORDS = frozenset(
 _MAY_SAY_FAILED = re.compile(r'"(?:success|ok)"\s*:\s*false|[Ee]rror|ERROR|[Ff]ail|FAIL|[Ee]xception|[Tt]raceback')
 _SAYS_FAILED = re.compile(r"(?i)\W{0,8}(an )?(\w* ?(error|exception|failed|failure)|traceback)\b")
 _FILE_DATA = re.compile(r"(data:[\w.+/-]+;base64,)?[A-Za-z0-9+/]{1000,}={0,2}")
+_DATA_URL = re.compile(r"(data:[\w.+/;=-]+;base64,)([A-Za-z0-9+/]*={0,2})")
 _TOO_LONG_FOR_CHANCE = 8
 
 
@@ -54,4 +56,11 @@ def _masked(json_string: str, secrets: Sequence[str]) -> str:
     if _FILE_DATA.fullmatch(text):  # A short value turns up there by chance, and masking it would damage the file.
         secrets = [each for each in secrets if len(each) >= _TOO_LONG_FOR_CHANCE]
     shown = text if text in _OWN_WORDS else mask(text, secrets)
-    return json_string if shown == text else dumps(shown)
+    if shown == text:
+        return json_string
+    if (file := _DATA_URL.fullmatch(text)) and len(
+        file[2]
+    ) % 4 == 0:  # Asterisks are no base64, so the whole file would be lost.
+        content, _ = masker_for(tuple(secrets)).split(base64.b64decode(file[2]), has_ended=True)
+        shown = mask(file[1] + base64.b64encode(content).decode(), secrets)
+    return dumps(shown)

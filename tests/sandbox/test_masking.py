@@ -189,3 +189,13 @@ def test_file_beside_an_error_is_not_damaged_by_a_short_value():
     shown = json.loads(with_error_masked(from_handler(result.encode(), 10_000), ["prod", "canary90210"]).result)
 
     assert shown == {"error": "in ***", "image": data, "key": f"{'A' * 1000}***"}
+
+
+@pytest.mark.parametrize("before", [b"", b"a", b"ab", b"a" * 1000])
+def test_file_that_holds_a_value_is_masked_and_stays_a_file(before):
+    data = f"data:text/plain;base64,{base64.b64encode(before + b'canary90210-value!').decode()}"
+    result = json.dumps({"error": "failed", "file": data})
+
+    shown = json.loads(with_error_masked(from_handler(result.encode(), 10_000), ["canary90210-value"]).result)
+
+    assert base64.b64decode(shown["file"].partition(",")[2], validate=True) == before + b"***!"
